@@ -1,0 +1,50 @@
+"""Train, calibrate and ship rankers for a fixed false positive rate."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.sources import load_benchmark, load_data
+    from .evaluate_module import register_metric
+    from .hub.ranker import Ranker
+    from .losses.cbamr import CBAMRLoss
+    from .metrics import calibrate, tpr_at_fpr
+    from .training.config import CBAMRConfig
+    from .training.trainer import CBAMRTrainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CBAMRConfig",
+    "CBAMRLoss",
+    "CBAMRTrainer",
+    "Ranker",
+    "calibrate",
+    "load_benchmark",
+    "load_data",
+    "register_metric",
+    "tpr_at_fpr",
+]
+
+# Imported on first use: the metric and `--help` should not wait for torch.
+_MODULES = {
+    "CBAMRConfig": ".training.config",
+    "CBAMRLoss": ".losses.cbamr",
+    "CBAMRTrainer": ".training.trainer",
+    "Ranker": ".hub.ranker",
+    "calibrate": ".metrics",
+    "load_benchmark": ".data.sources",
+    "load_data": ".data.sources",
+    "register_metric": ".evaluate_module",
+    "tpr_at_fpr": ".metrics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Argument parsing and wiring for the `hf-cbamr` command."""
