@@ -1,0 +1,23 @@
+"""Operating points, AUCs, thresholds and intervals, in NumPy and SciPy alone."""
+
+from .auc import multipartite_auc, partial_auc
+from .calibration import Calibration, calibrate
+from .groups import GroupRate, group_rates
+from .intervals import Interval, paired_interval, tpr_interval
+from .operating_point import FewNegativesWarning, OperatingPoint, UndefinedCutWarning, tpr_at_fpr
+
+__all__ = [
+    "Calibration",
+    "FewNegativesWarning",
+    "GroupRate",
+    "Interval",
+    "OperatingPoint",
+    "UndefinedCutWarning",
+    "calibrate",
+    "group_rates",
+    "multipartite_auc",
+    "paired_interval",
+    "partial_auc",
+    "tpr_at_fpr",
+    "tpr_interval",
+]

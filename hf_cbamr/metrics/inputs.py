@@ -1,0 +1,137 @@
+"""Turn users' labels, scores and rates into checked NumPy values."""
+
+from typing import Any
+
+import numpy as np
+
+# Far above any ordinal scale: a larger label is an id or a measurement.
+MAX_LABEL = 100_000
+
+
+def to_numpy(values: Any, name: str) -> np.ndarray:
+    """A numeric array from a list, an array or a tensor on any device."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        # NumPy has no bfloat16.
+        values = (values.double() if values.is_floating_point() else values).numpy()
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [to_numpy(value, name) for value in values]
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, with the same count in every row ({error}).") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, but holds values such as {array.ravel()[:1].tolist()}.")
+    return array
+
+
+def check_rate(value: Any, name: str) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    try:
+        # Through its digits, so that float32's 0.01 does not become 0.0099999998.
+        rate = float(str(value)) if isinstance(value, np.floating) else float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be one number between 0 and 1, but is {value!r}.") from None
+    if not 0 < rate < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, but is {value}. Write 1% as 0.01.")
+    return rate
+
+
+def check_labels(y_true: Any) -> np.ndarray:
+    labels = to_numpy(y_true, "y_true")
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"y_true must hold one class index per row, but has shape {labels.shape}.")
+    if len(labels) == 0:
+        raise ValueError("y_true is empty: pass at least one row.")
+    if labels.dtype.kind == "f":
+        wrong = labels[~np.isfinite(labels) | (labels != np.floor(labels))]
+        if len(wrong):
+            raise ValueError(
+                f"y_true must hold whole class indices, but {len(wrong)} are fractional or missing, such as "
+                f"{wrong[0]}. Check that labels and scores are not swapped."
+            )
+    lowest, highest = labels.min(), labels.max()
+    if lowest < 0 or highest > MAX_LABEL:
+        raise ValueError(f"y_true runs from {lowest} to {highest}. Number the classes 0, 1, 2, ... in rank order.")
+    return labels.astype(np.int64, copy=False)
+
+
+def check_scores(y_score: Any) -> np.ndarray:
+    """Float64 scores of shape (N, 1) or (N, cuts)."""
+    scores = to_numpy(y_score, "y_score").astype(np.float64, copy=False)
+    if scores.ndim == 1:
+        scores = scores[:, None]
+    if scores.ndim != 2 or scores.shape[1] == 0:
+        raise ValueError(f"y_score must have shape (rows,) or (rows, cuts), but has shape {scores.shape}.")
+    if missing := np.count_nonzero(np.isnan(scores)):
+        raise ValueError(f"y_score holds {missing} NaN value(s). Check whether the model diverged, or drop those rows.")
+    return scores
+
+
+def check_inputs(y_true: Any, y_score: Any, num_classes: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Labels of shape (N,) and scores of shape (N, cuts); a shared score is repeated without a copy."""
+    labels, scores = check_labels(y_true), check_scores(y_score)
+    if len(labels) != len(scores):
+        raise ValueError(f"y_true has {len(labels)} rows and y_score has {len(scores)}: pass one score row per label.")
+    columns, highest = scores.shape[1], int(labels.max())
+    if num_classes is None:
+        num_classes = columns + 1 if columns > 1 else max(highest + 1, 2)
+        if columns > 1 and columns == highest + 1 and np.allclose(scores.sum(axis=1), 1, atol=1e-4):
+            raise ValueError(
+                f"y_score looks like the probabilities of {columns} classes. Pass a score per cut: for cut k, the sum "
+                f"of the columns after k. If these are cut scores, say so with num_classes={num_classes}."
+            )
+    if num_classes < 2:
+        raise ValueError(f"num_classes must be at least 2, but is {num_classes}.")
+    if columns not in (1, num_classes - 1):
+        raise ValueError(
+            f"y_score has {columns} columns, but {num_classes} classes need one shared score or {num_classes - 1} "
+            "cut scores."
+        )
+    if highest >= num_classes:
+        raise ValueError(
+            f"y_true holds class {highest}, but the scores or num_classes allow only 0 to {num_classes - 1}. "
+            "Number the classes from 0 and pass one score per cut."
+        )
+    return labels, np.broadcast_to(scores, (len(labels), num_classes - 1))
+
+
+def check_cut_weights(cut_weights: Any, num_cuts: int) -> np.ndarray:
+    if cut_weights is None:
+        return np.ones(num_cuts)
+    weights = to_numpy(cut_weights, "cut_weights").astype(np.float64)
+    if weights.shape != (num_cuts,) or not np.isfinite(weights).all() or weights.min() < 0 or weights.sum() == 0:
+        raise ValueError(
+            f"cut_weights must be {num_cuts} non-negative numbers, one per cut and not all zero, but is "
+            f"{weights.tolist()}."
+        )
+    return weights
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN and pandas' NA."""
+    return value is None or (value == value) is False or (value == value) is np.False_ or str(value) == "<NA>"
+
+
+def encode(values: Any, num_rows: int, name: str) -> tuple[np.ndarray, list[Any]]:
+    """A code per row, -1 where the value is missing, and the values that the codes stand for."""
+    values = values.tolist() if hasattr(values, "tolist") else list(values)
+    if len(values) != num_rows:
+        raise ValueError(f"{name} has {len(values)} entries for {num_rows} rows: pass one per row.")
+    names = sorted((value for value in set(values) if not is_missing(value)), key=str)
+    code_of = {value: code for code, value in enumerate(names)}
+    return np.array([code_of.get(value, -1) for value in values], dtype=np.int64), names
+
+
+def check_subjects(subjects: Any, num_rows: int) -> np.ndarray:
+    """A subject index per row; without subjects each row is its own."""
+    if subjects is None:
+        return np.arange(num_rows)
+    codes, _ = encode(subjects, num_rows, "subjects")
+    if missing := np.count_nonzero(codes < 0):
+        raise ValueError(f"subjects is missing for {missing} row(s). Give each such row an id of its own.")
+    return codes

@@ -1,0 +1,114 @@
+"""Bootstrap intervals for the true positive rate at a false positive rate."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .inputs import check_cut_weights, check_inputs, check_rate, check_subjects
+from .operating_point import false_positive_budget, mean_over_cuts, warn_of_undefined_cuts
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+class _SortedCut:
+    """One cut of one model, sorted once, so that a resample is only a count per row."""
+
+    def __init__(self, scores: np.ndarray, is_negative: np.ndarray, subjects: np.ndarray) -> None:
+        # Among ties negatives come first: a positive that equals the threshold is not flagged.
+        order = np.lexsort((~is_negative, -scores))
+        is_negative = is_negative[order]
+        self.negatives, self.positives = subjects[order[is_negative]], subjects[order[~is_negative]]
+        self.positives_above = np.cumsum(~is_negative)[is_negative]
+
+    def tpr(self, draws: np.ndarray, fprs: Sequence[float]) -> np.ndarray:
+        negatives, positives = np.cumsum(draws[self.negatives]), draws[self.positives]
+        num_positives = positives.sum()
+        if len(negatives) == 0 or negatives[-1] == 0 or num_positives == 0:
+            return np.full(len(fprs), np.nan)
+        budgets = [false_positive_budget(fpr, int(negatives[-1])) for fpr in fprs]
+        flagged = self.positives_above[np.searchsorted(negatives, budgets, "right")]
+        return np.array([positives[:count].sum() for count in flagged]) / num_positives
+
+
+def resample_tpr(
+    y_true: Any,
+    y_scores: Sequence[Any],
+    fprs: Sequence[float],
+    *,
+    subjects: Any = None,
+    num_resamples: int = 1000,
+    seed: int = 0,
+    num_classes: int | None = None,
+) -> np.ndarray:
+    """TPRs of shape (1 + resamples, models, rates, cuts). Entry 0 is the data itself; models share resamples."""
+    if num_resamples < 1:
+        raise ValueError(f"num_resamples must be at least 1, but is {num_resamples}.")
+    fprs = [check_rate(fpr, "fpr") for fpr in fprs]
+    checked = [check_inputs(y_true, y_score, num_classes) for y_score in y_scores]
+    if len(widths := {scores.shape[1] for _, scores in checked}) > 1:
+        raise ValueError(f"The models have {sorted(widths)} cuts. Compare models with the same classes.")
+    labels = checked[0][0]
+    subjects = check_subjects(subjects, len(labels))
+    models = [[_SortedCut(s, labels <= cut, subjects) for cut, s in enumerate(scores.T)] for _, scores in checked]
+
+    def measure(draws: np.ndarray) -> list[list[np.ndarray]]:
+        return [[cut.tpr(draws, fprs) for cut in cuts] for cuts in models]
+
+    rng, count = np.random.default_rng(seed), subjects.max() + 1
+    results = [measure(np.ones(count, dtype=np.int64))]
+    results += [measure(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(num_resamples)]
+    tprs = np.array(results).swapaxes(2, 3)
+    warn_of_undefined_cuts(np.isnan(tprs[0, 0, 0]))
+    return tprs
+
+
+def percentile_interval(values: np.ndarray, confidence: float = 0.95) -> Interval:
+    """The interval of a statistic of `resample_tpr`: its estimate first, then its resamples."""
+    tail = (1 - check_rate(confidence, "confidence")) / 2
+    defined = values[1:][~np.isnan(values[1:])]
+    low, high = np.quantile(defined, [tail, 1 - tail]) if len(defined) else (np.nan, np.nan)
+    return Interval(float(values[0]), float(low), float(high))
+
+
+def _mean_tpr(tprs: np.ndarray, cut_weights: Any) -> np.ndarray:
+    return mean_over_cuts(tprs[:, :, 0], check_cut_weights(cut_weights, tprs.shape[-1]))
+
+
+def tpr_interval(
+    y_true: Any,
+    y_score: Any,
+    fpr: float = 0.01,
+    *,
+    subjects: Any = None,
+    confidence: float = 0.95,
+    num_resamples: int = 1000,
+    seed: int = 0,
+    cut_weights: Any = None,
+) -> Interval:
+    """`tpr_at_fpr(...).tpr` with a percentile bootstrap interval. Given `subjects`, whole subjects are resampled."""
+    tprs = resample_tpr(y_true, [y_score], [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
+    return percentile_interval(_mean_tpr(tprs, cut_weights)[:, 0], confidence)
+
+
+def paired_interval(
+    y_true: Any,
+    y_score: Any,
+    baseline_score: Any,
+    fpr: float = 0.01,
+    *,
+    subjects: Any = None,
+    confidence: float = 0.95,
+    num_resamples: int = 1000,
+    seed: int = 0,
+    cut_weights: Any = None,
+) -> Interval:
+    """The TPR of `y_score` minus that of `baseline_score`, both measured on each resample of the same rows."""
+    models = [y_score, baseline_score]
+    tprs = resample_tpr(y_true, models, [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
+    ours, baseline = _mean_tpr(tprs, cut_weights).T
+    return percentile_interval(ours - baseline, confidence)

@@ -1,0 +1,32 @@
+"""Flat metric dictionaries, as the Trainer logs them and `results.json` stores them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .auc import multipartite_auc
+from .operating_point import tpr_at_fpr
+
+PAPER_FPRS = (0.003, 0.01, 0.03)
+
+
+def tpr_key(fpr: float) -> str:
+    return f"tpr@{fpr:g}"
+
+
+def summarize(
+    y_true: Any,
+    y_score: Any,
+    fprs: Iterable[float] = PAPER_FPRS,
+    *,
+    per_cut: bool = True,
+    cut_weights: Any = None,
+    num_classes: int | None = None,
+) -> dict[str, float]:
+    """`tpr@0.01` and, if `per_cut`, `tpr@0.01_cut_0`, ... for each rate; then `auc`."""
+    summary = {}
+    for fpr in fprs:
+        point = tpr_at_fpr(y_true, y_score, fpr, cut_weights=cut_weights, num_classes=num_classes)
+        summary[tpr_key(fpr)] = point.tpr
+        if per_cut:
+            summary |= {f"{tpr_key(fpr)}_cut_{cut}": float(tpr) for cut, tpr in enumerate(point.cut_tpr)}
+    return summary | {"auc": multipartite_auc(y_true, y_score, num_classes=num_classes)}
