@@ -1,0 +1,1 @@
+"""Sources of graded images and text, read into splits that do not leak."""

@@ -1,0 +1,168 @@
+"""Unpack zip and tar archives into the cache, once, and never outside their own folder."""
+
+import io
+import logging
+import lzma
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any
+
+from filelock import FileLock
+
+from .files import cache_entry, file_stamp, is_clutter
+
+logger = logging.getLogger(__name__)
+
+MAX_BYTES = 10**12
+MAX_FILES = 10_000_000
+_ZIP_SUFFIXES = (".zip", ".zip.001")
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_UTF8_NAMES = 0x800
+
+
+def is_archive(name: str | Path) -> bool:
+    """Whether the name is that of an archive, or of the first part of a zip cut into parts."""
+    return str(name).lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+
+
+def extract(archive: str | Path) -> Path:
+    """Return a folder in the cache with the archive's files. Several processes may ask at once."""
+    archive = Path(archive).absolute()
+    parts = _parts_of(archive)
+    target = cache_entry("archives", "|".join(f"{part.resolve()}:{file_stamp(part)}" for part in parts))
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            logger.info("Unpacking %s into %s", archive, target)
+            partial = target.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            try:
+                _unpack(parts, partial)
+                partial.rename(target)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return target
+
+
+def _parts_of(archive: Path) -> list[Path]:
+    if not archive.is_file():
+        raise FileNotFoundError(f"There is no archive at {archive}.")
+    if archive.suffix != ".001":
+        return [archive]
+    parts = sorted(
+        path for path in archive.parent.iterdir() if path.stem == archive.stem and re.fullmatch(r"\.\d{3}", path.suffix)
+    )
+    for number, part in enumerate(parts, start=1):
+        if int(part.suffix[1:]) != number:
+            raise FileNotFoundError(f"{archive.stem}.{number:03d} is missing. Put every part in {archive.parent}.")
+    return parts
+
+
+def _unpack(parts: list[Path], folder: Path) -> None:
+    archive = parts[0]
+    try:
+        for name, content in (
+            _zip_files(parts, folder) if archive.name.lower().endswith(_ZIP_SUFFIXES) else _tar_files(archive, folder)
+        ):
+            path = PureWindowsPath(name)  # Reads both kinds of slash, and drive letters.
+            if path.anchor or ".." in path.parts:
+                raise ValueError(f"{archive} holds {name!r}, which points outside its folder. Repack it without that.")
+            if not any(is_clutter(part) for part in path.parts):
+                destination = folder.joinpath(*path.parts)
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                with destination.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError) as error:
+        advice = (
+            f"Check that its last part is {parts[-1].name}" if archive.suffix == ".001" else "Check that it is whole"
+        )
+        raise ValueError(f"Cannot unpack {archive}: {error}. {advice}, or unpack it yourself.") from error
+
+
+def _check_size(archive: Path, files: int, size: int, free: int) -> None:
+    if files > MAX_FILES or size > MAX_BYTES:
+        raise ValueError(
+            f"{archive} holds at least {files:,} files and {size:,} bytes; the limits are {MAX_FILES:,} and "
+            f"{MAX_BYTES:,}. If you trust it, unpack it yourself and pass the folder."
+        )
+    if size > free:
+        raise ValueError(
+            f"{archive} needs at least {size:,} bytes and the cache's disk has {free:,} free. "
+            "Set HF_CBAMR_CACHE to a folder on a larger disk."
+        )
+
+
+def _zip_files(parts: list[Path], folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with io.BufferedReader(_JoinedParts(parts), 1 << 16) as joined, zipfile.ZipFile(joined) as archive:
+        members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+        size = sum(member.file_size for member in members)
+        _check_size(parts[0], len(members), size, shutil.disk_usage(folder).free)
+        for member in members:
+            with archive.open(member) as content:
+                yield _zip_name(member), content
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 names without saying so, and Python then reads them as code page 437."""
+    try:
+        return member.filename if member.flag_bits & _UTF8_NAMES else member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return member.filename
+
+
+def _tar_files(path: Path, folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    size, free = 0, shutil.disk_usage(folder).free
+    with tarfile.open(path) as archive:
+        for count, member in enumerate(archive, start=1):
+            if member.isdir():
+                continue
+            if not (member.isfile() or member.islnk()):
+                raise ValueError(
+                    f"{path} holds the link or device {member.name!r}. Repack it with real files (tar -h)."
+                )
+            # tar stores a file's second name as a hard link to an earlier member; this copies that member.
+            try:
+                content: Any = archive.extractfile(member)
+            except KeyError as error:
+                raise ValueError(f"{path} holds {member.name!r}, a link to a file outside it. Repack it.") from error
+            size += content.raw.size if member.islnk() else member.size
+            _check_size(path, count, size, free)
+            yield member.name, content
+
+
+class _JoinedParts(io.RawIOBase):
+    """Several files read as one, so that a zip in parts needs no joined copy on disk."""
+
+    def __init__(self, parts: list[Path]) -> None:
+        self._parts = [(part, part.stat().st_size) for part in parts]
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, sum(size for _, size in self._parts))[whence]
+        if position < 0:
+            raise OSError("the archive is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        offset = self._position
+        for part, size in self._parts:
+            if offset < size:
+                with part.open("rb") as file:
+                    file.seek(offset)
+                    count = file.readinto(buffer)
+                self._position += count
+                return count
+            offset -= size
+        return 0

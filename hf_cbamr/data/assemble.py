@@ -1,0 +1,110 @@
+"""Turn a listing of rows into a DatasetDict: rank the labels, check the inputs, draw the splits, report leaks."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pyarrow as pa
+from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
+
+from .checks import check_rows
+from .labels import rank_labels
+from .rows import Listing, Row, some_of
+from .splits import SPLITS, assign_splits, link_subjects
+
+
+def assemble(
+    listing: Listing,
+    *,
+    labels: Sequence[object] | None,
+    bins: Sequence[float] | None = None,
+    seed: int,
+    calibration_size: float,
+    reverse: bool,
+    skip_unreadable: bool,
+    split: bool = True,
+) -> DatasetDict:
+    # Labels first: a mistake there should not wait for every image to be read.
+    names, ranks = rank_labels(
+        [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
+    )
+    rank_of = {row.label: rank for row, rank in zip(listing.rows, ranks, strict=True)}
+    rows, digests = check_rows(listing, skip_unreadable=skip_unreadable)
+    ranks = [rank_of[row.label] for row in rows]
+    subjects = link_subjects([row.subject for row in rows], digests)
+    _report_duplicates(rows, digests, ranks)
+
+    if split:
+        assigned = assign_splits(
+            ranks, subjects, [row.split for row in rows], seed=seed, calibration_size=calibration_size
+        )
+        _report_leaks(rows, subjects, assigned)
+        wanted = [name for name in SPLITS if name != "calibration" or calibration_size or name in assigned]
+    else:
+        assigned, wanted = ["test"] * len(rows), ["test"]
+    if reverse:
+        names, ranks = names[::-1], [len(names) - 1 - rank for rank in ranks]
+
+    splits = DatasetDict()
+    for name in wanted:
+        members = [index for index, found in enumerate(assigned) if found == name]
+        split_ranks = [ranks[index] for index in members]
+        if split and (absent := sorted(set(range(len(names))) - set(split_ranks))):
+            warnings.warn(
+                f"The {name} split has no rows of {some_of(repr(names[rank]) for rank in absent)}. "
+                "Add rows from more subjects, or merge rare classes.",
+                stacklevel=3,
+            )
+        splits[name] = _to_dataset(
+            listing, names, [rows[i] for i in members], split_ranks, [subjects[i] for i in members]
+        )
+    return splits
+
+
+def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:
+    inputs = [row.input for row in rows]
+    columns: dict[str, Sequence[object]] = {
+        listing.modality: inputs if listing.modality == "text" else [{"path": path} for path in inputs],
+        "label": ranks,
+        "id": [row.id for row in rows],
+        "subject": subjects,
+        **{name: [row.groups[index] for row in rows] for index, name in enumerate(listing.group_names)},
+    }
+    if listing.stored_images is not None:
+        del columns["image"]
+    special = {"image": Image(), "label": ClassLabel(names=names)}
+    features = Features({name: special.get(name, Value("string")) for name in columns})
+    dataset = Dataset(pa.table(columns, schema=features.arrow_schema), info=DatasetInfo(features=features))
+    if listing.stored_images is None:
+        return dataset
+    return concatenate_datasets([listing.stored_images.select(inputs).cast_column("image", Image()), dataset], axis=1)
+
+
+def _indices_sharing(keys: Sequence[str]) -> list[list[int]]:
+    indices = defaultdict(list)
+    for index, key in enumerate(keys):
+        indices[key].append(index)
+    return [group for group in indices.values() if len(group) > 1]
+
+
+def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) -> None:
+    if groups := _indices_sharing(digests):
+        conflicts = [group for group in groups if len({ranks[index] for index in group}) > 1]
+        example = some_of(rows[index].id for index in (conflicts or groups)[0])
+        warnings.warn(
+            f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
+            f"them with conflicting labels (for example {example}). All are kept, and each group counts as one subject.",
+            stacklevel=4,
+        )
+
+
+def _report_leaks(rows: list[Row], subjects: list[str], assigned: list[str]) -> None:
+    leaks = [group for group in _indices_sharing(subjects) if len({assigned[index] for index in group}) > 1]
+    if leaks:
+        example = {assigned[index]: rows[index].id for index in leaks[0]}
+        warnings.warn(
+            f"The given splits leak: {len(leaks):,} subjects or identical inputs are in more than one (for example "
+            f"{' and '.join(f'{row} in {name}' for name, row in example.items())}). They are used as given, so "
+            "held-out figures may be too good. Remove the overlap, or pool the rows to have them split by subject.",
+            stacklevel=4,
+        )

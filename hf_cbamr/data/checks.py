@@ -1,0 +1,112 @@
+"""Find unreadable images before training, and take the digests that reveal duplicates."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from tqdm.auto import tqdm
+
+from .files import cache_entry, file_stamp
+from .images import open_image
+from .rows import Listing, Row
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+# Part of the cache key: raise it when the record's layout, or what counts as readable, changes.
+_RECORD_VERSION = 1
+_CHUNK = 256
+_DIGEST_LENGTH = 20
+
+Finding = str | ValueError  # A readable input's digest, or why it is unreadable.
+
+
+def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], list[str]]:
+    """Return the readable rows and the digest of each one's input."""
+    inputs: list[Any] = [row.input for row in listing.rows]
+    if listing.modality == "text":
+        return listing.rows, [_digest(text.encode(errors="replace")) for text in inputs]
+    if listing.stored_images is None:
+        findings = _inspect_files(inputs)
+    else:
+        stored = _inspect_stored(listing.stored_images)
+        findings = [stored[position] for position in inputs]
+
+    problems = [
+        f"  {row.id}: {found}" for row, found in zip(listing.rows, findings, strict=True) if not isinstance(found, str)
+    ]
+    if problems:
+        count = f"{len(problems):,} of {len(findings):,} images"
+        details = "\n".join(problems[:10]) + ("\n  ..." if len(problems) > 10 else "")
+        if len(problems) == len(findings):
+            raise ValueError(f"{count} are unreadable:\n{details}")
+        if not skip_unreadable:
+            raise ValueError(
+                f"{count} are unreadable:\n{details}\nRepair or remove them, or leave them out with --skip_unreadable."
+            )
+        warnings.warn(f"Skipped {count} as unreadable:\n{details}", stacklevel=2)
+    rows = [row for row, found in zip(listing.rows, findings, strict=True) if isinstance(found, str)]
+    return rows, [found for found in findings if isinstance(found, str)]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _inspect(image: dict[str, Any] | None) -> Finding:
+    image = image or {}
+    try:
+        open_image(image, min_size=1)
+    except ValueError as error:
+        return ValueError(str(error))  # A fresh one: the traceback would keep the decoded pixels alive.
+    if image.get("bytes"):
+        return _digest(image["bytes"])
+    with open(image["path"], "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+
+
+def _inspect_all(images: "Sequence[Any] | Dataset", column: str | None = None) -> Iterator[Finding]:
+    # In chunks, so that memory does not grow with the number of images.
+    progress = tqdm(total=len(images), desc="Checking images", unit="image", delay=2, leave=False)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress:
+        for start in range(0, len(images), _CHUNK):
+            chunk: Any = images[start : start + _CHUNK]
+            chunk = chunk[column] if column else chunk
+            yield from pool.map(_inspect, chunk)
+            progress.update(len(chunk))
+
+
+def _inspect_stored(images: "Dataset") -> list[Finding]:
+    return list(_inspect_all(images, "image"))
+
+
+def _inspect_files(paths: list[str]) -> list[Finding]:
+    """Inspect only the files that are new, or whose size or time of change differs from the cached record."""
+    stamps = {path: _stamp_if_present(path) for path in paths}
+    record_file = cache_entry("checked", f"{_RECORD_VERSION}:{os.path.dirname(os.path.commonprefix(paths))}")
+    with FileLock(record_file.with_suffix(".lock")):
+        try:
+            record = json.loads(record_file.read_bytes())
+        except (FileNotFoundError, ValueError):  # Absent or cut short: it is rebuilt.
+            record = {}
+        findings: dict[str, Finding] = {
+            path: record[path][1] for path, stamp in stamps.items() if path in record and record[path][0] == stamp
+        }
+        fresh = [path for path in stamps if path not in findings]
+        findings.update(zip(fresh, _inspect_all([{"path": path} for path in fresh]), strict=True))
+        if passed := [path for path in fresh if isinstance(findings[path], str)]:
+            record.update((path, (stamps[path], findings[path])) for path in passed)
+            record_file.write_text(json.dumps(record))
+    return [findings[path] for path in paths]
+
+
+def _stamp_if_present(path: str) -> str | None:
+    try:
+        return file_stamp(path)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,73 @@
+"""List a folder's files, and place the cache."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+)
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+
+
+def cache_dir() -> Path:
+    """Where unpacked archives and the record of checked images live. Deleting it costs only time."""
+    if chosen := os.environ.get("HF_CBAMR_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hf-cbamr"
+
+
+def cache_entry(kind: str, key: str) -> Path:
+    """The path for ``key`` in the cache's ``kind`` folder, which is created."""
+    folder = cache_dir() / kind
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError("it is read-only")
+    except OSError as error:
+        raise ValueError(f"Cannot write to {folder} ({error}). Set HF_CBAMR_CACHE to a writable folder.") from error
+    return folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
+
+
+def file_stamp(path: str | Path) -> str:
+    """A string that changes when the file does."""
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether this is a hidden file or folder, or one that an operating system leaves behind."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def list_files(folder: str | Path) -> list[str]:
+    """Every file below ``folder`` but clutter, as sorted relative paths with forward slashes."""
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"{folder} is not a folder.")
+    return sorted(_walk(os.fspath(folder), "", ()))
+
+
+def list_images(folder: str | Path) -> list[Path]:
+    """Every image below ``folder``, sorted."""
+    return [Path(folder, name) for name in list_files(folder) if is_image(name)]
+
+
+def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # A link back to a parent.
+        return
+    try:
+        entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+    except PermissionError as error:
+        raise ValueError(f"No permission to list {folder}. Allow it, or move it out of the data.") from error
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+        else:
+            yield prefix + entry.name

@@ -1,0 +1,148 @@
+"""Stratified splits and folds that keep each subject whole.
+
+Subjects are ordered by a hash of the seed and their name, not by a random number generator, so the result does not
+depend on the order of the rows, the machine or any library's version.
+"""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+SPLITS = ("train", "validation", "calibration", "test")
+HELD_OUT_SHARE = 0.15
+SPLIT_LIST_VERSION = 1
+_SPLIT_ALIASES = {
+    **{name: name for name in SPLITS},
+    **dict.fromkeys(("val", "valid", "dev", "eval"), "validation"),
+    **dict.fromkeys(("cal", "calib"), "calibration"),
+    "training": "train",
+    "testing": "test",
+}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder, file or cell of this name stands for, if any."""
+    return _SPLIT_ALIASES.get(name.strip().lower())
+
+
+def read_column(dataset: "Dataset", name: str) -> list[Any]:
+    """A whole column, without running the data set's transform."""
+    return dataset.select_columns([name]).with_format("arrow")[:][name].to_pylist()
+
+
+def link_subjects(subjects: Sequence[str | None], digests: Sequence[str]) -> list[str]:
+    """Name each row's unit of independence. Rows are in one unit if a shared subject or identical input links them.
+
+    A unit takes the first of its subjects' names in sorted order, or the digest of its input if it has no subject.
+    """
+    parents: dict[str, str] = {}
+
+    def root(subject: str) -> str:
+        while (parent := parents.get(subject, subject)) != subject:
+            parents[subject] = subject = parents.get(parent, parent)
+        return subject
+
+    owners: dict[str, str] = {}
+    for subject, digest in zip(subjects, digests, strict=True):
+        if subject is not None:
+            first, second = sorted((root(subject), root(owners.setdefault(digest, subject))))
+            parents[second] = first
+    return [root(owners[digest]) if digest in owners else digest for digest in digests]
+
+
+def assign_splits(
+    labels: Sequence[int],
+    subjects: Sequence[str],
+    given: Sequence[str | None],
+    *,
+    seed: int,
+    calibration_size: float = 0.0,
+) -> list[str]:
+    """Name each row's split. Rows with a given split other than train keep it; missing splits come out of train.
+
+    Test and validation each take 15% of the rows that were free; calibration takes its share of all rows. It is drawn
+    last, so asking for it changes neither of the others.
+    """
+    free = [index for index, split in enumerate(given) if split in (None, "train")]
+    if not free:
+        raise ValueError(
+            f"There are no training rows, only {', '.join(sorted(set(map(str, given))))}. Add a train split."
+        )
+    shares = {
+        "test": HELD_OUT_SHARE,
+        "validation": HELD_OUT_SHARE,
+        "calibration": calibration_size * len(given) / len(free),
+    }
+    present = set(given)
+    shares = {split: share for split, share in shares.items() if share and split not in present}
+    if sum(shares.values()) >= 1:
+        raise ValueError(f"calibration_size={calibration_size} leaves no rows to train on. Ask for a smaller share.")
+
+    sizes = Counter(subjects[index] for index in free)
+    drawn: dict[str, str] = {}
+    for stratum in _strata([labels[i] for i in free], [subjects[i] for i in free], f"split:{seed}"):
+        total, start = sum(sizes[subject] for subject in stratum), 0
+        for split, share in shares.items():
+            # Leave a subject for train, and one for validation if that is still to come.
+            stop = len(stratum) - 1 - (split == "test" and "validation" in shares and len(stratum) > 2)
+            taken = 0
+            while start < stop and (taken == 0 or taken + sizes[stratum[start]] / 2 <= share * total):
+                drawn[stratum[start]] = split
+                taken += sizes[stratum[start]]
+                start += 1
+    return [
+        split if split and split != "train" else drawn.get(subject, "train")
+        for subject, split in zip(subjects, given, strict=True)
+    ]
+
+
+def assign_folds(dataset: "Dataset", num_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold, from 0 to ``num_folds - 1``: stratified by label, with every subject in a single fold."""
+    subjects = read_column(dataset, "subject")
+    sizes = Counter(subjects)
+    if not 2 <= num_folds <= len(sizes):
+        raise ValueError(f"The number of folds must be from 2 to the {len(sizes):,} subjects; found {num_folds}.")
+    folds: dict[str, int] = {}
+    overall = [0] * num_folds
+    for stratum in _strata(read_column(dataset, "label"), subjects, f"fold:{seed}"):
+        within = [0] * num_folds
+        for subject in stratum:
+            fold = folds[subject] = min(zip(within, overall, range(num_folds), strict=True))[2]
+            within[fold] += sizes[subject]
+            overall[fold] += sizes[subject]
+    return np.array([folds[subject] for subject in subjects], dtype=np.int64)
+
+
+def _strata(labels: Sequence[int], subjects: Iterable[str], salt: str) -> list[list[str]]:
+    """The subjects of each class, shuffled. One with several classes goes with its rarest, which needs it most."""
+    counts = Counter(labels)
+    rarest: dict[str, tuple[int, int]] = {}
+    for label, subject in zip(labels, subjects, strict=True):
+        rarity = (counts[label], label)
+        rarest[subject] = min(rarity, rarest.get(subject, rarity))
+    strata = defaultdict(list)
+    for subject in sorted(rarest, key=lambda subject: hashlib.sha256(f"{salt}:{subject}".encode()).digest()):
+        strata[rarest[subject]].append(subject)
+    return [strata[rarity] for rarity in sorted(strata)]
+
+
+def write_split_list(splits: Mapping[str, "Dataset"], path: str | Path) -> None:
+    """Record which rows each split holds, as JSON. docs/data.md describes the format."""
+    record = {
+        "format_version": SPLIT_LIST_VERSION,
+        "labels": next(iter(splits.values())).features["label"].names,
+        "splits": {
+            str(name): {column: read_column(dataset, column) for column in ("id", "label", "subject")}
+            for name, dataset in splits.items()
+        },
+    }
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
