@@ -1,0 +1,120 @@
+"""Which group is compared with which, and the scores on each side."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..metrics.auc import binary_auc
+from ..metrics.inputs import check_inputs, encode
+from ..metrics.operating_point import false_positive_budget, kth_largest
+from .constraints import G0, G1, H0, H1, Constraint, cells_used, constraint_terms, pair_weights
+
+# Below this, one cell alone gives an AUC a standard error above 0.06.
+MIN_ROWS = 20
+CELLS_AMONG = {"negatives": (H0, H1), "positives": (G0, G1)}
+
+
+class TooFewRowsError(ValueError):
+    """A group is too small for the measure asked of it."""
+
+
+def encode_groups(groups: Any, num_rows: int) -> tuple[np.ndarray, list[str]]:
+    """Return each row's index into the sorted group names (-1 for None or NaN), and those names."""
+    if hasattr(groups, "to_numpy"):
+        groups = groups.to_numpy()
+    values = np.array(groups.tolist() if hasattr(groups, "tolist") else groups, dtype=object)
+    if values.shape not in {(num_rows,), (num_rows, 1)}:
+        raise ValueError(f"Pass one group for each of the {num_rows} rows; the groups have shape {values.shape}.")
+    codes, names = encode(values.ravel(), num_rows, "groups")
+    return codes, [_name(name) for name in names]
+
+
+def _name(value: Any) -> str:
+    # One missing value turns a column of integer codes into floats.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def compared_groups(num_groups: int) -> list[int]:
+    """Return the groups to set against the rest. Of two, one is enough."""
+    if num_groups < 2:
+        return []
+    return [1] if num_groups == 2 else list(range(num_groups))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One group against its reference at one cut."""
+
+    cut: int
+    group: str
+    reference: str
+    cells: tuple[np.ndarray, ...]
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.array([len(cell) for cell in self.cells])
+
+    @cached_property
+    def _centred_aucs(self) -> np.ndarray:
+        aucs = np.zeros((4, 4))
+        for low, high in zip(*np.triu_indices(4, 1), strict=True):
+            if min(self.counts[[low, high]]) >= MIN_ROWS:
+                aucs[low, high] = binary_auc(self.cells[low], self.cells[high]) - 0.5
+        return aucs
+
+    def require(self, cells: Any, needed: int = MIN_ROWS) -> None:
+        """Raise TooFewRowsError unless each of these cells has `needed` rows."""
+        for cell in cells:
+            if self.counts[cell] < needed:
+                owner = self.group if cell in (H1, G1) else self.reference
+                raise TooFewRowsError(
+                    f"'{owner}' has {self.counts[cell]} {'negatives' if cell < G0 else 'positives'} at cut {self.cut}, "
+                    f"too few to judge (needs {needed})."
+                )
+
+    def auc_gap(self, constraint: Constraint) -> float:
+        terms = constraint_terms(constraint)
+        self.require(np.flatnonzero(cells_used(terms)))
+        return float((pair_weights(terms, self.counts) * self._centred_aucs).sum())
+
+    def roc_gap(self, among: str, alpha: float) -> float:
+        cells = CELLS_AMONG[among]
+        # Each side must expect at least one row above the threshold.
+        self.require(cells, max(MIN_ROWS, int(np.ceil(round(1 / alpha, 6)))))
+        reference, group = (self.cells[cell] for cell in cells)
+        budget = false_positive_budget(alpha, len(reference))
+        threshold = kth_largest(reference, budget + 1) if budget < len(reference) else -np.inf
+        # Subtracting the rate reached rather than alpha keeps ties from showing as a gap.
+        return float(np.mean(group > threshold) - np.mean(reference > threshold))
+
+
+class GroupedScores:
+    """Checked labels, cut scores and groups."""
+
+    def __init__(self, y_true: Any, y_score: Any, groups: Any) -> None:
+        self.labels, self.scores = check_inputs(y_true, y_score)
+        self.codes, self.names = encode_groups(groups, len(self.labels))
+        self.num_cuts = self.scores.shape[1]
+
+    def compare(self, cut: int, code: int) -> Comparison:
+        member = self.codes == code
+        rest = ~member & (self.codes >= 0)
+        positive = self.labels > cut
+        cells = tuple(self.scores[side & rows, cut] for side in (~positive, positive) for rows in (rest, member))
+        return Comparison(cut, self.names[code], self.names[1 - code] if len(self.names) == 2 else "the rest", cells)
+
+    def select(self, cut: int | None, group: Any) -> Comparison:
+        """Return the comparison that a user's arguments name; either may be None when there is no choice."""
+        if len(self.names) < 2:
+            raise ValueError(f"A gap needs two groups; found {self.names}.")
+        if cut is None and self.num_cuts == 1:
+            cut = 0
+        if cut is None or cut not in range(self.num_cuts):
+            raise ValueError(f"Pass a cut from 0 to {self.num_cuts - 1}; got cut={cut}.")
+        if group is None and len(self.names) == 2:
+            return self.compare(int(cut), 1)
+        if group is None or _name(group) not in self.names:
+            raise ValueError(f"Pass the group to set against the rest, one of {self.names}; got group={group!r}.")
+        return self.compare(int(cut), self.names.index(_name(group)))

@@ -1,0 +1,119 @@
+"""Gaps between groups in AUC and at points of the ROC curve."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..metrics.inputs import check_rate
+from ..metrics.operating_point import tpr_at_fpr
+from .comparisons import CELLS_AMONG, Comparison, GroupedScores, TooFewRowsError, compared_groups
+from .constraints import NAMED_CONSTRAINTS, Constraint
+
+_ELEMENTARY_CONSTRAINTS = {f"c{index + 1}": gamma for index, gamma in enumerate(np.eye(5).tolist())}
+
+
+def elementary_measures(
+    y_true: Any, y_score: Any, groups: Any, *, cut: int | None = None, group: Any = None
+) -> np.ndarray:
+    """Return the five measures C1 to C5 of which every AUC gap is a weighted sum. Arguments as in `auc_gap`."""
+    comparison = _select(y_true, y_score, groups, cut, group)
+    return np.array([comparison.auc_gap(gamma) for gamma in _ELEMENTARY_CONSTRAINTS.values()])
+
+
+def auc_gap(
+    y_true: Any, y_score: Any, groups: Any, constraint: Constraint, *, cut: int | None = None, group: Any = None
+) -> float:
+    """Return the signed gap of an AUC constraint between a group and its reference.
+
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: Scores, shape (N,) or (N, M-1).
+        groups: One group per row. Rows with None or NaN are left out with a warning.
+        constraint: "intra_group", "bnsp", "bpsn", "xauc", "equality_gap", or five weights on the elementary measures.
+        cut: The cut to measure. Needed with more than two classes.
+        group: The group to set against the rest. With two groups it defaults to the one that sorts last.
+
+    Raises:
+        ValueError: If a group has fewer than 20 of the negatives or positives that the constraint reads.
+    """
+    return _select(y_true, y_score, groups, cut, group).auc_gap(constraint)
+
+
+def roc_gap(
+    y_true: Any,
+    y_score: Any,
+    groups: Any,
+    alpha: float,
+    *,
+    among: str = "negatives",
+    cut: int | None = None,
+    group: Any = None,
+) -> float:
+    """Return how much more often the group is flagged, at the threshold that flags a share `alpha` of the reference.
+
+    Among "negatives" that is a gap in FPR, among "positives" in TPR. Each side needs 20 such rows, and 1 / alpha.
+    The other arguments are as in `auc_gap`.
+    """
+    alpha = check_rate(alpha, "alpha")
+    if among not in CELLS_AMONG:
+        raise ValueError(f"among must be 'negatives' or 'positives'; got {among!r}.")
+    return _select(y_true, y_score, groups, cut, group).roc_gap(among, alpha)
+
+
+def fairness_summary(y_true: Any, y_score: Any, groups: Any, *, fpr: float) -> dict[str, Any]:
+    """Return every measure for every cut and group, ready for JSON.
+
+    "comparisons" lists one flat dict per cut and group: `cut`, `group`, `reference`, the group's `negatives` and
+    `positives`, the cut's overall `tpr` at `fpr`, `roc_gap_negatives` (at alpha = fpr), `roc_gap_positives` (at
+    alpha = tpr), the five named AUC gaps, `c1` to `c5`, and `notes`. A measure that cannot be judged is None and
+    `notes` says why. "unknown_rows" counts the rows without a group, and "notes" holds remarks on the whole.
+    """
+    fpr = check_rate(fpr, "fpr")
+    data = GroupedScores(y_true, y_score, groups)
+    unknown = int((data.codes < 0).sum())
+    notes = [_unknown_note(data)] if unknown else []
+    if len(data.names) < 2:
+        notes.append(f"A gap needs two groups; found {data.names}.")
+    comparisons = []
+    for cut, tpr in enumerate(tpr_at_fpr(data.labels, data.scores, fpr).cut_tpr.tolist()):
+        comparisons += [_measure_all(data.compare(cut, code), fpr, tpr) for code in compared_groups(len(data.names))]
+    return {"fpr": fpr, "unknown_rows": unknown, "notes": notes, "comparisons": comparisons}
+
+
+def _select(y_true: Any, y_score: Any, groups: Any, cut: int | None, group: Any) -> Comparison:
+    data = GroupedScores(y_true, y_score, groups)
+    if (data.codes < 0).any():
+        warnings.warn(_unknown_note(data), stacklevel=3)
+    return data.select(cut, group)
+
+
+def _unknown_note(data: GroupedScores) -> str:
+    return f"{(data.codes < 0).sum()} of {len(data.codes)} rows have no group and are on neither side of a gap."
+
+
+def _measure_all(comparison: Comparison, fpr: float, tpr: float) -> dict[str, Any]:
+    def positives_gap() -> float:
+        if not tpr > 0:
+            raise TooFewRowsError(f"Cut {comparison.cut} has no true positives to compare at this FPR.")
+        return comparison.roc_gap("positives", tpr)
+
+    constraints: dict[str, Constraint] = {name: name for name in NAMED_CONSTRAINTS} | _ELEMENTARY_CONSTRAINTS
+    measures: dict[str, Callable[[], float]] = {
+        "roc_gap_negatives": partial(comparison.roc_gap, "negatives", fpr),
+        "roc_gap_positives": positives_gap,
+        **{name: partial(comparison.auc_gap, constraint) for name, constraint in constraints.items()},
+    }
+    _, negatives, _, positives = comparison.counts.tolist()
+    row: dict[str, Any] = {"cut": comparison.cut, "group": comparison.group, "reference": comparison.reference}
+    row |= {"negatives": negatives, "positives": positives, "tpr": None if np.isnan(tpr) else tpr}
+    notes = []
+    for name, measure in measures.items():
+        try:
+            row[name] = measure()
+        except TooFewRowsError as error:
+            row[name] = None
+            notes.append(str(error))
+    return row | {"notes": list(dict.fromkeys(notes))}

@@ -1,0 +1,254 @@
+"""Penalties on the gaps between groups, to add to any loss.
+
+Each is weight * c * (a smooth gap on the batch). The multiplier c in [-1, 1] stands in for the sign of the true gap:
+it moves up while the hard gap over recent rows is positive and down while it is negative, so it settles at the
+pressure that closes the gap.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..metrics.inputs import check_rate, to_numpy
+from .comparisons import compared_groups
+from .constraints import NAMED_CONSTRAINTS, Constraint, cells_used, constraint_terms, pair_weights
+
+PENALTY_KINDS = ("roc", *NAMED_CONSTRAINTS)
+
+
+class _AdaptivePenalty(nn.Module):
+    """Holds c, the scores' scale and the recent rows. K cuts, P compared groups, J constraints each."""
+
+    c: Tensor
+    scale: Tensor
+    recent_scores: Tensor
+    recent_labels: Tensor
+    recent_groups: Tensor
+    compared: Tensor
+
+    def __init__(
+        self, num_constraints: int, num_classes: int, num_groups: int, weight: float, step: float, memory_size: int
+    ) -> None:
+        super().__init__()
+        if num_classes < 2 or num_groups < 2:
+            raise ValueError(
+                f"A fairness penalty needs two classes and two groups; got {num_classes} and {num_groups}."
+            )
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"The penalty's weight must be finite and at least 0; got {weight}.")
+        if not 0 < step <= 1:
+            raise ValueError(f"step must be above 0 and at most 1; got {step}.")
+        if memory_size < 1:
+            raise ValueError(f"memory_size must be at least 1; got {memory_size}.")
+        self.num_cuts, self.num_groups, self.weight, self.step = num_classes - 1, num_groups, weight, step
+        self.register_buffer("compared", torch.tensor(compared_groups(num_groups)), persistent=False)
+        self.register_buffer("c", torch.zeros(self.num_cuts, len(self.compared), num_constraints))
+        self.register_buffer("scale", torch.ones(self.num_cuts))
+        self.register_buffer("recent_scores", torch.zeros(memory_size, self.num_cuts))
+        self.register_buffer("recent_labels", torch.full((memory_size,), -1))  # -1 marks an empty slot.
+        self.register_buffer("recent_groups", torch.full((memory_size,), -1))
+
+    def forward(self, scores: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+        """Return the penalty. In training mode the batch first joins the recent rows, and c adapts to them.
+
+        Args:
+            scores: Shape (N,), (N, 1) or (N, M-1), on any scale.
+            labels: Class indices, shape (N,).
+            groups: Group indices, shape (N,); -1 where unknown.
+        """
+        with torch.autocast(scores.device.type, enabled=False):
+            scores, labels, groups = self._checked(scores, labels, groups)
+            if self.training:
+                self._remember(scores.detach(), labels, groups)
+                self._adapt(self.recent_scores, self.recent_labels, self.recent_groups)
+            gaps, usable = self._smooth_gaps(scores, self._cells(labels, groups))
+            return self.weight * (self.c * usable * gaps).sum(dim=-1).mean()
+
+    def adapt(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
+        """Adapt once to these rows. To steer by held-out rows alone, call this and keep the module in eval mode."""
+        with torch.autocast(scores.device.type, enabled=False):
+            self._adapt(*self._checked(scores.detach(), labels, groups))
+
+    def _checked(self, scores: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if scores.shape[1:] not in {(), (1,), (self.num_cuts,)} or not labels.shape == groups.shape == scores.shape[:1]:
+            raise ValueError(
+                f"Expected scores of shape (N,) or (N, {self.num_cuts}), and labels and groups of shape (N,); "
+                f"got {tuple(scores.shape)}, {tuple(labels.shape)} and {tuple(groups.shape)}."
+            )
+        for name, values, low, high in (
+            ("labels", labels, 0, self.num_cuts),
+            ("groups", groups, -1, self.num_groups - 1),
+        ):
+            # Reading values from an accelerator would stall every step.
+            if values.is_cpu and not ((values >= low) & (values <= high) & (values == values.long())).all():
+                raise ValueError(f"{name} must be integers from {low} to {high}; got {values.unique().tolist()}.")
+        scores = (scores[:, None] if scores.ndim == 1 else scores).float().expand(-1, self.num_cuts)
+        # A step that overflows in half precision is skipped by the scaler and must not spoil the state.
+        return scores, torch.where(scores.isfinite().all(dim=1), labels.long(), -1), groups.long()
+
+    def _remember(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
+        for recent, new in ((self.recent_scores, scores), (self.recent_labels, labels), (self.recent_groups, groups)):
+            recent.copy_(torch.cat([recent, new])[-len(recent) :])
+
+    def _sides(self, labels: Tensor) -> Tensor:
+        """Return (N, K, 2): is the row a negative, a positive of each cut."""
+        positive = labels[:, None] > torch.arange(self.num_cuts, device=labels.device)
+        return torch.stack([~positive & (labels[:, None] >= 0), positive], dim=-1)
+
+    def _cells(self, labels: Tensor, groups: Tensor) -> Tensor:
+        """Return (N, K, P, 4): is the row in H0, H1, G0, G1."""
+        member = groups[:, None] == self.compared
+        membership = torch.stack([~member & (groups[:, None] >= 0), member], dim=-1)
+        return (self._sides(labels)[:, :, None, :, None] & membership[:, None, :, None, :]).flatten(-2).float()
+
+    def _adapt(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
+        filled = labels[:, None] >= 0
+        scores = torch.where(filled, scores, 0)
+        count = filled.sum().clamp(min=1)
+        spread = ((scores - scores.sum(dim=0) / count).square().mul(filled).sum(dim=0) / count).sqrt()
+        self.scale.copy_(torch.where(spread > 1e-6, spread, self.scale))
+        # A soft sign: a gap within one standard error of zero is mostly noise and moves c less.
+        evidence = self._standardized_gaps(scores, labels, self._cells(labels, groups)).clamp(-1, 1)
+        self.c.add_(self.step * evidence).clamp_(-1, 1)
+
+    def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
+        """Return (K, P, J): the hard gaps over their standard errors. An empty cell gives 0, so c stays."""
+        raise NotImplementedError
+
+    def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (K, P, J) twice: the differentiable gaps, and whether the batch has the rows that each needs."""
+        raise NotImplementedError
+
+
+class ROCPenalty(_AdaptivePenalty):
+    """Make groups share their rates at chosen points of the ROC curve.
+
+    Args:
+        fprs: Overall FPRs at whose thresholds the groups should have equal FPRs.
+        tprs: Overall TPRs at whose thresholds the groups should have equal TPRs.
+        num_classes: Ordered classes. The penalty is the mean over their cuts.
+        num_groups: With more than two, the penalty is the mean over each group against the rest.
+        weight: The largest pressure that c can apply.
+        step: The most that c moves in one adaptation.
+        memory_size: Recent rows kept to place the thresholds t and to measure the hard gaps.
+    """
+
+    t: Tensor
+    alphas: Tensor
+    side: Tensor
+
+    def __init__(
+        self,
+        *,
+        fprs: Sequence[float] = (),
+        tprs: Sequence[float] = (),
+        num_classes: int = 2,
+        num_groups: int = 2,
+        weight: float = 1.0,
+        step: float = 0.01,
+        memory_size: int = 2048,
+    ) -> None:
+        points = [
+            (among, check_rate(rate, name))
+            for among, name, rates in (("negatives", "fprs", fprs), ("positives", "tprs", tprs))
+            for rate in to_numpy(rates, name).ravel()
+        ]
+        if not points:
+            raise ValueError("A ROC penalty needs at least one rate in fprs or tprs.")
+        super().__init__(len(points), num_classes, num_groups, weight, step, memory_size)
+        self.points = points
+        self.register_buffer("alphas", torch.tensor([alpha for _, alpha in points]), persistent=False)
+        self.register_buffer("side", torch.tensor([int(among == "positives") for among, _ in points]), persistent=False)
+        self.register_buffer("t", torch.zeros(self.num_cuts, len(points)))
+
+    def _rate_gaps(self, flags: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the group's mean of flags (N, K, J) less the reference's, and their sizes (K, P, J, 2)."""
+        rows = cells.unflatten(-1, (2, 2))[:, :, :, self.side]
+        counts = rows.sum(dim=0)
+        rates = (flags[:, :, None, :, None] * rows).sum(dim=0) / counts.clamp(min=1)
+        return rates[..., 1] - rates[..., 0], counts
+
+    def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
+        sides = self._sides(labels)
+        ranked = torch.where(sides, scores[..., None], -torch.inf).permute(1, 2, 0).sort(descending=True).values
+        sizes = sides.sum(dim=0)[:, self.side]
+        ranks = (self.alphas * sizes).long().clamp(max=len(scores) - 1)
+        self.t.copy_(torch.where(sizes > 0, ranked[:, self.side].gather(2, ranks[..., None])[..., 0], self.t))
+        gaps, counts = self._rate_gaps((scores[..., None] > self.t).float(), cells)
+        return gaps / (self.alphas * (1 - self.alphas) * counts.reciprocal().sum(dim=-1)).sqrt()
+
+    def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        # t follows a shift of all scores, so such a shift must earn no gradient.
+        mean = scores.mean(dim=0)
+        scores = scores - (mean - mean.detach())
+        flags = torch.sigmoid((scores[..., None] - self.t) / self.scale[:, None].clone())
+        gaps, counts = self._rate_gaps(flags, cells)
+        return gaps, (counts > 0).all(dim=-1)
+
+
+class AUCPenalty(_AdaptivePenalty):
+    """Close the gap of an AUC constraint.
+
+    Args:
+        constraint: A name or five weights, as in `auc_gap`. The other arguments are as in `ROCPenalty`.
+    """
+
+    terms: Tensor
+    used: Tensor
+
+    def __init__(
+        self,
+        constraint: Constraint,
+        *,
+        num_classes: int = 2,
+        num_groups: int = 2,
+        weight: float = 1.0,
+        step: float = 0.01,
+        memory_size: int = 2048,
+    ) -> None:
+        super().__init__(1, num_classes, num_groups, weight, step, memory_size)
+        terms = constraint_terms(constraint)
+        self.register_buffer("terms", torch.tensor(terms, dtype=torch.float32), persistent=False)
+        self.register_buffer("used", torch.tensor(cells_used(terms)).nonzero()[:, 0], persistent=False)
+
+    def _auc_gaps(self, beaten: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the gaps and the sizes of the cells they read, given how much of each cell each row outscores."""
+        counts = cells.sum(dim=0)
+        wins = torch.einsum("nkpi,nkpj->kpij", beaten, cells)
+        aucs = wins / (counts[..., :, None] * counts[..., None, :]).clamp(min=1)
+        gaps = (pair_weights(self.terms, counts) * (aucs - 0.5)).sum(dim=(-2, -1))
+        return gaps[..., None], counts[..., None, self.used]
+
+    def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
+        by_cut = scores.T.contiguous()
+        ranked, order = by_cut.sort()
+
+        def pick(values: Tensor, rows: Tensor) -> Tensor:
+            return values.take_along_dim(rows.T[..., None, None], dim=0)
+
+        # Counting in integers is exact, and deterministic on every device.
+        below = torch.cat([torch.zeros_like(cells[:1]), pick(cells, order)]).long().cumsum(dim=0)
+        lower, upper = (pick(below, torch.searchsorted(ranked, by_cut, right=right)) for right in (False, True))
+        gaps, counts = self._auc_gaps((lower + upper) / 2, cells)
+        return gaps / (counts.reciprocal().sum(dim=-1) / 12).sqrt()
+
+    def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        scaled = (2 / self.scale * scores).T
+        beaten = torch.einsum("knm,mkpi->nkpi", torch.sigmoid(scaled[:, :, None] - scaled[:, None, :]), cells)
+        gaps, counts = self._auc_gaps(beaten, cells)
+        return gaps, (counts > 0).all(dim=-1)
+
+
+def build_penalty(kind: str, *, num_classes: int, num_groups: int, fpr: float, weight: float) -> nn.Module:
+    """Return the Trainer's penalty: "roc" for equal FPRs at `fpr`, or the name of an AUC constraint."""
+    if kind not in PENALTY_KINDS:
+        raise ValueError(f"Unknown fairness penalty {kind!r}. Choose from {', '.join(PENALTY_KINDS)}.")
+    if kind != "roc":
+        return AUCPenalty(kind, num_classes=num_classes, num_groups=num_groups, weight=weight)
+    # Enough rows to hold some sixty above the threshold.
+    memory_size = min(max(2048, round(60 / check_rate(fpr, "fpr"))), 16384)
+    return ROCPenalty(
+        fprs=[fpr], num_classes=num_classes, num_groups=num_groups, weight=weight, memory_size=memory_size
+    )

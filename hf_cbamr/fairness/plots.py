@@ -1,0 +1,61 @@
+"""The ROC curve of one group against another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ..metrics.auc import roc_points
+from .comparisons import CELLS_AMONG, MIN_ROWS, Comparison, GroupedScores, compared_groups
+
+_MAX_GROUPS = 10  # The length of matplotlib's colour cycle.
+_LINE_STYLES = {"negatives": "-", "positives": "--"}
+
+
+def plot_group_roc(y_true: Any, y_score: Any, groups: Any, *, cut_names: Sequence[str] | None = None) -> Figure:
+    """Plot, for each cut, the share of a group that is flagged against that share of its reference.
+
+    Negatives and positives get a curve each. A score that is fair at every threshold follows the diagonal, and the
+    height above it is `roc_gap`. The ten largest groups are drawn; the figure says what it leaves out.
+    """
+    data = GroupedScores(y_true, y_score, groups)
+    if cut_names is None:
+        cut_names = [f"Cut {cut}" for cut in range(data.num_cuts)]
+    if len(cut_names) != data.num_cuts:
+        raise ValueError(f"Got {len(cut_names)} cut names for {data.num_cuts} cuts.")
+    compared = compared_groups(len(data.names))
+    drawn = sorted(sorted(compared, key=lambda code: -(data.codes == code).sum())[:_MAX_GROUPS])
+    columns = min(data.num_cuts, 3)
+    rows = -(-data.num_cuts // columns)
+    figure = Figure(figsize=(3.4 * columns + 2.6, 3.4 * rows + 0.4), layout="constrained")
+    for cut, name in enumerate(cut_names):
+        axes = figure.add_subplot(rows, columns, cut + 1)
+        axes.set_title(name, parse_math=False)
+        _draw_cut(axes, [data.compare(cut, code) for code in drawn])
+
+    handles = [Line2D([], [], color=f"C{index}") for index in range(len(drawn))]
+    handles += [Line2D([], [], color="black", linestyle=style) for style in _LINE_STYLES.values()]
+    labels = [f"{each.group} against {each.reference}" for each in (data.compare(0, code) for code in drawn)]
+    title = f"The {len(drawn)} largest of {len(compared)} groups" if len(drawn) < len(compared) else None
+    legend = figure.legend(handles, [*labels, *_LINE_STYLES], loc="outside right upper", title=title, fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # Groups such as "$10-$20" are not formulas.
+    return figure
+
+
+def _draw_cut(axes: Axes, comparisons: list[Comparison]) -> None:
+    axes.plot([0, 1], [0, 1], color="0.75", linewidth=0.8)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Share of the reference flagged", ylabel="Share of the group flagged")
+    left_out = 0
+    for index, comparison in enumerate(comparisons):
+        for among, cells in CELLS_AMONG.items():
+            reference, group = (comparison.cells[cell] for cell in cells)
+            if min(len(reference), len(group)) < MIN_ROWS:
+                left_out += 1
+                continue
+            axes.plot(*roc_points(reference, group), color=f"C{index}", linestyle=_LINE_STYLES[among], linewidth=1.2)
+    if left_out or not comparisons:
+        note = f"{left_out} not drawn: under {MIN_ROWS} rows" if comparisons else "Needs two groups"
+        axes.text(0.98, 0.02, note, ha="right", fontsize="small", transform=axes.transAxes)
