@@ -13,7 +13,9 @@ def binary_auc(negatives: np.ndarray, positives: np.ndarray) -> float:
     if len(negatives) == 0 or len(positives) == 0:
         return float("nan")
     ordered = np.sort(negatives)
-    doubled_wins = np.searchsorted(ordered, positives, "left").sum() + np.searchsorted(ordered, positives, "right").sum()
+    doubled_wins = (
+        np.searchsorted(ordered, positives, "left").sum() + np.searchsorted(ordered, positives, "right").sum()
+    )
     return float(doubled_wins / (2 * len(negatives) * len(positives)))
 
 

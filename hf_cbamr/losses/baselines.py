@@ -1,0 +1,82 @@
+"""The competitors of the paper's Table 2, but for the decision graphs in `ddag`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .cuts import CutLoss, binary_cross_entropies, equal_weights, has_both_sides, pair_losses
+from .surrogates import get_surrogate
+
+_EBAN_RATE = 0.001
+
+
+class CrossEntropyLoss(nn.Module):
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits.float(), labels)
+
+
+class SoftLabelLoss(nn.Module):
+    """Cross-entropy to a softmax of minus the distance between classes (Diaz and Marathe, 2019)."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        distance = (labels[:, None] - torch.arange(logits.shape[1], device=labels.device)).abs()
+        return functional.cross_entropy(logits.float(), (-distance.float()).softmax(1))
+
+
+class NNRankLoss(CutLoss):
+    """The squared error of a sigmoid per cut (Cheng, Wang and Pollastri, 2008)."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        scores, is_positive = self._by_cut(logits, labels)
+        return self._mean_over_cuts((scores.sigmoid() - is_positive.float()).square().mean(-1))
+
+
+class FrankHallLoss(CutLoss):
+    """A binary cross-entropy per cut (Frank and Hall, 2001)."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self._mean_over_cuts(binary_cross_entropies(*self._by_cut(logits, labels)))
+
+
+class AUCLoss(CutLoss):
+    """CBA-MR's pairwise loss with equal weights on the negatives."""
+
+    def __init__(
+        self, num_classes: int, cut_weights: Sequence[float] | None = None, surrogate: str = "logistic"
+    ) -> None:
+        super().__init__(num_classes, cut_weights)
+        self.surrogate = get_surrogate(surrogate)
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        scores, is_positive = self._by_cut(logits, labels)
+        losses = pair_losses(scores, is_positive, equal_weights(~is_positive), self.surrogate)
+        return self._mean_over_cuts(losses, is_positive)
+
+
+class EbanLoss(CutLoss):
+    """The loss on positives, under a Lagrangian bound on the loss on negatives (Eban et al., 2017)."""
+
+    multipliers: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        cut_weights: Sequence[float] | None = None,
+        surrogate: str = "logistic",
+        fpr: float = 0.01,
+    ) -> None:
+        super().__init__(num_classes, cut_weights)
+        self.surrogate, self.fpr = get_surrogate(surrogate), fpr
+        self.register_buffer("multipliers", torch.ones(num_classes - 1))
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        scores, is_positive = self._by_cut(logits, labels)
+        on_positives = (self.surrogate(scores) * equal_weights(is_positive)).sum(-1)
+        on_negatives = (self.surrogate(-scores) * equal_weights(~is_positive)).sum(-1)
+        loss = self._mean_over_cuts(on_positives + self.multipliers.clone() * on_negatives, is_positive)
+        if self.training:
+            excess = torch.where(has_both_sides(is_positive) & loss.isfinite(), on_negatives.detach() - self.fpr, 0)
+            self.multipliers.add_(_EBAN_RATE * excess).clamp_(min=0)
+        return loss

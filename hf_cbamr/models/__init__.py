@@ -1,0 +1,1 @@
+"""Plain Hugging Face classifiers: building, saving, and reaching their head."""
