@@ -1,0 +1,132 @@
+"""Order all labels from most to least likely, learning from ordinary classification data.
+
+A ranking is a *rank vector*: entry k is the place of label k, and 1 is the best place.
+"""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from scipy.stats import rankdata
+from sklearn.multiclass import OneVsOneClassifier
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+__all__ = ["OneVsOneRanker", "kendall_distance", "sample_btlp", "top_k_risk"]
+
+
+class OneVsOneRanker(OneVsOneClassifier):
+    """Rank labels by the duels they win, with one copy of `estimator` for each pair of labels.
+
+    Duels that form a cycle leave labels level on wins. Those are ordered by their summed duel probabilities, then
+    by their position in `classes_`, so the ranking is always a permutation. Features are checked by `estimator`:
+    missing values are refused unless it supports them.
+    """
+
+    def rank(self, X: ArrayLike) -> np.ndarray:
+        """Rank vectors of shape (N, K), with columns in the order of `classes_`."""
+        return rankdata(-self._label_scores(X), method="ordinal", axis=1).astype(np.int64)
+
+    def predict_order(self, X: ArrayLike) -> np.ndarray:
+        """Each row's labels, most likely first, of shape (N, K)."""
+        order = np.argsort(self.rank(X), axis=1)
+        return self.classes_[order]
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Each row's first label."""
+        return self.predict_order(X)[:, 0]
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Duels won plus a tie-break below 1, of shape (N, K); for two classes, the second's lead, of shape (N,)."""
+        scores = self._label_scores(X)
+        return scores[:, 1] - scores[:, 0] if self.n_classes_ == 2 else scores
+
+    def cycle_rate(self, X: ArrayLike) -> float:
+        """The share of rows whose duels contradict every order of the labels."""
+        wins, _ = self._duels(X)
+        # A tournament has no cycle exactly when its win counts all differ.
+        return float((np.diff(np.sort(wins, axis=1), axis=1) == 0).any(axis=1).mean())
+
+    def _label_scores(self, X: ArrayLike) -> np.ndarray:
+        wins, probabilities = self._duels(X)
+        return wins + probabilities / self.n_classes_
+
+    def _duels(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each label's count of wins and its summed probability of winning."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False, reset=False)
+        wins, probabilities = np.zeros((2, X.shape[0], self.n_classes_))
+        for duel, (first, second) in enumerate(combinations(range(self.n_classes_), 2)):
+            features = X if self.pairwise_indices_ is None else X[:, self.pairwise_indices_[duel]]
+            won, probability = _duel(self.estimators_[duel], features)
+            wins[:, [first, second]] += np.column_stack([~won, won])
+            probabilities[:, [first, second]] += np.column_stack([1 - probability, probability])
+        return wins, probabilities
+
+
+def _duel(classifier: Any, features: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the duel's second label wins, and with what probability."""
+    won = classifier.predict(features) == 1
+    if hasattr(classifier, "predict_proba"):
+        return won, classifier.predict_proba(features)[:, 1]
+    if hasattr(classifier, "decision_function"):
+        return won, expit(np.ravel(classifier.decision_function(features)))
+    return won, won.astype(float)
+
+
+def sample_btlp(weights: ArrayLike, size: int | None = None, *, seed: int | None = None) -> np.ndarray:
+    """Draw rank vectors from the Bradley-Terry-Luce-Plackett model.
+
+    Labels are drawn one after another, in proportion to the weights that remain; labels of weight 0 come last, in
+    random order. `weights` has shape (K,) or (N, K), and `size` adds a leading axis of that many draws.
+    """
+    values = check_array(weights, ensure_2d=False, dtype=float, ensure_non_negative=True, input_name="weights")
+    if not values.any(axis=-1).all():
+        raise ValueError("A row of weights is all zeros. Give at least one label a positive weight.")
+    noise = np.random.default_rng(seed).gumbel(size=values.shape if size is None else (size, *values.shape))
+    with np.errstate(divide="ignore"):
+        keys = np.log(values) + noise
+    return np.lexsort((-noise, -keys)).argsort(axis=-1) + 1
+
+
+def kendall_distance(ranks: ArrayLike, other_ranks: ArrayLike) -> np.ndarray:
+    """The number of label pairs that two rank vectors order differently. Shapes (K,) and (N, K) broadcast."""
+    first, second = _check_ranks(ranks, "ranks"), _check_ranks(other_ranks, "other_ranks")
+    if first.shape[-1] != second.shape[-1]:
+        raise ValueError(f"The rankings hold {first.shape[-1]} and {second.shape[-1]} labels. Rank the same labels.")
+    discordant = [
+        ((first[..., [label]] < first) & (second[..., [label]] > second)).sum(axis=-1)
+        for label in range(first.shape[-1])
+    ]
+    return np.sum(discordant, axis=0)
+
+
+def top_k_risk(y_true: ArrayLike, ranks: ArrayLike, k: int = 1, *, labels: ArrayLike | None = None) -> float:
+    """The share of rows whose true label is ranked below place `k`: one minus the top-k accuracy.
+
+    `labels` names the columns of `ranks`, such as a ranker's `classes_`. The default is 0 to K-1.
+    """
+    places, truth = _check_ranks(ranks, "ranks"), np.asarray(y_true)
+    names = np.arange(places.shape[-1]) if labels is None else np.asarray(labels)
+    if k < 1 or k != int(k):
+        raise ValueError(f"k must be a whole number of at least 1, got {k}.")
+    if truth.ndim != 1 or places.shape != (len(truth), len(np.unique(names))) or len(names) != places.shape[-1]:
+        raise ValueError(
+            f"ranks has shape {places.shape}, y_true {truth.shape} and labels {names.shape}. "
+            "Give one row of ranks per true label and one distinct label per column."
+        )
+    known = np.isin(truth, names)
+    if not known.all():
+        raise ValueError(f"y_true holds unranked labels {np.unique(truth[~known])[:5]}. Pass labels=ranker.classes_.")
+    return float((places[truth[:, None] == names] > k).mean())
+
+
+def _check_ranks(ranks: ArrayLike, name: str) -> np.ndarray:
+    values = check_array(ranks, ensure_2d=False, input_name=name)
+    if (np.sort(values, axis=-1) != np.arange(1, values.shape[-1] + 1)).any():
+        raise ValueError(
+            f"{name} must hold permutations of 1 to {values.shape[-1]}, where entry k is the place of label k. "
+            "Convert scores with scipy.stats.rankdata(-scores, method='ordinal', axis=-1)."
+        )
+    return values

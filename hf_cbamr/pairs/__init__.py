@@ -1,0 +1,34 @@
+"""Similarity ranking: verification as the true positive rate at a false positive rate, on pairs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .evaluation import calibrate_pairs, evaluate_pairs
+from .partitions import partitioned_mean, partitioned_sgd, partitioned_variance
+
+if TYPE_CHECKING:
+    from .bilinear import BilinearSimilarity
+    from .treerank import TreeRank
+
+__all__ = [
+    "BilinearSimilarity",
+    "TreeRank",
+    "calibrate_pairs",
+    "evaluate_pairs",
+    "partitioned_mean",
+    "partitioned_sgd",
+    "partitioned_variance",
+]
+
+# Imported on first use: evaluating embeddings needs neither torch nor scikit-learn.
+_MODULES = {"BilinearSimilarity": ".bilinear", "TreeRank": ".treerank"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
