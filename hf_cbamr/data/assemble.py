@@ -16,14 +16,19 @@ from .splits import SPLITS, assign_splits, link_subjects
 def assemble(
     listing: Listing,
     *,
-    labels: Sequence[object] | None,
+    labels: Sequence[object] | None = None,
     bins: Sequence[float] | None = None,
-    seed: int,
-    calibration_size: float,
-    reverse: bool,
-    skip_unreadable: bool,
+    seed: int = 42,
+    calibration_size: float = 0.0,
+    reverse: bool = False,
+    skip_unreadable: bool = False,
     split: bool = True,
 ) -> DatasetDict:
+    if not listing.rows:
+        raise ValueError("The data has no rows.")
+    if bins is not None and labels is not None and reverse:
+        # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
+        raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
     # Labels first: a mistake there should not wait for every image to be read.
     names, ranks = rank_labels(
         [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
@@ -70,14 +75,19 @@ def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list
         "subject": subjects,
         **{name: [row.groups[index] for row in rows] for index, name in enumerate(listing.group_names)},
     }
-    if listing.stored_images is not None:
-        del columns["image"]
     special = {"image": Image(), "label": ClassLabel(names=names)}
+    stored = listing.stored_images
+    if stored is not None:
+        # Annotate every stored image and then select: joining a selection would copy the images' bytes.
+        places = {position: place for place, position in enumerate(inputs)}
+        order = [places.get(position) for position in range(len(stored))]
+        del columns["image"]
+        columns = {name: [None if i is None else cells[i] for i in order] for name, cells in columns.items()}
     features = Features({name: special.get(name, Value("string")) for name in columns})
     dataset = Dataset(pa.table(columns, schema=features.arrow_schema), info=DatasetInfo(features=features))
-    if listing.stored_images is None:
+    if stored is None:
         return dataset
-    return concatenate_datasets([listing.stored_images.select(inputs).cast_column("image", Image()), dataset], axis=1)
+    return concatenate_datasets([stored.cast_column("image", Image()), dataset], axis=1).select(inputs)
 
 
 def _indices_sharing(keys: Sequence[str]) -> list[list[int]]:

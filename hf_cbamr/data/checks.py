@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from tqdm.auto import tqdm
 
 from .files import cache_entry, file_stamp
 from .images import open_image
-from .rows import Listing, Row
+from .rows import Listing, Row, some_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -30,18 +31,18 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
     """Return the readable rows and the digest of each one's input."""
     inputs: list[Any] = [row.input for row in listing.rows]
     if listing.modality == "text":
-        return listing.rows, [_digest(text.encode(errors="replace")) for text in inputs]
-    if listing.stored_images is None:
+        findings: list[Finding] = [_digest(text.encode()) if text else ValueError("It is empty.") for text in inputs]
+    elif listing.stored_images is None:
         findings = _inspect_files(inputs)
     else:
-        stored = _inspect_stored(listing.stored_images)
+        stored = list(_inspect_all(listing.stored_images, "image"))
         findings = [stored[position] for position in inputs]
 
     problems = [
         f"  {row.id}: {found}" for row, found in zip(listing.rows, findings, strict=True) if not isinstance(found, str)
     ]
     if problems:
-        count = f"{len(problems):,} of {len(findings):,} images"
+        count = f"{len(problems):,} of {len(findings):,} {listing.modality}s"
         details = "\n".join(problems[:10]) + ("\n  ..." if len(problems) > 10 else "")
         if len(problems) == len(findings):
             raise ValueError(f"{count} are unreadable:\n{details}")
@@ -59,7 +60,8 @@ def _digest(content: bytes) -> str:
 
 
 def _inspect(image: dict[str, Any] | None) -> Finding:
-    image = image or {}
+    if not image or not (image.get("bytes") or image.get("path")):
+        return ValueError("It names no image.")
     try:
         open_image(image, min_size=1)
     except ValueError as error:
@@ -81,14 +83,13 @@ def _inspect_all(images: "Sequence[Any] | Dataset", column: str | None = None) -
             progress.update(len(chunk))
 
 
-def _inspect_stored(images: "Dataset") -> list[Finding]:
-    return list(_inspect_all(images, "image"))
-
-
 def _inspect_files(paths: list[str]) -> list[Finding]:
     """Inspect only the files that are new, or whose size or time of change differs from the cached record."""
+    if misnamed := [path for path in paths if not path.isascii() and re.search("[\ud800-\udfff]", path)]:
+        raise ValueError(f"These file names are not valid UTF-8: {some_of(map(ascii, misnamed))}. Rename them.")
     stamps = {path: _stamp_if_present(path) for path in paths}
-    record_file = cache_entry("checked", f"{_RECORD_VERSION}:{os.path.dirname(os.path.commonprefix(paths))}")
+    home = os.path.dirname(os.path.commonprefix([path for path, stamp in stamps.items() if stamp]))
+    record_file = cache_entry("checked", f"{_RECORD_VERSION}:{home}")
     with FileLock(record_file.with_suffix(".lock")):
         try:
             record = json.loads(record_file.read_bytes())

@@ -1,13 +1,22 @@
-"""Load a benchmark or a user's data."""
+"""Load a benchmark or a user's own data as a DatasetDict whose `label` is a ClassLabel in rank order."""
 
 import os
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
-from datasets import DatasetDict
+from datasets import Dataset, DatasetDict
 
-from .archives import extract, is_archive
+from .archives import is_archive
 from .assemble import assemble
 from .benchmarks import BENCHMARKS
+from .benchmarks.locate import list_benchmark
+from .columns import Columns, list_tables
+from .folders import list_path
+from .from_datasets import load_from_hub, tables_of
+from .tables import TABLE_SUFFIXES
 
 
 def load_benchmark(
@@ -19,17 +28,127 @@ def load_benchmark(
     reverse: bool = False,
     skip_unreadable: bool = False,
 ) -> DatasetDict:
-    """Load a named benchmark."""
-    benchmark = BENCHMARKS[name]
-    folder = Path(data_dir or Path(os.environ["HF_CBAMR_DATA"], name)).absolute()
-    listing = benchmark.read(folder) or benchmark.read(extract(next(filter(is_archive, folder.iterdir()))))
-    if listing is None:
-        raise FileNotFoundError(f"{folder} does not hold {benchmark.title}.")
-    return assemble(
-        listing,
-        labels=benchmark.labels,
+    """Load ``utkface``, ``dr``, ``nsfw``, ``age_prediction``, ``elpv`` or ``retinamnist``.
+
+    ``data_dir`` is the publisher's folder or archive, and may be read-only. Without it the data is looked for in
+    ``$HF_CBAMR_DATA/<name>``, and then downloaded if there is a public copy. The other options and the result are
+    those of :func:`load_data`.
+    """
+    if name not in BENCHMARKS:
+        raise ValueError(f"There is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}, or use load_data.")
+    return load_splits(
+        name,
+        data_dir=data_dir,
         seed=seed,
         calibration_size=calibration_size,
         reverse=reverse,
         skip_unreadable=skip_unreadable,
     )
+
+
+def load_data(
+    source: str | Path | Dataset | DatasetDict,
+    *,
+    labels: Sequence[object] | None = None,
+    bins: Sequence[float] | None = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    subject_column: str | None = None,
+    group_columns: Sequence[str] | None = None,
+    data_dir: str | Path | None = None,
+    seed: int = 42,
+    calibration_size: float = 0.0,
+    reverse: bool = False,
+    skip_unreadable: bool = False,
+    split: bool = True,
+) -> DatasetDict:
+    """Load graded images or text, in stratified splits that keep subjects and identical inputs together.
+
+    Args:
+        source: Class folders (inside split folders or not), an archive of them, a CSV, TSV, JSON Lines or Parquet
+            table, a folder of tables named after splits, a Hub id, a Dataset, a DatasetDict or a DataFrame.
+        labels: The classes, lowest first. Needed unless numbers in the names give the order. Numeric labels fall into
+            classes named as ranges, such as ``0-3`` or ``61+``.
+        bins: Increasing edges that turn numbers into classes; each edge is where a class starts.
+        label_column: The column of grades, if its name is not a usual one.
+        input_column: The column of images, image paths or text, likewise.
+        subject_column: Rows that share this column stay in one split.
+        group_columns: Columns to keep, to report results by.
+        data_dir: Where a table's relative image paths start, if not beside it; for a Hub id, a folder of the repository.
+        seed: Chooses the splits.
+        calibration_size: The share of all rows to move from train to a ``calibration`` split.
+        reverse: Rank from the highest class down, so that the capped error is a missed case.
+        skip_unreadable: Leave out unreadable images and empty texts, with a warning, instead of raising.
+        split: If False, all rows form one ``test`` split: new data for a ranker, whose ``labels`` you pass.
+
+    Returns:
+        ``train``, ``validation`` and ``test`` (70/15/15 unless the source has its own), with the columns ``image`` or
+        ``text``, ``label``, ``id``, ``subject``, and the group columns.
+    """
+    _check_options(seed, calibration_size)
+    groups = [group_columns] if isinstance(group_columns, str) else group_columns or ()
+    columns = Columns(input_column, label_column, subject_column, tuple(dict.fromkeys(groups)))
+    labels = labels if labels is None or isinstance(labels, str | set) else list(labels)
+    path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) and source else None
+    if path and not path.exists():
+        listing = list_tables(tables_of(load_from_hub(_hub_id(source), data_dir), Path.cwd()), columns)
+    else:
+        base = Path(data_dir).expanduser().absolute() if data_dir else None
+        if base and not base.is_dir():
+            raise FileNotFoundError(f"--data_dir {data_dir} is not a folder.")
+        if path:
+            listing = list_path(path, columns, labels=labels, data_dir=base)
+        else:
+            listing = list_tables(tables_of(source, base or Path.cwd()), columns)
+    return assemble(
+        listing,
+        labels=labels,
+        bins=bins,
+        seed=seed,
+        calibration_size=calibration_size,
+        reverse=reverse,
+        skip_unreadable=skip_unreadable,
+        split=split,
+    )
+
+
+def load_splits(dataset: str, *, data_dir: str | Path | None = None, **options: Any) -> DatasetDict:
+    """Load what ``--dataset`` names: a benchmark, a path or a Hub id. The options are those of `load_data`."""
+    if dataset not in BENCHMARKS:
+        return load_data(dataset, data_dir=data_dir, **options)
+    benchmark = BENCHMARKS[dataset]
+    _check_options(options.get("seed", 0), options.get("calibration_size", 0))
+    for flag in ("label_column", "input_column", "subject_column"):
+        if options.pop(flag, None):
+            raise ValueError(
+                f"--{flag} does not apply to the benchmark {dataset}. For a folder of yours, write ./{dataset}"
+            )
+    if unknown := set(options.pop("group_columns", None) or ()) - set(benchmark.groups):
+        raise ValueError(f"{dataset} has no group {min(unknown)!r}; it has {', '.join(benchmark.groups) or 'none'}.")
+    if options.get("labels") is not None and tuple(options["labels"]) == benchmark.labels[::-1]:
+        options.update(labels=None, reverse=not options.get("reverse"))
+    if options.get("labels") is None and options.get("bins") is None:
+        options["labels"] = benchmark.labels
+    return assemble(list_benchmark(dataset, data_dir), **options)
+
+
+def _check_options(seed: int, calibration_size: float) -> None:
+    if not hasattr(seed, "__index__"):
+        raise ValueError(f"The seed must be a whole number; found {seed!r}.")
+    if not 0 <= calibration_size < 1:
+        raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {calibration_size}.")
+
+
+def _hub_id(source: object) -> str:
+    """The source, which is not on disk, if it could be a Hub id rather than a mistyped path or benchmark."""
+    name = str(source)
+    is_file_name = name.lower().endswith(TABLE_SUFFIXES) or is_archive(name)
+    if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name) and not is_file_name:
+        return name
+    if name in BENCHMARKS:
+        advice = f"For the benchmark, call load_benchmark({name!r})."
+    elif close := get_close_matches(name.lower(), BENCHMARKS, n=1):
+        advice = f"Did you mean the benchmark {close[0]}?"
+    else:
+        advice = f"Pass a path, a Hub id (owner/name), or one of {', '.join(BENCHMARKS)}."
+    raise FileNotFoundError(f"There is no file or folder {name}. {advice}")

@@ -4,8 +4,8 @@ Subjects are ordered by a hash of the seed and their name, not by a random numbe
 depend on the order of the rows, the machine or any library's version.
 """
 
+import csv
 import hashlib
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "calibration", "test")
 HELD_OUT_SHARE = 0.15
 SPLIT_LIST_VERSION = 1
+_SPLIT_LIST_COLUMNS = ("id", "split", "label", "subject", "format_version")
 _SPLIT_ALIASES = {
     **{name: name for name in SPLITS},
     **dict.fromkeys(("val", "valid", "dev", "eval"), "validation"),
@@ -135,14 +136,27 @@ def _strata(labels: Sequence[int], subjects: Iterable[str], salt: str) -> list[l
 
 
 def write_split_list(splits: Mapping[str, "Dataset"], path: str | Path) -> None:
-    """Record which rows each split holds, as JSON. docs/data.md describes the format."""
-    record = {
-        "format_version": SPLIT_LIST_VERSION,
-        "labels": next(iter(splits.values())).features["label"].names,
-        "splits": {
-            str(name): {column: read_column(dataset, column) for column in ("id", "label", "subject")}
-            for name, dataset in splits.items()
-        },
-    }
+    """Record which split each row is in, as CSV. docs/data.md describes the format."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_SPLIT_LIST_COLUMNS)
+        for split, dataset in splits.items():
+            names = dataset.features["label"].names
+            rows = zip(*(read_column(dataset, column) for column in ("id", "label", "subject")), strict=True)
+            writer.writerows((row, split, names[label], subject, SPLIT_LIST_VERSION) for row, label, subject in rows)
+
+
+def read_split_list(path: str | Path) -> list[dict[str, str]]:
+    """The rows that `write_split_list` recorded, each with its ``id``, ``split``, ``label`` and ``subject``."""
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file)
+        rows = list(reader)
+        versions = {row.get("format_version") for row in rows} - {str(SPLIT_LIST_VERSION)}
+        if newer := [version for version in versions if version and version.isdigit()]:
+            raise ValueError(
+                f"{path} is in format {max(newer)}; this release reads {SPLIT_LIST_VERSION}. Upgrade hf-cbamr."
+            )
+        if versions or not set(_SPLIT_LIST_COLUMNS) <= set(reader.fieldnames or ()):
+            raise ValueError(f"{path} is not a whole split list, with the columns {', '.join(_SPLIT_LIST_COLUMNS)}.")
+    return rows

@@ -1,0 +1,68 @@
+"""Download a benchmark's public copies with their hosts' own clients, giving up quickly when there is no way through."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import huggingface_hub
+
+from .base import Benchmark
+
+logger = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 4
+
+
+def downloaders(benchmark: Benchmark) -> dict[str, Callable[[], Path]]:
+    """For each public copy, in order of preference, its name and a function that fetches it."""
+    found: dict[str, Callable[[], Path]] = {}
+    if benchmark.hub_dataset:
+        found[f"the Hub ({benchmark.hub_dataset[0]})"] = partial(_from_hub, *benchmark.hub_dataset)
+    if benchmark.kaggle_dataset:
+        found[f"Kaggle ({benchmark.kaggle_dataset})"] = partial(_from_kaggle, benchmark.kaggle_dataset)
+    if benchmark.kaggle_competition:
+        found[f"Kaggle ({benchmark.kaggle_competition[0]})"] = partial(_from_kaggle, *benchmark.kaggle_competition)
+    return found
+
+
+def download(benchmark: Benchmark, failures: list[str]) -> Iterator[tuple[str, Path]]:
+    """Yield the name and path of each copy that downloads, and add to ``failures`` why the others did not."""
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        failures.append("No download was tried, because HF_HUB_OFFLINE is set.")
+        return
+    for source, fetch in downloaders(benchmark).items():
+        # At a level that shows by default: the user has to see the terms.
+        logger.warning("Downloading %s from %s. %s", benchmark.title, source, benchmark.terms)
+        try:
+            path = fetch()
+        except Exception as error:  # The clients' errors share no base class.
+            failures.append(f"The download from {source} failed: {' '.join(str(error).split()) or repr(error)}")
+        else:
+            yield source, path
+
+
+def _probe(url: str) -> None:
+    """The clients' first requests have no time limit, and would hang behind a firewall that drops them."""
+    import requests
+
+    try:
+        requests.head(url, timeout=_PROBE_SECONDS)
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise ConnectionError(f"cannot reach {url} ({type(error).__name__}).") from error
+
+
+def _from_kaggle(handle: str, competition_files: tuple[str, ...] = ()) -> Path:
+    import kagglehub
+    from kagglesdk.kaggle_env import get_endpoint, get_env
+
+    _probe(get_endpoint(get_env()))
+    if not competition_files:
+        return Path(kagglehub.dataset_download(handle))
+    paths = [kagglehub.competition_download(handle, name) for name in competition_files]
+    return Path(paths[0]).parent
+
+
+def _from_hub(repo_id: str, name: str) -> Path:
+    _probe(huggingface_hub.constants.ENDPOINT)
+    return Path(huggingface_hub.hf_hub_download(repo_id, name, repo_type="dataset"))

@@ -1,0 +1,54 @@
+"""Diabetic Retinopathy Detection (Kaggle, 2015): ``<patient>_left.jpeg`` and ``<patient>_right.jpeg``, graded 0 to 4."""
+
+from pathlib import Path
+
+from ..archives import extract
+from ..files import is_image
+from ..rows import Listing, Row
+from ..tables import read_table
+from .base import Benchmark, Files
+
+_LABELS = ("no DR", "mild", "moderate", "severe", "proliferative")
+_GRADES = {str(grade): label for grade, label in enumerate(_LABELS)}
+
+
+def _read(files: Files) -> Listing | None:
+    by_name = {name.rpartition("/")[2]: path for name, path in files.items()}
+    if "trainLabels.csv" in by_name:
+        table_path = Path(by_name["trainLabels.csv"])
+    elif "trainLabels.csv.zip" in by_name:
+        table_path = extract(by_name["trainLabels.csv.zip"]) / "trainLabels.csv"
+    else:
+        return None
+    table = read_table(table_path, expected=("image", "level"))
+    if not {"image", "level"} <= set(table.columns):
+        raise ValueError(f"{table_path} should have the columns image and level; it has {', '.join(table.columns)}.")
+
+    # Kaggle's sample/ repeats a few training images, and must not pass for all of them.
+    images = {name.rpartition(".")[0]: path for name, path in by_name.items() if is_image(name)}
+    if all("sample" in Path(images[name]).parent.name for name in table["image"] if name in images):
+        return None
+    # A missing image keeps its row, to be reported as unreadable.
+    rows = [
+        Row(f"{name}.jpeg", images.get(name, f"train/{name}.jpeg"), _GRADES.get(level, level), name.partition("_")[0])
+        for name, level in zip(table["image"], table["level"], strict=True)
+    ]
+    return Listing(rows)
+
+
+DR = Benchmark(
+    title="Diabetic Retinopathy Detection",
+    labels=_LABELS,
+    cache_size=512,
+    terms="The images (EyePACS) are under the rules of Kaggle's competition diabetic-retinopathy-detection.",
+    read=_read,
+    fetch=(
+        "train.zip.001 to .005 and trainLabels.csv.zip from https://www.kaggle.com/c/diabetic-retinopathy-detection "
+        "(sign in and accept its rules)"
+    ),
+    archives=r"^train\.|diabetic|archive",
+    kaggle_competition=(
+        "diabetic-retinopathy-detection",
+        ("trainLabels.csv.zip", *(f"train.zip.00{part}" for part in range(1, 6))),
+    ),
+)

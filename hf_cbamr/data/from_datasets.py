@@ -1,0 +1,70 @@
+"""Present data sets of the `datasets` library, in memory, on disk or on the Hub, as tables."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from datasets import ClassLabel, Dataset, Image, load_dataset
+
+from .columns import Table
+from .rows import some_of
+from .splits import SPLITS, read_column, split_named
+from .tables import as_text, is_plain
+
+
+def tables_of(source: object, base: Path) -> list[Table]:
+    """A table for a Dataset or DataFrame, or for each split of a DatasetDict."""
+    if not isinstance(source, Mapping):
+        return [table_of(source, "data", base)]
+    if not source or any(not split_named(str(name)) for name in source):
+        raise ValueError(
+            f"The data has the splits [{some_of(source, 20)}]. In Python, pass a DatasetDict whose splits are among "
+            f"{', '.join(SPLITS)}, or a single Dataset."
+        )
+    return [table_of(dataset, str(name), base, split_named(str(name))) for name, dataset in source.items()]
+
+
+def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Table:
+    dataset = Dataset.from_pandas(source, preserve_index=False) if hasattr(source, "iloc") else source
+    if not isinstance(dataset, Dataset):
+        raise ValueError(
+            f"Cannot read data from a {type(source).__name__}. Pass a path, a Hub id, a Dataset, a DatasetDict or a "
+            "DataFrame; streaming data sets cannot be split by subject."
+        )
+    dataset = dataset.with_format(None)
+    plain = [field.name for field in dataset.data.schema if is_plain(field.type)]
+    cells = dataset.select_columns(plain).with_format("arrow")[:] if plain else pa.table({})
+    table = Table(name, as_text(cells).reindex(range(1, len(dataset) + 1)), base, split)
+    for column, feature in dataset.features.items():
+        if isinstance(feature, ClassLabel):
+            names = table.class_names[column] = feature.names
+            table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
+        elif holds_image_bytes(dataset.data.schema.field(column).type):
+            images = dataset.select_columns([column]).cast_column(column, Image(decode=False))
+            if all(chunk.field("bytes").null_count == len(chunk) for chunk in images.data.column(column).chunks):
+                # Plain files: as paths they are checked once, not on every load.
+                table.frame[column] = [(image or {}).get("path") or "" for image in read_column(images, column)]
+            else:
+                table.frame[column] = ""
+                table.stored_images[column] = images if column == "image" else images.rename_column(column, "image")
+    return table
+
+
+def holds_image_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return {field.name for field in kind} == {"bytes", "path"}
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def load_from_hub(name: str, data_dir: str | Path | None) -> Mapping[str, Dataset]:
+    """Load ``owner/name``, or ``owner/name:configuration``."""
+    repo_id, _, configuration = name.partition(":")
+    try:
+        return load_dataset(repo_id, configuration or None, data_dir=data_dir and os.fspath(data_dir))
+    except Exception as error:  # The client's errors for a bad id, a bad network and bad files share no base class.
+        raise FileNotFoundError(
+            f"{name} is not a file or folder here, and loading it from the Hub failed: {str(error).rstrip('.')}. "
+            "Check the spelling; a private data set needs `hf auth login`, and a configuration goes after a colon."
+        ) from error

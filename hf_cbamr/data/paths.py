@@ -1,0 +1,80 @@
+"""Find the files that a table's image paths mean, wherever and on whatever system the table was written."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from .files import is_clutter, is_image
+from .labels import fold
+from .rows import some_of
+
+_SAMPLE = 50
+
+
+def portable(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/")) if path else ""
+
+
+def locate_images(written: Sequence[str], base: Path, table_name: str) -> list[str]:
+    """The absolute path for each written one. A file that is missing gets the path where it should be.
+
+    Paths count from ``base``. If none is there, one other reading is chosen for the whole table: without the leading
+    folders that all paths share (another machine's ``C:/data/``), or from a subfolder of ``base``. Rows are never
+    matched one by one, which could put a namesake in a missing file's place.
+    """
+    paths = [portable(path) for path in written]
+    if addresses := [path for path in written if re.match(r"(https?|s3|gs|hf)://", path)]:
+        raise ValueError(
+            f"{table_name} holds addresses such as {addresses[0]}. Download the images and list their paths."
+        )
+    finder, root = _Finder(), str(base.absolute())
+    given = [path for path in paths if path]
+    sample = given[:: max(1, len(given) // _SAMPLE)]
+    shared = os.path.commonprefix([path.split("/")[:-1] for path in given])
+    subfolders = [entry.path for entry in os.scandir(root) if entry.is_dir() and not is_clutter(entry.name)]
+
+    def rest(path: str, dropped: int) -> str:
+        return "/".join(path.split("/")[dropped:])
+
+    readings = [([root], dropped) for dropped in range(len(shared) + 1)] + [(sorted(subfolders), 0)]
+    for folders, dropped in readings:
+        hits = [folder for folder in folders if any(finder.find(folder, rest(path, dropped)) for path in sample)]
+        # Beside train.csv and test.csv, train/ and test/ may well use the same names.
+        hits = [hit for hit in hits if fold(Path(table_name).stem) in fold(Path(hit).name)] or hits
+        if len(hits) > 1:
+            raise ValueError(f"The images of {table_name} could be those in {some_of(hits)}. Choose with --data_dir.")
+        if hits:
+            root, paths = hits[0], [rest(path, dropped) for path in paths]
+            break
+    return [(finder.find(root, path) or os.path.join(root, path)) if path else "" for path in paths]
+
+
+class _Finder:
+    """Looks a path up as Windows and macOS would: whatever its letter case or Unicode form. The suffix is optional."""
+
+    def __init__(self) -> None:
+        self._entries = cache(self._list)
+
+    def find(self, folder: str, path: str) -> str | None:
+        if os.path.isfile(exact := os.path.join(folder, path)):
+            return os.path.normpath(exact)
+        found = "/" if path.startswith("/") else folder
+        for part in filter(None, path.split("/")):
+            names = [part] if os.path.isdir(os.path.join(found, part)) else self._entries(found).get(fold(part), [])
+            if len(names) != 1:
+                return None
+            found = os.path.join(found, names[0])
+        return os.path.normpath(found) if os.path.isfile(found) else None
+
+    @staticmethod
+    def _list(folder: str) -> dict[str, list[str]]:
+        entries = defaultdict(list)
+        for name in os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []:
+            entries[fold(name)].append(name)
+            if is_image(name):
+                entries[fold(name.rpartition(".")[0])].append(name)
+        return entries
