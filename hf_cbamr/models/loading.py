@@ -1,5 +1,6 @@
 """Build a classifier with a new head, and save it so that transformers and timm both load it."""
 
+import copy
 import json
 import os
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 import transformers
 from torch import nn
 from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer, PreTrainedModel
@@ -68,7 +70,7 @@ def _load_timm(
 
 
 def wrap_timm(
-    model: nn.Module, output_names: Sequence[str], image_size: int | None = None
+    model: nn.Module, output_names: Sequence[str], image_size: int | None = None, data_config: dict | None = None
 ) -> tuple[PreTrainedModel, Any]:
     """A copy of a timm model as a transformers model, and its processor.
 
@@ -80,7 +82,7 @@ def wrap_timm(
             model,
             folder,
             model_config={"label_names": list(output_names)},
-            data_config={"img_size": image_size} if image_size else None,
+            data_config={"img_size": image_size} if image_size else data_config,
             safe_serialization=True,
         )
         config_path = Path(folder, "config.json")
@@ -111,11 +113,9 @@ def _load_transformers(
             options["img_size"] = image_size
         return wrap_timm(timm.create_model(source, pretrained=pretrained, **options), output_names, image_size)
 
-    config.id2label = dict(enumerate(output_names))
-    config.label2id = {label: index for index, label in enumerate(output_names)}
-    config.problem_type = None
+    _name_outputs(config, output_names)
     auto_class = getattr(transformers, _AUTO_CLASSES[modality])
-    with _quiet():  # a new head is expected, and the load report calls it missing
+    with quiet():  # a new head is expected, and the load report calls it missing
         if pretrained:
             model = auto_class.from_pretrained(name, config=config, ignore_mismatched_sizes=True, dtype="float32")
         else:
@@ -153,14 +153,49 @@ def _resize_processor(processor: Any, config: Any, image_size: int) -> None:
 
 
 def load_processor(name: str | os.PathLike, modality: str) -> Any:
-    return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name)
+    with quiet():
+        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name)
+
+
+def find_processor(model: nn.Module) -> Any:
+    """The image processor or tokenizer that came with `model`, or None."""
+    config = getattr(model, "config", model)
+    if timm_config := getattr(config, "pretrained_cfg", None):
+        return transformers.TimmWrapperImageProcessor(dict(timm_config))
+    if not isinstance(model, PreTrainedModel) or not model.name_or_path:
+        return None
+    try:
+        return load_processor(model.name_or_path, "text" if model.main_input_name == "input_ids" else "image")
+    except (OSError, ValueError):  # only raw inputs need it, and the collator says so when it meets them
+        return None
+
+
+def as_pretrained(model: nn.Module, processor: Any, output_names: Sequence[str]) -> tuple[PreTrainedModel, Any]:
+    """A copy of a trained classifier that saves as a plain checkpoint, and its processor."""
+    if processor is None or not (isinstance(model, PreTrainedModel) or is_timm_model(model)):
+        raise ValueError(
+            f"A ranker needs a timm or transformers model with known preprocessing, but this is a "
+            f"{type(model).__name__} with {processor}. Pass its processor to the trainer as processing_class."
+        )
+    if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
+        model = copy.deepcopy(model)
+        _name_outputs(model.config, output_names)
+        return model, processor
+    timm_model = copy.deepcopy(getattr(model, "timm_model", model)).to("cpu", memory_format=torch.contiguous_format)
+    return wrap_timm(timm_model, output_names, data_config=processor.data_config)
+
+
+def _name_outputs(config: Any, output_names: Sequence[str]) -> None:
+    config.id2label = dict(enumerate(output_names))
+    config.label2id = {label: index for index, label in enumerate(output_names)}
+    config.problem_type = None
 
 
 def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
     """The classifier and processor in a folder, in evaluation mode. Missing weights are an error."""
     modality = "image" if AutoConfig.from_pretrained(folder).model_type in _MODEL_TYPES["image"] else "text"
     auto_class = getattr(transformers, _AUTO_CLASSES[modality])
-    with _quiet():
+    with quiet():
         model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         raise ValueError(
@@ -170,7 +205,7 @@ def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
-    with _quiet():
+    with quiet():
         model.save_pretrained(folder, state_dict=contiguous_state(model))
     if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
         processor.save_pretrained(folder)
@@ -182,7 +217,7 @@ def contiguous_state(model: nn.Module) -> dict[str, Any]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -1,0 +1,71 @@
+"""The loss's file in a training checkpoint, and telling whole checkpoints from interrupted ones."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+from transformers.trainer import TRAINER_STATE_NAME
+
+LOSS_STATE_NAME = "loss_state.safetensors"
+FORMAT_VERSION = 1
+
+
+def save_loss_state(modules: nn.Module, signature: dict[str, Any], checkpoint: str | os.PathLike) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in modules.state_dict().items()}
+    metadata = {"format_version": str(FORMAT_VERSION), "signature": json.dumps(signature)}
+    save_file(tensors, Path(checkpoint, LOSS_STATE_NAME), metadata)
+
+
+def check_loss_state(signature: dict[str, Any], checkpoint: str | os.PathLike) -> None:
+    """Refuse a checkpoint whose loss had other settings than `signature`."""
+    path = Path(checkpoint, LOSS_STATE_NAME)
+    if not path.is_file():
+        raise ValueError(
+            f"{checkpoint} has no {LOSS_STATE_NAME}, so training cannot go on from it: it was saved with "
+            "save_only_model or by another trainer. Start a new run with it as the model."
+        )
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{checkpoint} has format version {metadata['format_version']}, and this hf-cbamr reads up to "
+            f"{FORMAT_VERSION}. Upgrade hf-cbamr."
+        )
+    current = json.loads(json.dumps(signature))
+    changes = [
+        f"{name} was {saved!r} and is now {current.get(name)!r}"
+        for name, saved in json.loads(metadata["signature"]).items()
+        if saved != current.get(name)
+    ]
+    if changes:
+        raise ValueError(
+            f"Cannot resume from {checkpoint}: {'; '.join(changes)}. Restore the settings, or start a new run in "
+            "another output_dir."
+        )
+
+
+def load_loss_state(modules: nn.Module, checkpoint: str | os.PathLike) -> None:
+    modules.load_state_dict(load_file(Path(checkpoint, LOSS_STATE_NAME)))
+
+
+def is_whole(checkpoint: str | os.PathLike) -> bool:
+    """The trainer's state is written last, so a checkpoint is whole if that file is."""
+    try:
+        json.loads(Path(checkpoint, TRAINER_STATE_NAME).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def last_whole_checkpoint(output_dir: str | os.PathLike) -> str | None:
+    steps = {
+        int(match[1]): str(folder)
+        for folder in Path(output_dir).glob("checkpoint-*")
+        if (match := re.fullmatch(r"checkpoint-(\d+)", folder.name)) and is_whole(folder)
+    }
+    return steps[max(steps)] if steps else None

@@ -1,0 +1,74 @@
+"""The arguments of `CBAMRTrainer`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+from ..data.transforms import AUGMENTATIONS
+from ..losses import HEADS, LOSSES, resolve_head
+from ..losses.cbamr import RANK_BY
+from ..losses.surrogates import SURROGATES
+from ..metrics.inputs import check_rate
+from ..metrics.summary import tpr_key
+
+
+def option(default: Any, help: str, **metadata: Any) -> Any:
+    return field(default=default, metadata={"help": help, **metadata})
+
+
+@dataclass
+class CBAMRConfig(TrainingArguments):
+    """`TrainingArguments`, and the objective to train for. Each field's help text describes it.
+
+    Some inherited defaults differ. Given an evaluation set, the trainer evaluates whenever it saves (each epoch),
+    keeps two checkpoints and ends on the one with the best TPR at `target_fpr`. Columns are never removed, a
+    non-finite loss is logged as it is, and without an accelerator `use_cpu` is on.
+    """
+
+    target_fpr: float = option(0.01, "The false positive rate to train, select and calibrate for.")
+    loss: str = option("cbamr", "The objective.", choices=list(LOSSES))
+    head: str | None = option(
+        None, "A score per cut, or one shared score. By default per cut, unless the model has one output.", choices=HEADS
+    )
+    sigma: float = option(0.1, "The width of CBA-MR's weight around the target rate. The paper's is 0.5.")
+    gamma: float = option(40.0, "The sharpness of the similarity softmax, when ranking by similarity.")
+    cache_size: int = option(1024, "The number of embeddings cached per class.")
+    rank_by: str = option("score", "How a negative is ranked in the cache. The paper's is similarity.", choices=RANK_BY)
+    surrogate: str = option("logistic", "The loss of a margin.", choices=list(SURROGATES))
+    pointwise_weight: float = option(1.0, "The weight of a cross-entropy per cut beside CBA-MR. The paper's is 0.")
+    cut_weights: list[float] | None = option(None, "The weight of each cut in the loss and the metric.")
+    fairness: str | None = option(
+        None, "A penalty on gaps between groups: roc (equal FPRs at the target rate), or an AUC constraint's name."
+    )
+    fairness_column: str | None = option(None, "The column that holds the groups. By default the first group column.")
+    fairness_weight: float = option(1.0, "The weight of the fairness penalty.")
+    augment: str = option("light", "The augmentation of training images.", choices=list(AUGMENTATIONS))
+    channels_last: bool = option(True, "Keep convolutions' weights in the channels-last layout, which is faster.")
+
+    eval_strategy: str | None = option(None, "When to evaluate: no, steps or epoch. By default at each save.")
+    save_strategy: str = option("epoch", "When to save a checkpoint: no, steps, epoch or best.")
+    save_total_limit: int | None = option(2, "The number of checkpoints to keep, the best among them.")
+    load_best_model_at_end: bool | None = option(None, "End on the best checkpoint. By default whenever possible.")
+    logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log; makes a GPU wait at each step.")
+    remove_unused_columns: bool = option(False, "Ignored: the collator picks the columns that the model takes.")
+
+    def __post_init__(self) -> None:
+        self.target_fpr = check_rate(self.target_fpr, "target_fpr")
+        resolve_head(self.loss, self.head)
+        self.remove_unused_columns = False
+        self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
+
+        self._evaluates_by_default = self.eval_strategy is None
+        if self.eval_strategy is None:
+            by_steps = self.save_strategy == "steps" or (self.eval_steps and self.save_strategy != "epoch")
+            self.eval_strategy = "steps" if by_steps else "epoch"
+            if self.save_strategy == "steps":
+                self.eval_steps = self.eval_steps or self.save_steps
+        if self.load_best_model_at_end is None:
+            can_select = self.save_strategy in (self.eval_strategy, "best") and self.eval_strategy != "no"
+            self.load_best_model_at_end = can_select and not self.prediction_loss_only
+        if self.metric_for_best_model is None and self.eval_strategy != "no" and not self.prediction_loss_only:
+            self.metric_for_best_model = tpr_key(self.target_fpr)
+        super().__post_init__()

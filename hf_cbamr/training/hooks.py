@@ -1,0 +1,154 @@
+"""A `Trainer` for losses with state. Every private method of `Trainer` that the package overrides is here."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import DistributedType
+from torch import nn
+from torch.utils.data import DataLoader
+from transformers import PreTrainedModel, Trainer, TrainingArguments
+from transformers.trainer import TRAINER_STATE_NAME
+
+from ..models.loading import contiguous_state, quiet
+from . import checkpoints
+
+
+def refuse_sharding(args: TrainingArguments) -> None:
+    """Scoring the cache needs the whole head on each process, and gathering needs equal batches."""
+    sharded = {DistributedType.FSDP, DistributedType.DEEPSPEED, DistributedType.MEGATRON_LM}
+    state = getattr(args.distributed_state, "distributed_type", None)
+    if args.fsdp or args.deepspeed_plugin or args.parallelism_config or state in sharded:
+        raise ValueError(
+            "FSDP, DeepSpeed and tensor or context parallelism are not supported: the loss needs the whole head on "
+            "every process. Use plain data parallelism (accelerate launch --multi_gpu), with activation "
+            "checkpointing if memory is short."
+        )
+    if args.world_size > 1 and (
+        not args.accelerator_config.even_batches or args.train_sampling_strategy == "batch_rebalance"
+    ):
+        raise ValueError(
+            "Pairs span all processes, which needs batches of equal size. Leave even_batches on, and choose another "
+            "train_sampling_strategy than batch_rebalance."
+        )
+
+
+class StatefulLossTrainer(Trainer):
+    """Keeps `loss_modules` with each checkpoint, resumes from the last whole one, and stops a diverged run.
+
+    The loss is not part of the model, whose buffers the first process would overwrite on the others.
+    """
+
+    # `compute_loss` returns a mean, whether or not the model accepts `num_items_in_batch`.
+    loss_is_scaled_for_ga = False
+
+    def __init__(self, model: nn.Module | None, args: TrainingArguments, *others: Any, **options: Any) -> None:
+        refuse_sharding(args)
+        if args.n_gpu > 1:
+            warnings.warn(
+                f"Training on 1 of {args.n_gpu} GPUs: nn.DataParallel cannot hand over embeddings. To use all, start "
+                "with `accelerate launch --multi_gpu`.",
+                stacklevel=3,
+            )
+            args._n_gpu = 1
+        self.loss_modules = nn.ModuleDict()
+        self.train_collator: Callable | None = None
+        super().__init__(model, args, *others, **options)
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise ValueError("Accelerate is configured for FSDP or DeepSpeed, which are not supported. Use --multi_gpu.")
+
+    def loss_signature(self) -> dict[str, Any]:
+        """The settings that a resumed run must share with its checkpoint."""
+        return {}
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *others: Any, **options: Any) -> Any:
+        """As `Trainer.train`; `resume_from_checkpoint=True` passes over a checkpoint that a crash cut short."""
+        checkpoint = resume_from_checkpoint or None
+        if checkpoint is True:
+            checkpoint = checkpoints.last_whole_checkpoint(self.args.output_dir)
+            if checkpoint is None:
+                raise ValueError(f"{self.args.output_dir} holds no whole checkpoint to resume from. Start afresh.")
+        if checkpoint is not None:
+            checkpoint = str(checkpoint)
+            if not checkpoints.is_whole(checkpoint):
+                raise ValueError(f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one.")
+            checkpoints.check_loss_state(self.loss_signature(), checkpoint)
+        output = super().train(checkpoint, *others, **options)
+        self.stop_if_diverged()
+        return output
+
+    def stop_if_diverged(self) -> None:
+        tensors = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
+        if torch.stack([tensor.isnan().any() for tensor in tensors]).any() or not all(
+            parameter.isfinite().all() for parameter in self.model.parameters()
+        ):
+            raise self.diverged("weights")
+
+    def diverged(self, what: str) -> ValueError:
+        return ValueError(
+            f"Training diverged: by step {self.state.global_step} the model's {what} are no longer finite. Lower "
+            "learning_rate, set max_grad_norm, or use bf16 in place of fp16."
+        )
+
+    def _get_dataloader(self, *others: Any, is_training: bool = False, **options: Any) -> DataLoader:
+        """Only training augments, and only training may drop a last batch."""
+        collator, drop_last = self.data_collator, self.args.dataloader_drop_last
+        self.data_collator = (is_training and self.train_collator) or collator
+        self.args.dataloader_drop_last = drop_last and is_training
+        try:
+            return super()._get_dataloader(*others, is_training=is_training, **options)
+        finally:
+            self.data_collator, self.args.dataloader_drop_last = collator, drop_last
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
+        """Without clipping, skip the pass over all gradients that would only be logged."""
+        return grad_norm
+
+    def _save(self, output_dir: str | None = None, state_dict: dict | None = None) -> None:
+        with quiet():
+            super()._save(output_dir, state_dict or contiguous_state(self.model))
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        self.stop_if_diverged()
+        if self.args.should_save:
+            # A checkpoint that is being written over must not look whole.
+            folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
+            (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
+        super()._save_checkpoint(model, trial)
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        super()._save_optimizer_and_scheduler(output_dir)
+        if self.args.should_save:
+            checkpoints.save_loss_state(self.loss_modules, self.loss_signature(), output_dir)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        self.accelerator.wait_for_everyone()  # the file that marks the checkpoint whole comes next
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is not None:
+            checkpoints.load_loss_state(self.loss_modules, checkpoint)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
+        if not self._load_pretrained(resume_from_checkpoint):
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        self.accelerator.wait_for_everyone()
+        best = self.state.best_model_checkpoint
+        if not self._load_pretrained(best):
+            super()._load_best_model()
+        if not self.args.save_only_model:
+            checkpoints.load_loss_state(self.loss_modules, best)
+        self.accelerator.wait_for_everyone()  # the first process may now delete checkpoints
+
+    def _load_pretrained(self, checkpoint: str) -> bool:
+        """`Trainer` skips weights that are saved under other names (ViT, DINOv2); `from_pretrained` maps them."""
+        if not isinstance(self.model, PreTrainedModel):
+            return False
+        with quiet():
+            self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())
+        return True

@@ -1,0 +1,112 @@
+"""What the trainer reads from a data set before it starts: its classes, its groups and an example batch."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import datasets
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from ..data.splits import read_column
+from ..metrics.inputs import check_labels, encode
+from .collator import find_label_column
+
+_EXAMPLE_ROWS = 16
+
+
+def check_dataset(dataset: Any, name: str) -> None:
+    if isinstance(dataset, datasets.DatasetDict) and name == "train_dataset":
+        raise ValueError(f"train_dataset is a DatasetDict with the splits {list(dataset)}. Pass one: splits['train'].")
+    if hasattr(dataset, "__len__") and len(dataset) == 0:
+        raise ValueError(f"{name} is empty.")
+
+
+def undecoded(dataset: Any) -> Any:
+    """`dataset` with its images left as files, which `open_image` decodes faster and scales properly."""
+    if isinstance(dataset, Mapping):
+        return {name: undecoded(split) for name, split in dataset.items()}
+    if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom":
+        for name, feature in dataset.features.items():
+            if isinstance(feature, datasets.Image):
+                dataset = dataset.cast_column(name, datasets.Image(decode=False)).with_format(None)
+    return dataset
+
+
+def example_batch(dataset: Any, collator: Callable) -> dict[str, Tensor]:
+    return dict(next(iter(DataLoader(dataset, batch_size=_EXAMPLE_ROWS, collate_fn=collator))))
+
+
+def _read_labels(dataset: Any, label_names: Sequence[str] | None) -> tuple[list[str] | None, Any]:
+    """The declared class names and the labels, each None where it cannot be had cheaply."""
+    features = getattr(dataset, "features", None)
+    if isinstance(features, datasets.Features) and any(n in features for n in [*(label_names or ()), "labels", "label"]):
+        column = find_label_column(list(features), label_names)
+        values = read_column(dataset, column) if isinstance(dataset, datasets.Dataset) else None
+        return getattr(features[column], "names", None), values
+    return getattr(dataset, "classes", None), getattr(dataset, "targets", None)
+
+
+def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequence[str] | None) -> list[str]:
+    """The class names in rank order: `given`, else the data set's own, else the numbers up to its highest label."""
+    declared, values = _read_labels(dataset, label_names)
+    if given and declared and [str(name) for name in given] != list(declared):
+        raise ValueError(
+            f"labels is {list(given)}, but the data set numbers its classes as {declared}. To reorder them, load it "
+            "with hf_cbamr.load_data(dataset, labels=...)."
+        )
+    names = [str(name) for name in given or declared or ()]
+    if not names and values is None:
+        if isinstance(dataset, IterableDataset | datasets.IterableDataset):
+            raise ValueError("A stream does not tell its classes. Pass their names in rank order as labels=[...].")
+        rows = (dataset[index] for index in range(len(dataset)))
+        values = [row[find_label_column(list(row), label_names)] if isinstance(row, Mapping) else row[1] for row in rows]
+    if values is not None:
+        if isinstance(values[0], str):
+            raise ValueError(
+                f"The labels are names, such as {values[0]!r}. Number them in rank order with "
+                "hf_cbamr.load_data(dataset, labels=[...])."
+            )
+        values = check_labels(values)
+        names = names or [str(index) for index in range(values.max() + 1)]
+        if values.max() >= len(names):
+            raise ValueError(f"The data set holds class {values.max()}, but there are only {len(names)} labels.")
+        if values.min() == values.max():
+            raise ValueError(f"Every row has class {names[values[0]]!r}. Ranking needs at least two classes.")
+    if declared and not given and _looks_alphabetical(names):
+        warnings.warn(
+            f"The classes are in alphabetical order, {' < '.join(names)}. If that is not their rank order, load the "
+            "data with hf_cbamr.load_data(..., labels=[...]). If it is, confirm it with the trainer's labels=[...].",
+            stacklevel=3,
+        )
+    return names
+
+
+def _looks_alphabetical(names: list[str]) -> bool:
+    numbers = [float(match[0]) for name in names if (match := re.search(r"\d+(\.\d+)?", name))]
+    return names == sorted(names) and not (len(numbers) == len(names) and numbers == sorted(numbers))
+
+
+def group_columns(dataset: datasets.Dataset) -> list[str]:
+    """The columns that `load_data` kept as groups."""
+    return [name for name in dataset.column_names if name not in ("image", "text", "label", "id", "subject")]
+
+
+def find_groups(dataset: Any, column: str | None) -> tuple[str, list[Any]]:
+    """The fairness column and its groups."""
+    if not isinstance(dataset, datasets.Dataset):
+        raise ValueError("A fairness penalty needs a datasets.Dataset with a group column.")
+    if column is None and "subject" in dataset.column_names:
+        column = next(iter(group_columns(dataset)), None)
+    if column is None or column not in dataset.column_names:
+        raise ValueError(
+            f"A fairness penalty needs a group column, and the data has {dataset.column_names}. Name one as "
+            "fairness_column; on the command line, keep it with --group_columns."
+        )
+    codes, groups = encode(read_column(dataset, column), len(dataset), column)
+    if len(groups) < 2:
+        raise ValueError(f"The column {column!r} holds only {groups}. A fairness penalty needs two groups or more.")
+    if missing := int((codes < 0).sum()):
+        warnings.warn(f"{missing} row(s) have no {column}. They train the model but not the penalty.", stacklevel=3)
+    return column, groups

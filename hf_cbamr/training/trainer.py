@@ -1,0 +1,253 @@
+"""`CBAMRTrainer`: the Hugging Face `Trainer`, for the true positive rate at a false positive rate."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import EvalPrediction, IntervalStrategy
+
+from ..data.transforms import Preprocessor
+from ..fairness import build_penalty
+from ..losses import build_loss, num_outputs, output_names, read_out, resolve_head
+from ..losses.cbamr import CBAMRLoss
+from ..losses.cuts import full_precision
+from ..metrics import FewNegativesWarning, calibrate
+from ..metrics.summary import PAPER_FPRS, summarize
+from ..models.head import HeadTap, evaluating
+from ..models.loading import as_pretrained, find_processor, is_timm_model
+from .collator import Collator, EpochClock, find_label_column, model_input_names
+from .config import CBAMRConfig
+from .gather import gather_with_grad
+from .hooks import StatefulLossTrainer
+from .inspection import check_dataset, example_batch, find_classes, find_groups, undecoded
+
+if TYPE_CHECKING:
+    from ..hub.ranker import Ranker
+
+_LOSS_SETTINGS = ("sigma", "gamma", "cache_size", "rank_by", "surrogate", "cut_weights", "pointwise_weight")
+
+
+class CBAMRTrainer(StatefulLossTrainer):
+    """Trains an unmodified timm or transformers classifier with the objective that `args` names.
+
+    Rows hold a `label` (class indices in rank order) and either a raw `image` or `text`, or the model's ready
+    inputs. Evaluation reports TPR@FPR and AUC; a `compute_metrics` of your own adds to them.
+
+    Args:
+        model: A classifier with a linear head: M - 1 outputs for a score per cut, or 1 for a shared score.
+        args: A `CBAMRConfig`.
+        processing_class: The image processor or tokenizer for raw inputs. By default the model's own.
+        labels: The class names in rank order. By default the data set's `ClassLabel` names.
+        **kwargs: The other arguments of `transformers.Trainer`.
+    """
+
+    args: CBAMRConfig
+
+    def __init__(
+        self,
+        model: nn.Module | None = None,
+        args: CBAMRConfig | None = None,
+        data_collator: Callable | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Any = None,
+        *,
+        labels: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        args = _own_copy(args, has_eval_dataset=eval_dataset is not None)
+        if kwargs.get("compute_loss_func") is not None:
+            raise ValueError("CBAMRTrainer computes the loss itself. Choose one with CBAMRConfig(loss=...).")
+        check_dataset(train_dataset, "train_dataset")
+        check_dataset(eval_dataset, "eval_dataset")
+        train_dataset, eval_dataset = undecoded(train_dataset), undecoded(eval_dataset)
+        dataset = train_dataset if train_dataset is not None else eval_dataset
+        if dataset is None:
+            raise ValueError("Pass a train_dataset or an eval_dataset: the trainer learns the classes from it.")
+        if isinstance(dataset, Mapping):
+            dataset = next(iter(dataset.values()))
+
+        self._label_columns, args.label_names = args.label_names, ["labels"]
+        self.labels = find_classes(dataset, labels, self._label_columns)
+        group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
+        self._example: dict[str, Tensor] = {}
+        self._user_metrics = kwargs.pop("compute_metrics", None)
+        super().__init__(model, args, data_collator, train_dataset, eval_dataset, compute_metrics=self._metrics, **kwargs)
+
+        self._processor = processing_class if processing_class is not None else find_processor(self.model)
+        if not hasattr(self._processor, "data_config"):  # timm's is part of the model's config
+            self.processing_class = self.callback_handler.processing_class = self._processor
+        if data_collator is None:
+            self._install_collators(group_column)
+        self._example = self._split_batch(example_batch(dataset, self.data_collator))[0]
+        self._attach(self.model)
+
+    def _install_collators(self, group_column: str | None) -> None:
+        plain = augmenting = None
+        if self._processor is not None:
+            plain, augmenting = Preprocessor(self._processor), Preprocessor(self._processor, self.args.augment)
+        codes = {group: code for code, group in enumerate(self._groups)}
+        collator = Collator(model_input_names(self.model), plain, self._label_columns)
+        self.data_collator = collator
+        self.train_collator = replace(
+            collator, preprocessor=augmenting, group_column=group_column, group_codes=codes, seed=self.args.seed
+        )
+        self.add_callback(EpochClock(self.train_collator))
+
+    def _attach(self, model: nn.Module) -> None:
+        """Find the model's head, and build the loss for it."""
+        args, num_classes = self.args, len(self.labels)
+        if args.channels_last:
+            for layer in model.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if args.activation_checkpointing and is_timm_model(model):
+            model.set_grad_checkpointing(True)  # type: ignore[operator]
+            args.activation_checkpointing = args.gradient_checkpointing = False
+
+        self._tap = HeadTap(model.to(args.device), self._prepare_inputs(self._example))
+        outputs = self._tap.head.out_features
+        self._head = resolve_head(args.loss, args.head or ("shared" if outputs == 1 and num_classes > 2 else None))
+        if outputs != (needed := num_outputs(args.loss, num_classes, self._head)):
+            raise ValueError(
+                f"The model has {outputs} outputs, but the loss {args.loss!r} with the head {self._head!r} needs "
+                f"{needed} for {num_classes} classes. Load it with num_labels={needed}, ignore_mismatched_sizes=True "
+                f"(in timm, num_classes={needed})."
+            )
+        settings = {name: getattr(args, name) for name in _LOSS_SETTINGS}
+        common: dict[str, Any] = {"num_classes": num_classes, "fpr": args.target_fpr}
+        self.loss_modules["objective"] = build_loss(
+            args.loss, embedding_dim=self._tap.head.in_features, **common, **settings
+        )
+        if args.fairness:
+            self.loss_modules["fairness"] = build_penalty(
+                args.fairness, num_groups=len(self._groups), weight=args.fairness_weight, **common
+            )
+        self.loss_modules.to(args.device)
+        self._last_embeddings: Tensor | None = None
+
+    def call_model_init(self, trial: Any = None) -> nn.Module:
+        model = super().call_model_init(trial)
+        if self._example:
+            self._attach(model)
+        return model
+
+    def loss_signature(self) -> dict[str, Any]:
+        signature = {"labels": self.labels, "loss": self.args.loss, "head": self._head, "fairness": self.args.fairness}
+        if isinstance(self.loss_modules["objective"], CBAMRLoss):
+            signature |= {"cache_size": self.args.cache_size, "embedding width": self._tap.head.in_features}
+        if self.args.fairness:
+            signature |= {"groups": [str(group) for group in self._groups], "target_fpr": self.args.target_fpr}
+        return signature
+
+    def _split_batch(self, batch: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor | None]:
+        """The model's inputs, labels and groups. A model that saw the labels would take its task for regression."""
+        inputs = dict(batch)
+        labels = inputs.pop(find_label_column(list(inputs), self._label_columns))
+        groups = inputs.pop("groups", None)
+        return inputs, labels.long(), groups
+
+    def compute_loss(
+        self, model: nn.Module, inputs: Mapping[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """The objective over the batches of all processes. In evaluation it is local and changes no state."""
+        inputs, labels, groups = self._split_batch(inputs)
+        local_logits, embeddings = self._tap(model, inputs)
+        logits, training = local_logits, model.training
+        if training:
+            logits, embeddings, labels = (gather_with_grad(self.accelerator, t) for t in (logits, embeddings, labels))
+
+        objective = self.loss_modules.train(training)["objective"]
+        cached = (embeddings, self._tap.head) if isinstance(objective, CBAMRLoss) else ()
+        with full_precision(logits.device):
+            loss = objective(logits, labels, *cached)
+            if training and self.args.fairness:
+                if groups is None:
+                    raise ValueError("With a fairness penalty, your data_collator must return `groups`, as indices.")
+                groups = gather_with_grad(self.accelerator, groups)
+                loss = loss + self.loss_modules["fairness"](self._cut_scores(logits), labels, groups)
+        return (loss, {"logits": local_logits}) if return_outputs else loss
+
+    def prediction_step(self, model: nn.Module, inputs: Mapping[str, Tensor], *others: Any, **options: Any) -> Any:
+        inputs, labels, _ = self._split_batch(inputs)
+        return super().prediction_step(model, inputs | {"labels": labels}, *others, **options)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        return super().get_eval_dataloader(undecoded(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return super().get_test_dataloader(undecoded(test_dataset))
+
+    def _cut_scores(self, logits: Tensor) -> Tensor:
+        return read_out(self.args.loss, logits, len(self.labels), self._head)
+
+    def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
+        if not np.isfinite(prediction.predictions).all():
+            raise self.diverged("scores")
+        scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
+        options = {"per_cut": False, "cut_weights": self.args.cut_weights, "num_classes": len(self.labels)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FewNegativesWarning)  # only the user's own rate is worth a warning
+            metrics = summarize(labels, scores, PAPER_FPRS, **options)
+        metrics |= summarize(labels, scores, [self.args.target_fpr], **options)
+        return metrics | (self._user_metrics(prediction) if self._user_metrics else {})
+
+    def log(self, logs: dict[str, float], *others: Any, **options: Any) -> None:
+        """Beside the training loss, log what shows whether the method is working."""
+        if "loss" in logs:
+            if not np.isfinite(logs["loss"]):
+                self.stop_if_diverged()  # under fp16 the step may only have been skipped
+            if isinstance(objective := self.loss_modules["objective"], CBAMRLoss):
+                logs = logs | objective.diagnostics() | self._drift()
+        super().log(logs, *others, **options)
+
+    def _drift(self) -> dict[str, float]:
+        """One minus the cosine between the example rows' embeddings now and at the last log."""
+        with evaluating(self.model):
+            embeddings = self._tap(self.model, self._prepare_inputs(self._example))[1]
+        previous, self._last_embeddings = self._last_embeddings, embeddings
+        if previous is None:
+            return {}
+        return {"embedding_drift": 1 - functional.cosine_similarity(embeddings, previous).mean().item()}
+
+    def to_ranker(self, calibration_dataset: Any = None, *, confidence: float | None = 0.95) -> "Ranker":
+        """A copy of the model as a `Ranker`, with thresholds at `target_fpr` if given rows to calibrate on.
+
+        Args:
+            calibration_dataset: A split from `load_data` or `load_benchmark` that neither trained nor chose the model.
+            confidence: As in `calibrate`.
+        """
+        from ..hub.evaluation import score_rows
+        from ..hub.ranker import Ranker
+
+        self.stop_if_diverged()
+        trained = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False, keep_torch_compile=False)
+        names = output_names(self.args.loss, self.labels, self._head)
+        model, processor = as_pretrained(trained, self._processor, names)
+        ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
+        if calibration_dataset is not None:
+            rows = score_rows(ranker, calibration_dataset)
+            ranker.calibration = calibrate(
+                rows.labels, rows.cut_scores, self.args.target_fpr, confidence, rows.subjects, num_classes=len(self.labels)
+            )
+        return ranker
+
+
+def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:
+    """The trainer settles some arguments, and the caller's object may serve another trainer."""
+    if args is None:
+        args = CBAMRConfig()
+    if not isinstance(args, CBAMRConfig):
+        raise ValueError(f"args must be a CBAMRConfig, which takes all that {type(args).__name__} does.")
+    if args.batch_eval_metrics or not args.eval_do_concat_batches:
+        raise ValueError("TPR@FPR needs all scores at once: leave batch_eval_metrics and eval_do_concat_batches as they are.")
+    args = copy.copy(args)
+    if args._evaluates_by_default and not has_eval_dataset:
+        args.eval_strategy, args.load_best_model_at_end = IntervalStrategy.NO, False
+    return args
