@@ -1,0 +1,39 @@
+"""Upload a ranker with its card, or the metric as a Space, to the Hugging Face Hub."""
+
+import argparse
+from pathlib import Path
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hf-cbamr push",
+        usage="%(prog)s FOLDER REPO_ID [--private]\n       %(prog)s --metric REPO_ID [--private]",
+        description=__doc__,
+        epilog="The token comes from `hf auth login` or HF_TOKEN.",
+    )
+    add = parser.add_argument
+    add("folder", nargs="?", help="a finished run; its checkpoints, predictions and report stay on this machine")
+    add("repo_id", nargs="?", help="owner/name, created if it does not exist")
+    add("--metric", metavar="REPO_ID", help="upload the tpr_at_fpr module for `evaluate.load(REPO_ID)` instead")
+    add("--private", action="store_true", default=None, help="create the repository private; refuse a public one")
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    parser = build_parser()
+    arguments = parser.parse_intermixed_args(argv)
+    if not (arguments.folder is None if arguments.metric else arguments.repo_id):
+        parser.error("give either a folder and a repository, or --metric with a repository")
+    from ..hub.push import push_folder, push_space
+
+    if arguments.metric:
+        from ..evaluate_module import metric_folder
+
+        url = push_space(metric_folder(), arguments.metric, private=arguments.private)
+    else:
+        from ..hub.metadata import read_metadata
+        from ..report.guarantee import state_guarantee
+
+        print(state_guarantee(read_metadata(Path(arguments.folder)).calibration))
+        url = push_folder(arguments.folder, arguments.repo_id, private=arguments.private)
+    print(f"Pushed to {url}")

@@ -1,0 +1,1 @@
+"""Rankers on disk and on the Hub: export, card, push and prediction."""

@@ -1,0 +1,43 @@
+"""Find an export: a local folder as it is, a Hub repository in the download cache."""
+
+import os
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import (
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+
+from .staging import PUBLIC_EVIDENCE, listed_files, read_json
+
+
+def locate_export(
+    name: str | os.PathLike[str], marker: str, *, revision: str | None = None, token: str | bool | None = None
+) -> Path:
+    """The folder of the export called `name`. From the Hub, only the export's own files are fetched."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if revision is not None:
+            raise ValueError(f"{folder} is a local folder, which has no revision {revision!r}. Leave the revision out.")
+        return folder
+    if not isinstance(name, str) or folder.exists() or name.count("/") != 1:
+        raise FileNotFoundError(f"{name} is not a folder. Give an export's folder, or a Hub id such as owner/name.")
+    try:
+        path = Path(hf_hub_download(name, marker, revision=revision, token=token))
+    except HFValidationError:
+        raise FileNotFoundError(f"{name} is neither a folder nor a Hub id such as owner/name.") from None
+    except RevisionNotFoundError:
+        raise FileNotFoundError(f"The Hub repository {name} has no revision {revision!r}.") from None
+    except RepositoryNotFoundError:
+        raise FileNotFoundError(
+            f"{name} is neither a folder nor a Hub repository that you can read. "
+            "If it is private or gated, run `hf auth login` or pass a token."
+        ) from None
+    except RemoteEntryNotFoundError:
+        raise FileNotFoundError(f"The Hub repository {name} has no {marker}: hf-cbamr did not export it.") from None
+    files = [marker, *listed_files(read_json(path), path), *PUBLIC_EVIDENCE]
+    # The cache names a folder after its commit. Pinning that keeps a push in between from mixing two exports.
+    return Path(snapshot_download(name, revision=path.parent.name, token=token, allow_patterns=files))
