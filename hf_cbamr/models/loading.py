@@ -138,18 +138,14 @@ def _prepare_tokenizer(tokenizer: Any, config: Any) -> None:
 
 
 def _resize_processor(processor: Any, config: Any, image_size: int) -> None:
-    """Scale the processor's sizes so that it yields `image_size` pixels and crops the same share."""
     if config.model_type in ("vit", "deit", "beit") and config.image_size != image_size:
         raise ValueError(
             f"This {config.model_type} model takes only {config.image_size}-pixel images. Leave out --image_size, or "
             "use the model's timm version, which can be resized."
         )
-    final = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
-    scale = image_size / (final.get("height") or final["shortest_edge"])
     for attribute in ("size", "crop_size"):
         if size := getattr(processor, attribute, None):
-            scaled = {side: round(pixels * scale) for side, pixels in dict(size).items() if pixels}
-            setattr(processor, attribute, type(size)(**scaled))
+            setattr(processor, attribute, type(size)(**{side: image_size for side, old in dict(size).items() if old}))
 
 
 def load_processor(name: str | os.PathLike, modality: str) -> Any:

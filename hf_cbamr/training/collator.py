@@ -76,7 +76,9 @@ class Collator:
                 return {main: torch.stack([torch.as_tensor(row[name]) for row in rows])}
 
         modality = self.preprocessor.modality if self.preprocessor else None
-        raw = [name for kind, names in RAW_COLUMNS.items() for name in names if name in first and modality in (kind, None)]
+        raw = [
+            name for kind, names in RAW_COLUMNS.items() for name in names if name in first and modality in (kind, None)
+        ]
         if not raw:
             raise ValueError(
                 f"The model takes {main!r}, but the rows have {list(first)}. Give them that column, or raw inputs in "

@@ -30,7 +30,9 @@ class CBAMRConfig(TrainingArguments):
     target_fpr: float = option(0.01, "The false positive rate to train, select and calibrate for.")
     loss: str = option("cbamr", "The objective.", choices=list(LOSSES))
     head: str | None = option(
-        None, "A score per cut, or one shared score. By default per cut, unless the model has one output.", choices=HEADS
+        None,
+        "A score per cut, or one shared score. By default per cut, unless the model has one output.",
+        choices=HEADS,
     )
     sigma: float = option(0.1, "The width of CBA-MR's weight around the target rate. The paper's is 0.5.")
     gamma: float = option(40.0, "The sharpness of the similarity softmax, when ranking by similarity.")

@@ -55,9 +55,12 @@ class StatefulLossTrainer(Trainer):
             args._n_gpu = 1
         self.loss_modules = nn.ModuleDict()
         self.train_collator: Callable | None = None
+        self.data_signature: dict[str, Any] = {}
         super().__init__(model, args, *others, **options)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            raise ValueError("Accelerate is configured for FSDP or DeepSpeed, which are not supported. Use --multi_gpu.")
+            raise ValueError(
+                "Accelerate is configured for FSDP or DeepSpeed, which are not supported. Use --multi_gpu."
+            )
 
     def loss_signature(self) -> dict[str, Any]:
         """The settings that a resumed run must share with its checkpoint."""
@@ -73,8 +76,10 @@ class StatefulLossTrainer(Trainer):
         if checkpoint is not None:
             checkpoint = str(checkpoint)
             if not checkpoints.is_whole(checkpoint):
-                raise ValueError(f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one.")
-            checkpoints.check_loss_state(self.loss_signature(), checkpoint)
+                raise ValueError(
+                    f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one."
+                )
+            checkpoints.check_loss_state(self.loss_signature() | self.data_signature, checkpoint)
         output = super().train(checkpoint, *others, **options)
         self.stop_if_diverged()
         return output
@@ -121,7 +126,7 @@ class StatefulLossTrainer(Trainer):
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
         if self.args.should_save:
-            checkpoints.save_loss_state(self.loss_modules, self.loss_signature(), output_dir)
+            checkpoints.save_loss_state(self.loss_modules, self.loss_signature() | self.data_signature, output_dir)
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)

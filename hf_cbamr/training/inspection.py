@@ -41,7 +41,9 @@ def example_batch(dataset: Any, collator: Callable) -> dict[str, Tensor]:
 def _read_labels(dataset: Any, label_names: Sequence[str] | None) -> tuple[list[str] | None, Any]:
     """The declared class names and the labels, each None where it cannot be had cheaply."""
     features = getattr(dataset, "features", None)
-    if isinstance(features, datasets.Features) and any(n in features for n in [*(label_names or ()), "labels", "label"]):
+    if isinstance(features, datasets.Features) and any(
+        n in features for n in [*(label_names or ()), "labels", "label"]
+    ):
         column = find_label_column(list(features), label_names)
         values = read_column(dataset, column) if isinstance(dataset, datasets.Dataset) else None
         return getattr(features[column], "names", None), values
@@ -61,7 +63,9 @@ def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequenc
         if isinstance(dataset, IterableDataset | datasets.IterableDataset):
             raise ValueError("A stream does not tell its classes. Pass their names in rank order as labels=[...].")
         rows = (dataset[index] for index in range(len(dataset)))
-        values = [row[find_label_column(list(row), label_names)] if isinstance(row, Mapping) else row[1] for row in rows]
+        values = [
+            row[find_label_column(list(row), label_names)] if isinstance(row, Mapping) else row[1] for row in rows
+        ]
     if values is not None:
         if isinstance(values[0], str):
             raise ValueError(

@@ -78,7 +78,9 @@ class CBAMRTrainer(StatefulLossTrainer):
         group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
         self._example: dict[str, Tensor] = {}
         self._user_metrics = kwargs.pop("compute_metrics", None)
-        super().__init__(model, args, data_collator, train_dataset, eval_dataset, compute_metrics=self._metrics, **kwargs)
+        super().__init__(
+            model, args, data_collator, train_dataset, eval_dataset, compute_metrics=self._metrics, **kwargs
+        )
 
         self._processor = processing_class if processing_class is not None else find_processor(self.model)
         if not hasattr(self._processor, "data_config"):  # timm's is part of the model's config
@@ -154,7 +156,11 @@ class CBAMRTrainer(StatefulLossTrainer):
         return inputs, labels.long(), groups
 
     def compute_loss(
-        self, model: nn.Module, inputs: Mapping[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
+        self,
+        model: nn.Module,
+        inputs: Mapping[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
     ) -> Any:
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         inputs, labels, groups = self._split_batch(inputs)
@@ -234,7 +240,12 @@ class CBAMRTrainer(StatefulLossTrainer):
         if calibration_dataset is not None:
             rows = score_rows(ranker, calibration_dataset)
             ranker.calibration = calibrate(
-                rows.labels, rows.cut_scores, self.args.target_fpr, confidence, rows.subjects, num_classes=len(self.labels)
+                rows.labels,
+                rows.cut_scores,
+                self.args.target_fpr,
+                confidence,
+                rows.subjects,
+                num_classes=len(self.labels),
             )
         return ranker
 
@@ -246,7 +257,9 @@ def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:
     if not isinstance(args, CBAMRConfig):
         raise ValueError(f"args must be a CBAMRConfig, which takes all that {type(args).__name__} does.")
     if args.batch_eval_metrics or not args.eval_do_concat_batches:
-        raise ValueError("TPR@FPR needs all scores at once: leave batch_eval_metrics and eval_do_concat_batches as they are.")
+        raise ValueError(
+            "TPR@FPR needs all scores at once: leave batch_eval_metrics and eval_do_concat_batches as they are."
+        )
     args = copy.copy(args)
     if args._evaluates_by_default and not has_eval_dataset:
         args.eval_strategy, args.load_best_model_at_end = IntervalStrategy.NO, False

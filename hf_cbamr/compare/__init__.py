@@ -1,0 +1,1 @@
+"""Compare objectives and settings over seeds and folds, with paired intervals."""
