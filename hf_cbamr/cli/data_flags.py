@@ -16,7 +16,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add(
         "--dataset",
-        help="a benchmark (utkface, dr, nsfw, age_prediction, elpv, retinamnist), a folder, archive or table, or a Hub id",
+        help="a folder, archive, table, Hub id or benchmark (utkface, dr, nsfw, age_prediction, elpv, retinamnist)",
     )
     add("--data_dir", help="where a benchmark's files are (default: $HF_CBAMR_DATA/NAME), or a table's images")
     add("--labels", nargs="+", metavar="NAME", help="the classes, lowest first (default: by the numbers in the names)")
@@ -38,13 +38,13 @@ def load_from_arguments(namespace: argparse.Namespace, **overrides: Any) -> "Dat
         raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
     options = {name: getattr(namespace, name) for name in _OPTIONS}
     for name in ("labels", "bins", "group_columns"):
-        options[name] = _as_list(options[name])
+        options[name] = as_list(options[name])
     if overrides.get("labels") is not None:
         options["reverse"] = False
     return load_splits(str(namespace.dataset), **{**options, "seed": namespace.split_seed, **overrides})
 
 
-def _as_list(values: Any) -> list[Any] | None:
+def as_list(values: Any) -> list[Any] | None:
     """Accept ``a,b,c`` as well as ``a b c``, and a bare value from a YAML file."""
     if values is None:
         return None

@@ -133,6 +133,10 @@ def _tar_files(path: Path, folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
             size += content.raw.size if member.islnk() else member.size
             _check_size(path, count, size, free)
             yield member.name, content
+        # tarfile takes a missing or damaged header for the end. Reading on also makes gzip verify its checksum.
+        stream: Any = archive.fileobj
+        if stream.tell() != archive.offset + tarfile.BLOCKSIZE or any(stream.read(1 << 20)):
+            raise EOFError("it is cut short or damaged")
 
 
 class _JoinedParts(io.RawIOBase):

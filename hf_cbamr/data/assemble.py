@@ -57,7 +57,7 @@ def assemble(
         if split and (absent := sorted(set(range(len(names))) - set(split_ranks))):
             warnings.warn(
                 f"The {name} split has no rows of {some_of(repr(names[rank]) for rank in absent)}. "
-                "Add rows from more subjects, or merge rare classes.",
+                "Add rows from more subjects, or merge rare classes (numbers with --bins).",
                 stacklevel=3,
             )
         splits[name] = _to_dataset(
@@ -103,7 +103,7 @@ def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) ->
         example = some_of(rows[index].id for index in (conflicts or groups)[0])
         warnings.warn(
             f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
-            f"them with conflicting labels (for example {example}). All are kept, and each group counts as one subject.",
+            f"them with conflicting labels (for example {example}). All are kept; each group counts as one subject.",
             stacklevel=4,
         )
 

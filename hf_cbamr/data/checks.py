@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from .files import cache_entry, file_stamp
+from .files import cache_entry, file_stamp, shared_folders
 from .images import open_image
 from .rows import Listing, Row, some_of
 
@@ -88,8 +88,8 @@ def _inspect_files(paths: list[str]) -> list[Finding]:
     if misnamed := [path for path in paths if not path.isascii() and re.search("[\ud800-\udfff]", path)]:
         raise ValueError(f"These file names are not valid UTF-8: {some_of(map(ascii, misnamed))}. Rename them.")
     stamps = {path: _stamp_if_present(path) for path in paths}
-    home = os.path.dirname(os.path.commonprefix([path for path, stamp in stamps.items() if stamp]))
-    record_file = cache_entry("checked", f"{_RECORD_VERSION}:{home}")
+    home = shared_folders(path.replace(os.sep, "/") for path, stamp in stamps.items() if stamp)
+    record_file = cache_entry("checked", f"{_RECORD_VERSION}:{'/'.join(home)}")
     with FileLock(record_file.with_suffix(".lock")):
         try:
             record = json.loads(record_file.read_bytes())

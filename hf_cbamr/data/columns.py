@@ -11,7 +11,7 @@ import pandas as pd
 
 from .files import is_image
 from .labels import fold
-from .paths import locate_images, portable
+from .paths import image_ids, locate_images
 from .rows import Listing, Row, some_of
 from .splits import SPLITS, split_named
 from .tables import column_key
@@ -19,12 +19,12 @@ from .tables import column_key
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_IMAGE_NAMES = ("image", "img", "path", "file", "file_name", "file_path", "image_path", "image_name", "photo")
-_TEXT_NAMES = ("text", "sentence", "review", "comment", "content")
+IMAGE_NAMES = ("image", "img", "path", "file", "file_name", "file_path", "image_path", "image_name", "photo")
+TEXT_NAMES = ("text", "sentence", "review", "comment", "content")
 _LABEL_NAMES = ("label", "labels", "grade", "class", "level", "rating", "target", "score")
 _SUBJECT_NAMES = ("subject", "subject_id", "patient", "patient_id")
 _RESERVED_NAMES = ("image", "text", "label", "id", "subject")
-_UNKNOWN = ("", "n/a", "#n/a", "nan", "null")
+UNKNOWN = ("", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Columns:
 
     @property
     def expected(self) -> list[str]:
-        return [*self.named, *_IMAGE_NAMES, *_TEXT_NAMES, *_LABEL_NAMES]
+        return [*self.named, *IMAGE_NAMES, *TEXT_NAMES, *_LABEL_NAMES]
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Table:
     base: Path  # Where relative image paths start.
     split: str | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)  # Of ClassLabel columns.
-    stored_images: "dict[str, Dataset]" = field(default_factory=dict)  # Their cells in `frame` are blank.
+    stored_images: "dict[str, Dataset]" = field(default_factory=dict)  # In `frame`: their paths, or blank.
     id_prefix: str = ""
 
 
@@ -65,8 +65,13 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
     first = min(tables, key=lambda table: table.split != "train")
     input_name, label_name = _choose_columns(first, columns)
     columns = Columns(input_name, label_name, columns.subject, columns.groups)
-    stored = input_name in first.stored_images
-    images = stored or _holds_images(first.frame[input_name]) or column_key(input_name) in map(column_key, _IMAGE_NAMES)
+    # Images that are plain files go by their paths, which are checked once rather than on every load.
+    stored = any(input_name in table.stored_images and not all(table.frame[input_name]) for table in tables)
+    images = (
+        input_name in first.stored_images
+        or _holds_images(first.frame[input_name])
+        or column_key(input_name) in map(column_key, IMAGE_NAMES)
+    )
     if columns.subject is None and (likely := _present(first, _SUBJECT_NAMES)):
         warnings.warn(
             f"{first.name} has a column {likely[0]!r}. If rows that share it belong together, pass --subject_column "
@@ -142,8 +147,8 @@ def _choose_columns(table: Table, columns: Columns) -> tuple[str, str]:
     if columns.input is not None:
         return _find(table, columns.input, "--input_column"), label
     pictures = [name for name in free if name in table.stored_images or _holds_images(table.frame[name])]
-    texts = _present(table, _TEXT_NAMES)
-    found = first_match([*(list(table.stored_images) or pictures), *texts], _present(table, _IMAGE_NAMES))
+    texts = _present(table, TEXT_NAMES)
+    found = first_match([*(list(table.stored_images) or pictures), *texts], _present(table, IMAGE_NAMES))
     return _only(table, found, "column of images or text", "--input_column"), label
 
 
@@ -158,8 +163,8 @@ def _list_rows(table: Table, columns: Columns, *, paths: bool) -> list[Row]:
 
     ids = [f"{table.name}:{line}" for line in lines]
     if paths:
-        written, inputs = inputs, locate_images(inputs, table.base, table.name)
-        ids = [table.id_prefix + portable(path) if path else place for path, place in zip(written, ids, strict=True)]
+        ids = [table.id_prefix + name if name else place for name, place in zip(image_ids(inputs), ids, strict=True)]
+        inputs = locate_images(inputs, table.base, table.name)
     elif (own := _present(table, ["id"])) and all(table.frame[own[0]]) and table.frame[own[0]].is_unique:
         ids = table.frame[own[0]].tolist()
     subjects = [_known(cell) for cell in cells(columns.subject, "--subject_column")]
@@ -172,7 +177,7 @@ def _list_rows(table: Table, columns: Columns, *, paths: bool) -> list[Row]:
 
 
 def _known(cell: str) -> str | None:
-    return None if cell.lower() in _UNKNOWN else cell
+    return None if cell.lower() in UNKNOWN else cell
 
 
 def _given_splits(table: Table) -> list[str | None]:

@@ -35,10 +35,8 @@ def describe_cuts(splits: Mapping[str, "Dataset"], fpr: float) -> str:
         counts = ", ".join(
             f"{name} {count[cut]:,}{'*' if count[cut] < needed else ''}" for name, count in negatives.items()
         )
-        lines += [
-            f"  Cut {cut} flags {_either(labels[cut + 1 :])}. A false positive is a flagged {_either(labels[: cut + 1])}.",
-            f"    Negatives: {counts}",
-        ]
+        below, above = _either(labels[: cut + 1]), _either(labels[cut + 1 :])
+        lines += [f"  Cut {cut} flags {above}. A false positive is a flagged {below}.", f"    Negatives: {counts}"]
     if any(count[0] < needed for count in negatives.values()):
         lines.append(f"* Fewer than {needed:,} negatives: a single false positive is already over {fpr * 100:g}%.")
     return "\n".join(lines)

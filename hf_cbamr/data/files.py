@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 IMAGE_SUFFIXES = (
@@ -35,6 +36,14 @@ def file_stamp(path: str | Path) -> str:
     """A string that changes when the file does."""
     status = os.stat(path)
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def shared_folders(paths: Iterable[str]) -> list[str]:
+    """The leading folders that paths with forward slashes all have."""
+    folders = [folder.split("/") for folder in {path.rpartition("/")[0] for path in paths if path}]
+    if [""] in folders:
+        return []
+    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))]
 
 
 def is_image(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Present data sets of the `datasets` library, in memory, on disk or on the Hub, as tables."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,17 @@ def tables_of(source: object, base: Path) -> list[Table]:
     """A table for a Dataset or DataFrame, or for each split of a DatasetDict."""
     if not isinstance(source, Mapping):
         return [table_of(source, "data", base)]
-    if not source or any(not split_named(str(name)) for name in source):
+    if len(source) == 1:
+        return [table_of(dataset, str(name), base) for name, dataset in source.items()]
+    splits = {name: split for name in source if (split := split_named(str(name)))}
+    if not splits:
         raise ValueError(
             f"The data has the splits [{some_of(source, 20)}]. In Python, pass a DatasetDict whose splits are among "
             f"{', '.join(SPLITS)}, or a single Dataset."
         )
-    return [table_of(dataset, str(name), base, split_named(str(name))) for name, dataset in source.items()]
+    if others := [name for name in source if name not in splits]:
+        warnings.warn(f"Left out the splits {some_of(others)}; only {', '.join(SPLITS)} are read.", stacklevel=2)
+    return [table_of(source[name], str(name), base, split) for name, split in splits.items()]
 
 
 def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Table:
@@ -43,12 +49,10 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
             table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
         elif holds_image_bytes(dataset.data.schema.field(column).type):
             images = dataset.select_columns([column]).cast_column(column, Image(decode=False))
-            if all(chunk.field("bytes").null_count == len(chunk) for chunk in images.data.column(column).chunks):
-                # Plain files: as paths they are checked once, not on every load.
-                table.frame[column] = [(image or {}).get("path") or "" for image in read_column(images, column)]
-            else:
-                table.frame[column] = ""
-                table.stored_images[column] = images if column == "image" else images.rename_column(column, "image")
+            table.stored_images[column] = images if column == "image" else images.rename_column(column, "image")
+            files = all(chunk.field("bytes").null_count == len(chunk) for chunk in images.data.column(column).chunks)
+            paths = [(image or {}).get("path") or "" for image in read_column(images, column)] if files else ""
+            table.frame[column] = paths
     return table
 
 

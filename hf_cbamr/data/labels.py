@@ -56,9 +56,12 @@ def rank_labels(
     return names, [ranks[value] for value in values]
 
 
-def _parse_number(text: str) -> float | None:
+def parse_number(text: str) -> float | None:
+    """The finite number that a text spells, with either decimal mark, or None."""
     text = fold(text)
-    if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 could be either of two numbers.
+    if grouped := re.fullmatch(r"([-+]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):  # 1.250,5
+        text = grouped[1].replace(grouped[2], "") + grouped[3].replace(",", ".")
+    elif not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 could be either of two numbers.
         text = text.replace(",", ".")
     return float(text) if re.fullmatch(_NUMBER, text) and math.isfinite(float(text)) else None
 
@@ -68,13 +71,13 @@ def _format_number(number: float) -> str:
 
 
 def _key(name: str) -> str:
-    number = _parse_number(name)
+    number = parse_number(name)
     return fold(name) if number is None else _format_number(number)
 
 
 def _parse_range(name: str) -> _Range | None:
     text = fold(name).replace("\N{EN DASH}", "-").replace("≤", "<=").replace("≥", ">=")
-    if (number := _parse_number(text)) is not None:
+    if (number := parse_number(text)) is not None:
         return _Range(number, number)
     if match := re.fullmatch(rf"{_NUMBER} ?(?:-|to) ?(<)?{_NUMBER}", text):
         low, high = float(match[1]), float(match[3])
@@ -104,14 +107,12 @@ def _check_count(count: int, names: Sequence[str] = ()) -> None:
             f"Ranking needs at least two classes; found {count}: {some_of(names)}. Name all with --labels."
         )
     if count > MAX_CLASSES:
-        raise ValueError(
-            f"Found {count:,} classes; the limit is {MAX_CLASSES:,}. Check --label_column, or group numbers with --bins."
-        )
+        raise ValueError(f"Found {count:,} classes; the limit is {MAX_CLASSES:,}. Check --label_column, or use --bins.")
 
 
 def _bin_names(bins: Sequence[float]) -> list[str]:
     """Names that spell out their ranges, so that a ranker's labels alone can classify new numbers."""
-    edges = [] if isinstance(bins, str | int | float) else [_parse_number(str(edge)) for edge in bins]
+    edges = [] if isinstance(bins, str | int | float) else [parse_number(str(edge)) for edge in bins]
     numbers = [edge for edge in edges if edge is not None]
     if not edges or len(numbers) < len(edges) or any(low >= high for low, high in pairwise(numbers)):
         raise ValueError(f"--bins takes increasing numbers, each the start of a class, such as 13 20 61; found {bins}.")
@@ -137,7 +138,7 @@ def _evident_order(counts: Counter[str]) -> list[str]:
     spellings: dict[str, str] = {}
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         key = _key(value)
-        spellings.setdefault(key, " ".join(value.split()) if _parse_number(value) is None else key)
+        spellings.setdefault(key, " ".join(value.split()) if parse_number(value) is None else key)
     names = sorted(spellings.values(), key=fold)
     _check_count(len(names), names)
     if spellings.keys() == {"false", "true"}:
@@ -170,7 +171,7 @@ def _match(counts: Counter[str], names: list[str]) -> dict[str, int]:
     for value in counts:
         if (key := _key(value)) in by_key:
             ranks[value] = by_key[key]
-        elif (number := _parse_number(value)) is not None:
+        elif (number := parse_number(value)) is not None:
             holders = [rank for rank, found in ranges if found.holds(number)]
             if len(holders) == 1:
                 ranks[value] = holders[0]

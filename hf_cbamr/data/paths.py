@@ -8,15 +8,27 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from .files import is_clutter, is_image
+from .files import is_clutter, is_image, shared_folders
 from .labels import fold
 from .rows import some_of
 
 _SAMPLE = 50
 
 
-def portable(path: str) -> str:
+def _portable(path: str) -> str:
     return posixpath.normpath(path.replace("\\", "/")) if path else ""
+
+
+def _without(path: str, folders: int) -> str:
+    return "/".join(path.split("/")[folders:])
+
+
+def image_ids(written: Sequence[str]) -> list[str]:
+    """Names for the rows that say nothing of the machine: absolute paths lose the folders that they all share."""
+    paths = [_portable(path) for path in written]
+    absolute = all(re.match(r"/|[A-Za-z]:/", path) for path in paths if path)
+    dropped = len(shared_folders(paths)) if absolute else 0
+    return [_without(path, dropped) for path in paths]
 
 
 def locate_images(written: Sequence[str], base: Path, table_name: str) -> list[str]:
@@ -26,7 +38,7 @@ def locate_images(written: Sequence[str], base: Path, table_name: str) -> list[s
     folders that all paths share (another machine's ``C:/data/``), or from a subfolder of ``base``. Rows are never
     matched one by one, which could put a namesake in a missing file's place.
     """
-    paths = [portable(path) for path in written]
+    paths = [_portable(path) for path in written]
     if addresses := [path for path in written if re.match(r"(https?|s3|gs|hf)://", path)]:
         raise ValueError(
             f"{table_name} holds addresses such as {addresses[0]}. Download the images and list their paths."
@@ -34,21 +46,18 @@ def locate_images(written: Sequence[str], base: Path, table_name: str) -> list[s
     finder, root = _Finder(), str(base.absolute())
     given = [path for path in paths if path]
     sample = given[:: max(1, len(given) // _SAMPLE)]
-    shared = os.path.commonprefix([path.split("/")[:-1] for path in given])
+    shared = shared_folders(given)
     subfolders = [entry.path for entry in os.scandir(root) if entry.is_dir() and not is_clutter(entry.name)]
-
-    def rest(path: str, dropped: int) -> str:
-        return "/".join(path.split("/")[dropped:])
 
     readings = [([root], dropped) for dropped in range(len(shared) + 1)] + [(sorted(subfolders), 0)]
     for folders, dropped in readings:
-        hits = [folder for folder in folders if any(finder.find(folder, rest(path, dropped)) for path in sample)]
+        hits = [folder for folder in folders if any(finder.find(folder, _without(path, dropped)) for path in sample)]
         # Beside train.csv and test.csv, train/ and test/ may well use the same names.
         hits = [hit for hit in hits if fold(Path(table_name).stem) in fold(Path(hit).name)] or hits
         if len(hits) > 1:
             raise ValueError(f"The images of {table_name} could be those in {some_of(hits)}. Choose with --data_dir.")
         if hits:
-            root, paths = hits[0], [rest(path, dropped) for path in paths]
+            root, paths = hits[0], [_without(path, dropped) for path in paths]
             break
     return [(finder.find(root, path) or os.path.join(root, path)) if path else "" for path in paths]
 

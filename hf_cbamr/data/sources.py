@@ -74,7 +74,7 @@ def load_data(
         input_column: The column of images, image paths or text, likewise.
         subject_column: Rows that share this column stay in one split.
         group_columns: Columns to keep, to report results by.
-        data_dir: Where a table's relative image paths start, if not beside it; for a Hub id, a folder of the repository.
+        data_dir: Where a table's relative image paths start, if not beside it; for a Hub id, a folder in it.
         seed: Chooses the splits.
         calibration_size: The share of all rows to move from train to a ``calibration`` split.
         reverse: Rank from the highest class down, so that the capped error is a missed case.
@@ -142,8 +142,8 @@ def _check_options(seed: int, calibration_size: float) -> None:
 def _hub_id(source: object) -> str:
     """The source, which is not on disk, if it could be a Hub id rather than a mistyped path or benchmark."""
     name = str(source)
-    is_file_name = name.lower().endswith(TABLE_SUFFIXES) or is_archive(name)
-    if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name) and not is_file_name:
+    is_path = name.lower().endswith(TABLE_SUFFIXES) or is_archive(name) or Path(name.partition("/")[0]).is_dir()
+    if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name) and not is_path:
         return name
     if name in BENCHMARKS:
         advice = f"For the benchmark, call load_benchmark({name!r})."

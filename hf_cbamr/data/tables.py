@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import json
+import math
 import re
 import warnings
 from collections import Counter
@@ -15,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .labels import fold
+from .labels import fold, parse_number
 from .rows import some_of
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -158,6 +159,8 @@ def _read_delimited(text: str, path: Path, expected: set[str]) -> pd.DataFrame:
         cells = (cells + [""] * len(header))[: len(header)]
         if column_key(cells[0]) != keys[0] or [column_key(cell) for cell in cells] != keys:
             rows[line] = cells
+    if _ends_in_totals(list(rows.values())):
+        warnings.warn(f"{path}, line {rows.popitem()[0]}: left out a row of totals.", stacklevel=3)
     frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=_distinct(header), dtype=object)
     return frame[[name for name, given in zip(frame.columns, header, strict=True) if given or any(frame[name])]]
 
@@ -225,6 +228,16 @@ def _find_header(sample: list[list[str]], expected: set[str]) -> int:
             if _known_names(sample[index], expected) >= least:
                 return index
     return wide[0]
+
+
+def _ends_in_totals(rows: list[list[str]]) -> bool:
+    """Whether the last row says Total, and has the sum of a column to prove it."""
+    if len(rows) < 2 or not any(re.fullmatch(r"(grand )?(totals?|sum):?", fold(cell)) for cell in rows[-1]):
+        return False
+    return any(
+        (total := parse_number(last)) and math.isclose(total, sum(parse_number(cell) or 0 for cell in cells))
+        for *cells, last in zip(*rows, strict=True)
+    )
 
 
 def _distinct(header: Sequence[str]) -> list[str]:

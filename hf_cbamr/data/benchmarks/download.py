@@ -1,4 +1,4 @@
-"""Download a benchmark's public copies with their hosts' own clients, giving up quickly when there is no way through."""
+"""Download a benchmark's public copies with their hosts' own clients, giving up quickly if there is no way in."""
 
 import logging
 from collections.abc import Callable, Iterator

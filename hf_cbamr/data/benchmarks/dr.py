@@ -1,5 +1,6 @@
-"""Diabetic Retinopathy Detection (Kaggle, 2015): ``<patient>_left.jpeg`` and ``<patient>_right.jpeg``, graded 0 to 4."""
+"""Diabetic Retinopathy Detection (Kaggle, 2015): ``<patient>_{left,right}.jpeg``, graded 0 to 4."""
 
+import os
 from pathlib import Path
 
 from ..archives import extract
@@ -26,11 +27,12 @@ def _read(files: Files) -> Listing | None:
 
     # Kaggle's sample/ repeats a few training images, and must not pass for all of them.
     images = {name.rpartition(".")[0]: path for name, path in by_name.items() if is_image(name)}
-    if all("sample" in Path(images[name]).parent.name for name in table["image"] if name in images):
+    homes = {os.path.dirname(images[name]) for name in table["image"] if name in images}
+    if not (home := next((home for home in sorted(homes) if os.path.basename(home) != "sample"), None)):
         return None
     # A missing image keeps its row, to be reported as unreadable.
     rows = [
-        Row(f"{name}.jpeg", images.get(name, f"train/{name}.jpeg"), _GRADES.get(level, level), name.partition("_")[0])
+        Row(f"{name}.jpeg", images.get(name, f"{home}/{name}.jpeg"), _GRADES.get(level, level), name.partition("_")[0])
         for name, level in zip(table["image"], table["level"], strict=True)
     ]
     return Listing(rows)
