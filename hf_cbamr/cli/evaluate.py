@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .data_flags import _as_list as as_list
-from .data_flags import add_data_arguments
+from .data_flags import add_data_arguments, as_list
 from .ranker_flags import add_ranker_arguments, add_split_argument, load_held_out, locate_ranker
 
 if TYPE_CHECKING:

@@ -37,6 +37,8 @@ def main(argv: list[str]) -> None:
     from ..hub.staging import refuse_existing
 
     output = arguments.output
+    if output and output.is_dir():
+        raise ValueError(f"--output {output} is a folder. Name a file, such as {output / 'predictions.csv'}.")
     if output:
         refuse_existing(output, arguments.overwrite)
     kind = arguments.format or ("jsonl" if output and output.suffix.lower() in (".jsonl", ".ndjson") else "csv")
@@ -46,12 +48,14 @@ def main(argv: list[str]) -> None:
         raise ValueError("This ranker reads images, so --text does not apply. Name image files or folders.")
     typed = ((f"text {number}", text) for number, text in enumerate(arguments.text, start=1))
     inputs, to_score = tee(chain(typed, read_inputs(arguments.inputs, modality, arguments.input_column)))
+    if (first := next(inputs, None)) is None:  # a wrong table also fails here, before anything is written
+        raise ValueError(f"There is nothing to score in {', '.join(arguments.inputs)}.")
     scored = failed = 0
 
     def predictions() -> Iterator[dict[str, Any]]:
         nonlocal scored, failed
         results = ranker.stream((item for _, item in to_score), batch_size=arguments.batch_size)
-        for result, (name, item) in zip(results, inputs, strict=True):
+        for result, (name, item) in zip(results, chain([first], inputs), strict=True):
             scored += 1
             if result["error"]:
                 failed += 1

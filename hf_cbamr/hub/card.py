@@ -9,7 +9,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..metrics.summary import tpr_key
 from ..report import tables
-from ..report.guarantee import ASSUMPTIONS, percent, state_guarantee
+from ..report.guarantee import ASSUMPTIONS, percent
 from .metadata import Metadata
 from .push import LOCAL_SNIPPET
 from .staging import CARD_FILE, RESULTS_FILE, write_json
@@ -50,7 +50,7 @@ def build_card(metadata: Metadata, results: tables.Results) -> ModelCard:
         run=run,
         recalibrated_on=results.get("recalibrated_on"),
         load=LOCAL_SNIPPET,
-        guarantee=state_guarantee(metadata.calibration),
+        guarantee=tables.headline(results),
         assumptions=ASSUMPTIONS if metadata.calibration and metadata.calibration.confidence else (),
         tables=tables.summary_tables(results),
         group_tables=tables.all_group_tables(results),

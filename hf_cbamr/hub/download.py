@@ -1,6 +1,7 @@
 """Find an export: a local folder as it is, a Hub repository in the download cache."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download
@@ -38,6 +39,8 @@ def locate_export(
         ) from None
     except RemoteEntryNotFoundError:
         raise FileNotFoundError(f"The Hub repository {name} has no {marker}: hf-cbamr did not export it.") from None
-    files = [marker, *listed_files(read_json(path), path), *PUBLIC_EVIDENCE]
+    files = [marker, *PUBLIC_EVIDENCE]
+    with suppress(ValueError):  # `read_marker` reports it, after checking whether the format is just newer
+        files += listed_files(read_json(path), path)
     # The cache names a folder after its commit. Pinning that keeps a push in between from mixing two exports.
     return Path(snapshot_download(name, revision=path.parent.name, token=token, allow_patterns=files))

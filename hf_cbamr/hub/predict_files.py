@@ -14,8 +14,7 @@ from typing import Any, TextIO
 import pandas as pd
 import pyarrow.parquet as pq
 
-from ..data.columns import _IMAGE_NAMES as IMAGE_NAMES
-from ..data.columns import _TEXT_NAMES as TEXT_NAMES
+from ..data.columns import IMAGE_NAMES, TEXT_NAMES
 from ..data.files import is_image, list_files
 from ..data.paths import locate_images
 from ..data.rows import some_of

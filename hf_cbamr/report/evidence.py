@@ -16,7 +16,7 @@ from .scores import ScoredRows
 FORMAT_VERSION = 1
 NUM_RESAMPLES = 1000
 # What new thresholds make untrue.
-THRESHOLD_KEYS = ("calibration", "thresholds", "rates", "fairness", "recalibrated_on")
+THRESHOLD_KEYS = ("calibration", "thresholds", "rates", "test_tpr_at_thresholds", "fairness", "recalibrated_on")
 
 
 def measure(
@@ -34,7 +34,7 @@ def measure(
     `baseline` holds another model's scores for the same rows in the same order.
     """
     used = calibration or calibrate(rows.labels, rows.cut_scores, target_fpr, None, num_classes=len(rows.label_names))
-    fprs = sorted({*fprs, used.fpr})
+    fprs, rates = sorted({*fprs, used.fpr}), _rates(rows, used.thresholds)
     return to_json(
         {
             **describe(rows.label_names, calibration),
@@ -45,8 +45,9 @@ def measure(
             "test_subjects": len(set(rows.subjects or range(len(rows.labels)))),
             "test_class_rows": np.bincount(rows.labels, minlength=len(rows.label_names)),
             **_ranking_figures(rows, baseline, fprs, num_resamples),
+            "test_tpr_at_thresholds": mean_over_cuts(np.array([r["tpr"] for r in rates if r["column"] is None])),
             "thresholds": used.thresholds,
-            "rates": _rates(rows, used.thresholds),
+            "rates": rates,
             "fairness": {
                 column: fairness_summary(rows.labels, rows.cut_scores, values, fpr=used.fpr)
                 for column, values in rows.groups.items()

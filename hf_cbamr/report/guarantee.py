@@ -7,6 +7,7 @@ ASSUMPTIONS = (
     "thresholds: `hf-cbamr calibrate` sets them without training.",
     "The calibration subjects are independent, are labelled correctly, and neither trained nor chose the model.",
     "The rate is that of all negatives together. One group, or the class just below a cut, can have a higher one.",
+    "Where rows share a subject, the rate is the share of subjects with any false positive.",
     "Nothing is promised about the true positive rate: it is measured.",
 )
 

@@ -18,7 +18,7 @@ from ..data.images import open_image
 from ..fairness import plot_group_roc
 from ..metrics.summary import tpr_key
 from . import tables
-from .guarantee import ASSUMPTIONS, is_certified, percent, state_guarantee
+from .guarantee import ASSUMPTIONS, is_certified, percent
 from .plots import MAX_PANELS, plot_roc, plot_scores, shown_cuts
 from .scores import ScoredRows
 
@@ -48,8 +48,8 @@ def write_report(
         version=__version__,
         results=results,
         key=f"test_{tpr_key(fpr)}",
-        guarantee=state_guarantee(calibration),
-        certified=is_certified(calibration),
+        guarantee=tables.headline(results),
+        certified=is_certified(calibration) and not tables.cuts_over_budget(results),
         assumptions=ASSUMPTIONS if calibration and calibration.confidence else (),
         tables=tables.summary_tables(results),
         over_budget=tables.OVER_BUDGET,

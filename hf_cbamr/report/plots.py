@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from ..data.describe import cut_names
@@ -14,7 +15,7 @@ from ..metrics.auc import roc_points
 from .guarantee import percent
 from .scores import ScoredRows
 
-BLUE, ORANGE, GREY = "#2563eb", "#ea580c", "#94a3b8"
+BLUE, ORANGE, GREY, INK = "#2563eb", "#ea580c", "#94a3b8", "#334155"
 MAX_PANELS = 12
 
 
@@ -25,7 +26,7 @@ def shown_cuts(num_cuts: int) -> list[int]:
 
 def plot_roc(rows: ScoredRows, thresholds: np.ndarray, fpr: float, baseline: ScoredRows | None = None) -> Figure:
     """The ROC curve of each cut on a logarithmic FPR axis, with the budget and the point that the threshold reaches."""
-    figure = Figure(layout="constrained")
+    figure = _new_figure()
     left = min(fpr / 4, max(0.5 / len(rows.labels), fpr / 100))
     for cut, axes in _panels(figure, rows, "False positive rate", "True positive rate"):
         negatives, positives = rows.sides(cut)
@@ -46,11 +47,13 @@ def plot_roc(rows: ScoredRows, thresholds: np.ndarray, fpr: float, baseline: Sco
 
 def plot_scores(rows: ScoredRows, thresholds: np.ndarray) -> Figure:
     """Histograms of each cut's negatives and positives. Counts are logarithmic, since the tail sets the threshold."""
-    figure = Figure(layout="constrained")
+    figure = _new_figure()
     for cut, axes in _panels(figure, rows, "Score", "Rows"):
         edges = np.histogram_bin_edges(rows.cut_scores[:, cut], 40)
-        for name, scores, color in zip(("Negatives", "Positives"), rows.sides(cut), (GREY, BLUE), strict=True):
-            axes.stairs(np.histogram(scores, edges)[0], edges, fill=True, color=color, alpha=0.55, label=name)
+        negatives, positives = (np.histogram(scores, edges)[0] for scores in rows.sides(cut))
+        axes.stairs(positives, edges, fill=True, color=BLUE, alpha=0.4, label="Positives")
+        axes.stairs(negatives, edges, fill=True, facecolor=f"{GREY}70", edgecolor=INK, linewidth=1, label="Negatives")
+        axes.locator_params(axis="x", nbins=5)
         axes.set_yscale("log")
         axes.set_ylim(0.7, max(axes.get_ylim()[1], 12))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda count, _: f"{count:,.0f}"))
@@ -58,6 +61,10 @@ def plot_scores(rows: ScoredRows, thresholds: np.ndarray) -> Figure:
         if math.isfinite(thresholds[cut]):
             axes.axvline(thresholds[cut], color=ORANGE, label="Threshold")
     return figure
+
+
+def _new_figure() -> Figure:
+    return Figure(layout=ConstrainedLayoutEngine(hspace=0.08))
 
 
 def _panels(figure: Figure, rows: ScoredRows, xlabel: str, ylabel: str) -> Iterator[tuple[int, Axes]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..data.columns import UNKNOWN
 from ..data.labels import fold, rank_labels
 from ..data.rows import some_of
 from ..data.tables import column_key, read_table
@@ -18,7 +19,6 @@ from .spreadsheet import from_text
 
 _LABEL_NAMES = ("label", "labels", "y_true", "target", "reference", "references", "class", "y")
 _SCORE_NAMES = ("score", "scores", "y_score", "prediction", "predictions", "probability", "logit")
-_UNKNOWN = ("", "n/a", "#n/a", "nan", "null")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -174,7 +174,7 @@ class _Table:
         cells = [from_text(cell) for cell in self.frame[column]]
         spelling: dict[str, str] = {}
         usual = {cell: spelling.setdefault(fold(cell), cell) for cell in dict.fromkeys(cells)}
-        return [None if cell.lower() in _UNKNOWN else usual[cell] for cell in cells]
+        return [None if cell.lower() in UNKNOWN else usual[cell] for cell in cells]
 
     def subjects(self, name: str | None) -> list[str] | None:
         if name is None and not self.present(["subject"]):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..data.describe import cut_names
 from ..metrics import Calibration
+from ..metrics.groups import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
 from ..metrics.summary import tpr_key
 from .guarantee import percent, state_guarantee
@@ -38,6 +39,22 @@ def calibration_of(results: Results) -> Calibration | None:
     return Calibration.from_dict(results["calibration"]) if results["calibration"] else None
 
 
+def cuts_over_budget(results: Results) -> list[int]:
+    overall = [rate for rate in results.get("rates", ()) if rate["column"] is None]
+    return [rate["cut"] for rate in overall if _verdict(rate, results["target_fpr"]) == OVER_BUDGET]
+
+
+def headline(results: Results) -> str:
+    """The guarantee, and whether the measured rows speak against it."""
+    guarantee = state_guarantee(calibration_of(results))
+    if results["calibration"] and (cuts := cuts_over_budget(results)):
+        return (
+            f"{guarantee} On the rows measured here, the rate is clearly over budget at cut "
+            f"{', '.join(map(str, cuts))}: calibrate on more rows like these."
+        )
+    return guarantee
+
+
 def summary_tables(results: Results) -> list[Table]:
     tables = [_thresholds(results)] if results["calibration"] else []
     if "rates" in results:
@@ -59,7 +76,7 @@ def all_group_tables(results: Results) -> list[Table]:
 
 def format_results(results: Results, *, groups: bool = False) -> str:
     """The guarantee and the tables, for a terminal."""
-    blocks = [textwrap.fill(state_guarantee(calibration_of(results)), 110)]
+    blocks = [textwrap.fill(headline(results), 110)]
     for table in summary_tables(results) + (all_group_tables(results) if groups else []):
         lines = [table.header, *([" ".join(cell.split()) for cell in row] for row in table.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -111,7 +128,8 @@ def _verdict(rate: Results, fpr: float) -> str:
         return OVER_BUDGET
     if rate["fpr_high"] <= fpr:
         return "within budget"
-    return "too few to judge" if rate["negatives"] * fpr < 1 else "undecided"
+    could_pass = binomial_bounds(0, rate["negatives"]).high <= fpr
+    return "undecided" if could_pass else "too few to judge"
 
 
 def _rates(results: Results, column: str | None) -> Table:

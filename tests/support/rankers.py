@@ -1,5 +1,10 @@
 """Small rankers, finished runs and scored rows."""
 
+import csv
+import functools
+import json
+import shutil
+
 import numpy as np
 
 from hf_cbamr.report.scores import ScoredRows
@@ -28,8 +33,26 @@ def tiny_ranker(kind, folder, *, calibrated=True):
     return Ranker(*tiny_model(kind, folder), labels=LABELS, calibration=calibration)
 
 
-def finished_run(folder, *, thumbnails=False):
-    """What training leaves, without the training: `folder` gets photos/ and run/. Returns the run and its splits."""
+def read_csv(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_results(folder):
+    return json.loads((folder / "results.json").read_text(encoding="utf-8"))
+
+
+def copy_of_run(tmp_path_factory):
+    return shutil.copytree(finished_run(tmp_path_factory)[0], tmp_path_factory.mktemp("copy") / "run")
+
+
+def finished_run(tmp_path_factory):
+    """What training leaves, without the training: the run's folder, beside photos/, and its splits. Do not change it."""
+    return _write_run(tmp_path_factory.getbasetemp() / "finished")
+
+
+@functools.cache
+def _write_run(folder):
     from support.tiny import write_photos
 
     from hf_cbamr import calibrate, load_data
@@ -47,5 +70,5 @@ def finished_run(folder, *, thumbnails=False):
     (run / "training_args.bin").write_bytes(b"pickle")
     write_split_list(splits, run / "splits.csv")
     info = RunInfo("hf-cbamr train --dataset photos", photos, "timm/test_resnet", terms="For tests.", fprs=[0.1])
-    write_release(run, ranker, test=score_rows(ranker, splits["test"]), run=info, thumbnails=thumbnails)
+    write_release(run, ranker, test=score_rows(ranker, splits["test"]), run=info, thumbnails=True)
     return run, splits

@@ -1,0 +1,123 @@
+import csv
+import io
+import json
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.rankers import finished_run, read_csv, tiny_ranker
+
+from hf_cbamr import Ranker
+from hf_cbamr.cli.main import main
+from hf_cbamr.hub import predict_files
+
+TEXTS = ["=HYPERLINK(1)", 'good, "great"\nfilm', "-bad", "awful é"]
+
+
+@pytest.fixture
+def run(tmp_path_factory, tmp_path, monkeypatch):
+    run = finished_run(tmp_path_factory)[0]
+    shutil.copytree(run.parent / "photos" / "mild", tmp_path / "new")
+    monkeypatch.chdir(tmp_path)
+    return str(run)
+
+
+@pytest.fixture(scope="module")
+def text_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("text")
+    tiny_ranker("text", folder).save_pretrained(folder / "run")
+    return str(folder / "run")
+
+
+def predict(capsys, *argv):
+    main(["predict", *map(str, argv), "--format", "jsonl"])
+    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_csv_holds_the_rankers_exact_results(run):
+    main(["predict", run, "new", "--output", "out/scores.csv"])
+    rows, expected = read_csv("out/scores.csv"), Ranker.from_pretrained(run).predict("new")
+    assert list(rows[0]) == ["id", "grade", "grade_label", "flag_0", "flag_1", "cut_0", "cut_1", "certified", "error"]
+    assert [(row["id"], int(row["grade"]), [float(row["cut_0"]), float(row["cut_1"])]) for row in rows] == [
+        (result["id"], result["grade"], result["scores"]) for result in expected
+    ]
+    assert os.listdir("out") == ["scores.csv"]
+
+
+def test_images_come_from_files_lists_tables_and_stdin(run, capsys, tmp_path, monkeypatch):
+    names = ["mild_3.jpg", "mild_1.jpg"]
+    paths = [f"new/{name}" for name in names]
+    (tmp_path / "new" / "list.txt").write_text("\r\n\r\n".join(names), encoding="utf-16")
+    (tmp_path / "table.csv").write_text("Note;File name\n" + "".join(f"x;new\\{name}\n" for name in names))
+    images = [{"bytes": (tmp_path / path).read_bytes(), "path": None} for path in paths]
+    pd.DataFrame({"image": images, "id": [0, 7]}).to_parquet("images.parquet")
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(paths)))
+    results = predict(capsys, run, *paths, "new/list.txt", "table.csv", "images.parquet", "-")
+    assert [result["id"] for result in results] == [*paths, *names, *(f"new\\{n}" for n in names), "0", "7", *paths]
+    np.testing.assert_allclose([r["scores"] for r in results], [r["scores"] for r in results[:2]] * 5, atol=1e-5)
+
+
+def test_an_unreadable_file_is_named_and_the_rest_is_written(run, capsys, tmp_path):
+    (tmp_path / "new" / "broken.png").write_bytes(b"")
+    with pytest.raises(SystemExit, match="1"):
+        main(["predict", run, "new", "absent.jpg", "--output", "scores.csv"])
+    errors, rows = capsys.readouterr().err, read_csv("scores.csv")
+    assert "broken.png" in errors and "absent.jpg" in errors and "2 of 42" in errors
+    assert [bool(row["cut_0"]) for row in rows] == [not row["error"] for row in rows] == [False, *[True] * 40, False]
+
+
+def test_texts_stay_text_in_csv_and_exact_in_json(text_run, capsys, tmp_path):
+    pd.DataFrame({"words": TEXTS}).to_csv(tmp_path / "texts.csv", index=False)
+    argv = [text_run, str(tmp_path / "texts.csv"), "--input_column", "words", "--text", "fine"]
+    assert [result["text"] for result in predict(capsys, *argv)] == ["fine", *TEXTS]
+    main(["predict", *argv])
+    rows = csv.DictReader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert [row["text"] for row in rows] == ["fine", "'=HYPERLINK(1)", TEXTS[1], "'-bad", TEXTS[3]]
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("t.csv", "utf-8-sig"), ("t.tsv", "utf-16"), ("t.jsonl", "utf-8")])
+def test_a_large_table_is_read_in_pieces_with_the_same_result(name, encoding, tmp_path, monkeypatch):
+    frame, path = pd.DataFrame({"n": range(200), "text": TEXTS * 50}), tmp_path / name
+    if name.endswith("jsonl"):
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        table = frame.to_csv(index=False, sep="\t" if name.endswith("tsv") else ";", lineterminator="\n")
+        path.write_text(f"A title\n\n{table}" + "\n" * 400, encoding=encoding)
+    whole = list(predict_files.read_inputs([str(path)], "text"))
+    assert [text for _, text in whole] == TEXTS * 50
+
+    sizes, read_table = [], predict_files.read_table
+    monkeypatch.setattr(predict_files, "_PIECE_CHARACTERS", 150)
+    monkeypatch.setattr(
+        predict_files, "read_table", lambda p, **k: sizes.append(p.stat().st_size) or read_table(p, **k)
+    )
+    assert list(predict_files.read_inputs([str(path)], "text")) == whole
+    assert max(sizes) < 300
+
+
+def test_a_fault_deep_in_a_large_table_names_its_own_line(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text("n,text\n" + "1,fine\n" * 98 + "1,one,too many\n")
+    monkeypatch.setattr(predict_files, "_PIECE_CHARACTERS", 150)
+    with pytest.raises(ValueError, match=rf"{tmp_path.name}.t\.csv, line 100:"):
+        list(predict_files.read_inputs([str(tmp_path / "t.csv")], "text"))
+
+
+def test_mistakes_are_explained_and_overwrite_nothing(run, text_run, capsys, tmp_path):
+    (tmp_path / "old.csv").write_text("a,b\n1,2\n")
+    for argv, words in [
+        ([run], "nothing to score"),
+        ([run, "new", "--output", "old.csv"], "--overwrite"),
+        ([run, "new", "--output", "new", "--overwrite"], "is a folder"),
+        ([run, "old.csv", "--output", "old.csv", "--overwrite"], "--input_column"),
+        ([run, "nowhere"], "no file or folder nowhere"),
+        ([run, "--text", "good"], "reads images"),
+        ([text_run, "new"], "reads text"),
+        ([text_run, "a good film"], "--text"),
+    ]:
+        with pytest.raises(SystemExit, match="1"):
+            main(["predict", *argv])
+        output = capsys.readouterr()
+        assert words in output.err and not output.out
+    assert (tmp_path / "old.csv").read_text() == "a,b\n1,2\n" and sorted(os.listdir()) == ["new", "old.csv"]
