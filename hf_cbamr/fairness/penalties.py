@@ -1,8 +1,8 @@
 """Penalties on the gaps between groups, to add to any loss.
 
 Each is weight * c * (a smooth gap on the batch). The multiplier c in [-1, 1] stands in for the sign of the true gap:
-it moves up while the hard gap over recent rows is positive and down while it is negative, so it settles at the
-pressure that closes the gap.
+it rises while the hard gap over recent rows is positive and falls while it is negative, so it settles at the pressure
+that closes the gap.
 """
 
 import math
@@ -11,17 +11,26 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from .comparisons import compared_groups
 from .constraints import NAMED_CONSTRAINTS, Constraint, cells_used, constraint_terms, pair_weights
 
 PENALTY_KINDS = ("roc", *NAMED_CONSTRAINTS)
 
+# A gap of this many standard errors moves c by a full step. Smaller ones are partly noise and move it less.
+_CLEAR_GAP = 3
+# The model lags behind c, so a bare sum of steps swings round the answer. c runs this many steps ahead to damp that.
+_LEAD_STEPS = 15
+# In standard deviations of the scores. A wider sigmoid is satisfied by moving rows that are far from the threshold.
+_ROC_WIDTH = 0.2
+
 
 class _AdaptivePenalty(nn.Module):
     """Holds c, the scores' scale and the recent rows. K cuts, P compared groups, J constraints each."""
 
     c: Tensor
+    summed_steps: Tensor
     scale: Tensor
     recent_scores: Tensor
     recent_labels: Tensor
@@ -45,6 +54,7 @@ class _AdaptivePenalty(nn.Module):
         self.num_cuts, self.num_groups, self.weight, self.step = num_classes - 1, num_groups, weight, step
         self.register_buffer("compared", torch.tensor(compared_groups(num_groups)), persistent=False)
         self.register_buffer("c", torch.zeros(self.num_cuts, len(self.compared), num_constraints))
+        self.register_buffer("summed_steps", torch.zeros_like(self.c))
         self.register_buffer("scale", torch.ones(self.num_cuts))
         self.register_buffer("recent_scores", torch.zeros(memory_size, self.num_cuts))
         self.register_buffer("recent_labels", torch.full((memory_size,), -1))  # -1 marks an empty slot.
@@ -58,7 +68,7 @@ class _AdaptivePenalty(nn.Module):
             labels: Class indices, shape (N,).
             groups: Group indices, shape (N,); -1 where unknown.
         """
-        with torch.autocast(scores.device.type, enabled=False):
+        with full_precision(scores.device):
             scores, labels, groups = self._checked(scores, labels, groups)
             if self.training:
                 self._remember(scores.detach(), labels, groups)
@@ -68,7 +78,7 @@ class _AdaptivePenalty(nn.Module):
 
     def adapt(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
         """Adapt once to these rows. To steer by held-out rows alone, call this and keep the module in eval mode."""
-        with torch.autocast(scores.device.type, enabled=False):
+        with full_precision(scores.device):
             self._adapt(*self._checked(scores.detach(), labels, groups))
 
     def _checked(self, scores: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -109,12 +119,13 @@ class _AdaptivePenalty(nn.Module):
         count = filled.sum().clamp(min=1)
         spread = ((scores - scores.sum(dim=0) / count).square().mul(filled).sum(dim=0) / count).sqrt()
         self.scale.copy_(torch.where(spread > 1e-6, spread, self.scale))
-        # A soft sign: a gap within one standard error of zero is mostly noise and moves c less.
-        evidence = self._standardized_gaps(scores, labels, self._cells(labels, groups)).clamp(-1, 1)
-        self.c.add_(self.step * evidence).clamp_(-1, 1)
+        gaps = self._standardized_gaps(scores, labels, self._cells(labels, groups))
+        steps = self.step * (gaps / _CLEAR_GAP).clamp(-1, 1)
+        self.summed_steps.add_(steps).clamp_(-1, 1)
+        self.c.copy_((self.summed_steps + _LEAD_STEPS * steps).clamp(-1, 1))
 
     def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
-        """Return (K, P, J): the hard gaps over their standard errors. An empty cell gives 0, so c stays."""
+        """Return (K, P, J): the hard gaps over their standard errors. An empty cell gives 0: no step."""
         raise NotImplementedError
 
     def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,8 +142,10 @@ class ROCPenalty(_AdaptivePenalty):
         num_classes: Ordered classes. The penalty is the mean over their cuts.
         num_groups: With more than two, the penalty is the mean over each group against the rest.
         weight: The largest pressure that c can apply.
-        step: The most that c moves in one adaptation.
+        step: How fast c adapts: the most that one adaptation adds to it for good.
         memory_size: Recent rows kept to place the thresholds t and to measure the hard gaps.
+        shift_both_classes: Push all of a group's rows near a threshold, not only the constrained class. A network
+            that can fit its rows then has to learn a shift for the group, which carries over to new rows.
     """
 
     t: Tensor
@@ -148,7 +161,8 @@ class ROCPenalty(_AdaptivePenalty):
         num_groups: int = 2,
         weight: float = 1.0,
         step: float = 0.01,
-        memory_size: int = 2048,
+        memory_size: int = 1024,
+        shift_both_classes: bool = False,
     ) -> None:
         points = [
             (among, check_rate(rate, name))
@@ -158,7 +172,7 @@ class ROCPenalty(_AdaptivePenalty):
         if not points:
             raise ValueError("A ROC penalty needs at least one rate in fprs or tprs.")
         super().__init__(len(points), num_classes, num_groups, weight, step, memory_size)
-        self.points = points
+        self.points, self.shift_both_classes = points, shift_both_classes
         self.register_buffer("alphas", torch.tensor([alpha for _, alpha in points]), persistent=False)
         self.register_buffer("side", torch.tensor([int(among == "positives") for among, _ in points]), persistent=False)
         self.register_buffer("t", torch.zeros(self.num_cuts, len(points)))
@@ -180,10 +194,9 @@ class ROCPenalty(_AdaptivePenalty):
         return gaps / (self.alphas * (1 - self.alphas) * counts.reciprocal().sum(dim=-1)).sqrt()
 
     def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
-        # t follows a shift of all scores, so such a shift must earn no gradient.
-        mean = scores.mean(dim=0)
-        scores = scores - (mean - mean.detach())
-        flags = torch.sigmoid((scores[..., None] - self.t) / self.scale[:, None].clone())
+        if self.shift_both_classes:
+            cells = cells + cells.roll(2, dims=-1)
+        flags = torch.sigmoid((scores[..., None] - self.t) / (_ROC_WIDTH * self.scale[:, None]))
         gaps, counts = self._rate_gaps(flags, cells)
         return gaps, (counts > 0).all(dim=-1)
 
@@ -206,7 +219,7 @@ class AUCPenalty(_AdaptivePenalty):
         num_groups: int = 2,
         weight: float = 1.0,
         step: float = 0.01,
-        memory_size: int = 2048,
+        memory_size: int = 1024,
     ) -> None:
         super().__init__(1, num_classes, num_groups, weight, step, memory_size)
         terms = constraint_terms(constraint)
@@ -247,8 +260,13 @@ def build_penalty(kind: str, *, num_classes: int, num_groups: int, fpr: float, w
         raise ValueError(f"Unknown fairness penalty {kind!r}. Choose from {', '.join(PENALTY_KINDS)}.")
     if kind != "roc":
         return AUCPenalty(kind, num_classes=num_classes, num_groups=num_groups, weight=weight)
-    # Enough rows to hold some sixty above the threshold.
-    memory_size = min(max(2048, round(60 / check_rate(fpr, "fpr"))), 16384)
+    # Enough rows to hold some thirty above the threshold.
+    memory_size = min(max(1024, round(30 / check_rate(fpr, "fpr"))), 16384)
     return ROCPenalty(
-        fprs=[fpr], num_classes=num_classes, num_groups=num_groups, weight=weight, memory_size=memory_size
+        fprs=[fpr],
+        num_classes=num_classes,
+        num_groups=num_groups,
+        weight=weight,
+        memory_size=memory_size,
+        shift_both_classes=True,
     )
