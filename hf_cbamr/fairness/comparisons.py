@@ -107,14 +107,17 @@ class GroupedScores:
 
     def select(self, cut: int | None, group: Any) -> Comparison:
         """Return the comparison that a user's arguments name; either may be None when there is no choice."""
-        if len(self.names) < 2:
-            raise ValueError(f"A gap needs two groups; found {self.names}.")
         if cut is None and self.num_cuts == 1:
             cut = 0
         if cut is None or cut not in range(self.num_cuts):
             raise ValueError(f"Pass a cut from 0 to {self.num_cuts - 1}; got cut={cut}.")
+        return self.compare(int(cut), self.code_of(group))
+
+    def code_of(self, group: Any) -> int:
+        if len(self.names) < 2:
+            raise ValueError(f"A gap needs two groups; found {self.names}.")
         if group is None and len(self.names) == 2:
-            return self.compare(int(cut), 1)
+            return 1
         if group is None or _name(group) not in self.names:
             raise ValueError(f"Pass the group to set against the rest, one of {self.names}; got group={group!r}.")
-        return self.compare(int(cut), self.names.index(_name(group)))
+        return self.names.index(_name(group))

@@ -23,6 +23,7 @@ from .penalties import AUCPenalty, ROCPenalty
 
 _ADAPT_EVERY = 10
 _ADAPTATION_STEP = 0.02
+_MIN_WIDTH = 16  # A layer of two or three ReLUs often dies.
 
 
 class FairScorer(ClassifierMixin, BaseEstimator):
@@ -33,7 +34,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         weight: The penalty's weight.
         fprs, tprs: The points constrained by "roc", as in `ROCPenalty`.
         fpr: The share of the training negatives that `predict` flags.
-        hidden_layers: ReLU layers as wide as the input; 0 gives a linear score.
+        hidden_layers: ReLU layers as wide as the input, and at least 16; 0 gives a linear score.
         l2: The weight of half the squared norm of the weights.
         learning_rate: Adam's first rate. It falls to zero along a cosine.
         max_iter: Gradient steps.
@@ -57,9 +58,9 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         tprs: Sequence[float] = (0.125, 0.25),
         fpr: float = 0.125,
         hidden_layers: int = 2,
-        l2: float = 0.01,
+        l2: float = 0.02,
         learning_rate: float = 0.005,
-        max_iter: int = 1500,
+        max_iter: int = 1000,
         batch_size: int = 256,
         validation_fraction: float = 0.0,
         random_state: Any = None,
@@ -103,6 +104,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
             torch.tensor(codes),
         )
         self._train([column[train] for column in columns], [column[steer] for column in columns], random)
+        self.n_iter_ = self.max_iter
         self.network_.double()  # A row's score then barely depends on the rows scored with it.
         negatives = self._outputs(X[labels == 0])
         self.threshold_ = float(kth_largest(negatives, false_positive_budget(self.fpr, len(negatives)) + 1))
@@ -157,11 +159,12 @@ class FairScorer(ClassifierMixin, BaseEstimator):
 
     def _build_network(self, width: int, random: np.random.RandomState) -> nn.Sequential:
         layers: list[nn.Module] = []
-        for outputs in [width] * self.hidden_layers + [1]:
+        for outputs in [max(width, _MIN_WIDTH)] * self.hidden_layers + [1]:
             layer = nn.utils.skip_init(nn.Linear, width, outputs)
             layer.weight.data = torch.tensor(random.normal(0, width**-0.5, (outputs, width)), dtype=torch.float32)
             nn.init.zeros_(layer.bias)
             layers += [layer, nn.ReLU()]
+            width = outputs
         return nn.Sequential(*layers[:-1], nn.Flatten(0))
 
     def _train(self, train: list[Tensor], steer: list[Tensor], random: np.random.RandomState) -> None:

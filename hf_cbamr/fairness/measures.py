@@ -100,7 +100,8 @@ def _measure_all(comparison: Comparison, fpr: float, tpr: float) -> dict[str, An
             raise TooFewRowsError(f"Cut {comparison.cut} has no true positives to compare at this FPR.")
         return comparison.roc_gap("positives", tpr)
 
-    constraints: dict[str, Constraint] = {name: name for name in NAMED_CONSTRAINTS} | _ELEMENTARY_CONSTRAINTS
+    constraints: dict[str, Constraint] = {name: name for name in NAMED_CONSTRAINTS}
+    constraints.update(_ELEMENTARY_CONSTRAINTS)
     measures: dict[str, Callable[[], float]] = {
         "roc_gap_negatives": partial(comparison.roc_gap, "negatives", fpr),
         "roc_gap_positives": positives_gap,

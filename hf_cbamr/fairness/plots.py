@@ -11,21 +11,24 @@ from ..metrics.auc import roc_points
 from .comparisons import CELLS_AMONG, MIN_ROWS, Comparison, GroupedScores, compared_groups
 
 _MAX_GROUPS = 10  # The length of matplotlib's colour cycle.
-_LINE_STYLES = {"negatives": "-", "positives": "--"}
+_LINE_STYLES: dict[str, Any] = {"negatives": "-", "positives": "--"}
 
 
-def plot_group_roc(y_true: Any, y_score: Any, groups: Any, *, cut_names: Sequence[str] | None = None) -> Figure:
+def plot_group_roc(
+    y_true: Any, y_score: Any, groups: Any, *, group: Any = None, cut_names: Sequence[str] | None = None
+) -> Figure:
     """Plot, for each cut, the share of a group that is flagged against that share of its reference.
 
     Negatives and positives get a curve each. A score that is fair at every threshold follows the diagonal, and the
-    height above it is `roc_gap`. The ten largest groups are drawn; the figure says what it leaves out.
+    height above it is `roc_gap`. Without `group`, the ten largest groups are drawn. The figure says what it
+    leaves out.
     """
     data = GroupedScores(y_true, y_score, groups)
     if cut_names is None:
         cut_names = [f"Cut {cut}" for cut in range(data.num_cuts)]
     if len(cut_names) != data.num_cuts:
         raise ValueError(f"Got {len(cut_names)} cut names for {data.num_cuts} cuts.")
-    compared = compared_groups(len(data.names))
+    compared = compared_groups(len(data.names)) if group is None else [data.code_of(group)]
     drawn = sorted(sorted(compared, key=lambda code: -(data.codes == code).sum())[:_MAX_GROUPS])
     columns = min(data.num_cuts, 3)
     rows = -(-data.num_cuts // columns)

@@ -149,7 +149,7 @@ def test_mistakes_are_named():
         ("Unknown AUC constraint", (groups, [0] * 5), {"cut": 0, "group": 0}),
         ("each of the 600 rows", (groups[1:], "xauc"), {}),
         ("each of the 600 rows", ("gender", "xauc"), {}),
-        ("needs two groups", ([0] * 600, "xauc"), {}),
+        ("needs two groups", ([0] * 600, "xauc"), {"cut": 0}),
     ]:
         with pytest.raises(ValueError, match=message):
             auc_gap(labels, scores, *arguments, **options)
