@@ -33,7 +33,7 @@ def write_fundus(path: Path, width: int, height: int) -> None:
         (width, height)
     )
     shade = np.asarray(blotches) + 2.2 * rng.standard_normal((height, width), dtype=np.float32)
-    retina = Image.fromarray((shade[..., None] + np.float32([170, 100, 60])).clip(0, 255).astype(np.uint8))
+    retina = Image.fromarray((shade[..., None] + np.array([170, 100, 60], np.float32)).clip(0, 255).astype(np.uint8))
     disc = Image.new("L", (width, height))
     ImageDraw.Draw(disc).circle((width / 2, height / 2), height / 2, fill=255)
     Image.composite(retina, Image.new("RGB", (width, height)), disc).save(path, quality=90)

@@ -135,7 +135,8 @@ def _tar_files(path: Path, folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
             yield member.name, content
         # tarfile takes a missing or damaged header for the end. Reading on also makes gzip verify its checksum.
         stream: Any = archive.fileobj
-        if stream.tell() != archive.offset + tarfile.BLOCKSIZE or any(stream.read(1 << 20)):
+        stream.seek(archive.offset)
+        if len(ending := stream.read(1 << 20)) < tarfile.BLOCKSIZE or any(ending):
             raise EOFError("it is cut short or damaged")
 
 

@@ -31,7 +31,7 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
     """Return the readable rows and the digest of each one's input."""
     inputs: list[Any] = [row.input for row in listing.rows]
     if listing.modality == "text":
-        findings: list[Finding] = [_digest(text.encode()) if text else ValueError("It is empty.") for text in inputs]
+        findings: list[Finding] = [_inspect_text(text) for text in inputs]
     elif listing.stored_images is None:
         findings = _inspect_files(inputs)
     else:
@@ -57,6 +57,13 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _inspect_text(text: str) -> Finding:
+    try:
+        return _digest(text.encode()) if text else ValueError("It is empty.")
+    except UnicodeEncodeError:
+        return ValueError("It holds half of a character, as when a text is cut inside an emoji.")
 
 
 def _inspect(image: dict[str, Any] | None) -> Finding:

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import PIL.Image
 import pyarrow as pa
-from datasets import ClassLabel, Dataset, Image, load_dataset
+from datasets import ClassLabel, Dataset, Features, Image, Value, load_dataset
 
 from .columns import Table
 from .rows import some_of
 from .splits import SPLITS, read_column, split_named
-from .tables import as_text, is_plain
+from .tables import as_text, cell_text, is_plain
 
 
 def tables_of(source: object, base: Path) -> list[Table]:
@@ -33,7 +35,7 @@ def tables_of(source: object, base: Path) -> list[Table]:
 
 
 def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Table:
-    dataset = Dataset.from_pandas(source, preserve_index=False) if hasattr(source, "iloc") else source
+    dataset = _from_frame(source) if isinstance(source, pd.DataFrame) else source
     if not isinstance(dataset, Dataset):
         raise ValueError(
             f"Cannot read data from a {type(source).__name__}. Pass a path, a Hub id, a Dataset, a DatasetDict or a "
@@ -54,6 +56,23 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
             paths = [(image or {}).get("path") or "" for image in read_column(images, column)] if files else ""
             table.frame[column] = paths
     return table
+
+
+def _from_frame(frame: pd.DataFrame) -> Dataset:
+    """Unlike `Dataset.from_pandas`, accept Path objects, PIL images and mixed columns, and keep an ordered category."""
+    columns: dict[str, list[Any]] = {}
+    features = Features()
+    for key, cells in frame.items():
+        name = str(key)
+        values = [None if missing else cell for cell, missing in zip(cells.to_numpy(), cells.isna(), strict=True)]
+        if any(isinstance(cell, PIL.Image.Image | bytes) for cell in values):
+            columns[name], features[name] = values, Image()
+        elif isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+            columns[name] = cells.cat.codes.tolist()
+            features[name] = ClassLabel(names=[str(category) for category in cells.cat.categories])
+        else:
+            columns[name], features[name] = [cell_text(cell) for cell in values], Value("large_string")
+    return Dataset.from_dict(columns, features)
 
 
 def holds_image_bytes(kind: pa.DataType) -> bool:

@@ -72,13 +72,13 @@ def as_text(table: pa.Table) -> pd.DataFrame:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_floating(column.type):  # Through NumPy, which writes float32's 0.1 as 0.1.
-            columns[name] = [_cell_text(float(str(number))) for number in column.to_numpy()]
+            columns[name] = [cell_text(float(str(number))) for number in column.to_numpy()]
         else:
-            columns[name] = [_cell_text(value) for value in column.to_pylist()]
+            columns[name] = [cell_text(value) for value in column.to_pylist()]
     return pd.DataFrame(columns, index=range(1, len(table) + 1), dtype=object)
 
 
-def _cell_text(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None or value != value:  # The second test finds NaN.
         return ""
     # Whole numbers become floats when a column has gaps.
@@ -130,7 +130,7 @@ def _read_json(text: str, path: Path) -> pd.DataFrame:
     if strays := [line for line, record in records.items() if not isinstance(record, dict)]:
         raise ValueError(f'{path}: each record must be an object such as {{"text": ...}}; not so at {some_of(strays)}.')
     rows = [
-        {name.strip(): _cell_text(value) for name, value in record.items() if not isinstance(value, list | dict)}
+        {name.strip(): cell_text(value) for name, value in record.items() if not isinstance(value, list | dict)}
         for record in records.values()
     ]
     return pd.DataFrame(rows, index=list(records), dtype=object).fillna("")
@@ -199,7 +199,8 @@ def _parse(text: str, delimiter: str, path: Path) -> list[Record]:
             f"{path}, line {error}: a double quote is not closed, or has text after it. Inside a quoted cell, write a "
             'quote twice ("").'
         ) from error
-    return literal if len(literal) > len(records) else records
+    # Lines that each hold a full set of tabs are rows, whatever the quotes say. With one column there is no such sign.
+    return literal if len(literal) > len(records) and len(literal[0][1]) > 1 else records
 
 
 def _fit(text: str, delimiter: str, expected: set[str]) -> tuple[bool, float]:
@@ -208,9 +209,13 @@ def _fit(text: str, delimiter: str, expected: set[str]) -> tuple[bool, float]:
         sample = [cells for _, cells in islice(_records(text, delimiter), _SAMPLE_ROWS)]
     except csv.Error:
         return False, 0
-    if not sample or len(header := sample[_find_header(sample, expected)]) < 2:
+    if not sample:
         return False, 0
-    return _known_names(header, expected) > 0, sum(len(cells) == len(header) for cells in sample) / len(sample)
+    header = sample[_find_header(sample, expected)]
+    known = _known_names(header, expected) > 0
+    even = sum(len(cells) == len(header) for cells in sample) / len(sample)
+    # A comma here and there in a single column of text is no delimiter.
+    return known, even if len(header) > 1 and (known or even > 0.5) else 0
 
 
 def _known_names(cells: Sequence[str], expected: set[str]) -> int:

@@ -89,6 +89,13 @@ def test_a_plain_tar_cut_between_two_files_is_refused(tmp_path):
         extract(path)
 
 
+def test_a_gzip_file_with_a_wrong_checksum_is_refused(tmp_path):
+    content = pack(path := tmp_path / "data.tar.gz", {"a": b"x"}).read_bytes()
+    path.write_bytes(content[:-8] + bytes(4) + content[-4:])
+    with pytest.raises(ValueError, match="Cannot unpack"):
+        extract(path)
+
+
 def test_a_zip_in_parts_needs_all_of_them(tmp_path):
     content = pack(tmp_path / "whole.zip", {"a": bytes(range(256)) * 9}).read_bytes()
     for part in range(3):

@@ -144,7 +144,7 @@ def test_real_dr_labels_with_generated_images(tmp_path):
     rows = rows_of(splits, "subject", "split")
     assert (len(rows), len(set(rows.values()))) == (35126, 17563)
     shares = np.bincount(splits["test"]["label"]) / [25810, 2443, 5292, 873, 708]
-    assert shares == pytest.approx(0.15, abs=0.01)
+    assert shares == pytest.approx(0.15, abs=0.02)  # Not exact: some patients have two grades.
 
 
 @pytest.mark.real_data

@@ -9,6 +9,7 @@ from support.pictures import labels_of, rows_of, write_picture
 
 from hf_cbamr import load_data
 from hf_cbamr.cli.data_flags import add_data_arguments, load_from_arguments
+from hf_cbamr.data.images import open_image
 
 
 def reviews(count=30, start=0):
@@ -130,6 +131,22 @@ def test_a_dataset_of_image_files_gets_ids_without_the_machines_folders(tmp_path
     files = [str(write_picture(tmp_path / str(index % 2) / f"{index}.jpg")) for index in range(2)]
     splits = load_data(Dataset.from_dict({"scan": files, "label": [0, 1]}).cast_column("scan", Image()), split=False)
     assert (list(splits["test"]["id"]), paths_in(splits)) == (["0/0.jpg", "1/1.jpg"], files)
+
+
+def test_a_data_frame_may_hold_paths_pictures_mixed_cells_and_an_ordered_category(tmp_path):
+    files = [write_picture(tmp_path / f"{index}.png") for index in range(3)]
+    grades = pd.Categorical(["high", "low", "low"], ["low", "high"], ordered=True)
+    for images in (files, [open_image(file) for file in files]):
+        frame = pd.DataFrame({"image": images, "grade": grades, "site": [1.0, "1", None]})
+        rows = load_data(frame, group_columns="site", split=False)["test"][:]
+        assert (rows["label"], rows["site"]) == ([1, 0, 0], ["1", "1", None])
+        assert np.array_equal(rows["image"][2], open_image(files[2]))
+
+
+def test_a_text_cut_inside_an_emoji_is_named(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "fine", "label": 1}\n{"text": "cut \\ud83d", "label": 2}')
+    with pytest.raises(ValueError, match=r"a\.jsonl:2: It holds half"):
+        load_data(tmp_path / "a.jsonl")
 
 
 def test_stored_images_keep_their_labels_and_a_rewritten_parquet_file_is_noticed(tmp_path):

@@ -65,6 +65,12 @@ def test_bare_quotes_in_a_tsv_swallow_no_rows(tmp_path):
     assert [row["text"] for row in rows] == ['"Open', "middle", 'closed"']
 
 
+def test_a_single_column_keeps_its_quoted_lines_and_bare_commas(tmp_path):
+    rows = read(tmp_path, "a.csv", 'words\n"good, ""great""\nfilm"\nbad, dull\n')
+    assert rows == [{"words": 'good, "great"\nfilm'}, {"words": "bad, dull"}]
+    assert read(tmp_path, "a.csv", "text\na, b\nc, d\n") == [{"text": "a, b"}, {"text": "c, d"}]
+
+
 def test_parquet_numbers_read_as_they_were_written(tmp_path):
     pd.DataFrame({"x": pd.Series([0.1, 2, None], dtype="float32"), "y": [[1], [], []]}).to_parquet(
         tmp_path / "a.parquet"

@@ -1,7 +1,6 @@
 """RetinaMNIST: small fundus images in one ``.npz`` file, graded 0 to 4, with official splits."""
 
 import zipfile
-from pathlib import Path
 
 import numpy as np
 from datasets import Dataset, Features, Image
@@ -16,7 +15,8 @@ def _read(files: Files) -> Listing | None:
     found = sorted(name for name in files if name.endswith(".npz") and (len(files) == 1 or "retina" in name.lower()))
     if not found:
         return None
-    path, rows, images = Path(files[found[0]]), [], []
+    path, images = files[found[0]], []
+    rows: list[Row] = []
     try:
         with np.load(path) as arrays:
             for key, split in _SPLITS.items():
