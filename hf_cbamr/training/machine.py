@@ -59,7 +59,7 @@ def warn_if_slow(trainer: CBAMRTrainer) -> None:
     with evaluating(trainer.model):
         for _ in range(2):  # the first pass warms up
             start = time.perf_counter()
-            logits, _ = trainer._tap(trainer.model, trainer._example)
+            logits, _ = trainer._forward(trainer.model, trainer._example)
     seconds_per_row = _STEP_COST_IN_FORWARDS * (time.perf_counter() - start) / len(logits)
     rows = len(trainer.train_dataset) * args.num_train_epochs / args.world_size
     if args.max_steps > 0:

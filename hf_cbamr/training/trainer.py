@@ -3,11 +3,13 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from accelerate.utils import DynamoBackend
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
@@ -21,6 +23,7 @@ from ..metrics import FewNegativesWarning, calibrate
 from ..metrics.summary import PAPER_FPRS, summarize
 from ..models.head import HeadTap, evaluating
 from ..models.loading import as_pretrained, find_processor, is_timm_model
+from ..models.small_maps import fast_convolutions
 from .collator import Collator, EpochClock, find_label_column, model_input_names
 from .config import CBAMRConfig
 from .gather import gather_with_grad
@@ -155,6 +158,12 @@ class CBAMRTrainer(StatefulLossTrainer):
         groups = inputs.pop("groups", None)
         return inputs, labels.long(), groups
 
+    def _forward(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Float32 logits, and the embeddings that they came from."""
+        compiled = self.accelerator.state.dynamo_plugin.backend != DynamoBackend.NO
+        with nullcontext() if compiled else fast_convolutions(self.model, self.args.device):
+            return self._tap(model, inputs)
+
     def compute_loss(
         self,
         model: nn.Module,
@@ -164,7 +173,7 @@ class CBAMRTrainer(StatefulLossTrainer):
     ) -> Any:
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         inputs, labels, groups = self._split_batch(inputs)
-        local_logits, embeddings = self._tap(model, inputs)
+        local_logits, embeddings = self._forward(model, inputs)
         logits, training = local_logits, model.training
         if training:
             logits, embeddings, labels = (gather_with_grad(self.accelerator, t) for t in (logits, embeddings, labels))
@@ -216,7 +225,7 @@ class CBAMRTrainer(StatefulLossTrainer):
     def _drift(self) -> dict[str, float]:
         """One minus the cosine between the example rows' embeddings now and at the last log."""
         with evaluating(self.model):
-            embeddings = self._tap(self.model, self._prepare_inputs(self._example))[1]
+            embeddings = self._forward(self.model, self._prepare_inputs(self._example))[1]
         previous, self._last_embeddings = self._last_embeddings, embeddings
         if previous is None:
             return {}

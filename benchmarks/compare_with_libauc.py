@@ -1,0 +1,53 @@
+"""`hf-cbamr compare` with one more line: LibAUC's one-way partial AUC loss (DRO), applied per cut.
+
+It takes the same flags. The loss keeps LibAUC's defaults and reads sigmoids, as its documentation does; the
+optimiser and sampler are those of every other line.
+"""
+
+from typing import Any
+
+import torch
+from libauc.losses import pAUC_DRO_Loss
+
+from hf_cbamr import CBAMRTrainer
+from hf_cbamr.cli.compare import main
+from hf_cbamr.cli.main import run
+
+
+class WithIndices(torch.utils.data.Dataset):
+    """LibAUC keeps a running statistic per training row, so a batch must say which rows it holds."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitems__(self, indices: list[int]) -> tuple[Any, list[int]]:
+        return self.dataset.__getitems__(indices), indices
+
+
+class LibAUCTrainer(CBAMRTrainer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        collate = self.train_collator or self.data_collator
+        self.train_collator = lambda batch: collate(batch[0]) | {"index": torch.tensor(batch[1])}
+        self.train_dataset = WithIndices(self.train_dataset)
+        self.cut_losses = [pAUC_DRO_Loss(len(self.train_dataset), device=self.args.device) for _ in self.labels[1:]]
+
+    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        index = inputs.pop("index")
+        inputs, labels, _ = self._split_batch(inputs)
+        logits, _ = self._forward(model, inputs)
+        losses = [
+            loss(logits[:, cut].sigmoid(), (labels > cut).float(), index)
+            for cut, loss in enumerate(self.cut_losses)
+            if labels.min() <= cut < labels.max()
+        ]
+        return torch.stack(losses).mean() if losses else 0 * logits.sum()
+
+
+if __name__ == "__main__":
+    run(lambda argv: main(argv, peers={"libauc_pauc": LibAUCTrainer}))
