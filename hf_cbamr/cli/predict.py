@@ -76,7 +76,7 @@ def _open_output(path: Path | None) -> Iterator[TextIO]:
     """A file takes its name only once it is whole. What an interrupted command had scored stays in NAME.partial."""
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(newline="", errors="backslashreplace")
+            sys.stdout.reconfigure(newline="", encoding="utf-8", errors="backslashreplace")
         yield sys.stdout
         return
     path.parent.mkdir(parents=True, exist_ok=True)

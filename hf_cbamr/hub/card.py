@@ -62,9 +62,12 @@ def _eval_results(results: tables.Results, task: str) -> list[EvalResult]:
     if "run" not in results:
         return []
     dataset = results["run"]["dataset"]
+    dataset_id = re.sub(
+        r"[^\w./-]", "-", dataset.partition(":")[0], flags=re.ASCII
+    )  # a folder's name may be no valid id
     metrics = [("tpr_at_fpr", f"TPR at FPR {percent(fpr)}", f"test_{tpr_key(fpr)}") for fpr in results["fprs"]]
     return [
-        EvalResult(task, dataset, dataset, kind, round(results[key], 4), dataset_split="test", metric_name=name)
+        EvalResult(task, dataset_id, dataset, kind, round(results[key], 4), dataset_split="test", metric_name=name)
         for kind, name, key in [*metrics, ("roc_auc", "AUC, mean over pairs of classes", "test_auc")]
         if results[key] is not None
     ]

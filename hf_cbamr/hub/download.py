@@ -7,6 +7,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import (
     HFValidationError,
+    LocalEntryNotFoundError,
     RemoteEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
@@ -39,6 +40,8 @@ def locate_export(
         ) from None
     except RemoteEntryNotFoundError:
         raise FileNotFoundError(f"The Hub repository {name} has no {marker}: hf-cbamr did not export it.") from None
+    except LocalEntryNotFoundError as error:
+        raise FileNotFoundError(f"{name} is not a folder or in the cache, and the Hub could not be asked.") from error
     files = [marker, *PUBLIC_EVIDENCE]
     with suppress(ValueError):  # `read_marker` reports it, after checking whether the format is just newer
         files += listed_files(read_json(path), path)

@@ -82,6 +82,9 @@ class Ranker:
             )
         # Half precision would merge close scores.
         self.model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
+        for weight in self.model.parameters():
+            if weight.ndim == 4:  # the same values, in the layout that convolutions run fastest on
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         self.processor = processor
         self.calibration = calibration
         self._results: dict[str, Any] | None = None

@@ -38,4 +38,6 @@ def write_recalibrated(
         if has_split_list(source):
             extend_split_list(source / SPLIT_LIST_FILE, staging / SPLIT_LIST_FILE, rows)
         write_evidence(staging, metadata, results, test)
+    if not has_split_list(source):  # one that is there belongs to the ranker that was just replaced
+        (output_dir / SPLIT_LIST_FILE).unlink(missing_ok=True)
     return results

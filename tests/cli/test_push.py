@@ -1,9 +1,9 @@
+import evaluate
 import pytest
 from support.hub_server import running_hub
 from support.rankers import finished_run, read_csv
 
 from hf_cbamr.cli.main import main
-from hf_cbamr.evaluate_module import metric_folder
 
 
 @pytest.fixture
@@ -23,9 +23,13 @@ def test_push_then_predict_by_hub_id(hub, tmp_path, tmp_path_factory, capsys):
 
 
 @pytest.mark.parametrize("name", ["tpr_at_fpr", "recall"])
-def test_the_metric_becomes_a_space_with_a_script_of_its_name(hub, name):
+def test_the_metric_loads_from_its_space(hub, name, monkeypatch):
     main(["push", "--metric", f"owner/{name}"])
-    assert hub.files(f"owner/{name}", "space")[f"{name}.py"] == (metric_folder() / "tpr_at_fpr.py").read_bytes()
+    monkeypatch.setattr(evaluate.config, "HUB_EVALUATE_URL", hub.url + "/spaces/{path}/resolve/{revision}/{name}")
+    monkeypatch.setattr(evaluate.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr(evaluate.config, "HF_EVALUATE_OFFLINE", False)
+    metric = evaluate.load(f"owner/{name}")
+    assert metric.compute(predictions=[0.1, 0.6, 0.4, 0.05], references=[0, 0, 1, 1], fpr=0.5)["tpr_at_fpr"] == 0.5
 
 
 def test_failures_end_in_a_message(hub, tmp_path, tmp_path_factory, capsys):

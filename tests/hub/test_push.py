@@ -2,6 +2,7 @@ import json
 
 import pytest
 import timm
+from huggingface_hub import constants
 from support.hub_server import READ_TOKEN, WRITE_TOKEN, Repo, running_hub
 from transformers import pipeline
 
@@ -22,6 +23,15 @@ def test_push_then_download_then_predict(hub, run, photos):
     assert Ranker.from_pretrained("owner/model").predict(photos) == Ranker.from_pretrained(run).predict(photos)
     assert len(pipeline("image-classification", "owner/model")(photos[0])) == 2
     assert timm.create_model("hf-hub:owner/model", pretrained=True).num_classes == 2
+
+
+def test_a_downloaded_ranker_loads_offline(hub, run, monkeypatch):
+    push_folder(run, "owner/model")
+    labels = Ranker.from_pretrained("owner/model").labels
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert Ranker.from_pretrained("owner/model").labels == labels
+    with pytest.raises(FileNotFoundError, match="runs/typo is not a folder"):
+        Ranker.from_pretrained("runs/typo")
 
 
 def test_only_the_clean_export_is_uploaded(hub, run):

@@ -47,7 +47,7 @@ def copy_of_run(tmp_path_factory):
 
 
 def finished_run(tmp_path_factory):
-    """What training leaves, without the training: the run's folder, beside photos/, and its splits. Do not change it."""
+    """What training leaves, without the training: the run's folder, beside photos/, and its splits. Shared."""
     return _write_run(tmp_path_factory.getbasetemp() / "finished")
 
 
