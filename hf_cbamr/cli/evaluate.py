@@ -100,6 +100,13 @@ def _read_table(
 
     if beside_ranker:  # the data flags then describe --dataset
         return read_scores(path, labels=labels, score_columns=as_list(arguments.score_columns))
-    lists = {name: as_list(getattr(arguments, name)) for name in ("bins", "score_columns", "group_columns")}
-    columns = {"label_column": arguments.label_column, "subject_column": arguments.subject_column}
-    return read_scores(path, labels=labels, reverse=arguments.reverse, **lists, **columns)
+    return read_scores(
+        path,
+        labels=labels,
+        bins=as_list(arguments.bins),
+        label_column=arguments.label_column,
+        score_columns=as_list(arguments.score_columns),
+        subject_column=arguments.subject_column,
+        group_columns=as_list(arguments.group_columns),
+        reverse=arguments.reverse,
+    )

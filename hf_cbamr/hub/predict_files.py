@@ -129,12 +129,15 @@ def _table_pieces(path: Path, expected: Sequence[str]) -> Iterator[pd.DataFrame]
             try:
                 frame = read_table(piece, expected=expected)
             except ValueError as error:
-                message = re.sub(r"\bline (\d+)", lambda found, by=offset: f"line {int(found[1]) + by}", str(error))  # type: ignore[misc]
-                raise ValueError(message.replace(str(piece), str(path))) from None
+                raise ValueError(_shift_lines(str(error).replace(str(piece), str(path)), offset)) from None
             if not lines_before:
                 header = lines[: frame.index[0] - 1]
             yield frame.set_axis(frame.index + offset)
             lines_before += len(lines)
+
+
+def _shift_lines(message: str, offset: int) -> str:
+    return re.sub(r"\bline (\d+)", lambda found: f"line {int(found[1]) + offset}", message)
 
 
 def _whole_rows(file: TextIO, has_quoting: bool) -> list[str]:

@@ -66,8 +66,8 @@ def push_folder(
     with _hub_errors(f"The upload to {repo_id} failed. Nothing is lost, and pushing again is safe"):
         url = api.create_repo(repo_id, private=private, exist_ok=True)
         stale = _previous_export(api, repo_id, marker) - files.keys()
-        operations = [*_additions(files), *(CommitOperationDelete(name) for name in sorted(stale))]
-        api.create_commit(repo_id, operations, commit_message="Upload with hf-cbamr")
+        deletions = [CommitOperationDelete(name) for name in sorted(stale)]
+        api.create_commit(repo_id, [*_additions(files), *deletions], commit_message="Upload with hf-cbamr")
     return str(url)
 
 

@@ -161,12 +161,22 @@ class Ranker:
             Dicts with `id`, `scores` and `flags` (one per cut), `grade` (the number of cuts passed before the first
             that is not), `grade_label`, `certified` and `error`. An unreadable input has only `id` and `error`.
         """
-        return list(self.stream(inputs, batch_size=batch_size, progress=progress))
+        return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
 
     def stream(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> Iterator[Prediction]:
         """`predict` as an iterator, which holds two batches at a time however many inputs there are."""
+        return self._predictions(inputs, batch_size, progress, stacklevel=2)
+
+    def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
+        """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
+        return self._read_out(self._all_logits(inputs, batch_size, progress), self.head)
+
+    def _read_out(self, logits: torch.Tensor, head: str) -> np.ndarray:
+        return read_out(self.loss, logits, len(self.labels), head).double().numpy()
+
+    def _predictions(self, inputs: Any, batch_size: int, progress: bool, stacklevel: int) -> Iterator[Prediction]:
         if not is_certified(self.calibration):
-            warnings.warn(state_guarantee(self.calibration), stacklevel=2)
+            warnings.warn(state_guarantee(self.calibration), stacklevel=stacklevel)
         failed, examples = 0, []
         for name, logits in self._logits(inputs, batch_size, progress):
             prediction = self._prediction(name, logits)
@@ -176,15 +186,9 @@ class Ranker:
             yield prediction
         if failed:
             warnings.warn(
-                f"{failed:,} input(s) have an error instead of scores, among them {some_of(examples)}.", stacklevel=2
+                f"{failed:,} input(s) have an error instead of scores, among them {some_of(examples)}.",
+                stacklevel=stacklevel,
             )
-
-    def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
-        """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
-        return self._read_out(self._all_logits(inputs, batch_size, progress), self.head)
-
-    def _read_out(self, logits: torch.Tensor, head: str) -> np.ndarray:
-        return read_out(self.loss, logits, len(self.labels), head).double().numpy()
 
     def _prediction(self, name: str | int, logits: torch.Tensor | ValueError) -> Prediction:
         result = Prediction(id=name, grade=None, grade_label=None, flags=None, scores=None, certified=False, error=None)

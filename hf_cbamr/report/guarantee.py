@@ -14,7 +14,7 @@ ASSUMPTIONS = (
 
 def percent(rate: float) -> str:
     """A rate with three significant digits, and more where three would turn it into 100%."""
-    return f"{100 * rate:.{3 if rate < 0.999 else 10}g}%"
+    return f"{100 * rate:.{3 if rate < 0.999 else 6}g}%"
 
 
 def is_certified(calibration: Calibration | None) -> bool:

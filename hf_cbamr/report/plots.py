@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -74,7 +75,7 @@ def _panels(figure: Figure, rows: ScoredRows, xlabel: str, ylabel: str) -> Itera
     columns = 2 if len(cuts) == 4 else min(len(cuts), 3)
     lines = math.ceil(len(cuts) / columns)
     figure.set_size_inches(10 if columns > 1 else 6, (2.7 if columns == 3 else 3.4) * lines + 0.4)
-    legend = {}
+    legend: dict[str, Artist] = {}
     for position, cut in enumerate(cuts):
         axes = figure.add_subplot(lines, columns, position + 1)
         axes.set_title(textwrap.fill(f"Cut {cut}: {names[cut]}", 38, max_lines=2), fontsize=10, parse_math=False)
@@ -90,6 +91,7 @@ def _panels(figure: Figure, rows: ScoredRows, xlabel: str, ylabel: str) -> Itera
         axes.grid(color=GREY, alpha=0.2)
         axes.set_axisbelow(True)
         yield cut, axes
-        legend.update(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+        handles, labels = axes.get_legend_handles_labels()
+        legend.update(zip(labels, handles, strict=True))
     if legend:
-        figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+        figure.legend(handles=list(legend.values()), loc="outside upper center", ncols=4, frameon=False, fontsize=9)

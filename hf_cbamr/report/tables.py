@@ -184,7 +184,7 @@ def _comparison(results: Results) -> Table:
     ]
     note = (
         "Both models are measured on each resample, so the difference has its own 95% interval; one that holds zero "
-        f"shows no difference. Baseline AUC: {_number(results['baseline_auc'], '.4f')}."
+        f"settles nothing. Baseline AUC: {_number(results['baseline_auc'], '.4f')}."
     )
     return Table("Mean TPR against the baseline, %", note, ["FPR", "Model", "Baseline", "Difference"], rows)
 
