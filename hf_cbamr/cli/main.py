@@ -1,6 +1,7 @@
 """The `hf-cbamr` command. A subcommand is imported only when it runs, so that `--help` is instant."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -32,6 +33,8 @@ def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None)
     if os.environ.get("RANK", "0") == "0":
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal lacks must not end a run
     format_warning, warnings.formatwarning = warnings.formatwarning, _plain_warning
     try:
         command(list(sys.argv[1:] if argv is None else argv))

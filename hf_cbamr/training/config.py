@@ -7,6 +7,7 @@ import torch
 from transformers import TrainingArguments
 
 from ..data.transforms import AUGMENTATIONS
+from ..fairness.penalties import PENALTY_KINDS
 from ..losses import HEADS, LOSSES, resolve_head
 from ..losses.cbamr import RANK_BY
 from ..losses.surrogates import SURROGATES
@@ -42,10 +43,12 @@ class CBAMRConfig(TrainingArguments):
     pointwise_weight: float = option(1.0, "The weight of a cross-entropy per cut beside CBA-MR. The paper's is 0.")
     cut_weights: list[float] | None = option(None, "The weight of each cut in the loss and the metric.")
     fairness: str | None = option(
-        None, "A penalty on gaps between groups: roc (equal FPRs at the target rate), or an AUC constraint's name."
+        None,
+        "A penalty on gaps between groups: roc (equal FPRs at the target rate), or an AUC constraint.",
+        choices=PENALTY_KINDS,
     )
     fairness_column: str | None = option(None, "The column that holds the groups. By default the first group column.")
-    fairness_weight: float = option(1.0, "The weight of the fairness penalty.")
+    fairness_weight: float = option(4.0, "The weight of the fairness penalty.")
     augment: str = option("light", "The augmentation of training images.", choices=list(AUGMENTATIONS))
     channels_last: bool = option(True, "Keep convolutions' weights in the channels-last layout, which is faster.")
 

@@ -17,6 +17,7 @@ from ..data.splits import read_column, write_split_list
 from ..hub.evaluation import score_rows
 from ..hub.push import check_credentials, push_folder
 from ..hub.release import RunInfo, is_finished, write_release
+from ..hub.staging import SPLIT_LIST_FILE
 from ..losses import output_names, resolve_head
 from ..metrics.calibration import negatives_needed
 from ..metrics.inputs import check_rate
@@ -30,7 +31,6 @@ from .trainer import CBAMRTrainer
 
 logger = logging.getLogger(__name__)
 
-SPLIT_LIST_FILE = "splits.json"
 _RECORDED_SETTINGS = (
     *("loss", "target_fpr", "optim", "learning_rate", "weight_decay", "num_train_epochs"),
     *("per_device_train_batch_size", "seed", "fairness"),
@@ -136,6 +136,8 @@ def run_recipe(
     splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, provenance: Provenance
 ) -> dict[str, Any] | None:
     """Leave the exported ranker and its evidence in `args.output_dir`. Only the first process returns results."""
+    if empty := [name for name, rows in splits.items() if len(rows) == 0]:
+        raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
     _announce(splits, recipe, args)
     trainer, training = _train(splits, recipe, args)
     if not trainer.is_world_process_zero():
@@ -160,10 +162,11 @@ def run_recipe(
         extra_results={name: training[name] for name in ("train_runtime", "train_samples_per_second")},
     )
     test = score_rows(ranker, splits["test"])
-    write_split_list(splits, Path(args.output_dir, SPLIT_LIST_FILE))
-    return write_release(
+    results = write_release(
         args.output_dir, ranker, test=test, run=run, thumbnails=recipe.thumbnails, overwrite=recipe.overwrite
     )
+    write_split_list(splits, Path(args.output_dir, SPLIT_LIST_FILE))
+    return results
 
 
 def push_run(args: CBAMRConfig) -> str:

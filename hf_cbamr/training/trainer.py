@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
 from ..data.transforms import Preprocessor
-from ..fairness import build_penalty
+from ..fairness.penalties import build_penalty
 from ..losses import build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import full_precision

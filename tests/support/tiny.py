@@ -31,7 +31,9 @@ def save_base_model(kind, folder):
     elif kind == "text":
         vocab = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
         no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-        config = transformers.BertConfig(vocab_size=len(vocab), intermediate_size=32, **no_dropout, **size)
+        config = transformers.BertConfig(
+            vocab_size=len(vocab), intermediate_size=32, initializer_range=0.2, **no_dropout, **size
+        )
         model, processor = transformers.BertForSequenceClassification(config), transformers.BertTokenizer(vocab=vocab)
     elif kind == "vit":
         config = transformers.ViTConfig(image_size=32, patch_size=16, intermediate_size=32, **size)

@@ -1,0 +1,130 @@
+"""What CBA-MR adds to a training step, and `--preset fast` against the bare model and a stock Trainer."""
+
+import argparse
+import copy
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import timm.data
+import torch
+from _timing import print_table, time_in_turn, waiter
+from loss import full_loss
+from torch import nn
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
+from hf_cbamr.data.transforms import AUGMENTATIONS
+from hf_cbamr.models.loading import load_model
+from hf_cbamr.models.small_maps import fast_convolutions
+from hf_cbamr.training.machine import default_workers
+from hf_cbamr.training.presets import preset_settings, split_settings
+
+BATCH, WARM_UP = 64, 3
+
+
+def bare_step(model: nn.Module, size: int, device: str, tuned: bool = True) -> Callable[[], None]:
+    """A cross-entropy step on tensors in memory; if `tuned`, with the trainer's layout and convolutions."""
+    model = copy.deepcopy(model).to(device, memory_format=torch.channels_last if tuned else torch.contiguous_format)
+    optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
+    pixels, labels = torch.randn(BATCH, 3, size, size, device=device), torch.arange(BATCH, device=device) % 6
+
+    def step() -> None:
+        with fast_convolutions(model, pixels.device) if tuned else torch.enable_grad():
+            logits = model(pixels)
+        nn.functional.cross_entropy(logits, labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def loss_overhead(architecture: str, size: int, device: str, rounds: int, **options: Any) -> list[str]:
+    """The loss is timed apart: it is smaller than the noise in the difference of two whole steps."""
+    model = timm.create_model(architecture, num_classes=6)
+    head = model.get_classifier()
+    loss = full_loss(7, head.in_features, device, **options)
+    embeddings = torch.randn(BATCH, head.in_features, device=device, requires_grad=True)
+    labels = torch.arange(BATCH, device=device) % 7
+    rivals = {
+        "step": bare_step(model, size, device),
+        "loss": lambda: loss(head.to(device)(embeddings), labels, embeddings, head).backward(),
+    }
+    step, added = time_in_turn(rivals, rounds, waiter(device)).values()
+    name = f"{architecture}, {size} px, ranked by {loss.rank_by}"
+    return [name, f"{1e3 * step:.0f}", f"{1e3 * added:.1f}", f"{added / step:.1%}"]
+
+
+class Stopwatch(TrainerCallback):
+    def __init__(self, device: str) -> None:
+        self.times: list[float] = []
+        self.wait = waiter(device)
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.wait()
+        self.times.append(time.perf_counter())
+
+
+def seconds_per_step(trainer: Trainer, device: str) -> float:
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(watch := Stopwatch(device))
+    trainer.train()
+    return (watch.times[-1] - watch.times[WARM_UP - 1]) / (len(watch.times) - WARM_UP)
+
+
+def throughput(dataset: str, device: str, steps: int, rounds: int) -> list[list[str]]:
+    train = load_benchmark(dataset)["train"]
+    common = {"max_steps": WARM_UP + steps, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
+    common |= {"output_dir": tempfile.mkdtemp(), "per_device_train_batch_size": BATCH}
+    recipe, args = split_settings(preset_settings("fast", "image", common))
+    args.dataloader_num_workers = default_workers(args)
+
+    def new_model(outputs: int) -> tuple[Any, Any]:
+        names = [str(index) for index in range(outputs)]
+        return load_model(recipe.model, modality="image", output_names=names, image_size=recipe.image_size)
+
+    classes = train.features["label"].num_classes
+    model, processor = new_model(max(classes, 7))
+    transform = timm.data.create_transform(**processor.data_config, is_training=True, **AUGMENTATIONS[args.augment])
+    transformed = train.with_transform(
+        lambda rows: {"pixel_values": [transform(i.convert("RGB")) for i in rows["image"]], "labels": rows["label"]}
+    )
+
+    def bare(tuned: bool) -> float:
+        step = bare_step(model.timm_model, recipe.image_size, device, tuned)
+        return time_in_turn({"step": step}, steps, waiter(device))["step"]
+
+    stock_args = TrainingArguments(remove_unused_columns=False, **common)
+    rivals = {
+        "`--preset fast`": lambda: seconds_per_step(CBAMRTrainer(new_model(classes - 1)[0], args, None, train), device),
+        "Bare model, tuned alike": lambda: bare(True),
+        "Bare model, as timm makes it": lambda: bare(False),
+        "Stock `Trainer`": lambda: seconds_per_step(
+            Trainer(new_model(classes)[0], stock_args, None, transformed), device
+        ),
+    }
+    times = torch.tensor([[rival() for rival in rivals.values()] for _ in range(rounds)]).mean(0).tolist()
+    return [[name, f"{BATCH / t:.0f}", f"{t / times[0]:.2f}"] for name, t in zip(rivals, times, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dataset", default="utkface")
+    parser.add_argument("--steps", type=int, default=15, help="timed steps per round")
+    parser.add_argument("--rounds", type=int, default=2)
+    args = parser.parse_args()
+
+    rows = throughput(args.dataset, args.device, args.steps, args.rounds)
+    print_table(["Training", "Images per second", "`--preset fast` is this many times as fast"], rows)
+    defaults = {name: getattr(CBAMRConfig, name) for name in ("rank_by", "sigma", "pointwise_weight")}
+    rows = [
+        loss_overhead("resnet18", 64, args.device, 10, **defaults),
+        loss_overhead("rexnet_200", 224, args.device, 1),
+    ]
+    print_table(["Model", "Step, ms", "CBA-MR, ms", "Added"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Make `evaluate.load("tpr_at_fpr")` work from any folder."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+NAME = "tpr_at_fpr"
+
+
+def metric_folder() -> Path:
+    """The `evaluate` module: inside the package in a wheel, beside it in a checkout."""
+    packaged = Path(__file__).parent / "_evaluate" / NAME
+    return packaged if packaged.is_dir() else Path(__file__).parents[1] / "metrics" / NAME
+
+
+def register_metric() -> None:
+    """Make `evaluate.load("tpr_at_fpr")` work from any folder, in this process and in later ones.
+
+    `evaluate` has no plugin registry. This process is served directly. Later ones find the copy that this leaves in
+    `evaluate`'s module cache, after `evaluate` has asked the Hub for the name.
+    """
+    from evaluate import loading
+
+    script = str(metric_folder() / f"{NAME}.py")
+    cached = loading.LocalEvaluationModuleFactory(script)
+    cached.name = f"evaluate-metric/{NAME}"
+    cached.get_module()
+
+    find_module = loading.evaluation_module_factory
+    if getattr(find_module, "serves", None) == NAME:
+        return
+
+    @functools.wraps(find_module)
+    def find_ours_first(path: str, *args: Any, **kwargs: Any) -> Any:
+        return find_module(script if path == NAME else path, *args, **kwargs)
+
+    setattr(find_ours_first, "serves", NAME)  # noqa: B010 (mypy refuses the plain assignment)
+    loading.evaluation_module_factory = find_ours_first

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import evaluate
+import numpy as np
+import pytest
+import torch
+
+from hf_cbamr import register_metric, tpr_at_fpr
+from hf_cbamr.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+LABELS = np.arange(300) % 3
+SCORES = LABELS[:, None] + np.random.default_rng(0).normal(size=(300, 2))
+LOAD = "import evaluate; print(evaluate.load('tpr_at_fpr').compute(predictions=[1, 3, 2, 4], references=[0, 0, 1, 1])['tpr_at_fpr'])"
+
+
+@pytest.fixture
+def metric(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    register_metric()
+    return evaluate.load("tpr_at_fpr")
+
+
+def load_in_new_process(folder, **environment):
+    environment = os.environ | {"HF_EVALUATE_OFFLINE": "1"} | environment
+    result = subprocess.run([sys.executable, "-c", LOAD], cwd=folder, env=environment, capture_output=True, text=True)
+    return result.stdout or result.stderr
+
+
+def test_loads_from_the_repository_root_without_registering(tmp_path):
+    assert load_in_new_process(ROOT, HF_HOME=str(tmp_path)) == "0.5\n"
+
+
+def test_loads_anywhere_after_registering_once(tmp_path):
+    main(["register-metric"])
+    assert load_in_new_process(tmp_path) == "0.5\n"
+
+
+@pytest.mark.parametrize("scores", [SCORES, SCORES[:, 0], SCORES[:, :1]])
+def test_batches_give_the_packages_result(metric, scores):
+    for rows in np.array_split(np.arange(300), 3):
+        metric.add_batch(predictions=torch.tensor(scores[rows]), references=torch.tensor(LABELS[rows]))
+    result, point = metric.compute(fpr=0.05, cut_weights=[1, 3]), tpr_at_fpr(LABELS, scores, 0.05, cut_weights=[1, 3])
+    assert (result["tpr_at_fpr"], result["thresholds"]) == (point.tpr, point.thresholds.tolist())
+
+
+def test_combine_and_add(metric):
+    combined = evaluate.combine(["tpr_at_fpr", metric])
+    for score, label in zip(SCORES[:, 0], LABELS, strict=True):
+        combined.add(prediction=score, reference=label)
+    assert combined.compute(fpr=0.1)["tpr_at_fpr_1_tpr_at_fpr"] == tpr_at_fpr(LABELS, SCORES[:, 0], 0.1).tpr
+
+
+def test_close_scores_stay_apart(metric):
+    assert metric.compute(predictions=[1, 1, 1 + 1e-12], references=[0, 0, 1], fpr=0.5)["tpr_at_fpr"] == 1
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "message"),
+    [([0, 1], [0, 0.7], "fractional"), ([0, np.nan], [0, 1], "NaN"), ([0], [0, 1], "one per row"), ([], [], "empty")],
+)
+def test_bad_input(metric, predictions, references, message):
+    with pytest.raises(ValueError, match=message):
+        metric.compute(predictions=predictions, references=references)

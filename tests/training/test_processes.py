@@ -1,0 +1,72 @@
+"""Two real processes with batches of 32, against one with batches of 64."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support.processes import SCENARIOS, run_scenarios
+from support.tiny import write_photos
+
+pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("processes")
+    write_photos(folder / "photos", per_class=64)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = f"-m torch.distributed.run --nnodes 1 --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}"
+    result = subprocess.run(
+        [sys.executable, *launch.split(), "-m", "support.processes", folder],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr[-6000:]
+    (folder / "stdout").write_text(result.stdout)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
+    return [torch.load(folder / f"rank-{rank}.pt") for rank in range(2)]
+
+
+@pytest.fixture(scope="module")
+def single(folder):
+    return run_scenarios(folder, 1)
+
+
+@pytest.mark.parametrize("scenario", [*SCENARIOS, "evaluation"])
+def test_two_processes_equal_one(scenario, ranks, single):
+    torch.testing.assert_close(ranks[0][scenario], single[scenario], atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("scenario", [*SCENARIOS, "uneven"])
+def test_processes_hold_the_same_weights_and_loss_state(scenario, ranks):
+    torch.testing.assert_close(ranks[0][scenario], ranks[1][scenario], atol=0, rtol=0)
+
+
+def test_resuming_equals_not_stopping(ranks):
+    torch.testing.assert_close(ranks[1]["resumed"], ranks[1]["uneven"], atol=1e-6, rtol=0)
+
+
+def test_unequal_batches_are_refused(ranks):
+    assert "equal size" in ranks[0]["refusal"]
+
+
+def test_one_process_writes_the_recipes_results(folder):
+    splits = pd.read_csv(folder / "recipe/splits.csv")
+    assert list(pd.read_csv(folder / "recipe/test_predictions.csv")["id"]) == list(
+        splits.query("split == 'test'")["id"]
+    )
+    assert (folder / "stdout").read_text().count("report.html are in") == 1
