@@ -3,11 +3,10 @@
 import argparse
 import resource
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from _timing import print_table, time_in_turn
 
 from hf_cbamr.pairs import evaluate_pairs
 
@@ -21,38 +20,29 @@ def lfw_like(rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     return centres[identities] + noise * width**0.25 / 2, identities
 
 
-def fastest(call: Callable[[], object], clock: Callable[[], float], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        call()
-        times.append(clock() - start)
-    return min(times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=13_000)
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--fpr", type=float, default=0.01)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cpu_time", action="store_true", help="for a busy machine")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    measure = partial(fastest, clock=time.process_time if args.cpu_time else time.perf_counter, repeats=args.repeats)
     embeddings, identities = lfw_like(args.rows, args.width)
-
     evaluate = partial(evaluate_pairs, embeddings, identities, args.fpr)
-    times = {"without the interval": measure(partial(evaluate, num_resamples=0)), "with it": measure(evaluate)}
+
+    evaluate()
     # Read before the product, which alone would set the peak. macOS counts bytes and Linux kilobytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    product = measure(lambda: embeddings @ embeddings.T)
+    print(f"{args.rows:,} x {args.width} embeddings, FPR {args.fpr:g}. Peak process memory: {peak / 1e9:.2f} GB.\n")
 
-    print(
-        f"{args.rows:,} x {args.width} embeddings, FPR {args.fpr:g}. Peak memory of the process: {peak / 1e9:.2f} GB.\n"
-    )
-    print("| `evaluate_pairs` | Seconds | Times the float32 product |\n|---|---|---|")
-    for name, seconds in times.items():
-        print(f"| {name} | {seconds:.2f} | {seconds / product:.1f} |")
+    rivals = {
+        "float32 product": lambda: embeddings @ embeddings.T,
+        "`evaluate_pairs`": evaluate,
+        "`evaluate_pairs` without the interval": partial(evaluate, num_resamples=0),
+    }
+    times = time_in_turn(rivals, args.rounds)
+    rows = [[name, f"{seconds:.2f}", f"{seconds / times['float32 product']:.1f}"] for name, seconds in times.items()]
+    print_table(["", "Seconds", "Times the product"], rows)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import json
 import sys
 from pathlib import Path
 
-from hf_cbamr.cli.main import run
 from scipy.stats import rankdata
 from sklearn import datasets
 from sklearn.decomposition import PCA
@@ -13,6 +12,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler
 
+from hf_cbamr.cli.main import run
 from hf_cbamr.label_ranking import OneVsOneRanker, top_k_risk
 
 DATASETS = {"digits": datasets.load_digits, "wine": datasets.load_wine}

@@ -8,20 +8,37 @@ from .partitions import partitioned_mean, partitioned_sgd, partitioned_variance
 
 if TYPE_CHECKING:
     from .bilinear import BilinearSimilarity
+    from .identities import load_identities
+    from .losses import PairRankLoss, PointwiseROCLoss
+    from .trainer import PairTrainer
     from .treerank import TreeRank
+    from .verifier import Verifier
 
 __all__ = [
     "BilinearSimilarity",
+    "PairRankLoss",
+    "PairTrainer",
+    "PointwiseROCLoss",
     "TreeRank",
+    "Verifier",
     "calibrate_pairs",
     "evaluate_pairs",
+    "load_identities",
     "partitioned_mean",
     "partitioned_sgd",
     "partitioned_variance",
 ]
 
 # Imported on first use: evaluating embeddings needs neither torch nor scikit-learn.
-_MODULES = {"BilinearSimilarity": ".bilinear", "TreeRank": ".treerank"}
+_MODULES = {
+    "BilinearSimilarity": ".bilinear",
+    "PairRankLoss": ".losses",
+    "PairTrainer": ".trainer",
+    "PointwiseROCLoss": ".losses",
+    "TreeRank": ".treerank",
+    "Verifier": ".verifier",
+    "load_identities": ".identities",
+}
 
 
 def __getattr__(name: str) -> Any:

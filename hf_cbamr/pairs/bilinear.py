@@ -4,20 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..metrics.inputs import check_rate
 from .estimator import SimilarityEstimator
-from .items import Items, unit_rows
+from .items import Items, loosened_level, unit_rows
 
 # Below this, the norm of a mean of unit-norm matrices is rounding error.
 _NEGLIGIBLE = 1e-12
-
-
-def loosened_level(level: float, tolerance: float, name: str) -> float:
-    """The bound on the negatives: alpha + Phi."""
-    level = check_rate(level, name)
-    if not 0 <= tolerance < 1 - level:
-        raise ValueError(f"tolerance must be at least 0 and below 1 - {name} = {1 - level:g}, but is {tolerance}.")
-    return level + tolerance
 
 
 def solve_bilinear(positive: np.ndarray, negative: np.ndarray, level: float) -> np.ndarray:

@@ -168,7 +168,7 @@ class _IdentityBootstrap:
             draws = np.bincount(self.rng.integers(count, size=count), minlength=count)
             if negatives := round(scale * self._num_negatives(draws)):
                 budget = false_positive_budget(fpr, negatives)
-                position = np.searchsorted(np.cumsum(draws[first] * draws[second]), budget, "right")
+                position = int(np.searchsorted(np.cumsum(draws[first] * draws[second]), budget, "right"))
                 thresholds[resample], weights[:, resample] = scores[min(position, len(scores) - 1)], draws[owners]
 
         flagged, total = np.zeros((2, num_resamples))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..metrics.inputs import encode, to_numpy
+from ..metrics.inputs import check_rate, encode, to_numpy
 
 # The row numbers of each pair's first and second item.
 Pairs = tuple[np.ndarray, np.ndarray]
@@ -38,6 +38,14 @@ def check_count(value: Any, name: str, minimum: int = 1) -> int:
     if not isinstance(value, int | np.integer) or value < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, but is {value!r}.")
     return int(value)
+
+
+def loosened_level(level: float, tolerance: float, name: str) -> float:
+    """The bound on the negative pairs in pointwise ROC optimisation."""
+    level = check_rate(level, name)
+    if not 0 <= tolerance < 1 - level:
+        raise ValueError(f"tolerance must be at least 0 and below 1 - {name} = {1 - level:g}, but is {tolerance}.")
+    return level + tolerance
 
 
 def unit_rows(features: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ class PairScorer:
             start = self.items.starts[identity]
             stop = start + self.items.sizes[identity]
             blocks = [self._grid(rows, np.arange(rows[0], stop)) for rows in _row_blocks(start, stop)]
-            above_diagonal = [block[~np.tri(*block.shape, dtype=bool)] for block in blocks]
+            above_diagonal = [block[~np.tri(*block.shape, dtype=np.bool_)] for block in blocks]
             scores[identity] = np.sort(np.concatenate(above_diagonal))
         return scores
 

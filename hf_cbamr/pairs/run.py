@@ -1,0 +1,202 @@
+"""One run of the similarity recipe: split by identity, train, set the threshold, measure and export."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import nn
+from transformers import TrainingArguments, set_seed
+
+from ..data.splits import read_column
+from ..data.transforms import AUGMENTATIONS, Preprocessor
+from ..hub.push import check_credentials, push_folder
+from ..hub.staging import refuse_existing
+from ..metrics.calibration import negatives_needed
+from ..metrics.inputs import check_rate
+from ..metrics.summary import tpr_key
+from ..models.head import HeadTap
+from ..models.loading import load_model
+from ..training.config import option
+from .evaluation import calibrate_pairs, evaluate_pairs
+from .identities import load_identities, locate
+from .items import Items, check_count
+from .scoring import PairScorer
+from .trainer import PairTrainer, dimension_names
+from .verifier import VERIFIER_FILE, Verifier, export, format_results, state_pair_guarantee
+
+RESULTS_VERSION = 1
+DEFAULT_MODEL, DEFAULT_IMAGE_SIZE = "timm/resnet18.a1_in1k", 112
+
+
+@dataclass
+class RunArguments(TrainingArguments):
+    """`TrainingArguments` with defaults for a small set of identities, and what a run needs beside them."""
+
+    dataset: str | None = option(None, "orl, or a folder or archive with one folder of images per identity.")
+    data_dir: str | None = option(None, "Where the ORL faces are. By default $HF_CBAMR_DATA/orl.")
+    validation_size: float = option(0.2, "The share of identities for choosing settings.")
+    test_size: float = option(0.3, "The share of identities for the reported figures.")
+    calibration_size: float = option(0.0, "The share of identities for a threshold with a guarantee.")
+    split_seed: int = option(42, "The seed of the splits, apart from training's.")
+    skip_unreadable: bool = option(False, "Leave out and count unreadable images.")
+    model: str = option(DEFAULT_MODEL, "A Hub id, a folder or a timm architecture.")
+    pretrained: bool = option(True, "Start from the model's published weights.")
+    finetune: bool = option(False, "Train the backbone too, not only the head. Few identities overfit it.")
+    image_size: int | None = option(None, "The input's side in pixels: 112 for the default model, else its own.")
+    embedding_dim: int = option(512, "The width of the embedding.")
+    target_fpr: float = option(0.01, "The false positive rate to train, calibrate and report for.")
+    confidence: float = option(0.95, "The confidence of the guarantee, given --calibration_size.")
+    items_per_identity: int = option(4, "How many images of one identity enter a batch together.")
+    augment: str = option("light", "The augmentation of images, with --finetune.", choices=list(AUGMENTATIONS))
+    overwrite: bool = option(False, "Replace a finished run in --output_dir.")
+
+    num_train_epochs: float = option(10.0, "The number of passes over the training images.")
+    per_device_train_batch_size: int = option(40, "The images in each process's batch.")
+    learning_rate: float = option(1e-3, "The peak learning rate of AdamW.")
+    warmup_steps: float = option(0.15, "The number of warm-up steps, or below 1 their share of all steps.")
+
+    def __post_init__(self) -> None:
+        if self.dataset is None or self.output_dir is None:
+            raise ValueError("Name the data with --dataset and the run's folder with --output_dir.")
+        self.target_fpr = check_rate(self.target_fpr, "--target_fpr")
+        self.confidence = check_rate(self.confidence, "--confidence")
+        check_count(self.embedding_dim, "--embedding_dim", 2)
+        if not (self.pretrained or self.finetune):
+            raise ValueError("A backbone with random weights has to be trained: add --finetune to --no_pretrained.")
+        self.image_size = self.image_size or (DEFAULT_IMAGE_SIZE if self.model == DEFAULT_MODEL else None)
+        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        # The run uploads its own export; the Trainer would add checkpoints and replace the card.
+        self.push_export: bool = self.push_to_hub
+        self.push_to_hub: bool = False
+        super().__post_init__()
+
+
+def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
+    """Leave a verifier, its card and results.json in `output_dir`."""
+    folder, key = Path(args.output_dir), tpr_key(args.target_fpr)
+    refuse_existing(folder / VERIFIER_FILE, args.overwrite)
+    repo_id = args.hub_model_id or folder.absolute().name
+    if args.push_export:
+        check_credentials(repo_id, args.hub_token, private=args.hub_private_repo)
+    splits = load_identities(
+        locate(str(args.dataset), args.data_dir),
+        validation_size=args.validation_size,
+        test_size=args.test_size,
+        calibration_size=args.calibration_size,
+        seed=args.split_seed,
+        skip_unreadable=args.skip_unreadable,
+    )
+    identities = {split: read_column(rows, "label") for split, rows in splits.items()}
+    counts = {split: len(set(labels)) for split, labels in identities.items()}
+    if args.should_save:
+        print(_describe_splits(counts, args))
+
+    verifier, head = untrained_verifier(args, splits["train"])
+    untrained = verifier.embed(splits["test"]) if args.should_save else None
+    if args.finetune:
+        trainer = fit(verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment)
+        verifier = trainer.to_verifier()
+    else:
+        features = {split: backbone_features(verifier, head, splits[split]) for split in ("train", "validation")}
+        fit(head, features, args, loss).accelerator.unwrap_model(head, keep_fp32_wrapper=False)
+    if not args.should_save:
+        return
+
+    embeddings = {split: verifier.embed(rows) for split, rows in splits.items() if split != "train"}
+    # Validation identities may have chosen the settings, so a threshold from them is never called certified.
+    source, confidence = ("calibration", args.confidence) if "calibration" in splits else ("validation", None)
+    verifier.calibration = calibrate_pairs(embeddings[source], identities[source], args.target_fpr, confidence)
+
+    results: dict[str, Any] = {"format_version": RESULTS_VERSION, "fpr": args.target_fpr, "identities": counts}
+    measured = {"validation": embeddings["validation"], "test": embeddings["test"], "untrained": untrained}
+    for name, values in measured.items():
+        point = evaluate_pairs(values, identities.get(name, identities["test"]), args.target_fpr)
+        assert point.interval is not None
+        results |= {f"{name}_{key}{end}": x for end, x in zip(("", "_low", "_high"), point.interval, strict=True)}
+        results[f"{name}_auc"] = point.auc
+    results |= _rates_at(verifier.calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
+    results["settings"] = _settings(args) | loss_settings
+    export(verifier, folder, results, overwrite=args.overwrite)
+    print(format_results(results), state_pair_guarantee(verifier.calibration), f"Saved to {folder}.", sep="\n")
+    if args.push_export:
+        print(push_folder(folder, repo_id, token=args.hub_token, private=args.hub_private_repo, marker=VERIFIER_FILE))
+
+
+def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
+    summary = "Identities: " + ", ".join(f"{count:,} {split}" for split, count in counts.items()) + "."
+    needed = 2 * negatives_needed(args.target_fpr, args.confidence, 1)
+    if counts.get("calibration", 0) >= needed:
+        return summary
+    return (
+        f"{summary} The threshold will not be certified: FPR {args.target_fpr:g} at confidence {args.confidence:g} "
+        f"needs {needed:,} identities held out by --calibration_size, and the data has {sum(counts.values()):,} in all."
+    )
+
+
+def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, nn.Linear]:
+    """The model that training starts from, and its head."""
+    set_seed(args.seed)
+    model, processor = load_model(
+        args.model,
+        modality="image",
+        output_names=dimension_names(args.embedding_dim),
+        image_size=args.image_size,
+        pretrained=args.pretrained,
+    )
+    preprocessor = Preprocessor(processor)
+    head = HeadTap(model, preprocessor.batch([preprocessor.prepare(rows[0]["image"])])).head
+    if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained
+        # An orthogonal head that is wide enough keeps every cosine, so training starts from the backbone's embedding.
+        nn.init.orthogonal_(head.weight)
+        if head.bias is not None:
+            nn.init.zeros_(head.bias)
+    return Verifier(model.to(args.device), processor), head
+
+
+def backbone_features(verifier: Verifier, head: nn.Linear, rows: Dataset) -> Dataset:
+    """The head's `input` for each row. A frozen backbone then sees each image once, however long the head trains."""
+    batches = []
+    with head.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0].cpu().numpy())):
+        verifier.embed(rows)
+    return Dataset.from_dict({"input": np.concatenate(batches), "label": read_column(rows, "label")}).with_format(
+        "numpy"
+    )
+
+
+def fit(
+    model: nn.Module, splits: Mapping[str, Dataset], args: RunArguments, loss: nn.Module, **options: Any
+) -> PairTrainer:
+    """Train `model` in place."""
+    trainer = PairTrainer(
+        model,
+        args,
+        train_dataset=splits["train"],
+        eval_dataset=splits["validation"],
+        loss=loss,
+        target_fpr=args.target_fpr,
+        items_per_identity=args.items_per_identity,
+        **options,
+    )
+    trainer.train(args.resume_from_checkpoint)
+    return trainer
+
+
+def _rates_at(threshold: float, items: Items) -> dict[str, float]:
+    scorer = PairScorer(items, None)
+    accepted = sum(int(np.count_nonzero(scores > threshold)) for scores in scorer.positives().values())
+    false = sum(int(np.count_nonzero(scores > threshold)) for scores, _, _ in scorer.all_negatives())
+    return {"test_threshold_tpr": accepted / items.num_positives, "test_threshold_fpr": false / items.num_negatives}
+
+
+def _settings(args: RunArguments) -> dict[str, Any]:
+    """What shaped the run. results.json is uploaded, so it gets no local paths."""
+    private = ("data_dir", "overwrite")
+    names = [*RunArguments.__annotations__, "seed", "max_steps"]
+    settings = {name: getattr(args, name) for name in names if name not in private}
+    return settings | {
+        name: Path(settings[name]).name for name in ("dataset", "model") if Path(settings[name]).exists()
+    }

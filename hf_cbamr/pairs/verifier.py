@@ -1,0 +1,180 @@
+"""An embedding model with the threshold at which two inputs count as one identity."""
+
+import copy
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+from huggingface_hub import ModelCardData
+from safetensors import SafetensorError
+
+from ..data.transforms import Preprocessor
+from ..hub.download import locate_export
+from ..hub.forward import choose_device, compute_logits
+from ..hub.inputs import name_inputs, prepare_batches
+from ..hub.push import LOCAL_SNIPPET, check_credentials, push_folder
+from ..hub.staging import CARD_FILE, RESULTS_FILE, read_json, read_marker, staged_export, write_json
+from ..metrics.calibration import Calibration
+from ..metrics.summary import tpr_key
+from ..models.loading import load_saved, save_model
+from ..report.guarantee import is_certified, percent
+from .items import check_count, check_features
+from .scoring import cosine_rows
+
+VERIFIER_FILE = "verifier.json"
+FORMAT_VERSION = 1
+
+
+class Verification(TypedDict):
+    """One pair's result. Without a calibration, `match` is None."""
+
+    score: float
+    match: bool | None
+    certified: bool
+
+
+class Verifier:
+    """Says whether two inputs show one identity: whether the cosine of their embeddings is above a threshold.
+
+    Args:
+        model: A transformers classifier whose outputs are the embedding. It runs on the device that it is on.
+        processor: Its image processor or tokenizer.
+        calibration: The result of `calibrate_pairs`. It can be set later, and without it there are only scores.
+    """
+
+    def __init__(self, model: Any, processor: Any, *, calibration: Calibration | None = None) -> None:
+        if not hasattr(model, "save_pretrained"):
+            raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
+        # Half precision would merge close scores.
+        self.model = model if model.dtype.itemsize >= 4 else copy.deepcopy(model).float()
+        self.processor = processor
+        self.calibration = calibration
+        self._results: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Verifier. {state_pair_guarantee(self.calibration)}>"
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        device: Any = None,
+    ) -> "Verifier":
+        """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
+        folder = locate_export(name_or_path, VERIFIER_FILE, revision=revision, token=token)
+        stored = read_marker(folder, VERIFIER_FILE, FORMAT_VERSION)
+        try:
+            calibration = stored["calibration"] and Calibration.from_dict(stored["calibration"])
+            model, processor = load_saved(folder)
+        except (KeyError, TypeError, SafetensorError) as error:
+            raise ValueError(f"The export in {folder} is damaged ({error!r}). Copy or download it again.") from None
+        verifier = cls(model.to(choose_device(device)), processor, calibration=calibration)
+        if (folder / RESULTS_FILE).is_file():
+            verifier._results = read_json(folder / RESULTS_FILE)
+        return verifier
+
+    def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the checkpoint, verifier.json and a card. Results that were loaded stay while the threshold does."""
+        still_true = self._results and self.calibration and self._results["calibration"] == self.calibration.to_dict()
+        export(self, Path(folder), self._results if still_true else None, overwrite=overwrite)
+
+    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
+        """Upload what `save_pretrained` writes as one commit, and return the repository's URL."""
+        check_credentials(repo_id, token, private=private)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return push_folder(folder, repo_id, token=token, private=private, marker=VERIFIER_FILE)
+
+    def embed(self, inputs: Any, *, batch_size: int = 32) -> np.ndarray:
+        """Embeddings of shape (N, D), for `evaluate_pairs` and `calibrate_pairs`. Inputs are as in `Ranker.predict`."""
+        preprocessor = Preprocessor(self.processor)
+        named, _ = name_inputs(inputs, preprocessor.modality)
+        parts = [np.empty((0, self.model.config.num_labels), dtype=np.float32)]
+        for batch in prepare_batches(named, preprocessor, check_count(batch_size, "batch_size"), num_workers=1):
+            if errors := [f"Input {name!r} has no embedding. {item}" for name, item in batch if _failed(item)]:
+                raise ValueError(errors[0])
+            parts.append(compute_logits(self.model, preprocessor.batch([item for _, item in batch])).numpy())
+        return np.concatenate(parts)
+
+    def verify(self, first: Any, second: Any) -> Verification:
+        """Compare two paths, PIL images or texts. Warns while the threshold is not certified."""
+        # One at a time, so that a score depends on neither the order nor the other's padding.
+        embeddings = np.concatenate([self.embed([first]), self.embed([second])])
+        score = float(np.dot(*cosine_rows(check_features(embeddings, "The model's output"))))
+        if not (certified := is_certified(self.calibration)):
+            warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
+        match = None if self.calibration is None else bool(self.calibration.flags([score]).item())
+        return Verification(score=score, match=match, certified=certified)
+
+
+def _failed(prepared: Any) -> bool:
+    return isinstance(prepared, ValueError)
+
+
+def state_pair_guarantee(calibration: Calibration | None) -> str:
+    if calibration is None:
+        return "Not calibrated: there is no threshold, so no false positive rate is promised."
+    rate = percent(calibration.fpr)
+    if calibration.confidence is None:
+        return (
+            f"Empirical threshold, not a guarantee: it accepted at most {rate} of the negative pairs that set it, and "
+            "the rate on new identities can well be higher."
+        )
+    confidence = percent(calibration.confidence)
+    if is_certified(calibration):
+        return f"Certified: with {confidence} confidence, at most {rate} of pairs of two new identities are accepted."
+    return (
+        f"Not certified: a false positive rate of {rate} with {confidence} confidence needs "
+        f"{calibration.negatives_needed:,} negative pairs that share no identity; there were "
+        f"{calibration.negatives[0]:,}, which keep {percent(calibration.certified_fpr[0])}."
+    )
+
+
+def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, *, overwrite: bool) -> None:
+    """Write the model, its threshold, its card and any results as one atomic export."""
+    calibration = verifier.calibration and verifier.calibration.to_dict()
+    metadata = {"format_version": FORMAT_VERSION, "calibration": calibration}
+    with staged_export(folder, VERIFIER_FILE, metadata, overwrite=overwrite) as staging:
+        save_model(verifier.model, verifier.processor, staging)
+        (staging / CARD_FILE).write_text(_card(verifier.calibration, results), encoding="utf-8")
+        if results:
+            write_json(staging / RESULTS_FILE, {**results, "calibration": calibration})
+
+
+def format_results(results: Mapping[str, Any]) -> str:
+    """The test figures as Markdown."""
+    key, rows = tpr_key(results["fpr"]), []
+    for name, prefix in {"Before training": "untrained", "Trained": "test"}.items():
+        tpr, low, high = (results[f"{prefix}_{key}{suffix}"] for suffix in ("", "_low", "_high"))
+        rows.append(f"| {name} | {tpr:.3f} | {low:.3f} to {high:.3f} | {results[f'{prefix}_auc']:.4f} |")
+    return (
+        f"On all pairs of {results['identities']['test']} identities unseen in training:\n\n"
+        f"| Embedding | TPR at FPR {percent(results['fpr'])} | 95% interval by identity | AUC |\n|---|---|---|---|\n"
+        + "\n".join(rows)
+        + f"\n\nAt the stored threshold, those pairs have a TPR of {percent(results['test_threshold_tpr'])} and an "
+        f"FPR of {percent(results['test_threshold_fpr'])}."
+    )
+
+
+def _card(calibration: Calibration | None, results: Mapping[str, Any] | None) -> str:
+    header = ModelCardData(library_name="transformers", tags=["hf-cbamr", "verification", "low-fpr"]).to_yaml()
+    sections = [
+        f"---\n{header}\n---",
+        "# Verifier",
+        "The model's logits are an embedding. Two inputs match when the cosine of their embeddings is strictly above "
+        f"the threshold in `{VERIFIER_FILE}`.",
+        f'```python\nfrom hf_cbamr.pairs import Verifier\n\nVerifier.{LOCAL_SNIPPET}.verify("a.jpg", "b.jpg")\n```',
+        state_pair_guarantee(calibration),
+        "Rates hold for identities like those that set the threshold, and on average: one group, look-alikes or a "
+        "deliberate impostor can be accepted far more often.",
+    ]
+    if results:
+        sections += ["## Results", format_results(results), f"`{RESULTS_FILE}` holds the data's name and the settings."]
+    return "\n\n".join(sections) + "\n"
