@@ -1,7 +1,8 @@
 """Train, calibrate and ship rankers for a fixed false positive rate."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .lazy import lazy_names
 
 if TYPE_CHECKING:
     from .data.sources import load_benchmark, load_data
@@ -26,7 +27,6 @@ __all__ = [
     "tpr_at_fpr",
 ]
 
-# Imported on first use: the metric and `--help` should not wait for torch.
 _MODULES = {
     "CBAMRConfig": ".training.config",
     "CBAMRLoss": ".losses.cbamr",
@@ -38,13 +38,5 @@ _MODULES = {
     "register_metric": ".evaluate_module",
     "tpr_at_fpr": ".metrics",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name], __name__), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+__getattr__ = lazy_names(__name__, _MODULES)
+__dir__ = __all__.copy

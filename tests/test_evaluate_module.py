@@ -14,7 +14,10 @@ from hf_cbamr.cli.main import main
 ROOT = Path(__file__).parents[1]
 LABELS = np.arange(300) % 3
 SCORES = LABELS[:, None] + np.random.default_rng(0).normal(size=(300, 2))
-LOAD = "import evaluate; print(evaluate.load('tpr_at_fpr').compute(predictions=[1, 3, 2, 4], references=[0, 0, 1, 1])['tpr_at_fpr'])"
+LOAD = """
+import evaluate
+print(evaluate.load("tpr_at_fpr").compute(predictions=[1, 3, 2, 4], references=[0, 0, 1, 1])["tpr_at_fpr"])
+"""
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def build_compare_parser() -> argparse.ArgumentParser:
     add("--frozen", action="store_true", help="embed once with the backbone, and train only a small network on top")
     add("--sweep", nargs="+", default=[], metavar="NAME=A,B", help="show each loss at every combination of these")
     add("--tune", nargs="+", default=[], metavar="NAME=A,B", help="give each loss the best of these on validation rows")
-    add("--fprs", nargs="+", type=float, default=list(PAPER_FPRS), help="the rates to measure at")
+    add("--fpr", nargs="+", type=float, default=list(PAPER_FPRS), help="the rates to measure at")
     add("--split", choices=["test", "validation"], default="test", help="the rows to measure on; tune on validation")
     return parser
 
@@ -92,11 +92,11 @@ def main(argv: list[str], peers: dict[str, type[CBAMRTrainer]] | None = None) ->
         runs = Runs(rows, folder / "runs", frozen=namespace.frozen, trainer_class=trainer_class)
         [entry] = _entries(parser, argparse.Namespace(losses=["fh"], sweep=[], tune=namespace.tune), settings, runs)
         entries.append(Entry(name, entry.candidates, runs))
-    results = run_study(entries, folds, list(dict.fromkeys(namespace.seeds)), namespace.fprs, split=namespace.split)
+    results = run_study(entries, folds, list(dict.fromkeys(namespace.seeds)), namespace.fpr, split=namespace.split)
 
     args = split_settings(settings)[1]
     if args.should_save:
         record = {name: getattr(namespace, name) for name in ("dataset", "seeds", "folds", "frozen", "split")}
         record |= {"tuned": _grid_of(namespace.tune), "hardware": describe_hardware(args.device, args.world_size)}
-        write_comparison(folder, results, namespace.fprs, record)
-        print(f"{format_table(results, namespace.fprs)}\n\nThe table and its plot are in {folder}")
+        write_comparison(folder, results, namespace.fpr, record)
+        print(f"{format_table(results, namespace.fpr)}\n\nThe table and its plot are in {folder}")

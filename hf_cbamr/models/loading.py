@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,8 @@ def load_model(
 
     `name` is a Hub id, a folder or a timm architecture.
     """
+    if image_size is not None and image_size < 1:
+        raise ValueError(f"image_size must be a positive number of pixels, but is {image_size}.")
     architecture = name.removeprefix("timm/")
     try:
         if modality == "image" and not Path(name).is_dir() and "/" not in architecture and timm.is_model(architecture):
@@ -115,17 +118,27 @@ def _load_transformers(
 
     _name_outputs(config, output_names)
     auto_class = getattr(transformers, _AUTO_CLASSES[modality])
-    with quiet():  # a new head is expected, and the load report calls it missing
-        if pretrained:
-            model = auto_class.from_pretrained(name, config=config, ignore_mismatched_sizes=True, dtype="float32")
-        else:
-            model = auto_class.from_config(config, dtype="float32")
+    model = _with_new_head(auto_class, name, config) if pretrained else auto_class.from_config(config, dtype="float32")
     processor = load_processor(name, modality)
     if modality == "text":
         _prepare_tokenizer(processor, model.config)
     elif image_size:
         _resize_processor(processor, model.config, image_size)
     return model, processor
+
+
+def _with_new_head(auto_class: Any, name: str, config: Any) -> PreTrainedModel:
+    """The load report would list the new head as a fault, so only the backbone's gaps are reported."""
+    with quiet():
+        model, report = auto_class.from_pretrained(
+            name, config=config, ignore_mismatched_sizes=True, dtype="float32", output_loading_info=True
+        )
+    untrained = [*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])]
+    if gaps := sorted(key for key in untrained if key.startswith(model.base_model_prefix) and "pooler" not in key):
+        warnings.warn(
+            f"{name} lacks {len(gaps)} backbone tensor(s), such as {gaps[0]}. They start at random.", stacklevel=2
+        )
+    return model
 
 
 def _prepare_tokenizer(tokenizer: Any, config: Any) -> None:

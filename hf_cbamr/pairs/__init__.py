@@ -1,8 +1,8 @@
 """Similarity ranking: verification as the true positive rate at a false positive rate, on pairs."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ..lazy import lazy_names
 from .evaluation import calibrate_pairs, evaluate_pairs
 from .partitions import partitioned_mean, partitioned_sgd, partitioned_variance
 
@@ -29,7 +29,6 @@ __all__ = [
     "partitioned_variance",
 ]
 
-# Imported on first use: evaluating embeddings needs neither torch nor scikit-learn.
 _MODULES = {
     "BilinearSimilarity": ".bilinear",
     "PairRankLoss": ".losses",
@@ -39,13 +38,5 @@ _MODULES = {
     "Verifier": ".verifier",
     "load_identities": ".identities",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name], __name__), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = lazy_names(__name__, _MODULES)
+__dir__ = __all__.copy

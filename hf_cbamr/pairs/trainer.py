@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import datasets
@@ -12,13 +11,12 @@ from torch.utils.data import DataLoader, Sampler
 from transformers import EvalPrediction, TrainingArguments
 
 from ..data.splits import read_column
-from ..data.transforms import Preprocessor
 from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from ..metrics.summary import tpr_key
 from ..models.head import call_model
 from ..models.loading import as_pretrained, find_processor, is_timm_model
-from ..training.collator import Collator, EpochClock, find_label_column, model_input_names
+from ..training.collator import find_label_column
 from ..training.gather import gather_with_grad
 from ..training.hooks import StatefulLossTrainer
 from ..training.inspection import undecoded
@@ -98,7 +96,7 @@ class PairTrainer(StatefulLossTrainer):
         self._label_columns = args.label_names
         identities = read_column(train_dataset, find_label_column(train_dataset.column_names, self._label_columns))
         seed = args.seed if args.data_seed is None else args.data_seed
-        self._sampler = IdentitySampler(to_numpy(identities, "The label column"), items_per_identity, seed)
+        sampler = IdentitySampler(to_numpy(identities, "The label column"), items_per_identity, seed)
 
         args = copy.copy(args)
         args.remove_unused_columns, args.label_names = False, ["labels"]
@@ -106,25 +104,16 @@ class PairTrainer(StatefulLossTrainer):
         super().__init__(
             model, args, train_dataset=undecoded(train_dataset), eval_dataset=undecoded(eval_dataset), **kwargs
         )
+        self.train_sampler = sampler
         self.loss_modules["objective"] = loss.to(args.device)
         self._positional = is_timm_model(model)
         self._processor = find_processor(model) if processing_class is None else processing_class
         if kwargs.get("data_collator") is None:
-            plain = augmenting = None
-            if self._processor is not None:
-                plain, augmenting = Preprocessor(self._processor), Preprocessor(self._processor, augment)
-            self.data_collator = Collator(model_input_names(model), plain, self._label_columns)
-            self.train_collator = replace(self.data_collator, preprocessor=augmenting, seed=seed)
-            self.add_callback(EpochClock(self.train_collator))
+            self._install_collators(self._processor, self._label_columns, augment)
 
-    def loss_signature(self) -> dict[str, Any]:
+    def _loss_signature(self) -> dict[str, Any]:
         loss = self.loss_modules["objective"]
         return {"loss": type(loss).__name__, "its state": [list(value.shape) for value in loss.state_dict().values()]}
-
-    def get_train_dataloader(self) -> DataLoader:
-        return self._get_dataloader(
-            self.train_dataset, "Training", self._train_batch_size, lambda _: self._sampler, is_training=True
-        )
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
         return super().get_eval_dataloader(undecoded(eval_dataset))
@@ -144,13 +133,13 @@ class PairTrainer(StatefulLossTrainer):
 
     def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
         if not np.isfinite(prediction.predictions).all():
-            raise self.diverged("embeddings")
+            raise self._diverged("embeddings")
         point = evaluate_pairs(prediction.predictions, prediction.label_ids, self.target_fpr, num_resamples=0)
         return {tpr_key(self.target_fpr): point.tpr, "auc": point.auc}
 
     def to_verifier(self) -> Verifier:
         """A copy of the model as a `Verifier`, not yet calibrated."""
-        self.stop_if_diverged()
+        self._stop_if_diverged()
         trained = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False, keep_torch_compile=False)
         width = trained.num_classes if self._positional else trained.config.num_labels
         model, processor = as_pretrained(trained, self._processor, dimension_names(width))

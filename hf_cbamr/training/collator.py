@@ -25,6 +25,10 @@ def model_input_names(model: nn.Module) -> list[str]:
     return [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.name not in _LABEL_COLUMNS]
 
 
+def has_labels(columns: Sequence[str], named: Sequence[str] | None) -> bool:
+    return any(column in columns for column in (*(named or ()), *_LABEL_COLUMNS))
+
+
 def find_label_column(columns: Sequence[str], named: Sequence[str] | None) -> str:
     candidates = [*(named or ()), *_LABEL_COLUMNS]
     for column in candidates:
@@ -49,14 +53,17 @@ class Collator:
     group_column: str | None = None
     group_codes: Mapping[Any, int] = field(default_factory=dict)
     seed: int | None = None
+    needs_labels: bool = True
     # In shared memory, so that persistent workers see it change.
     epoch: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.long).share_memory_())
 
     def __call__(self, rows: Sequence[Any]) -> dict[str, Tensor]:
         if not isinstance(rows[0], Mapping):
             rows = [{"image": row[0], "label": row[1]} for row in rows]
-        label_column = find_label_column(list(rows[0]), self.label_names)
-        batch = self._inputs(rows) | {"labels": default_collate([row[label_column] for row in rows])}
+        batch = self._inputs(rows)
+        if self.needs_labels or has_labels(list(rows[0]), self.label_names):
+            label_column = find_label_column(list(rows[0]), self.label_names)
+            batch["labels"] = default_collate([row[label_column] for row in rows])
         if self.group_column:
             groups = [row[self.group_column] for row in rows]
             codes = [self.group_codes.get(group.item() if isinstance(group, Tensor) else group, -1) for group in groups]

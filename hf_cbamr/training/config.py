@@ -41,7 +41,9 @@ class CBAMRConfig(TrainingArguments):
     rank_by: str = option("score", "How a negative is ranked in the cache. The paper's is similarity.", choices=RANK_BY)
     surrogate: str = option("logistic", "The loss of a margin.", choices=list(SURROGATES))
     pointwise_weight: float = option(1.0, "The weight of a cross-entropy per cut beside CBA-MR. The paper's is 0.")
-    cut_weights: list[float] | None = option(None, "The weight of each cut in the loss and the metric.")
+    cut_weights: list[float] | None = option(  # noqa: RUF009
+        None, "The weight of each cut in the loss and in choosing a checkpoint."
+    )
     fairness: str | None = option(
         None,
         "A penalty on gaps between groups: roc (equal FPRs at the target rate), or an AUC constraint.",
@@ -53,7 +55,7 @@ class CBAMRConfig(TrainingArguments):
     channels_last: bool = option(True, "Keep convolutions' weights in the channels-last layout, which is faster.")
 
     eval_strategy: str | None = option(None, "When to evaluate: no, steps or epoch. By default at each save.")
-    save_strategy: str = option("epoch", "When to save a checkpoint: no, steps, epoch or best.")
+    save_strategy: str | None = option(None, "When to save: no, steps, epoch or best. By default each epoch.")
     save_total_limit: int | None = option(2, "The number of checkpoints to keep, the best among them.")
     load_best_model_at_end: bool | None = option(None, "End on the best checkpoint. By default whenever possible.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log; makes a GPU wait at each step.")
@@ -65,15 +67,28 @@ class CBAMRConfig(TrainingArguments):
         self.remove_unused_columns = False
         self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
 
+        if self.label_smoothing_factor:
+            raise ValueError("label_smoothing_factor does not apply to ranking losses. Use loss='soft_label'.")
+        self._settle_schedule()
+        super().__post_init__()
+
+    def _settle_schedule(self) -> None:
+        """Evaluate and save together, in steps if the user counts either in steps, so that the best can be kept."""
+        if self.save_strategy is None:
+            counts_saves = self.save_steps != TrainingArguments.save_steps
+            self.save_strategy = (
+                "steps" if counts_saves or self.eval_steps or self.eval_strategy == "steps" else "epoch"
+            )
+            if self.eval_steps and not counts_saves:
+                self.save_steps = self.eval_steps
         self._evaluates_by_default = self.eval_strategy is None
         if self.eval_strategy is None:
             by_steps = self.save_strategy == "steps" or (self.eval_steps and self.save_strategy != "epoch")
             self.eval_strategy = "steps" if by_steps else "epoch"
-            if self.save_strategy == "steps":
-                self.eval_steps = self.eval_steps or self.save_steps
+        if self.save_strategy == self.eval_strategy == "steps":
+            self.eval_steps = self.eval_steps or self.save_steps
         if self.load_best_model_at_end is None:
             can_select = self.save_strategy in (self.eval_strategy, "best") and self.eval_strategy != "no"
             self.load_best_model_at_end = can_select and not self.prediction_loss_only
         if self.metric_for_best_model is None and self.eval_strategy != "no" and not self.prediction_loss_only:
             self.metric_for_best_model = tpr_key(self.target_fpr)
-        super().__post_init__()

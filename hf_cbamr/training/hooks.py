@@ -2,18 +2,21 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import DistributedType
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, Trainer, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
+from ..data.transforms import Preprocessor
 from ..models.loading import contiguous_state, quiet
 from . import checkpoints
+from .collator import Collator, EpochClock, model_input_names
 
 
 def refuse_sharding(args: TrainingArguments) -> None:
@@ -55,6 +58,7 @@ class StatefulLossTrainer(Trainer):
             args._n_gpu = 1
         self.loss_modules = nn.ModuleDict()
         self.train_collator: Callable | None = None
+        self.train_sampler: Sampler | None = None
         self.data_signature: dict[str, Any] = {}
         super().__init__(model, args, *others, **options)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
@@ -62,7 +66,19 @@ class StatefulLossTrainer(Trainer):
                 "Accelerate is configured for FSDP or DeepSpeed, which are not supported. Use --multi_gpu."
             )
 
-    def loss_signature(self) -> dict[str, Any]:
+    def _install_collators(
+        self, processor: Any, label_columns: list[str] | None, augment: str, **train_options: Any
+    ) -> None:
+        """Batch raw or ready rows. `train_options` are fields of the training `Collator`."""
+        plain = augmenting = None
+        if processor is not None:
+            plain, augmenting = Preprocessor(processor), Preprocessor(processor, augment)
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        self.data_collator = Collator(model_input_names(self.model), plain, label_columns)
+        self.train_collator = replace(self.data_collator, preprocessor=augmenting, seed=seed, **train_options)
+        self.add_callback(EpochClock(self.train_collator))
+
+    def _loss_signature(self) -> dict[str, Any]:
         """The settings that a resumed run must share with its checkpoint."""
         return {}
 
@@ -79,19 +95,19 @@ class StatefulLossTrainer(Trainer):
                 raise ValueError(
                     f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one."
                 )
-            checkpoints.check_loss_state(self.loss_signature() | self.data_signature, checkpoint)
+            checkpoints.check_loss_state(self._loss_signature() | self.data_signature, checkpoint)
         output = super().train(checkpoint, *others, **options)
-        self.stop_if_diverged()
+        self._stop_if_diverged()
         return output
 
-    def stop_if_diverged(self) -> None:
+    def _stop_if_diverged(self) -> None:
         tensors = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
         if torch.stack([tensor.isnan().any() for tensor in tensors]).any() or not all(
             parameter.isfinite().all() for parameter in self.model.parameters()
         ):
-            raise self.diverged("weights")
+            raise self._diverged("weights")
 
-    def diverged(self, what: str) -> ValueError:
+    def _diverged(self, what: str) -> ValueError:
         return ValueError(
             f"Training diverged: by step {self.state.global_step} the model's {what} are no longer finite. Lower "
             "learning_rate, set max_grad_norm, or use bf16 in place of fp16."
@@ -107,6 +123,9 @@ class StatefulLossTrainer(Trainer):
         finally:
             self.data_collator, self.args.dataloader_drop_last = collator, drop_last
 
+    def _get_train_sampler(self, train_dataset: Any = None) -> Sampler | None:
+        return self.train_sampler if self.train_sampler is not None else super()._get_train_sampler(train_dataset)
+
     def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
         """Without clipping, skip the pass over all gradients that would only be logged."""
         return grad_norm
@@ -116,7 +135,7 @@ class StatefulLossTrainer(Trainer):
             super()._save(output_dir, state_dict or contiguous_state(self.model))
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        self.stop_if_diverged()
+        self._stop_if_diverged()
         if self.args.should_save:
             # A checkpoint that is being written over must not look whole.
             folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
@@ -126,7 +145,7 @@ class StatefulLossTrainer(Trainer):
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
         if self.args.should_save:
-            checkpoints.save_loss_state(self.loss_modules, self.loss_signature() | self.data_signature, output_dir)
+            checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, output_dir)
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ..data.splits import read_column
 from ..metrics.inputs import check_labels, encode
-from .collator import find_label_column
+from .collator import find_label_column, has_labels
 
 _EXAMPLE_ROWS = 16
 
@@ -41,9 +41,7 @@ def example_batch(dataset: Any, collator: Callable) -> dict[str, Tensor]:
 def _read_labels(dataset: Any, label_names: Sequence[str] | None) -> tuple[list[str] | None, Any]:
     """The declared class names and the labels, each None where it cannot be had cheaply."""
     features = getattr(dataset, "features", None)
-    if isinstance(features, datasets.Features) and any(
-        n in features for n in [*(label_names or ()), "labels", "label"]
-    ):
+    if isinstance(features, datasets.Features) and has_labels(list(features), label_names):
         column = find_label_column(list(features), label_names)
         values = read_column(dataset, column) if isinstance(dataset, datasets.Dataset) else None
         return getattr(features[column], "names", None), values

@@ -49,7 +49,7 @@ _TEXT = _ADAMW | {
     "model": "sentence-transformers/all-MiniLM-L6-v2",
     "learning_rate": 1e-4,
     "per_device_train_batch_size": 32,
-    "num_train_epochs": 3,
+    "num_train_epochs": 2,
 }
 _FAST = _ADAMW | {
     "model": "timm/resnet18.a1_in1k",
@@ -63,8 +63,8 @@ _ACCURATE = _FAST | {"image_size": 96, "num_train_epochs": 8}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {"image": _PAPER_RECIPE, "text": _TEXT},
     "paper": {"image": _PAPER_RECIPE | _PAPER_METHOD, "text": _TEXT | _PAPER_METHOD},
-    "fast": {"image": _FAST, "text": _TEXT | {"num_train_epochs": 2}},
-    "accurate": {"image": _ACCURATE, "text": _TEXT | {"model": "FacebookAI/roberta-base", "learning_rate": 2e-5}},
+    "fast": {"image": _FAST, "text": _TEXT | {"num_train_epochs": 1}},
+    "accurate": {"image": _ACCURATE, "text": _TEXT | {"num_train_epochs": 4}},
 }
 _COMMON = {"per_device_eval_batch_size": 64, "logging_steps": 50}
 

@@ -84,6 +84,8 @@ def check_run(recipe: RecipeArguments, args: CBAMRConfig) -> None:
             "--overwrite to start again."
         )
     if args.push_to_hub:
+        if args.hub_revision:
+            raise ValueError("A ranker is pushed to the main branch. Leave out --hub_revision.")
         check_credentials(_repo_id(args), args.hub_token, private=args.hub_private_repo)
 
 

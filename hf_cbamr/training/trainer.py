@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
-from ..data.transforms import Preprocessor
 from ..fairness.penalties import build_penalty
+from ..hub.evaluation import score_rows
+from ..hub.ranker import Ranker
 from ..losses import build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import full_precision
@@ -24,14 +25,11 @@ from ..metrics.summary import PAPER_FPRS, summarize
 from ..models.head import HeadTap, evaluating
 from ..models.loading import as_pretrained, find_processor, is_timm_model
 from ..models.small_maps import fast_convolutions
-from .collator import Collator, EpochClock, find_label_column, model_input_names
+from .collator import Collator, find_label_column, has_labels
 from .config import CBAMRConfig
 from .gather import gather_with_grad
 from .hooks import StatefulLossTrainer
 from .inspection import check_dataset, example_batch, find_classes, find_groups, undecoded
-
-if TYPE_CHECKING:
-    from ..hub.ranker import Ranker
 
 _LOSS_SETTINGS = ("sigma", "gamma", "cache_size", "rank_by", "surrogate", "cut_weights", "pointwise_weight")
 
@@ -89,21 +87,12 @@ class CBAMRTrainer(StatefulLossTrainer):
         if not hasattr(self._processor, "data_config"):  # timm's is part of the model's config
             self.processing_class = self.callback_handler.processing_class = self._processor
         if data_collator is None:
-            self._install_collators(group_column)
+            codes = {group: code for code, group in enumerate(self._groups)}
+            self._install_collators(
+                self._processor, self._label_columns, args.augment, group_column=group_column, group_codes=codes
+            )
         self._example = self._split_batch(example_batch(dataset, self.data_collator))[0]
         self._attach(self.model)
-
-    def _install_collators(self, group_column: str | None) -> None:
-        plain = augmenting = None
-        if self._processor is not None:
-            plain, augmenting = Preprocessor(self._processor), Preprocessor(self._processor, self.args.augment)
-        codes = {group: code for code, group in enumerate(self._groups)}
-        collator = Collator(model_input_names(self.model), plain, self._label_columns)
-        self.data_collator = collator
-        self.train_collator = replace(
-            collator, preprocessor=augmenting, group_column=group_column, group_codes=codes, seed=self.args.seed
-        )
-        self.add_callback(EpochClock(self.train_collator))
 
     def _attach(self, model: nn.Module) -> None:
         """Find the model's head, and build the loss for it."""
@@ -143,7 +132,7 @@ class CBAMRTrainer(StatefulLossTrainer):
             self._attach(model)
         return model
 
-    def loss_signature(self) -> dict[str, Any]:
+    def _loss_signature(self) -> dict[str, Any]:
         signature = {"labels": self.labels, "loss": self.args.loss, "head": self._head, "fairness": self.args.fairness}
         if isinstance(self.loss_modules["objective"], CBAMRLoss):
             signature |= {"cache_size": self.args.cache_size, "embedding width": self._tap.head.in_features}
@@ -190,6 +179,9 @@ class CBAMRTrainer(StatefulLossTrainer):
         return (loss, {"logits": local_logits}) if return_outputs else loss
 
     def prediction_step(self, model: nn.Module, inputs: Mapping[str, Tensor], *others: Any, **options: Any) -> Any:
+        if not has_labels(list(inputs), self._label_columns):
+            with torch.no_grad():
+                return None, self._forward(model, self._prepare_inputs(inputs))[0], None
         inputs, labels, _ = self._split_batch(inputs)
         return super().prediction_step(model, inputs | {"labels": labels}, *others, **options)
 
@@ -197,14 +189,20 @@ class CBAMRTrainer(StatefulLossTrainer):
         return super().get_eval_dataloader(undecoded(eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return super().get_test_dataloader(undecoded(test_dataset))
+        """Unlike evaluation, prediction also takes rows without labels."""
+        collator = self.data_collator
+        self.data_collator = replace(collator, needs_labels=False) if isinstance(collator, Collator) else collator
+        try:
+            return super().get_test_dataloader(undecoded(test_dataset))
+        finally:
+            self.data_collator = collator
 
     def _cut_scores(self, logits: Tensor) -> Tensor:
         return read_out(self.args.loss, logits, len(self.labels), self._head)
 
     def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
         if not np.isfinite(prediction.predictions).all():
-            raise self.diverged("scores")
+            raise self._diverged("scores")
         scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
         options = {"per_cut": False, "cut_weights": self.args.cut_weights, "num_classes": len(self.labels)}
         with warnings.catch_warnings():
@@ -217,7 +215,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         """Beside the training loss, log what shows whether the method is working."""
         if "loss" in logs:
             if not np.isfinite(logs["loss"]):
-                self.stop_if_diverged()  # under fp16 the step may only have been skipped
+                self._stop_if_diverged()  # under fp16 the step may only have been skipped
             if isinstance(objective := self.loss_modules["objective"], CBAMRLoss):
                 logs = logs | objective.diagnostics() | self._drift()
         super().log(logs, *others, **options)
@@ -231,17 +229,14 @@ class CBAMRTrainer(StatefulLossTrainer):
             return {}
         return {"embedding_drift": 1 - functional.cosine_similarity(embeddings, previous).mean().item()}
 
-    def to_ranker(self, calibration_dataset: Any = None, *, confidence: float | None = 0.95) -> "Ranker":
+    def to_ranker(self, calibration_dataset: Any = None, *, confidence: float | None = 0.95) -> Ranker:
         """A copy of the model as a `Ranker`, with thresholds at `target_fpr` if given rows to calibrate on.
 
         Args:
             calibration_dataset: A split from `load_data` or `load_benchmark` that neither trained nor chose the model.
             confidence: As in `calibrate`.
         """
-        from ..hub.evaluation import score_rows
-        from ..hub.ranker import Ranker
-
-        self.stop_if_diverged()
+        self._stop_if_diverged()
         trained = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False, keep_torch_compile=False)
         names = output_names(self.args.loss, self.labels, self._head)
         model, processor = as_pretrained(trained, self._processor, names)

@@ -53,6 +53,10 @@ def test_a_run_leaves_a_calibrated_ranker_and_its_evidence(small, tmp_path, caps
     scores = ranker.score([f"{small[2]}/{name}" for name in rows["id"]])
     assert scores == pytest.approx(rows[["cut_0", "cut_1"]].to_numpy(), abs=1e-5)
 
+    main(["evaluate", str(tmp_path), *small[1:7], "--output_dir", str(tmp_path / "again")])
+    again = pd.read_csv(tmp_path / "again/test_predictions.csv")
+    assert sorted(again["id"]) == sorted(rows["id"])  # it finds the split list, and leaves out what the run used
+
     assert "--overwrite" in failure([*small, "--output_dir", tmp_path], capsys)
     main([*small, "--output_dir", str(tmp_path), "--overwrite", "--loss", "ce", "--max_steps", "1"])
     assert Ranker.from_pretrained(tmp_path).loss == "ce"

@@ -23,7 +23,7 @@ def calls_to(monkeypatch, owner, name):
 
 
 def compare(folder, flags):
-    main(["compare", *flags.split(), "--fprs", "0.2", "--output_dir", str(folder / "out")])
+    main(["compare", *flags.split(), "--fpr", "0.2", "--output_dir", str(folder / "out")])
     return {result["name"]: result for result in json.loads((folder / "out/comparison.json").read_text())["results"]}
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from hf_cbamr import tpr_at_fpr
-from hf_cbamr.fairness import AUCPenalty, ROCPenalty, auc_gap, build_penalty, roc_gap
-from hf_cbamr.fairness.penalties import PENALTY_KINDS
+from hf_cbamr.fairness import AUCPenalty, ROCPenalty, auc_gap, roc_gap
+from hf_cbamr.fairness.penalties import PENALTY_KINDS, build_penalty
 
 KINDS = ["roc", "bpsn"]
 

@@ -37,7 +37,7 @@ def test_finds_the_head_of_timm_models_and_leaves_their_state(name, width):
     ],
 )
 def test_refuses_other_heads(build):
-    with pytest.raises(ValueError, match="not the output of one nn.Linear"):
+    with pytest.raises(ValueError, match="not the output of one nn"):
         HeadTap(build(), PIXELS)
 
 
@@ -52,11 +52,14 @@ def test_mixed_precision_does_not_tie_scores(dtype):
 
 
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
-@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), ((1, 3), (2, 1), (0, 1)), (2, 2, 0)])
-def test_small_convolutions_as_products_are_convolutions(layout, kernel, stride, padding):
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), ((1, 3), (2, 1), (0, 1)), (2, 2, 0), (5, 2, 2)]
+)
+@pytest.mark.parametrize("size", [(3, 4), (2, 2), (2, 3)])
+def test_small_convolutions_as_products_are_convolutions(size, layout, kernel, stride, padding):
     torch.manual_seed(0)
     layer = nn.Conv2d(128, 5, kernel, stride, padding).double().to(memory_format=layout)
-    maps = torch.randn(2, 128, 3, 4, dtype=torch.double, requires_grad=True)
+    maps = torch.randn(2, 128, *size, dtype=torch.double, requires_grad=True)
     with fast_convolutions(layer, maps.device):
         fast = layer(maps)
     assert "Convolution" not in fast.grad_fn.name()

@@ -8,6 +8,8 @@ from safetensors.torch import save_file
 from support.training import assert_same_state, small_trainer, state_of, with_groups
 from transformers import Trainer, TrainerCallback
 
+from hf_cbamr import CBAMRLoss
+from hf_cbamr.training.checkpoints import check_loss_state, load_loss_state
 from hf_cbamr.training.hooks import StatefulLossTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
@@ -84,6 +86,7 @@ def test_unusable_checkpoints_are_refused(saved, tmp_path):
 
 PRIVATE_HOOKS = {
     "_get_dataloader": "dataset description batch_size sampler_fn is_training dataloader_key",
+    "_get_train_sampler": "train_dataset",
     "_get_grad_norm": "model grad_norm",
     "_save": "output_dir state_dict",
     "_save_checkpoint": "model trial",
@@ -104,3 +107,17 @@ def test_transformers_still_has_the_private_methods_that_we_rely_on():
     assert hasattr(Trainer, "loss_is_scaled_for_ga"), "Trainer changed its accumulation switch: update hooks.py"
     overridden = {name for name in vars(StatefulLossTrainer) if name[0] == "_" != name[1] and hasattr(Trainer, name)}
     assert overridden <= PRIVATE_HOOKS.keys()
+
+
+def test_format_1_of_the_loss_state_still_loads(tmp_path):
+    """Written here as the first release wrote it: two cached classes of two slots, and the spare slot."""
+    stored = torch.tensor([[1.0], [2.0], [3.0], [0.0], [0.0]])
+    tensors = {"embeddings": stored, "norms": stored[:, 0].clone(), "pushed": torch.tensor([5, 1])}
+    metadata = {"format_version": "1", "signature": '{"labels": ["a", "b", "c"], "cache_size": 2}'}
+    save_file({f"objective.cache.{k}": v for k, v in tensors.items()}, tmp_path / "loss_state.safetensors", metadata)
+
+    modules = torch.nn.ModuleDict({"objective": CBAMRLoss(3, 1, cache_size=2)})
+    check_loss_state({"labels": list("abc"), "cache_size": 2, "added later": 1}, tmp_path)
+    load_loss_state(modules, tmp_path)
+    modules["objective"].cache.push(torch.tensor([[8.0], [9.0]]), torch.tensor([0, 1]), torch.tensor(True))
+    assert modules["objective"].cache.embeddings[:4, 0].tolist() == [1, 8, 3, 9]

@@ -210,3 +210,26 @@ def test_a_fairness_penalty_changes_training_but_not_prediction(fairness, tmp_pa
     )
     assert plain.train().training_loss != fair.train().training_loss
     assert "site" not in fair.eval_dataset.column_names and "eval_auc" in fair.evaluate()
+
+
+def test_prediction_takes_rows_without_labels_and_evaluation_does_not(tmp_path):
+    trainer = CBAMRTrainer(mlp(), config(tmp_path), train_dataset=vectors())
+    unlabelled = vectors().remove_columns("label")
+    assert np.array_equal(trainer.predict(unlabelled).predictions, trainer.predict(vectors()).predictions)
+    with pytest.raises(ValueError, match="No label column"):
+        trainer.evaluate(unlabelled)
+
+
+@pytest.mark.parametrize(
+    ("options", "schedule"),
+    [
+        ({}, ("epoch", "epoch", None, True)),
+        ({"save_steps": 7}, ("steps", "steps", 7, True)),
+        ({"eval_strategy": "steps", "eval_steps": 7}, ("steps", "steps", 7, True)),
+        ({"save_strategy": "no"}, ("no", "epoch", None, False)),
+        ({"eval_strategy": "no"}, ("epoch", "no", None, False)),
+    ],
+)
+def test_evaluation_and_saving_keep_step_by_default(options, schedule, tmp_path):
+    args = CBAMRConfig(tmp_path, **options)
+    assert (args.save_strategy, args.eval_strategy, args.eval_steps, args.load_best_model_at_end) == schedule

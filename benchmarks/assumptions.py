@@ -1,0 +1,72 @@
+"""Check CBA-MR's two assumptions on a real run: slow embedding drift, and rank changes that are white noise.
+
+It takes the flags of `hf-cbamr train`. Fixed training rows are scored after every step of three windows.
+"""
+
+import sys
+import tempfile
+from typing import Any
+
+import numpy as np
+import torch
+from _timing import print_table
+from scipy import stats
+from torch.nn.functional import cosine_similarity
+from transformers import PrinterCallback, TrainerCallback
+
+from hf_cbamr import CBAMRTrainer
+from hf_cbamr.cli.train_flags import build_parser, load_run, parse
+from hf_cbamr.models.head import evaluating
+from hf_cbamr.training.presets import split_settings
+from hf_cbamr.training.run import build_model
+
+ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
+
+
+class Probe(TrainerCallback):
+    def __init__(self, trainer: CBAMRTrainer) -> None:
+        rows = trainer.train_dataset.shuffle(0).select(range(ROWS)).to_list()
+        self.trainer, self.inputs = trainer, trainer._split_batch(trainer.data_collator(rows))[0]
+        self.windows: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for start in (round(share * state.max_steps) for share in STARTS):
+            if start <= state.global_step <= start + WINDOW:
+                with evaluating(self.trainer.model):
+                    outputs = self.trainer._forward(self.trainer.model, self.trainer._prepare_inputs(self.inputs))
+                self.windows.setdefault(start, []).append((outputs[0].cpu(), outputs[1].cpu()))
+
+
+def white_noise(changes: np.ndarray) -> tuple[float, float]:
+    """The mean lag-1 autocorrelation of series (steps, rows), and the share that Ljung-Box rejects at 5%."""
+    centred = (changes - changes.mean(0))[:, changes.std(0) > 0]
+    count, lags = len(centred), np.arange(1, LAGS + 1)
+    correlations = np.array([(centred[lag:] * centred[:-lag]).sum(0) / (centred**2).sum(0) for lag in lags])
+    statistic = count * (count + 2) * (correlations**2 / (count - lags[:, None])).sum(0)
+    return correlations[0].mean(), np.mean(stats.chi2.sf(statistic, LAGS) < 0.05)
+
+
+def main() -> None:
+    splits, settings = load_run(parse(build_parser("train", __doc__), sys.argv[1:]))
+    recipe, args = split_settings(settings | {"save_strategy": "no", "output_dir": tempfile.mkdtemp()})
+    model, processor = build_model(recipe, args, splits["train"])
+    trainer = CBAMRTrainer(model, args, train_dataset=splits["train"], processing_class=processor)
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(probe := Probe(trainer))
+    trainer.train()
+
+    table = []
+    for start, window in probe.windows.items():
+        scores, embeddings = (torch.stack(part) for part in zip(*window, strict=True))
+        drifts = [1 - cosine_similarity(embeddings[gap:], embeddings[:-gap], dim=-1).mean() for gap in (1, 10, WINDOW)]
+        ranks = stats.rankdata(scores.numpy(), axis=1)
+        correlation, rejected = white_noise(np.diff(ranks, axis=0).reshape(WINDOW, -1))
+        table.append(
+            [f"{start} to {start + WINDOW}", *(f"{d:.4f}" for d in drifts), f"{correlation:+.2f}", f"{rejected:.0%}"]
+        )
+    header = [f"Steps, of {trainer.state.max_steps}", "Drift over 1 step", "10 steps", f"{WINDOW} steps"]
+    print_table([*header, "Lag-1 correlation of rank changes", "Not white noise"], table)
+
+
+if __name__ == "__main__":
+    main()
