@@ -1,16 +1,14 @@
 """Ranker.predict against pipeline("image-classification"): the same export, JPEG files, device and batch size."""
 
 import argparse
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from _timing import time_in_turn
 from PIL import Image
 from transformers import pipeline
 
@@ -30,17 +28,6 @@ def write_jpegs(folder: Path, count: int, size: int) -> list[str]:
     return paths
 
 
-def median_seconds(tasks: list[Callable[[], object]], repeats: int, clock: Callable[[], float]) -> list[float]:
-    """The tasks take turns, so that a change in the machine's load falls on all. The first round is a warm-up."""
-    seconds: list[list[float]] = [[] for _ in tasks]
-    for _ in range(repeats + 1):
-        for task, record in zip(tasks, seconds, strict=True):
-            start = clock()
-            task()
-            record.append(clock() - start)
-    return [statistics.median(record[1:]) for record in seconds]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -51,7 +38,6 @@ def main() -> None:
     add("--images", type=int, default=512)
     add("--batch_sizes", type=int, nargs="+", default=[1, 8, 32, 64])
     add("--repeats", type=int, default=3)
-    add("--cpu_time", action="store_true", help="count CPU time, for a busy machine; overlap then gains nothing")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Not calibrated")
 
@@ -68,13 +54,11 @@ def main() -> None:
         print(f"{args.model} at {args.image_size} px on {args.device}, {torch.get_num_threads()} thread(s)\n")
         print("| Batch size | pipeline, images/s | Ranker.predict, images/s | Ratio |\n|---|---|---|---|")
         for size in args.batch_sizes:
-            tasks = [
-                partial(classify, paths, batch_size=size),
-                partial(ranker.predict, paths, batch_size=size, progress=False),
-            ]
-            theirs, ours = median_seconds(
-                tasks, args.repeats, time.process_time if args.cpu_time else time.perf_counter
-            )
+            rivals = {
+                "pipeline": partial(classify, paths, batch_size=size),
+                "Ranker": partial(ranker.predict, paths, batch_size=size, progress=False),
+            }
+            theirs, ours = time_in_turn(rivals, args.repeats).values()
             print(f"| {size} | {len(paths) / theirs:.0f} | {len(paths) / ours:.0f} | {theirs / ours:.2f} |")
 
 

@@ -16,7 +16,7 @@ from ..data.rows import some_of
 from ..data.transforms import Preprocessor, modality_of
 from ..losses import num_outputs, read_out, resolve_head
 from ..metrics import Calibration
-from ..models.loading import load_saved, save_model
+from ..models.plain import load_saved, save_model
 from ..report.evidence import describe, with_calibration
 from ..report.guarantee import is_certified, state_guarantee
 from .card import write_card_and_results

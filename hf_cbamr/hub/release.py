@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..metrics.summary import PAPER_FPRS
-from ..models.loading import save_model
+from ..models.plain import save_model
 from ..report.evidence import measure, to_json
 from ..report.page import write_report
 from ..report.scores import ScoredRows

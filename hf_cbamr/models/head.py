@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .loading import is_timm_model
+from .plain import is_timm_model
 
 
 def call_model(model: nn.Module, inputs: Mapping[str, Tensor], positional: bool) -> Tensor:

@@ -1,35 +1,15 @@
-"""Build a classifier with a new head, and save it so that transformers and timm both load it."""
+"""Build a classifier with a new head from a Hub id, a folder or a timm architecture."""
 
-import copy
-import json
-import os
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 import transformers
-from torch import nn
-from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer, PreTrainedModel
-from transformers.models.auto.modeling_auto import (
-    MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
-    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
-)
+from transformers import AutoConfig, PreTrainedModel
 
-_AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
-_MODEL_TYPES = {
-    "image": MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
-    "text": MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
-}
-
-
-def is_timm_model(model: nn.Module) -> bool:
-    """Whether `model` came from `timm.create_model`, rather than from transformers."""
-    return not isinstance(model, PreTrainedModel) and hasattr(model, "pretrained_cfg")
+from .plain import AUTO_CLASSES, MODEL_TYPES, load_processor, name_outputs, quiet, wrap_timm
 
 
 def load_model(
@@ -44,9 +24,12 @@ def load_model(
     architecture = name.removeprefix("timm/")
     try:
         if modality == "image" and not Path(name).is_dir() and "/" not in architecture and timm.is_model(architecture):
-            return _load_timm(architecture, output_names, image_size, pretrained)
+            has_fixed_size = getattr(
+                timm.models.get_pretrained_cfg(architecture.split(".")[0]), "fixed_input_size", False
+            )
+            return _load_timm(architecture, has_fixed_size, output_names, image_size, pretrained)
         return _load_transformers(name, modality, output_names, image_size, pretrained)
-    except (OSError, _WeightsUnavailable) as error:
+    except OSError as error:
         raise FileNotFoundError(
             f"Could not load the model {name!r}: {str(error).splitlines()[0]}\n"
             "Ways on: check the name, the network and `hf auth login`; or download it elsewhere and pass its folder "
@@ -55,55 +38,22 @@ def load_model(
         ) from error
 
 
-class _WeightsUnavailable(Exception):
-    pass
-
-
 def _load_timm(
-    architecture: str, output_names: Sequence[str], image_size: int | None, pretrained: bool
+    source: str, has_fixed_size: bool, output_names: Sequence[str], image_size: int | None, pretrained: bool
 ) -> tuple[PreTrainedModel, Any]:
-    options: dict[str, Any] = {"num_classes": len(output_names)}
-    if image_size and getattr(timm.models.get_pretrained_cfg(architecture), "fixed_input_size", False):
-        options["img_size"] = image_size
+    options: dict[str, Any] = {"img_size": image_size} if image_size and has_fixed_size else {}
     try:
-        model = timm.create_model(architecture, pretrained=pretrained, **options)
+        model = timm.create_model(source, pretrained=pretrained, num_classes=len(output_names), **options)
     except Exception as error:  # timm passes on whatever its several download routes raise
-        raise _WeightsUnavailable(str(error) or type(error).__name__) from error
+        raise OSError(str(error) or type(error).__name__) from error
     return wrap_timm(model, output_names, image_size)
-
-
-def wrap_timm(
-    model: nn.Module, output_names: Sequence[str], image_size: int | None = None, data_config: dict | None = None
-) -> tuple[PreTrainedModel, Any]:
-    """A copy of a timm model as a transformers model, and its processor.
-
-    It goes through timm's own export: a wrapper built from a config would lose timm's initialisation, and would
-    save keys that timm cannot load.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        timm.models.save_for_hf(
-            model,
-            folder,
-            model_config={"label_names": list(output_names)},
-            data_config={"img_size": image_size} if image_size else data_config,
-            safe_serialization=True,
-        )
-        config_path = Path(folder, "config.json")
-        config = json.loads(config_path.read_text())
-        config.get("model_args", {}).pop("num_classes", None)  # the wrapper passes it too
-        config_path.write_text(json.dumps(config))
-        wrapper, processor = load_saved(folder)
-        for tensor in [*wrapper.parameters(), *wrapper.buffers()]:
-            tensor.data = tensor.data.clone()  # weights may be mapped from the file that is about to go
-    wrapper.config.name_or_path = wrapper.name_or_path = ""
-    return wrapper, processor
 
 
 def _load_transformers(
     name: str, modality: str, output_names: Sequence[str], image_size: int | None, pretrained: bool
 ) -> tuple[PreTrainedModel, Any]:
     config = AutoConfig.from_pretrained(name)
-    if config.model_type not in _MODEL_TYPES[modality]:
+    if config.model_type not in MODEL_TYPES[modality]:
         example = "timm/resnet18.a1_in1k" if modality == "image" else "sentence-transformers/all-MiniLM-L6-v2"
         raise ValueError(
             f"The data holds {modality} inputs, but {name!r} is a {config.model_type} model, which cannot classify "
@@ -111,13 +61,10 @@ def _load_transformers(
         )
     if config.model_type == "timm_wrapper":
         source = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}"
-        options: dict[str, Any] = {"num_classes": len(output_names)}
-        if image_size and config.pretrained_cfg.get("fixed_input_size"):
-            options["img_size"] = image_size
-        return wrap_timm(timm.create_model(source, pretrained=pretrained, **options), output_names, image_size)
+        return _load_timm(source, config.pretrained_cfg.get("fixed_input_size"), output_names, image_size, pretrained)
 
-    _name_outputs(config, output_names)
-    auto_class = getattr(transformers, _AUTO_CLASSES[modality])
+    name_outputs(config, output_names)
+    auto_class = getattr(transformers, AUTO_CLASSES[modality])
     model = _with_new_head(auto_class, name, config) if pretrained else auto_class.from_config(config, dtype="float32")
     processor = load_processor(name, modality)
     if modality == "text":
@@ -159,81 +106,3 @@ def _resize_processor(processor: Any, config: Any, image_size: int) -> None:
     for attribute in ("size", "crop_size"):
         if size := getattr(processor, attribute, None):
             setattr(processor, attribute, type(size)(**{side: image_size for side, old in dict(size).items() if old}))
-
-
-def load_processor(name: str | os.PathLike, modality: str) -> Any:
-    with quiet():
-        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name)
-
-
-def find_processor(model: nn.Module) -> Any:
-    """The image processor or tokenizer that came with `model`, or None."""
-    config = getattr(model, "config", model)
-    if timm_config := getattr(config, "pretrained_cfg", None):
-        return transformers.TimmWrapperImageProcessor(dict(timm_config))
-    if not isinstance(model, PreTrainedModel) or not model.name_or_path:
-        return None
-    try:
-        return load_processor(model.name_or_path, "text" if model.main_input_name == "input_ids" else "image")
-    except (OSError, ValueError):  # only raw inputs need it, and the collator says so when it meets them
-        return None
-
-
-def as_pretrained(model: nn.Module, processor: Any, output_names: Sequence[str]) -> tuple[PreTrainedModel, Any]:
-    """A copy of a trained classifier that saves as a plain checkpoint, and its processor."""
-    if processor is None or not (isinstance(model, PreTrainedModel) or is_timm_model(model)):
-        raise ValueError(
-            f"A ranker needs a timm or transformers model with known preprocessing, but this is a "
-            f"{type(model).__name__} with {processor}. Pass its processor to the trainer as processing_class."
-        )
-    if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
-        model = copy.deepcopy(model)
-        _name_outputs(model.config, output_names)
-        return model, processor
-    timm_model = copy.deepcopy(getattr(model, "timm_model", model)).to("cpu", memory_format=torch.contiguous_format)
-    return wrap_timm(timm_model, output_names, data_config=processor.data_config)
-
-
-def _name_outputs(config: Any, output_names: Sequence[str]) -> None:
-    config.id2label = dict(enumerate(output_names))
-    config.label2id = {label: index for index, label in enumerate(output_names)}
-    config.problem_type = None
-
-
-def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
-    """The classifier and processor in a folder, in evaluation mode. Missing weights are an error."""
-    modality = "image" if AutoConfig.from_pretrained(folder).model_type in _MODEL_TYPES["image"] else "text"
-    auto_class = getattr(transformers, _AUTO_CLASSES[modality])
-    with quiet():
-        model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(
-            f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Export it again."
-        )
-    return model.eval(), load_processor(folder, modality)
-
-
-def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
-    with quiet():
-        model.save_pretrained(folder, state_dict=contiguous_state(model))
-    if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
-        processor.save_pretrained(folder)
-
-
-def contiguous_state(model: nn.Module) -> dict[str, Any]:
-    """The state dict in the only layout that safetensors stores; channels-last weights are not in it."""
-    return {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

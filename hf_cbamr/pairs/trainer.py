@@ -15,7 +15,7 @@ from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from ..metrics.summary import tpr_key
 from ..models.head import call_model
-from ..models.loading import as_pretrained, find_processor, is_timm_model
+from ..models.plain import as_pretrained, find_processor, is_timm_model
 from ..training.collator import find_label_column
 from ..training.gather import gather_with_grad
 from ..training.hooks import StatefulLossTrainer

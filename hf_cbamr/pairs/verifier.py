@@ -20,7 +20,7 @@ from ..hub.push import LOCAL_SNIPPET, check_credentials, push_folder
 from ..hub.staging import CARD_FILE, RESULTS_FILE, read_json, read_marker, staged_export, write_json
 from ..metrics.calibration import Calibration
 from ..metrics.summary import tpr_key
-from ..models.loading import load_saved, save_model
+from ..models.plain import load_saved, save_model
 from ..report.guarantee import is_certified, percent
 from .items import check_count, check_features
 from .scoring import cosine_rows

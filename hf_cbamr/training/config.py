@@ -1,5 +1,8 @@
 """The arguments of `CBAMRTrainer`."""
 
+# mypy does not read transformers, so it cannot type the inherited fields.
+# mypy: disable-error-code="has-type"
+
 from dataclasses import dataclass, field
 from typing import Any
 

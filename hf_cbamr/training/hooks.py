@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, Trainer, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..data.transforms import Preprocessor
-from ..models.loading import contiguous_state, quiet
+from ..models.plain import contiguous_state, quiet
 from . import checkpoints
 from .collator import Collator, EpochClock, model_input_names
 
@@ -74,8 +74,9 @@ class StatefulLossTrainer(Trainer):
         if processor is not None:
             plain, augmenting = Preprocessor(processor), Preprocessor(processor, augment)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        self.data_collator = Collator(model_input_names(self.model), plain, label_columns)
-        self.train_collator = replace(self.data_collator, preprocessor=augmenting, seed=seed, **train_options)
+        collator = Collator(model_input_names(self.model), plain, label_columns)
+        self.data_collator: Callable = collator
+        self.train_collator = replace(collator, preprocessor=augmenting, seed=seed, **train_options)
         self.add_callback(EpochClock(self.train_collator))
 
     def _loss_signature(self) -> dict[str, Any]:

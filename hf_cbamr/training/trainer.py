@@ -23,7 +23,7 @@ from ..losses.cuts import full_precision
 from ..metrics import FewNegativesWarning, calibrate
 from ..metrics.summary import PAPER_FPRS, summarize
 from ..models.head import HeadTap, evaluating
-from ..models.loading import as_pretrained, find_processor, is_timm_model
+from ..models.plain import as_pretrained, find_processor, is_timm_model
 from ..models.small_maps import fast_convolutions
 from .collator import Collator, find_label_column, has_labels
 from .config import CBAMRConfig
@@ -100,7 +100,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         if args.channels_last:
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d):
-                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                    layer.to(memory_format=torch.channels_last)
         if args.activation_checkpointing and is_timm_model(model):
             model.set_grad_checkpointing(True)  # type: ignore[operator]
             args.activation_checkpointing = args.gradient_checkpointing = False
@@ -133,7 +133,12 @@ class CBAMRTrainer(StatefulLossTrainer):
         return model
 
     def _loss_signature(self) -> dict[str, Any]:
-        signature = {"labels": self.labels, "loss": self.args.loss, "head": self._head, "fairness": self.args.fairness}
+        signature: dict[str, Any] = {
+            "labels": self.labels,
+            "loss": self.args.loss,
+            "head": self._head,
+            "fairness": self.args.fairness,
+        }
         if isinstance(self.loss_modules["objective"], CBAMRLoss):
             signature |= {"cache_size": self.args.cache_size, "embedding width": self._tap.head.in_features}
         if self.args.fairness:
@@ -204,7 +209,11 @@ class CBAMRTrainer(StatefulLossTrainer):
         if not np.isfinite(prediction.predictions).all():
             raise self._diverged("scores")
         scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
-        options = {"per_cut": False, "cut_weights": self.args.cut_weights, "num_classes": len(self.labels)}
+        options: dict[str, Any] = {
+            "per_cut": False,
+            "cut_weights": self.args.cut_weights,
+            "num_classes": len(self.labels),
+        }
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FewNegativesWarning)  # only the user's own rate is worth a warning
             metrics = summarize(labels, scores, PAPER_FPRS, **options)

@@ -8,7 +8,8 @@ import torch
 import transformers
 from PIL import Image
 
-from hf_cbamr.models.loading import load_model, save_model, wrap_timm
+from hf_cbamr.models.loading import load_model
+from hf_cbamr.models.plain import save_model, wrap_timm
 
 WORDS = ["awful", "bad", "fine", "good", "great", "film", "the", "was"]
 LABELS = ["none", "mild", "severe"]

@@ -1,0 +1,138 @@
+"""Plain checkpoints: what transformers and timm both load without this package."""
+
+import copy
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import transformers
+from torch import nn
+from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer, PreTrainedModel
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+)
+
+AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
+
+
+MODEL_TYPES = {
+    "image": MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
+    "text": MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+}
+
+
+def is_timm_model(model: nn.Module) -> bool:
+    """Whether `model` came from `timm.create_model`, rather than from transformers."""
+    return not isinstance(model, PreTrainedModel) and hasattr(model, "pretrained_cfg")
+
+
+def load_processor(name: str | os.PathLike, modality: str) -> Any:
+    with quiet():
+        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name)
+
+
+def find_processor(model: nn.Module) -> Any:
+    """The image processor or tokenizer that came with `model`, or None."""
+    config = getattr(model, "config", model)
+    if timm_config := getattr(config, "pretrained_cfg", None):
+        return transformers.TimmWrapperImageProcessor(dict(timm_config))
+    if not isinstance(model, PreTrainedModel) or not model.name_or_path:
+        return None
+    try:
+        return load_processor(model.name_or_path, "text" if model.main_input_name == "input_ids" else "image")
+    except (OSError, ValueError):  # only raw inputs need it, and the collator says so when it meets them
+        return None
+
+
+def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
+    """The classifier and processor in a folder, in evaluation mode. Missing weights are an error."""
+    modality = "image" if AutoConfig.from_pretrained(folder).model_type in MODEL_TYPES["image"] else "text"
+    auto_class = getattr(transformers, AUTO_CLASSES[modality])
+    with quiet():
+        model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(
+            f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Export it again."
+        )
+    return model.eval(), load_processor(folder, modality)
+
+
+def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
+    with quiet():
+        model.save_pretrained(folder, state_dict=contiguous_state(model))
+    if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
+        processor.save_pretrained(folder)
+
+
+def contiguous_state(model: nn.Module) -> dict[str, Any]:
+    """The state dict in the only layout that safetensors stores; channels-last weights are not in it."""
+    return {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+
+
+def as_pretrained(model: nn.Module, processor: Any, output_names: Sequence[str]) -> tuple[PreTrainedModel, Any]:
+    """A copy of a trained classifier that saves as a plain checkpoint, and its processor."""
+    if processor is None or not (isinstance(model, PreTrainedModel) or is_timm_model(model)):
+        raise ValueError(
+            f"A ranker needs a timm or transformers model with known preprocessing, but this is a "
+            f"{type(model).__name__} with {processor}. Pass its processor to the trainer as processing_class."
+        )
+    if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
+        model = copy.deepcopy(model)
+        name_outputs(model.config, output_names)
+        return model, processor
+    timm_model = copy.deepcopy(getattr(model, "timm_model", model)).cpu().to(memory_format=torch.contiguous_format)
+    return wrap_timm(timm_model, output_names, data_config=processor.data_config)
+
+
+def wrap_timm(
+    model: nn.Module, output_names: Sequence[str], image_size: int | None = None, data_config: dict | None = None
+) -> tuple[PreTrainedModel, Any]:
+    """A copy of a timm model as a transformers model, and its processor.
+
+    It goes through timm's own export: a wrapper built from a config would lose timm's initialisation, and would
+    save keys that timm cannot load.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        timm.models.save_for_hf(
+            model,
+            folder,
+            model_config={"label_names": list(output_names)},
+            data_config={"img_size": image_size} if image_size else data_config,
+            safe_serialization=True,
+        )
+        config_path = Path(folder, "config.json")
+        config = json.loads(config_path.read_text())
+        config.get("model_args", {}).pop("num_classes", None)  # the wrapper passes it too
+        config_path.write_text(json.dumps(config))
+        wrapper, processor = load_saved(folder)
+        for tensor in [*wrapper.parameters(), *wrapper.buffers()]:
+            tensor.data = tensor.data.clone()  # weights may be mapped from the file that is about to go
+    wrapper.config.name_or_path = wrapper.name_or_path = ""
+    return wrapper, processor
+
+
+def name_outputs(config: Any, output_names: Sequence[str]) -> None:
+    config.id2label = dict(enumerate(output_names))
+    config.label2id = {label: index for index, label in enumerate(output_names)}
+    config.problem_type = None
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
