@@ -18,29 +18,32 @@ from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
 from hf_cbamr.data.transforms import AUGMENTATIONS
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.small_maps import fast_convolutions
-from hf_cbamr.training.machine import default_workers
+from hf_cbamr.training.machine import default_workers, has_bf16_units
 from hf_cbamr.training.presets import preset_settings, split_settings
 
 BATCH, WARM_UP = 64, 3
 
 
-def bare_step(model: nn.Module, size: int, device: str, tuned: bool = True) -> Callable[[], None]:
+def bare_step(model: nn.Module, size: int, device: str, bf16: bool, tuned: bool = True) -> Callable[[], None]:
     """A cross-entropy step on tensors in memory; if `tuned`, with the trainer's layout and convolutions."""
     model = copy.deepcopy(model).to(device, memory_format=torch.channels_last if tuned else torch.contiguous_format)
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
     pixels, labels = torch.randn(BATCH, 3, size, size, device=device), torch.arange(BATCH, device=device) % 6
 
     def step() -> None:
-        with fast_convolutions(model, pixels.device) if tuned else torch.enable_grad():
+        with (
+            fast_convolutions(model, pixels.device) if tuned else torch.enable_grad(),
+            torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16),
+        ):
             logits = model(pixels)
-        nn.functional.cross_entropy(logits, labels).backward()
+        nn.functional.cross_entropy(logits.float(), labels).backward()
         optimizer.step()
         optimizer.zero_grad()
 
     return step
 
 
-def loss_overhead(architecture: str, size: int, device: str, rounds: int, **options: Any) -> list[str]:
+def loss_overhead(architecture: str, size: int, device: str, bf16: bool, rounds: int, **options: Any) -> list[str]:
     """The loss is timed apart: it is smaller than the noise in the difference of two whole steps."""
     model = timm.create_model(architecture, num_classes=6)
     head = model.get_classifier()
@@ -48,11 +51,11 @@ def loss_overhead(architecture: str, size: int, device: str, rounds: int, **opti
     embeddings = torch.randn(BATCH, head.in_features, device=device, requires_grad=True)
     labels = torch.arange(BATCH, device=device) % 7
     rivals = {
-        "step": bare_step(model, size, device),
+        "step": bare_step(model, size, device, bf16),
         "loss": lambda: loss(head.to(device)(embeddings), labels, embeddings, head).backward(),
     }
     step, added = time_in_turn(rivals, rounds, waiter(device)).values()
-    name = f"{architecture}, {size} px, ranked by {loss.rank_by}"
+    name = f"{architecture}, {size} px, {'bf16' if bf16 else 'float32'}, ranked by {loss.rank_by}"
     return [name, f"{1e3 * step:.0f}", f"{1e3 * added:.1f}", f"{added / step:.1%}"]
 
 
@@ -73,12 +76,13 @@ def seconds_per_step(trainer: Trainer, device: str) -> float:
     return (watch.times[-1] - watch.times[WARM_UP - 1]) / (len(watch.times) - WARM_UP)
 
 
-def throughput(dataset: str, device: str, steps: int, rounds: int) -> list[list[str]]:
+def throughput(dataset: str, device: str, bf16: bool, steps: int, rounds: int) -> list[list[str]]:
     train = load_benchmark(dataset)["train"]
     common = {"max_steps": WARM_UP + steps, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
     common |= {"output_dir": tempfile.mkdtemp(), "per_device_train_batch_size": BATCH}
-    recipe, args = split_settings(preset_settings("fast", "image", common))
-    args.dataloader_num_workers = default_workers(args)
+    workers = default_workers(CBAMRConfig(**common))
+    settings = preset_settings("fast", "image", common | {"bf16": bf16, "dataloader_num_workers": workers})
+    recipe, args = split_settings(settings)
 
     def new_model(outputs: int) -> tuple[Any, Any]:
         names = [str(index) for index in range(outputs)]
@@ -92,17 +96,24 @@ def throughput(dataset: str, device: str, steps: int, rounds: int) -> list[list[
     )
 
     def bare(tuned: bool) -> float:
-        step = bare_step(model.timm_model, recipe.image_size, device, tuned)
+        step = bare_step(model.timm_model, recipe.image_size, device, bf16 and tuned, tuned)
         return time_in_turn({"step": step}, steps, waiter(device))["step"]
 
-    stock_args = TrainingArguments(remove_unused_columns=False, **common)
+    # Each trainer gets new arguments, which reset the precision that Accelerate keeps for the whole process.
+    def fast() -> float:
+        return seconds_per_step(
+            CBAMRTrainer(new_model(classes - 1)[0], split_settings(settings)[1], None, train), device
+        )
+
+    def stock() -> float:
+        stock_args = TrainingArguments(remove_unused_columns=False, **common)
+        return seconds_per_step(Trainer(new_model(classes)[0], stock_args, None, transformed), device)
+
     rivals = {
-        "`--preset fast`": lambda: seconds_per_step(CBAMRTrainer(new_model(classes - 1)[0], args, None, train), device),
+        "`--preset fast`": fast,
         "Bare model, tuned alike": lambda: bare(True),
         "Bare model, as timm makes it": lambda: bare(False),
-        "Stock `Trainer`": lambda: seconds_per_step(
-            Trainer(new_model(classes)[0], stock_args, None, transformed), device
-        ),
+        "Stock `Trainer`": stock,
     }
     times = torch.tensor([[rival() for rival in rivals.values()] for _ in range(rounds)]).mean(0).tolist()
     return [[name, f"{BATCH / t:.0f}", f"{t / times[0]:.2f}"] for name, t in zip(rivals, times, strict=True)]
@@ -114,14 +125,16 @@ def main() -> None:
     parser.add_argument("--dataset", default="utkface")
     parser.add_argument("--steps", type=int, default=15, help="timed steps per round")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--bf16", action=argparse.BooleanOptionalAction, help="for ResNet-18; default: as the preset")
     args = parser.parse_args()
+    bf16 = has_bf16_units(CBAMRConfig(use_cpu=args.device == "cpu")) if args.bf16 is None else args.bf16
 
-    rows = throughput(args.dataset, args.device, args.steps, args.rounds)
+    rows = throughput(args.dataset, args.device, bf16, args.steps, args.rounds)
     print_table(["Training", "Images per second", "`--preset fast` is this many times as fast"], rows)
     defaults = {name: getattr(CBAMRConfig, name) for name in ("rank_by", "sigma", "pointwise_weight")}
     rows = [
-        loss_overhead("resnet18", 64, args.device, 10, **defaults),
-        loss_overhead("rexnet_200", 224, args.device, 1),
+        loss_overhead("resnet18", 64, args.device, bf16, 10, **defaults),
+        loss_overhead("rexnet_200", 224, args.device, False, 1),
     ]
     print_table(["Model", "Step, ms", "CBA-MR, ms", "Added"], rows)
 

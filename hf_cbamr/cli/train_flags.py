@@ -12,7 +12,7 @@ from transformers import HfArgumentParser
 
 from ..data.benchmarks import BENCHMARKS
 from ..training.config import CBAMRConfig
-from ..training.machine import default_workers, set_threads
+from ..training.machine import default_workers, has_bf16_units, set_threads
 from ..training.presets import PRESETS, RecipeArguments, preset_settings
 from ..training.run import modality_of_data
 from .data_flags import add_data_arguments, load_from_arguments
@@ -107,5 +107,5 @@ def load_run(
     defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(processes)}
     if benchmark := BENCHMARKS.get(namespace.dataset):
         defaults["cache_size"] = benchmark.cache_size
-
-    return splits, preset_settings(namespace.preset, modality_of_data(splits["train"]), defaults | chosen)
+    modality, bf16_units = modality_of_data(splits["train"]), has_bf16_units(processes)
+    return splits, preset_settings(namespace.preset, modality, defaults | chosen, has_bf16_units=bf16_units)

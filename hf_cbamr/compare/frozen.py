@@ -60,9 +60,8 @@ def frozen_head(width: int, num_outputs: int) -> nn.Module:
 
 def load_embeddings(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, folder: Path) -> Tensor:
     """The backbone's embedding of each row, kept in `folder` for the next call."""
-    key = repr(
-        (recipe.model, recipe.pretrained, recipe.image_size, read_column(rows, "id"), read_column(rows, "subject"))
-    )
+    backbone = recipe.model, recipe.pretrained, recipe.image_size, args.bf16
+    key = repr((*backbone, read_column(rows, "id"), read_column(rows, "subject")))
     path = folder / f"embeddings-{hashlib.sha256(key.encode()).hexdigest()[:16]}.npy"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}.npy")
@@ -83,7 +82,7 @@ def _embed(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig) -> Tensor:
     )
     collator = Collator(model_input_names(model), Preprocessor(processor))
     embeddings, tap = [], None
-    with evaluating(model.to(args.device)):
+    with evaluating(model.to(args.device)), torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16):
         for batch in tqdm(DataLoader(undecoded(rows), _EMBEDDING_BATCH, collate_fn=collator), desc="Embedding"):
             inputs = {name: value.to(args.device) for name, value in batch.items() if name != "labels"}
             if modality == "text":
@@ -93,4 +92,4 @@ def _embed(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig) -> Tensor:
             else:
                 tap = tap or HeadTap(model, inputs)
                 embeddings.append(tap(model, inputs)[1].cpu())
-    return torch.cat(embeddings)
+    return torch.cat(embeddings).float()

@@ -40,6 +40,11 @@ def default_workers(args: TrainingArguments) -> int:
     return min(8, max(0, _usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1))
 
 
+def has_bf16_units(args: TrainingArguments) -> bool:
+    """Whether the run is on a CPU with AMX. Without it, bf16 is slower than float32."""
+    return args.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
 def describe_hardware(device: torch.device, num_processes: int = 1) -> str:
     if device.type == "cuda":
         return f"{num_processes} x {torch.cuda.get_device_name(device)}"

@@ -69,9 +69,14 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 _COMMON = {"per_device_eval_batch_size": 64, "logging_steps": 50}
 
 
-def preset_settings(preset: str, modality: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def preset_settings(
+    preset: str, modality: str, chosen: Mapping[str, Any], *, has_bf16_units: bool = False
+) -> dict[str, Any]:
     """The preset's settings with the user's `chosen` ones laid over them."""
     settings = _COMMON | PRESETS[preset][modality]
+    # bf16 speeds up ResNet-18, but slows depthwise convolutions such as ReXNet's.
+    if has_bf16_units and chosen.get("model", settings["model"]) == _FAST["model"] and not chosen.get("fp16"):
+        settings["bf16"] = True
     # An option that belongs to a replaced choice goes with it.
     for choice, dependent in (("lr_scheduler_type", "lr_scheduler_kwargs"), ("optim", "optim_args")):
         if chosen.get(choice, settings.get(choice)) != settings.get(choice):

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _RECORDED_SETTINGS = (
     *("loss", "target_fpr", "optim", "learning_rate", "weight_decay", "num_train_epochs"),
-    *("per_device_train_batch_size", "seed", "fairness"),
+    *("per_device_train_batch_size", "seed", "bf16", "fairness"),
 )
 _CBAMR_SETTINGS = ("sigma", "rank_by", "cache_size", "pointwise_weight")
 

@@ -13,7 +13,7 @@ from hf_cbamr import Ranker, tpr_at_fpr
 from hf_cbamr.cli.main import main
 from hf_cbamr.cli.train_flags import build_parser, load_run, parse
 from hf_cbamr.training import machine
-from hf_cbamr.training.presets import split_settings
+from hf_cbamr.training.presets import preset_settings, split_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
 
@@ -165,3 +165,18 @@ def test_help_lists_the_commands(capsys):
     with pytest.raises(SystemExit):
         main(["train", "--help"])
     assert "--learning_rate" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("preset", "chosen", "has_bf16_units", "expected"),
+    [
+        ("fast", {}, True, True),
+        ("fast", {}, False, False),
+        ("fast", {"bf16": False}, True, False),
+        ("fast", {"fp16": True}, True, False),
+        ("fast", {"model": "rexnet_100"}, True, False),
+        ("default", {}, True, False),
+    ],
+)
+def test_bf16_is_on_only_where_it_is_faster(preset, chosen, has_bf16_units, expected):
+    assert preset_settings(preset, "image", chosen, has_bf16_units=has_bf16_units).get("bf16", False) == expected
