@@ -41,8 +41,9 @@ def default_workers(args: TrainingArguments) -> int:
 
 
 def has_bf16_units(args: TrainingArguments) -> bool:
-    """Whether the run is on a CPU with AMX. Without it, bf16 is slower than float32."""
-    return args.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    """Whether the run is on a CPU with bf16 instructions. Without them, bf16 is slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return args.device.type == "cpu" and any(capabilities.get(name) for name in ("amx_bf16", "avx512_bf16"))
 
 
 def describe_hardware(device: torch.device, num_processes: int = 1) -> str:
