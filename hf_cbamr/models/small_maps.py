@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 _MOST_OUTPUT_PIXELS = 16
 _FEWEST_CHANNELS = 128
+# torch gives float32 products to Intel's MKL, which runs them at half of oneDNN's speed on AMD's processors.
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def fast_convolutions(model: nn.Module, device: torch.device) -> AbstractContextManager:
@@ -51,10 +53,17 @@ def _as_product(
     if not weight.is_contiguous(memory_format=torch.channels_last):
         # Order the patches like the weights: they are the smaller of the two to rearrange.
         patches = padded.unfold(1, weight.shape[2], stride[0]).unfold(2, weight.shape[3], stride[1])
-        return functional.linear(patches.flatten(3), weight.flatten(1), bias).permute(0, 3, 1, 2)
+        return _multiply(patches.flatten(3), weight.flatten(1), bias)
     down, across = (
         torch.arange(n)[:, None] * stride[i] + torch.arange(weight.shape[2 + i]) for i, n in enumerate((height, width))
     )
     taps = down[:, None, :, None] * padded.shape[2] + across[None, :, None, :]
     patches = padded.flatten(1, 2).index_select(1, taps.flatten()).view(len(maps), height, width, -1)
-    return functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+    return _multiply(patches, weight.permute(0, 2, 3, 1).flatten(1), bias)
+
+
+def _multiply(patches: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    if _PREFERS_ONEDNN and patches.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        pixels = functional.linear(patches.flatten(0, 2).to_mkldnn(), matrix, bias).to_dense()
+        return pixels.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
+    return functional.linear(patches, matrix, bias).permute(0, 3, 1, 2)

@@ -56,13 +56,16 @@ def test_mixed_precision_does_not_tie_scores(dtype):
     ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), ((1, 3), (2, 1), (0, 1)), (2, 2, 0), (5, 2, 2)]
 )
 @pytest.mark.parametrize("size", [(3, 4), (2, 2), (2, 3)])
-def test_small_convolutions_as_products_are_convolutions(size, layout, kernel, stride, padding):
+@pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))
+def test_small_convolutions_as_products_are_convolutions(onednn, size, layout, kernel, stride, padding, monkeypatch):
+    monkeypatch.setattr("hf_cbamr.models.small_maps._PREFERS_ONEDNN", onednn)
     torch.manual_seed(0)
-    layer = nn.Conv2d(128, 5, kernel, stride, padding).double().to(memory_format=layout)
-    maps = torch.randn(2, 128, *size, dtype=torch.double, requires_grad=True)
+    dtype, tolerance = (torch.float32, {"atol": 1e-4, "rtol": 1e-4}) if onednn else (torch.float64, {})
+    layer = nn.Conv2d(128, 5, kernel, stride, padding, dtype=dtype).to(memory_format=layout)
+    maps = torch.randn(2, 128, *size, dtype=dtype, requires_grad=True)
     with fast_convolutions(layer, maps.device):
         fast = layer(maps)
     assert "Convolution" not in fast.grad_fn.name()
-    torch.testing.assert_close(fast, layer(maps))
-    gradients = [torch.autograd.grad(out.square().sum(), [maps, layer.weight]) for out in (fast, layer(maps))]
-    torch.testing.assert_close(*gradients)
+    torch.testing.assert_close(fast, layer(maps), **tolerance)
+    gradients = [torch.autograd.grad(out.square().sum(), [maps, *layer.parameters()]) for out in (fast, layer(maps))]
+    torch.testing.assert_close(*gradients, **tolerance)
