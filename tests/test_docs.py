@@ -46,12 +46,15 @@ def test_commands_parse(page, monkeypatch):
     class Parsed(Exception):
         pass
 
-    def parse_and_stop(parser, argv):
-        parse(parser, argv)
-        raise Parsed
+    def stopping(parse):
+        def parse_and_stop(parser, argv):
+            parse(parser, argv)
+            raise Parsed
 
-    parse = argparse.ArgumentParser.parse_args
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+        return parse_and_stop
+
+    for name in ("parse_args", "parse_intermixed_args"):
+        monkeypatch.setattr(argparse.ArgumentParser, name, stopping(getattr(argparse.ArgumentParser, name)))
     text = page.read_text().replace("\\\n", " ")
     for command, flags in re.findall(
         r"^(?:hf-cbamr |accelerate launch .*recipes/)([\w-]+)(?:\.py)?([^$\n]*)$", text, re.M
