@@ -68,3 +68,16 @@ def test_close_scores_stay_apart(metric):
 def test_bad_input(metric, predictions, references, message):
     with pytest.raises(ValueError, match=message):
         metric.compute(predictions=predictions, references=references)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "name"),
+    [
+        ({"prediction_scores": [0.1, 0.9], "references": [0, 1]}, "predictions"),
+        ({"predictions": 0.1, "references": [0]}, "predictions"),
+        ({"predictions": [0.1, 0.9]}, "references"),
+    ],
+)
+def test_a_missing_input_is_named(metric, inputs, name):
+    with pytest.raises(ValueError, match=f"{name} is missing"):
+        metric.compute(**inputs)

@@ -51,6 +51,12 @@ class TprAtFpr(evaluate.Metric):
     def add_batch(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> None:
         """Add scores and labels, as lists, arrays or tensors."""
         scores, labels = to_numpy(predictions, "predictions"), to_numpy(references, "references")
+        for name, values in (("predictions", scores), ("references", labels)):
+            if values.ndim == 0:
+                raise ValueError(
+                    f"{name} is missing or a single value. Pass a list of scores as predictions and of labels as "
+                    "references, or use add() for one row."
+                )
         if len(scores) != len(labels):
             raise ValueError(f"There are {len(scores)} predictions for {len(labels)} references: pass one per row.")
         if len(scores) == 0:
