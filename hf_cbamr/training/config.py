@@ -38,12 +38,12 @@ class CBAMRConfig(TrainingArguments):
         "A score per cut, or one shared score. By default per cut, unless the model has one output.",
         choices=HEADS,
     )
-    sigma: float = option(0.1, "The width of CBA-MR's weight around the target rate. The paper's is 0.5.")
+    sigma: float = option(0.5, "The width of CBA-MR's weight around the target rate. Long runs can use 0.1.")
     gamma: float = option(40.0, "The sharpness of the similarity softmax, when ranking by similarity.")
     cache_size: int = option(1024, "The number of embeddings cached per class.")
     rank_by: str = option("score", "How a negative is ranked in the cache. The paper's is similarity.", choices=RANK_BY)
     surrogate: str = option("logistic", "The loss of a margin.", choices=list(SURROGATES))
-    pointwise_weight: float = option(1.0, "The weight of a cross-entropy per cut beside CBA-MR. The paper's is 0.")
+    pointwise_weight: float = option(4.0, "The weight of a cross-entropy per cut beside CBA-MR. The paper's is 0.")
     cut_weights: list[float] | None = option(  # noqa: RUF009
         None, "The weight of each cut in the loss and in choosing a checkpoint."
     )

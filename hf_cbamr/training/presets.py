@@ -58,7 +58,7 @@ _FAST = _ADAMW | {
     "max_grad_norm": 0.0,
     "num_train_epochs": 3,
 }
-_ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10}
+_ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10, "sigma": 0.1, "pointwise_weight": 1.0}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {"image": _PAPER_RECIPE, "text": _TEXT},
