@@ -37,7 +37,10 @@ def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_pa
     assert np.ptp(expected, axis=0).min() > 20 * rounding
     assert {path.suffix for path in folder.iterdir()} == {".json", ".md", ".safetensors"}
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
-    np.testing.assert_allclose(Ranker.from_pretrained(folder).score(photos), expected, atol=1e-5)
+    reloaded = Ranker.from_pretrained(folder)
+    torch.testing.assert_close(reloaded.model.state_dict(), ranker.model.state_dict(), rtol=0, atol=0)
+    # Equal weights at another alignment in memory round differently on some CPUs.
+    np.testing.assert_allclose(reloaded.score(photos), expected, atol=rounding)
 
     model = AutoModelForImageClassification.from_pretrained(folder)
     logits = model(**AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")).logits
