@@ -61,6 +61,9 @@ def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
         raise ValueError(
             f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Export it again."
         )
+    for weight in model.parameters():
+        # Mapped from the file, weights lie unaligned in memory, where some CPUs round their products differently.
+        weight.data = weight.data.clone()
     return model.eval(), load_processor(folder, modality)
 
 

@@ -39,8 +39,7 @@ def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_pa
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     reloaded = Ranker.from_pretrained(folder)
     torch.testing.assert_close(reloaded.model.state_dict(), ranker.model.state_dict(), rtol=0, atol=0)
-    # Equal weights at another alignment in memory round differently on some CPUs.
-    np.testing.assert_allclose(reloaded.score(photos), expected, atol=rounding)
+    np.testing.assert_allclose(reloaded.score(photos), expected, atol=1e-5)
 
     model = AutoModelForImageClassification.from_pretrained(folder)
     logits = model(**AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")).logits
