@@ -15,10 +15,11 @@ from torch.nn.functional import cosine_similarity
 from transformers import PrinterCallback, TrainerCallback
 
 from hf_cbamr import CBAMRTrainer
-from hf_cbamr.cli.train_flags import build_parser, load_run, parse
-from hf_cbamr.models.head import evaluating
-from hf_cbamr.training.presets import split_settings
-from hf_cbamr.training.run import build_model
+from hf_cbamr.cli.train_flags import build_parser, parse
+from hf_cbamr.data.options import DataOptions
+from hf_cbamr.models.forward import evaluating
+from hf_cbamr.workflows.presets import split_settings
+from hf_cbamr.workflows.settings import build_model, load_run
 
 ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
 
@@ -33,7 +34,7 @@ class Probe(TrainerCallback):
         for start in (round(share * state.max_steps) for share in STARTS):
             if start <= state.global_step <= start + WINDOW:
                 with evaluating(self.trainer.model):
-                    outputs = self.trainer._forward(self.trainer.model, self.trainer._prepare_inputs(self.inputs))
+                    outputs = self.trainer._adapter(self.trainer.model, self.trainer._prepare_inputs(self.inputs))
                 self.windows.setdefault(start, []).append((outputs[0].cpu(), outputs[1].cpu()))
 
 
@@ -47,7 +48,9 @@ def white_noise(changes: np.ndarray) -> tuple[float, float]:
 
 
 def main() -> None:
-    splits, settings = load_run(parse(build_parser("train", __doc__), sys.argv[1:]))
+    options = parse(build_parser("train", __doc__), sys.argv[1:])
+    data = DataOptions.take(options.pop("dataset"), options)
+    splits, settings = load_run(data, options.pop("preset", "default"), options)
     recipe, args = split_settings(settings | {"save_strategy": "no", "output_dir": tempfile.mkdtemp()})
     model, processor = build_model(recipe, args, splits["train"])
     trainer = CBAMRTrainer(model, args, train_dataset=splits["train"], processing_class=processor)

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from libauc.losses import pAUC_DRO_Loss
 
-from hf_cbamr import CBAMRTrainer
-from hf_cbamr.cli.compare import main
+from hf_cbamr import CBAMRTrainer, workflows
+from hf_cbamr.cli.compare import build_compare_parser
 from hf_cbamr.cli.main import run
+from hf_cbamr.cli.train_flags import parse
 
 
 class WithIndices(torch.utils.data.Dataset):
@@ -40,7 +41,7 @@ class LibAUCTrainer(CBAMRTrainer):
             return super().compute_loss(model, inputs, return_outputs)
         index = inputs.pop("index")
         inputs, labels, _ = self._split_batch(inputs)
-        logits, _ = self._forward(model, inputs)
+        logits, _ = self._adapter(model, inputs)
         losses = [
             loss(logits[:, cut].sigmoid(), (labels > cut).float(), index)
             for cut, loss in enumerate(self.cut_losses)
@@ -50,4 +51,5 @@ class LibAUCTrainer(CBAMRTrainer):
 
 
 if __name__ == "__main__":
-    run(lambda argv: main(argv, peers={"libauc_pauc": LibAUCTrainer}))
+    peers = {"libauc_pauc": LibAUCTrainer}
+    run(lambda argv: print(workflows.compare(**parse(build_compare_parser(), argv), _peers=peers)))

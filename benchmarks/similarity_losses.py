@@ -15,12 +15,13 @@ from itertools import product
 import numpy as np
 import torch
 from _timing import print_table
-from datasets import Dataset, concatenate_datasets
+from datasets import concatenate_datasets
 from pytorch_metric_learning.losses import ContrastiveLoss
 
 from hf_cbamr.pairs import PairRankLoss, PointwiseROCLoss, evaluate_pairs, load_identities
 from hf_cbamr.pairs.identities import locate
-from hf_cbamr.pairs.run import RunArguments, backbone_features, fit, untrained_verifier
+from hf_cbamr.pairs.run import RunArguments, build_trainer, untrained_verifier
+from hf_cbamr.training.frozen import Features
 
 LEARNING_RATES = (1e-3, 3e-4)
 LOSSES = {
@@ -30,20 +31,21 @@ LOSSES = {
 }
 
 
-def figures(embeddings: np.ndarray | torch.Tensor, rows: Dataset) -> tuple[float, float]:
-    point = evaluate_pairs(embeddings, rows[:]["label"], num_resamples=0)
+def figures(embeddings: np.ndarray | torch.Tensor, rows: Features) -> tuple[float, float]:
+    point = evaluate_pairs(embeddings, rows.targets, num_resamples=0)
     return point.tpr, point.auc
 
 
-def measure(head: torch.nn.Module, rows: Dataset) -> tuple[float, float]:
-    return figures(head.cpu()(torch.tensor(rows[:]["input"])), rows)
+def measure(head: torch.nn.Module, rows: Features) -> tuple[float, float]:
+    return figures(head.cpu()(rows.features), rows)
 
 
-def tune(head: torch.nn.Module, splits: dict[str, Dataset], losses: list, args: RunArguments) -> torch.nn.Module:
+def tune(head: torch.nn.Module, splits: dict[str, Features], losses: list, args: RunArguments) -> torch.nn.Module:
     heads = []
     for loss, args.learning_rate in product(losses, LEARNING_RATES):
         with contextlib.redirect_stdout(io.StringIO()):
-            heads.append(fit(copy.deepcopy(head), splits, args, copy.deepcopy(loss)).model)
+            heads.append(copy.deepcopy(head))
+            build_trainer(heads[-1], splits, args, copy.deepcopy(loss), data_collator=dict).train()
     return max(heads, key=lambda trained: measure(trained, splits["validation"]))
 
 
@@ -58,13 +60,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         args = RunArguments(folder, dataset="orl", save_strategy="no", disable_tqdm=True)
-        verifier, head = untrained_verifier(args, faces)
-        features = backbone_features(verifier, head, faces)
+        backbone = untrained_verifier(args, faces)[1]
+        head, embedded = backbone.head, backbone.features(faces)
         for seed in range(num_splits):
             rows = {
                 name: [position[i] for i in split["id"]] for name, split in load_identities(source, seed=seed).items()
             }
-            splits = {name: features.select(own) for name, own in rows.items()}
+            splits = {name: Features(embedded.features[own], embedded.targets[own]) for name, own in rows.items()}
             results["Untrained"].append(measure(head, splits["test"]))
             centred = pixels[rows["test"]] - pixels[rows["train"]].mean(axis=0)
             results["Raw pixels less the mean face"].append(figures(centred, splits["test"]))

@@ -15,26 +15,22 @@ from torch import nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
-from hf_cbamr.data.transforms import AUGMENTATIONS
 from hf_cbamr.models.loading import load_model
-from hf_cbamr.models.small_maps import fast_convolutions
-from hf_cbamr.training.machine import default_workers, has_bf16_units
-from hf_cbamr.training.presets import preset_settings, split_settings
+from hf_cbamr.models.preprocessing import AUGMENTATIONS
+from hf_cbamr.workflows.machine import default_workers, has_bf16_units
+from hf_cbamr.workflows.presets import preset_settings, split_settings
 
 BATCH, WARM_UP = 64, 3
 
 
 def bare_step(model: nn.Module, size: int, device: str, bf16: bool, tuned: bool = True) -> Callable[[], None]:
-    """A cross-entropy step on tensors in memory; if `tuned`, with the trainer's layout and convolutions."""
+    """A cross-entropy step on tensors in memory; if `tuned`, with the trainer's layout."""
     model = copy.deepcopy(model).to(device, memory_format=torch.channels_last if tuned else torch.contiguous_format)
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
     pixels, labels = torch.randn(BATCH, 3, size, size, device=device), torch.arange(BATCH, device=device) % 6
 
     def step() -> None:
-        with (
-            fast_convolutions(model, pixels.device) if tuned else torch.enable_grad(),
-            torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16),
-        ):
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
             logits = model(pixels)
         nn.functional.cross_entropy(logits.float(), labels).backward()
         optimizer.step()

@@ -7,7 +7,7 @@ from .lazy import lazy_names
 if TYPE_CHECKING:
     from .data.sources import load_benchmark, load_data
     from .evaluate_module import register_metric
-    from .hub.ranker import Ranker
+    from .inference.ranker import Ranker
     from .losses.cbamr import CBAMRLoss
     from .metrics import calibrate, tpr_at_fpr
     from .training.config import CBAMRConfig
@@ -31,7 +31,7 @@ _MODULES = {
     "CBAMRConfig": ".training.config",
     "CBAMRLoss": ".losses.cbamr",
     "CBAMRTrainer": ".training.trainer",
-    "Ranker": ".hub.ranker",
+    "Ranker": ".inference.ranker",
     "calibrate": ".metrics",
     "load_benchmark": ".data.sources",
     "load_data": ".data.sources",

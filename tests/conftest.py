@@ -2,6 +2,7 @@ import os
 import tempfile
 
 import pytest
+from support.rankers import copy_of_run, finished_run, tiny_ranker
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -17,3 +18,29 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("real_data"):
                 item.add_marker(pytest.mark.skip(reason="set HF_CBAMR_DATA to run the tests on real data"))
+
+
+@pytest.fixture
+def run(tmp_path_factory):
+    return copy_of_run(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def splits(tmp_path_factory):
+    return finished_run(tmp_path_factory)[1]
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Paths of seven pictures."""
+    return sorted(map(str, (finished_run(tmp_path_factory)[0].parent / "photos").glob("*/*.jpg")))[::18]
+
+
+@pytest.fixture
+def ranker(tmp_path):
+    return tiny_ranker("timm", tmp_path)
+
+
+@pytest.fixture
+def text_ranker(tmp_path):
+    return tiny_ranker("text", tmp_path)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import runpy
 import shlex
 import shutil
 from importlib import import_module
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.tiny import LABELS, save_base_model, write_photos
 
-from hf_cbamr.cli.main import main
+from hf_cbamr.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "metrics/tpr_at_fpr/README.md", ROOT / "model_cards/README.md"]
@@ -47,7 +48,7 @@ def test_commands_parse(page, monkeypatch):
         pass
 
     def stopping(parse):
-        def parse_and_stop(parser, argv):
+        def parse_and_stop(parser, argv=None):
             parse(parser, argv)
             raise Parsed
 
@@ -59,9 +60,12 @@ def test_commands_parse(page, monkeypatch):
     for command, flags in re.findall(
         r"^(?:hf-cbamr |accelerate launch .*recipes/)([\w-]+)(?:\.py)?([^$\n]*)$", text, re.M
     ):
-        if (ROOT / f"hf_cbamr/cli/{command}.py").exists():
-            with pytest.raises(Parsed):
-                import_module(f"hf_cbamr.cli.{command}").main(shlex.split(flags, comments=True))
+        with pytest.raises(Parsed):
+            if command in COMMANDS:
+                import_module(f"hf_cbamr.cli.{command.replace('-', '_')}").main(shlex.split(flags, comments=True))
+            else:
+                monkeypatch.setattr("sys.argv", [command, *shlex.split(flags, comments=True)])
+                runpy.run_path(str(ROOT / f"recipes/{command}.py"), run_name="__main__")
 
 
 @each_page

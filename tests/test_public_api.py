@@ -17,7 +17,14 @@ from transformers import TrainingArguments
 from hf_cbamr.cli.main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-MODULES = ["hf_cbamr", "hf_cbamr.metrics", "hf_cbamr.fairness", "hf_cbamr.pairs", "hf_cbamr.label_ranking"]
+MODULES = [
+    "hf_cbamr",
+    "hf_cbamr.metrics",
+    "hf_cbamr.fairness",
+    "hf_cbamr.pairs",
+    "hf_cbamr.label_ranking",
+    "hf_cbamr.workflows",
+]
 INHERITED = {field.name for field in dataclasses.fields(TrainingArguments)}
 
 
@@ -25,7 +32,12 @@ def parameter_lines(name, function, skip=()):
     """A line per parameter, so that adding an optional one changes no line."""
     yield name
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name != "self" and parameter.name not in skip and "VAR" not in parameter.kind.name:
+        if (
+            parameter.name != "self"
+            and parameter.name[0] != "_"
+            and parameter.name not in skip
+            and "VAR" not in parameter.kind.name
+        ):
             place = "*" if skip or parameter.kind == parameter.KEYWORD_ONLY else position
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
             yield f"{name}({place}: {parameter.name}{default})"

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from .data_flags import add_data_arguments
-from .ranker_flags import add_ranker_arguments, add_split_argument, load_held_out, locate_ranker
+from .. import workflows
+from .flags import add_data_arguments, add_ranker_arguments, add_split_argument, given_options
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,34 +24,4 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> None:
-    arguments = build_parser().parse_args(argv)
-    if arguments.output_dir is None and not (arguments.overwrite and Path(arguments.ranker).is_dir()):
-        raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
-    from ..hub.evaluation import score_rows
-    from ..hub.ranker import Ranker
-    from ..hub.recalibrate import write_recalibrated
-    from ..hub.staging import RANKER_FILE, refuse_existing
-    from ..metrics import calibrate
-    from ..metrics.inputs import check_rate
-    from ..report.tables import format_results
-
-    source = locate_ranker(arguments.ranker, arguments.revision)
-    output_dir = arguments.output_dir or source
-    refuse_existing(output_dir / RANKER_FILE, arguments.overwrite)
-    ranker = Ranker.from_pretrained(source, device=arguments.device)
-    fpr, confidence = (ranker.calibration.fpr, ranker.calibration.confidence) if ranker.calibration else (0.01, None)
-    fpr = fpr if arguments.fpr is None else check_rate(arguments.fpr, "--fpr")
-    if arguments.confidence is not None:
-        confidence = check_rate(arguments.confidence, "--confidence")
-    confidence = None if arguments.empirical else confidence or 0.95
-
-    # The test rows stay out too, since they measure the new thresholds.
-    dataset = load_held_out(arguments, [source], used_for=("train", "validation", "test"))
-    rows = score_rows(ranker, dataset, batch_size=arguments.batch_size)
-    calibration = calibrate(
-        rows.labels, rows.cut_scores, fpr, confidence, rows.subjects, num_classes=len(ranker.labels)
-    )
-    results = write_recalibrated(
-        source, output_dir, calibration, rows, dataset=arguments.dataset, overwrite=arguments.overwrite
-    )
-    print(f"{format_results(results)}\n\nWrote the ranker to {output_dir}.")
+    print(workflows.calibrate(**given_options(build_parser().parse_args(argv))))

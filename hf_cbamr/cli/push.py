@@ -1,7 +1,9 @@
-"""Upload a ranker with its card, or the metric as a Space, to the Hugging Face Hub."""
+"""Upload a ranker or a verifier with its card, or the metric as a Space, to the Hugging Face Hub."""
 
 import argparse
-from pathlib import Path
+
+from .. import workflows
+from ..evaluate_module import metric_folder
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,16 +26,10 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_intermixed_args(argv)
     if not (arguments.folder is None if arguments.metric else arguments.repo_id):
         parser.error("give either a folder and a repository, or --metric with a repository")
-    from ..hub.push import push_folder, push_space
-
     if arguments.metric:
-        from ..evaluate_module import metric_folder
+        from ..artifacts.push import push_space
 
         url = push_space(metric_folder(), arguments.metric, private=arguments.private)
     else:
-        from ..hub.metadata import read_metadata
-        from ..report.guarantee import state_guarantee
-
-        print(state_guarantee(read_metadata(Path(arguments.folder)).calibration))
-        url = push_folder(arguments.folder, arguments.repo_id, private=arguments.private)
+        url = workflows.push(arguments.folder, arguments.repo_id, private=arguments.private)
     print(f"Pushed to {url}")

@@ -15,13 +15,14 @@ from tqdm.auto import tqdm
 from .files import cache_entry, file_stamp, shared_folders
 from .images import open_image
 from .rows import Listing, Row, some_of
+from .splits import read_column
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 # Part of the cache key: raise it when the record's layout, or what counts as readable, changes.
 _RECORD_VERSION = 1
-_CHUNK = 256
+_CHUNK, _FILES_AT_ONCE = 256, 16_384
 _DIGEST_LENGTH = 20
 
 Finding = str | ValueError  # A readable input's digest, or why it is unreadable.
@@ -53,6 +54,20 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
         warnings.warn(f"Skipped {count} as unreadable:\n{details}", stacklevel=2)
     rows = [row for row, found in zip(listing.rows, findings, strict=True) if isinstance(found, str)]
     return rows, [found for found in findings if isinstance(found, str)]
+
+
+def content_digests(dataset: "Dataset") -> list[str]:
+    """The digest of each row's image or text. An unreadable one raises."""
+    if "image" not in dataset.column_names:
+        return [_digest(text.encode()) for text in read_column(dataset, "text")]
+    findings: list[Finding] = []
+    for table in dataset.select_columns(["image"]).with_format("arrow").iter(_FILES_AT_ONCE):
+        images = table["image"].to_pylist()
+        are_files = not any(image["bytes"] for image in images)
+        findings += _inspect_files([image["path"] for image in images]) if are_files else _inspect_all(images)
+    for problem in (found for found in findings if isinstance(found, ValueError)):
+        raise problem
+    return list(map(str, findings))
 
 
 def _digest(content: bytes) -> str:

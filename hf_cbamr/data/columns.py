@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from .delimited import column_key
 from .files import is_image
 from .labels import fold
 from .paths import image_ids, locate_images
 from .rows import Listing, Row, some_of
 from .splits import SPLITS, split_named
-from .tables import column_key
 
 if TYPE_CHECKING:
     from datasets import Dataset

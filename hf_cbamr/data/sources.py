@@ -112,9 +112,9 @@ def load_data(
     )
 
 
-def load_splits(dataset: str, *, data_dir: str | Path | None = None, **options: Any) -> DatasetDict:
+def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: Any) -> DatasetDict:
     """Load what ``--dataset`` names: a benchmark, a path or a Hub id. The options are those of `load_data`."""
-    if dataset not in BENCHMARKS:
+    if not isinstance(dataset, str) or dataset not in BENCHMARKS:
         return load_data(dataset, data_dir=data_dir, **options)
     benchmark = BENCHMARKS[dataset]
     _check_options(options.get("seed", 0), options.get("calibration_size", 0))

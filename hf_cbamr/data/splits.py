@@ -39,6 +39,19 @@ def read_column(dataset: "Dataset", name: str) -> list[Any]:
     return dataset.select_columns([name]).with_format("arrow")[:][name].to_pylist()
 
 
+def modality_of_data(dataset: "Dataset") -> str:
+    return "image" if "image" in dataset.column_names else "text"
+
+
+def digest_of(splits: Mapping[str, "Dataset"]) -> str:
+    """Changes when a row is added, removed, relabelled or moved to another split."""
+    columns = [
+        name for name in ("id", "label", "subject") if all(name in rows.column_names for rows in splits.values())
+    ]
+    rows = [(name, [read_column(splits[name], column) for column in columns]) for name in sorted(splits)]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
+
+
 def link_subjects(subjects: Sequence[str | None], digests: Sequence[str]) -> list[str]:
     """Name each row's unit of independence. Rows are in one unit if a shared subject or identical input links them.
 

@@ -60,10 +60,11 @@ class Objective:
     width: Callable[[int], int] | None
     single_score: ReadOut
     cut_scores: ReadOut | None
+    needs_embeddings: bool = False  # Its loss also takes the head's input and the head.
 
 
 LOSSES = {
-    "cbamr": Objective(CBAMRLoss, None, _mean_output, _outputs),
+    "cbamr": Objective(CBAMRLoss, None, _mean_output, _outputs, needs_embeddings=True),
     "ce": Objective(baselines.CrossEntropyLoss, _per_class, _expected_class, _tail_log_odds),
     "soft_label": Objective(baselines.SoftLabelLoss, _per_class, _expected_class, _tail_log_odds),
     "nnrank": Objective(baselines.NNRankLoss, _per_cut, _sum_of_sigmoids, _outputs),

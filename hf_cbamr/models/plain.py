@@ -1,6 +1,5 @@
 """Plain checkpoints: what transformers and timm both load without this package."""
 
-import copy
 import json
 import os
 import tempfile
@@ -12,6 +11,8 @@ from typing import Any
 import timm
 import torch
 import transformers
+import xxhash
+from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer, PreTrainedModel
 from transformers.models.auto.modeling_auto import (
@@ -19,9 +20,10 @@ from transformers.models.auto.modeling_auto import (
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
 )
 
+from .forward import choose_device
+from .preprocessing import describe_processor
+
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
-
-
 MODEL_TYPES = {
     "image": MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
     "text": MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
@@ -51,12 +53,15 @@ def find_processor(model: nn.Module) -> Any:
         return None
 
 
-def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
+def load_saved(folder: str | os.PathLike, device: Any = "cpu") -> tuple[PreTrainedModel, Any]:
     """The classifier and processor in a folder, in evaluation mode. Missing weights are an error."""
     modality = "image" if AutoConfig.from_pretrained(folder).model_type in MODEL_TYPES["image"] else "text"
     auto_class = getattr(transformers, AUTO_CLASSES[modality])
-    with quiet():
-        model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
+    try:
+        with quiet():
+            model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
+    except SafetensorError as error:
+        raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
     if missing := sorted(report["missing_keys"]):
         raise ValueError(
             f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Export it again."
@@ -64,34 +69,44 @@ def load_saved(folder: str | os.PathLike) -> tuple[PreTrainedModel, Any]:
     for weight in model.parameters():
         # Mapped from the file, weights lie unaligned in memory, where some CPUs round their products differently.
         weight.data = weight.data.clone()
-    return model.eval(), load_processor(folder, modality)
+    return model.to(choose_device(device)).eval(), load_processor(folder, modality)
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
-    with quiet():
-        model.save_pretrained(folder, state_dict=contiguous_state(model))
+    with quiet(), storable(model):
+        model.save_pretrained(folder)
     if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
         processor.save_pretrained(folder)
 
 
-def contiguous_state(model: nn.Module) -> dict[str, Any]:
-    """The state dict in the only layout that safetensors stores; channels-last weights are not in it."""
-    return {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+@contextmanager
+def storable(model: nn.Module) -> Iterator[None]:
+    """For a while, give the weights the only layout that safetensors stores; channels-last is not it."""
+    laid_out = [(weight, weight.data) for weight in model.parameters() if not weight.is_contiguous()]
+    try:
+        for weight, values in laid_out:
+            weight.data = values.contiguous()
+        yield
+    finally:
+        for weight, values in laid_out:
+            weight.data = values
 
 
-def as_pretrained(model: nn.Module, processor: Any, output_names: Sequence[str]) -> tuple[PreTrainedModel, Any]:
-    """A copy of a trained classifier that saves as a plain checkpoint, and its processor."""
-    if processor is None or not (isinstance(model, PreTrainedModel) or is_timm_model(model)):
-        raise ValueError(
-            f"A ranker needs a timm or transformers model with known preprocessing, but this is a "
-            f"{type(model).__name__} with {processor}. Pass its processor to the trainer as processing_class."
-        )
-    if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
-        model = copy.deepcopy(model)
-        name_outputs(model.config, output_names)
-        return model, processor
-    timm_model = copy.deepcopy(getattr(model, "timm_model", model)).cpu().to(memory_format=torch.contiguous_format)
-    return wrap_timm(timm_model, output_names, data_config=processor.data_config)
+def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
+    """The same convolution weights in another order in memory. Channels-last runs fastest."""
+    for weight in model.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=layout).contiguous(memory_format=layout)
+
+
+def digest_of_model(model: nn.Module, processor: Any, without: Sequence[nn.Module] = ()) -> str:
+    """Changes with any weight outside the modules `without`, and with the preprocessing."""
+    skipped = {id(weight) for module in without for weight in module.parameters()}
+    digest = xxhash.xxh3_128(repr(describe_processor(processor)).encode())
+    for tensor in model.state_dict(keep_vars=True).values():
+        if id(tensor) not in skipped:
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def wrap_timm(

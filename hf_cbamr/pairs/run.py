@@ -11,22 +11,23 @@ from datasets import Dataset
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
+from ..artifacts.staging import VERIFIER_FILE
 from ..data.splits import read_column
-from ..data.transforms import AUGMENTATIONS, Preprocessor
-from ..hub.push import check_credentials, push_folder
-from ..hub.staging import refuse_existing
 from ..metrics.calibration import negatives_needed
 from ..metrics.inputs import check_rate
 from ..metrics.summary import tpr_key
-from ..models.head import HeadTap
 from ..models.loading import load_model
+from ..models.preprocessing import AUGMENTATIONS
 from ..training.config import option
+from ..training.frozen import FrozenBackbone
+from ..workflows.release import public_name
+from ..workflows.runs import check_run, push_run, run_trainer, without_upload
 from .evaluation import calibrate_pairs, evaluate_pairs
 from .identities import load_identities, locate
 from .items import Items, check_count
 from .scoring import PairScorer
 from .trainer import PairTrainer, dimension_names
-from .verifier import VERIFIER_FILE, Verifier, export, format_results, state_pair_guarantee
+from .verifier import Verifier, export, format_results, state_pair_guarantee
 
 RESULTS_VERSION = 1
 DEFAULT_MODEL, DEFAULT_IMAGE_SIZE = "timm/resnet18.a1_in1k", 112
@@ -69,19 +70,13 @@ class RunArguments(TrainingArguments):
             raise ValueError("A backbone with random weights has to be trained: add --finetune to --no_pretrained.")
         self.image_size = self.image_size or (DEFAULT_IMAGE_SIZE if self.model == DEFAULT_MODEL else None)
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
-        # The run uploads its own export; the Trainer would add checkpoints and replace the card.
-        self.push_export: bool = self.push_to_hub
-        self.push_to_hub: bool = False
         super().__post_init__()
 
 
 def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
     """Leave a verifier, its card and results.json in `output_dir`."""
     folder, key = Path(args.output_dir), tpr_key(args.target_fpr)
-    refuse_existing(folder / VERIFIER_FILE, args.overwrite)
-    repo_id = args.hub_model_id or folder.absolute().name
-    if args.push_export:
-        check_credentials(repo_id, args.hub_token, private=args.hub_private_repo)
+    check_run(args, VERIFIER_FILE, args.overwrite)
     splits = load_identities(
         locate(str(args.dataset), args.data_dir),
         validation_size=args.validation_size,
@@ -95,14 +90,18 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
     if args.should_save:
         print(_describe_splits(counts, args))
 
-    verifier, head = untrained_verifier(args, splits["train"])
+    verifier, backbone = untrained_verifier(args, splits["train"])
     untrained = verifier.embed(splits["test"]) if args.should_save else None
     if args.finetune:
-        trainer = fit(verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment)
-        verifier = trainer.to_verifier()
+        trainer = build_trainer(
+            verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment
+        )
     else:
-        features = {split: backbone_features(verifier, head, splits[split]) for split in ("train", "validation")}
-        fit(head, features, args, loss).accelerator.unwrap_model(head, keep_fp32_wrapper=False)
+        with args.main_process_first():
+            features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
+        trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
+    run_trainer(trainer, splits, args.overwrite)
+    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     if not args.should_save:
         return
 
@@ -122,8 +121,8 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
     results["settings"] = _settings(args) | loss_settings
     export(verifier, folder, results, overwrite=args.overwrite)
     print(format_results(results), state_pair_guarantee(verifier.calibration), f"Saved to {folder}.", sep="\n")
-    if args.push_export:
-        print(push_folder(folder, repo_id, token=args.hub_token, private=args.hub_private_repo, marker=VERIFIER_FILE))
+    if args.push_to_hub:
+        print(push_run(args))
 
 
 def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
@@ -137,8 +136,8 @@ def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
     )
 
 
-def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, nn.Linear]:
-    """The model that training starts from, and its head."""
+def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, FrozenBackbone]:
+    """The model that training starts from, and its backbone."""
     set_seed(args.seed)
     model, processor = load_model(
         args.model,
@@ -147,42 +146,22 @@ def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, nn.
         image_size=args.image_size,
         pretrained=args.pretrained,
     )
-    preprocessor = Preprocessor(processor)
-    head = HeadTap(model, preprocessor.batch([preprocessor.prepare(rows[0]["image"])])).head
+    backbone = FrozenBackbone(model.to(args.device), processor, rows)
+    head = backbone.head
     if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained
         # An orthogonal head that is wide enough keeps every cosine, so training starts from the backbone's embedding.
         nn.init.orthogonal_(head.weight)
         if head.bias is not None:
             nn.init.zeros_(head.bias)
-    return Verifier(model.to(args.device), processor), head
+    return Verifier(model, processor), backbone
 
 
-def backbone_features(verifier: Verifier, head: nn.Linear, rows: Dataset) -> Dataset:
-    """The head's `input` for each row. A frozen backbone then sees each image once, however long the head trains."""
-    batches = []
-    with head.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0].cpu().numpy())):
-        verifier.embed(rows)
-    return Dataset.from_dict({"input": np.concatenate(batches), "label": read_column(rows, "label")}).with_format(
-        "numpy"
-    )
-
-
-def fit(
-    model: nn.Module, splits: Mapping[str, Dataset], args: RunArguments, loss: nn.Module, **options: Any
+def build_trainer(
+    model: nn.Module, splits: Mapping[str, Any], args: RunArguments, loss: nn.Module, **options: Any
 ) -> PairTrainer:
-    """Train `model` in place."""
-    trainer = PairTrainer(
-        model,
-        args,
-        train_dataset=splits["train"],
-        eval_dataset=splits["validation"],
-        loss=loss,
-        target_fpr=args.target_fpr,
-        items_per_identity=args.items_per_identity,
-        **options,
-    )
-    trainer.train(args.resume_from_checkpoint)
-    return trainer
+    options |= {"loss": loss, "target_fpr": args.target_fpr, "items_per_identity": args.items_per_identity}
+    train, validation = splits["train"], splits["validation"]
+    return PairTrainer(model, without_upload(args), train_dataset=train, eval_dataset=validation, **options)
 
 
 def _rates_at(threshold: float, items: Items) -> dict[str, float]:
@@ -197,6 +176,4 @@ def _settings(args: RunArguments) -> dict[str, Any]:
     private = ("data_dir", "overwrite")
     names = [*RunArguments.__annotations__, "seed", "max_steps"]
     settings = {name: getattr(args, name) for name in names if name not in private}
-    return settings | {
-        name: Path(settings[name]).name for name in ("dataset", "model") if Path(settings[name]).exists()
-    }
+    return settings | {name: public_name(settings[name]) for name in ("dataset", "model")}

@@ -7,19 +7,20 @@ from typing import Any
 import datasets
 import numpy as np
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import Sampler
 from transformers import EvalPrediction, TrainingArguments
 
 from ..data.splits import read_column
 from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from ..metrics.summary import tpr_key
-from ..models.head import call_model
-from ..models.plain import as_pretrained, find_processor, is_timm_model
+from ..models.adapter import ModelAdapter
+from ..models.plain import find_processor
 from ..training.collator import find_label_column
+from ..training.frozen import Features
 from ..training.gather import gather_with_grad
 from ..training.hooks import StatefulLossTrainer
-from ..training.inspection import undecoded
+from ..training.inspection import example_batch, undecoded
 from .evaluation import evaluate_pairs
 from .items import Items, check_count
 from .losses import PairRankLoss
@@ -85,7 +86,7 @@ class PairTrainer(StatefulLossTrainer):
         loss = PairRankLoss(self.target_fpr) if loss is None else loss
         if not isinstance(loss, nn.Module) or any(parameter.requires_grad for parameter in loss.parameters()):
             raise ValueError("loss must be an nn.Module without parameters to train, such as PairRankLoss().")
-        if not isinstance(train_dataset, datasets.Dataset):
+        if not isinstance(train_dataset, datasets.Dataset | Features):
             raise ValueError(f"train_dataset must be one datasets.Dataset, but is a {type(train_dataset).__name__}.")
         batch_size = args.per_device_train_batch_size * args.world_size
         if batch_size <= check_count(items_per_identity, "items_per_identity", 2):
@@ -94,7 +95,10 @@ class PairTrainer(StatefulLossTrainer):
                 "one. Raise per_device_train_batch_size, or lower items_per_identity."
             )
         self._label_columns = args.label_names
-        identities = read_column(train_dataset, find_label_column(train_dataset.column_names, self._label_columns))
+        if isinstance(train_dataset, Features):
+            identities = train_dataset.targets.tolist()
+        else:
+            identities = read_column(train_dataset, find_label_column(train_dataset.column_names, self._label_columns))
         seed = args.seed if args.data_seed is None else args.data_seed
         sampler = IdentitySampler(to_numpy(identities, "The label column"), items_per_identity, seed)
 
@@ -106,17 +110,17 @@ class PairTrainer(StatefulLossTrainer):
         )
         self.train_sampler = sampler
         self.loss_modules["objective"] = loss.to(args.device)
-        self._positional = is_timm_model(model)
         self._processor = find_processor(model) if processing_class is None else processing_class
         if kwargs.get("data_collator") is None:
             self._install_collators(self._processor, self._label_columns, augment)
+        example = example_batch(self.train_dataset, self.data_collator)
+        self._adapter = ModelAdapter(
+            model, {name: t.to(args.device) for name, t in example.items() if name != "labels"}
+        )
 
     def _loss_signature(self) -> dict[str, Any]:
         loss = self.loss_modules["objective"]
         return {"loss": type(loss).__name__, "its state": [list(value.shape) for value in loss.state_dict().values()]}
-
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
-        return super().get_eval_dataloader(undecoded(eval_dataset))
 
     def compute_loss(
         self, model: nn.Module, inputs: Mapping[str, Tensor], return_outputs: bool = False, **_: Any
@@ -124,7 +128,7 @@ class PairTrainer(StatefulLossTrainer):
         """The loss over the batches of all processes. In evaluation it is local."""
         inputs = dict(inputs)
         identities = inputs.pop("labels")
-        embeddings = local = call_model(model, inputs, self._positional).float()
+        embeddings = local = self._adapter.logits(model, inputs)
         if model.training:
             embeddings, identities = (gather_with_grad(self.accelerator, rows) for rows in (local, identities))
         with full_precision(local.device):
@@ -140,9 +144,8 @@ class PairTrainer(StatefulLossTrainer):
     def to_verifier(self) -> Verifier:
         """A copy of the model as a `Verifier`, not yet calibrated."""
         self._stop_if_diverged()
-        trained = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False, keep_torch_compile=False)
-        width = trained.num_classes if self._positional else trained.config.num_labels
-        model, processor = as_pretrained(trained, self._processor, dimension_names(width))
+        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        model, processor = self._adapter.export(self._processor, dimension_names(self._adapter.num_outputs))
         return Verifier(model.to(self.args.device), processor)
 
 

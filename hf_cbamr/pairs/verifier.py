@@ -1,8 +1,6 @@
 """An embedding model with the threshold at which two inputs count as one identity."""
 
-import copy
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,22 +8,27 @@ from typing import Any, TypedDict
 
 import numpy as np
 from huggingface_hub import ModelCardData
-from safetensors import SafetensorError
 
-from ..data.transforms import Preprocessor
-from ..hub.download import locate_export
-from ..hub.forward import choose_device, compute_logits
-from ..hub.inputs import name_inputs, prepare_batches
-from ..hub.push import LOCAL_SNIPPET, check_credentials, push_folder
-from ..hub.staging import CARD_FILE, RESULTS_FILE, read_json, read_marker, staged_export, write_json
+from ..artifacts.push import LOCAL_SNIPPET
+from ..artifacts.staging import (
+    CARD_FILE,
+    RESULTS_FILE,
+    VERIFIER_FILE,
+    read_json,
+    read_marker,
+    staged_export,
+    write_json,
+)
+from ..evidence.guarantee import is_certified, percent
+from ..inference.exported import Exported
+from ..inference.scorer import BATCH_SIZE, score_all
+from ..inference.torch_scorer import ModelScorer
 from ..metrics.calibration import Calibration
 from ..metrics.summary import tpr_key
-from ..models.plain import load_saved, save_model
-from ..report.guarantee import is_certified, percent
+from ..models.plain import load_saved
 from .items import check_count, check_features
 from .scoring import cosine_rows
 
-VERIFIER_FILE = "verifier.json"
 FORMAT_VERSION = 1
 
 
@@ -37,7 +40,7 @@ class Verification(TypedDict):
     certified: bool
 
 
-class Verifier:
+class Verifier(Exported):
     """Says whether two inputs show one identity: whether the cosine of their embeddings is above a threshold.
 
     Args:
@@ -46,12 +49,10 @@ class Verifier:
         calibration: The result of `calibrate_pairs`. It can be set later, and without it there are only scores.
     """
 
+    _MARKER = VERIFIER_FILE
+
     def __init__(self, model: Any, processor: Any, *, calibration: Calibration | None = None) -> None:
-        if not hasattr(model, "save_pretrained"):
-            raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
-        # Half precision would merge close scores.
-        self.model = model if model.dtype.itemsize >= 4 else copy.deepcopy(model).float()
-        self.processor = processor
+        self.scorer = ModelScorer(model, processor)
         self.calibration = calibration
         self._results: dict[str, Any] | None = None
 
@@ -59,23 +60,13 @@ class Verifier:
         return f"<Verifier. {state_pair_guarantee(self.calibration)}>"
 
     @classmethod
-    def from_pretrained(
-        cls,
-        name_or_path: str | os.PathLike[str],
-        *,
-        revision: str | None = None,
-        token: str | bool | None = None,
-        device: Any = None,
-    ) -> "Verifier":
-        """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
-        folder = locate_export(name_or_path, VERIFIER_FILE, revision=revision, token=token)
+    def _load(cls, folder: Path, device: Any) -> "Verifier":
         stored = read_marker(folder, VERIFIER_FILE, FORMAT_VERSION)
         try:
             calibration = stored["calibration"] and Calibration.from_dict(stored["calibration"])
-            model, processor = load_saved(folder)
-        except (KeyError, TypeError, SafetensorError) as error:
+        except (KeyError, TypeError) as error:
             raise ValueError(f"The export in {folder} is damaged ({error!r}). Copy or download it again.") from None
-        verifier = cls(model.to(choose_device(device)), processor, calibration=calibration)
+        verifier = cls(*load_saved(folder, device), calibration=calibration)
         if (folder / RESULTS_FILE).is_file():
             verifier._results = read_json(folder / RESULTS_FILE)
         return verifier
@@ -85,23 +76,9 @@ class Verifier:
         still_true = self._results and self.calibration and self._results["calibration"] == self.calibration.to_dict()
         export(self, Path(folder), self._results if still_true else None, overwrite=overwrite)
 
-    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
-        """Upload what `save_pretrained` writes as one commit, and return the repository's URL."""
-        check_credentials(repo_id, token, private=private)
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
-            return push_folder(folder, repo_id, token=token, private=private, marker=VERIFIER_FILE)
-
-    def embed(self, inputs: Any, *, batch_size: int = 32) -> np.ndarray:
+    def embed(self, inputs: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
         """Embeddings of shape (N, D), for `evaluate_pairs` and `calibrate_pairs`. Inputs are as in `Ranker.predict`."""
-        preprocessor = Preprocessor(self.processor)
-        named, _ = name_inputs(inputs, preprocessor.modality)
-        parts = [np.empty((0, self.model.config.num_labels), dtype=np.float32)]
-        for batch in prepare_batches(named, preprocessor, check_count(batch_size, "batch_size"), num_workers=1):
-            if errors := [f"Input {name!r} has no embedding. {item}" for name, item in batch if _failed(item)]:
-                raise ValueError(errors[0])
-            parts.append(compute_logits(self.model, preprocessor.batch([item for _, item in batch])).numpy())
-        return np.concatenate(parts)
+        return score_all(self.scorer, inputs, check_count(batch_size, "batch_size"))
 
     def verify(self, first: Any, second: Any) -> Verification:
         """Compare two paths, PIL images or texts. Warns while the threshold is not certified."""
@@ -112,10 +89,6 @@ class Verifier:
             warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
         match = None if self.calibration is None else bool(self.calibration.flags([score]).item())
         return Verification(score=score, match=match, certified=certified)
-
-
-def _failed(prepared: Any) -> bool:
-    return isinstance(prepared, ValueError)
 
 
 def state_pair_guarantee(calibration: Calibration | None) -> str:
@@ -142,7 +115,7 @@ def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, 
     calibration = verifier.calibration and verifier.calibration.to_dict()
     metadata = {"format_version": FORMAT_VERSION, "calibration": calibration}
     with staged_export(folder, VERIFIER_FILE, metadata, overwrite=overwrite) as staging:
-        save_model(verifier.model, verifier.processor, staging)
+        verifier.scorer.save(staging)
         (staging / CARD_FILE).write_text(_card(verifier.calibration, results), encoding="utf-8")
         if results:
             write_json(staging / RESULTS_FILE, {**results, "calibration": calibration})

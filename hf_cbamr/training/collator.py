@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 from transformers import TrainerCallback
 
-from ..data.transforms import Preprocessor
+from ..models.preprocessing import Preprocessor
 
 RAW_COLUMNS = {"image": ("image", "img"), "text": ("text", "sentence")}
 _LABEL_COLUMNS = ("labels", "label")

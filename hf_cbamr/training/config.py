@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from ..data.transforms import AUGMENTATIONS
 from ..fairness.penalties import PENALTY_KINDS
 from ..losses import HEADS, LOSSES, resolve_head
 from ..losses.cbamr import RANK_BY
 from ..losses.surrogates import SURROGATES
 from ..metrics.inputs import check_rate
 from ..metrics.summary import tpr_key
+from ..models.preprocessing import AUGMENTATIONS
 
 
 def option(default: Any, help: str, **metadata: Any) -> Any:

@@ -1,7 +1,8 @@
 """A `Trainer` for losses with state. Every private method of `Trainer` that the package overrides is here."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, Trainer, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
-from ..data.transforms import Preprocessor
-from ..models.plain import contiguous_state, quiet
+from ..models.plain import quiet, storable
+from ..models.preprocessing import Preprocessor
 from . import checkpoints
 from .collator import Collator, EpochClock, model_input_names
+from .inspection import undecoded
 
 
 def refuse_sharding(args: TrainingArguments) -> None:
@@ -114,52 +116,56 @@ class StatefulLossTrainer(Trainer):
             "learning_rate, set max_grad_norm, or use bf16 in place of fp16."
         )
 
-    def _get_dataloader(self, *others: Any, is_training: bool = False, **options: Any) -> DataLoader:
+    @contextmanager
+    def _batching(self, collator: Callable, drop_last: bool) -> Iterator[None]:
         """Only training augments, and only training may drop a last batch."""
-        collator, drop_last = self.data_collator, self.args.dataloader_drop_last
-        self.data_collator = (is_training and self.train_collator) or collator
-        self.args.dataloader_drop_last = drop_last and is_training
+        before = self.data_collator, self.args.dataloader_drop_last
+        self.data_collator, self.args.dataloader_drop_last = collator, drop_last
         try:
-            return super()._get_dataloader(*others, is_training=is_training, **options)
+            yield
         finally:
-            self.data_collator, self.args.dataloader_drop_last = collator, drop_last
+            self.data_collator, self.args.dataloader_drop_last = before
+
+    def get_train_dataloader(self) -> DataLoader:
+        with self._batching(self.train_collator or self.data_collator, self.args.dataloader_drop_last):
+            return super().get_train_dataloader()
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
+        with self._batching(self.data_collator, False):
+            return super().get_eval_dataloader(undecoded(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
+        """Unlike evaluation, prediction also takes rows without labels."""
+        collator = self.data_collator
+        with self._batching(
+            replace(collator, needs_labels=False) if isinstance(collator, Collator) else collator, False
+        ):
+            return super().get_test_dataloader(undecoded(test_dataset))
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """A checkpoint starts with this call, and gets the loss's state with it."""
+        self._stop_if_diverged()
+        is_checkpoint = _internal_call and output_dir is not None and self.args.should_save
+        if is_checkpoint:  # one that is being written over must not look whole
+            Path(str(output_dir), TRAINER_STATE_NAME).unlink(missing_ok=True)
+        with quiet(), storable(self.model):
+            super().save_model(output_dir, _internal_call)
+        if is_checkpoint and not self.args.save_only_model:
+            checkpoints.save_loss_state(
+                self.loss_modules, self._loss_signature() | self.data_signature, str(output_dir)
+            )
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler | None:
         return self.train_sampler if self.train_sampler is not None else super()._get_train_sampler(train_dataset)
-
-    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
-        """Without clipping, skip the pass over all gradients that would only be logged."""
-        return grad_norm
-
-    def _save(self, output_dir: str | None = None, state_dict: dict | None = None) -> None:
-        with quiet():
-            super()._save(output_dir, state_dict or contiguous_state(self.model))
-
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        self._stop_if_diverged()
-        if self.args.should_save:
-            # A checkpoint that is being written over must not look whole.
-            folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
-            (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
-        super()._save_checkpoint(model, trial)
-
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        super()._save_optimizer_and_scheduler(output_dir)
-        if self.args.should_save:
-            checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, output_dir)
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
         self.accelerator.wait_for_everyone()  # the file that marks the checkpoint whole comes next
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint is not None:
-            checkpoints.load_loss_state(self.loss_modules, checkpoint)
-
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
         if not self._load_pretrained(resume_from_checkpoint):
             super()._load_from_checkpoint(resume_from_checkpoint, model)
+        checkpoints.load_loss_state(self.loss_modules, resume_from_checkpoint)
 
     def _load_best_model(self) -> None:
         self.accelerator.wait_for_everyone()

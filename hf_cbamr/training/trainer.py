@@ -3,29 +3,28 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import DynamoBackend
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
 from ..fairness.penalties import build_penalty
-from ..hub.evaluation import score_rows
-from ..hub.ranker import Ranker
-from ..losses import build_loss, num_outputs, output_names, read_out, resolve_head
+from ..inference.calibrating import calibrate_ranker, score_rows
+from ..inference.ranker import Ranker
+from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import full_precision
-from ..metrics import FewNegativesWarning, calibrate
+from ..metrics import FewNegativesWarning
+from ..metrics.budget import Budget
 from ..metrics.summary import PAPER_FPRS, summarize
-from ..models.head import HeadTap, evaluating
-from ..models.plain import as_pretrained, find_processor, is_timm_model
-from ..models.small_maps import fast_convolutions
-from .collator import Collator, find_label_column, has_labels
+from ..models.adapter import ModelAdapter
+from ..models.forward import evaluating
+from ..models.plain import find_processor, is_timm_model, lay_out
+from .collator import find_label_column, has_labels
 from .config import CBAMRConfig
 from .gather import gather_with_grad
 from .hooks import StatefulLossTrainer
@@ -41,7 +40,7 @@ class CBAMRTrainer(StatefulLossTrainer):
     inputs. Evaluation reports TPR@FPR and AUC; a `compute_metrics` of your own adds to them.
 
     Args:
-        model: A classifier with a linear head: M - 1 outputs for a score per cut, or 1 for a shared score.
+        model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score.
         args: A `CBAMRConfig`.
         processing_class: The image processor or tokenizer for raw inputs. By default the model's own.
         labels: The class names in rank order. By default the data set's `ClassLabel` names.
@@ -98,15 +97,14 @@ class CBAMRTrainer(StatefulLossTrainer):
         """Find the model's head, and build the loss for it."""
         args, num_classes = self.args, len(self.labels)
         if args.channels_last:
-            for layer in model.modules():
-                if isinstance(layer, nn.Conv2d):
-                    layer.to(memory_format=torch.channels_last)
+            lay_out(model, torch.channels_last)
         if args.activation_checkpointing and is_timm_model(model):
             model.set_grad_checkpointing(True)  # type: ignore[operator]
             args.activation_checkpointing = args.gradient_checkpointing = False
 
-        self._tap = HeadTap(model.to(args.device), self._prepare_inputs(self._example))
-        outputs = self._tap.head.out_features
+        self._adapter = ModelAdapter(model.to(args.device), send_to_device(self._example, args.device))
+        self._embedding_head = self._adapter.require_head(args.loss) if LOSSES[args.loss].needs_embeddings else None
+        outputs = self._adapter.num_outputs
         self._head = resolve_head(args.loss, args.head or ("shared" if outputs == 1 and num_classes > 2 else None))
         if outputs != (needed := num_outputs(args.loss, num_classes, self._head)):
             raise ValueError(
@@ -116,9 +114,9 @@ class CBAMRTrainer(StatefulLossTrainer):
             )
         settings = {name: getattr(args, name) for name in _LOSS_SETTINGS}
         common: dict[str, Any] = {"num_classes": num_classes, "fpr": args.target_fpr}
-        self.loss_modules["objective"] = build_loss(
-            args.loss, embedding_dim=self._tap.head.in_features, **common, **settings
-        )
+        if self._embedding_head:
+            settings["embedding_dim"] = self._embedding_head.in_features
+        self.loss_modules["objective"] = build_loss(args.loss, **common, **settings)
         if args.fairness:
             self.loss_modules["fairness"] = build_penalty(
                 args.fairness, num_groups=len(self._groups), weight=args.fairness_weight, **common
@@ -139,8 +137,8 @@ class CBAMRTrainer(StatefulLossTrainer):
             "head": self._head,
             "fairness": self.args.fairness,
         }
-        if isinstance(self.loss_modules["objective"], CBAMRLoss):
-            signature |= {"cache_size": self.args.cache_size, "embedding width": self._tap.head.in_features}
+        if self._embedding_head:
+            signature |= {"cache_size": self.args.cache_size, "embedding width": self._embedding_head.in_features}
         if self.args.fairness:
             signature |= {"groups": [str(group) for group in self._groups], "target_fpr": self.args.target_fpr}
         return signature
@@ -152,12 +150,6 @@ class CBAMRTrainer(StatefulLossTrainer):
         groups = inputs.pop("groups", None)
         return inputs, labels.long(), groups
 
-    def _forward(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Float32 logits, and the embeddings that they came from."""
-        compiled = self.accelerator.state.dynamo_plugin.backend != DynamoBackend.NO
-        with nullcontext() if compiled else fast_convolutions(self.model, self.args.device):
-            return self._tap(model, inputs)
-
     def compute_loss(
         self,
         model: nn.Module,
@@ -167,13 +159,14 @@ class CBAMRTrainer(StatefulLossTrainer):
     ) -> Any:
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         inputs, labels, groups = self._split_batch(inputs)
-        local_logits, embeddings = self._forward(model, inputs)
+        local_logits, embeddings = self._adapter(model, inputs)
         logits, training = local_logits, model.training
         if training:
-            logits, embeddings, labels = (gather_with_grad(self.accelerator, t) for t in (logits, embeddings, labels))
+            logits, labels = (gather_with_grad(self.accelerator, t) for t in (logits, labels))
+            embeddings = gather_with_grad(self.accelerator, embeddings) if self._embedding_head else None
 
         objective = self.loss_modules.train(training)["objective"]
-        cached = (embeddings, self._tap.head) if isinstance(objective, CBAMRLoss) else ()
+        cached = (embeddings, self._embedding_head) if self._embedding_head else ()
         with full_precision(logits.device):
             loss = objective(logits, labels, *cached)
             if training and self.args.fairness:
@@ -186,21 +179,9 @@ class CBAMRTrainer(StatefulLossTrainer):
     def prediction_step(self, model: nn.Module, inputs: Mapping[str, Tensor], *others: Any, **options: Any) -> Any:
         if not has_labels(list(inputs), self._label_columns):
             with torch.no_grad():
-                return None, self._forward(model, self._prepare_inputs(inputs))[0], None
+                return None, self._adapter(model, send_to_device(inputs, self.args.device))[0], None
         inputs, labels, _ = self._split_batch(inputs)
         return super().prediction_step(model, inputs | {"labels": labels}, *others, **options)
-
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        return super().get_eval_dataloader(undecoded(eval_dataset))
-
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
-        """Unlike evaluation, prediction also takes rows without labels."""
-        collator = self.data_collator
-        self.data_collator = replace(collator, needs_labels=False) if isinstance(collator, Collator) else collator
-        try:
-            return super().get_test_dataloader(undecoded(test_dataset))
-        finally:
-            self.data_collator = collator
 
     def _cut_scores(self, logits: Tensor) -> Tensor:
         return read_out(self.args.loss, logits, len(self.labels), self._head)
@@ -232,7 +213,7 @@ class CBAMRTrainer(StatefulLossTrainer):
     def _drift(self) -> dict[str, float]:
         """One minus the cosine between the example rows' embeddings now and at the last log."""
         with evaluating(self.model):
-            embeddings = self._forward(self.model, self._prepare_inputs(self._example))[1]
+            embeddings = self._adapter(self.model, send_to_device(self._example, self.args.device))[1]
         previous, self._last_embeddings = self._last_embeddings, embeddings
         if previous is None:
             return {}
@@ -246,20 +227,11 @@ class CBAMRTrainer(StatefulLossTrainer):
             confidence: As in `calibrate`.
         """
         self._stop_if_diverged()
-        trained = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False, keep_torch_compile=False)
-        names = output_names(self.args.loss, self.labels, self._head)
-        model, processor = as_pretrained(trained, self._processor, names)
+        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        model, processor = self._adapter.export(self._processor, output_names(self.args.loss, self.labels, self._head))
         ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
         if calibration_dataset is not None:
-            rows = score_rows(ranker, calibration_dataset)
-            ranker.calibration = calibrate(
-                rows.labels,
-                rows.cut_scores,
-                self.args.target_fpr,
-                confidence,
-                rows.subjects,
-                num_classes=len(self.labels),
-            )
+            calibrate_ranker(ranker, score_rows(ranker, calibration_dataset), Budget(self.args.target_fpr, confidence))
         return ranker
 
 

@@ -11,7 +11,9 @@ from support.rankers import finished_run, read_csv, tiny_ranker
 
 from hf_cbamr import Ranker
 from hf_cbamr.cli.main import main
-from hf_cbamr.hub import predict_files
+from hf_cbamr.data import delimited
+from hf_cbamr.data.tables import stream_table
+from hf_cbamr.data.unlabelled import read_inputs
 
 TEXTS = ["=HYPERLINK(1)", 'good, "great"\nfilm', "-bad", "awful é"]
 
@@ -85,23 +87,19 @@ def test_a_large_table_is_read_in_pieces_with_the_same_result(name, encoding, tm
     else:
         table = frame.to_csv(index=False, sep="\t" if name.endswith("tsv") else ";", lineterminator="\n")
         path.write_text(f"A title\n\n{table}" + "\n" * 400, encoding=encoding)
-    whole = list(predict_files.read_inputs([str(path)], "text"))
+    whole = list(read_inputs([str(path)], "text"))
     assert [text for _, text in whole] == TEXTS * 50
 
-    sizes, read_table = [], predict_files.read_table
-    monkeypatch.setattr(predict_files, "_PIECE_CHARACTERS", 150)
-    monkeypatch.setattr(
-        predict_files, "read_table", lambda p, **k: sizes.append(p.stat().st_size) or read_table(p, **k)
-    )
-    assert list(predict_files.read_inputs([str(path)], "text")) == whole
-    assert max(sizes) < 300
+    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 150)
+    assert list(read_inputs([str(path)], "text")) == whole
+    assert max(len(frame) for frame in stream_table(path, expected=["text"], verbatim=True)) < 20
 
 
 def test_a_fault_deep_in_a_large_table_names_its_own_line(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("n,text\n" + "1,fine\n" * 98 + "1,one,too many\n")
-    monkeypatch.setattr(predict_files, "_PIECE_CHARACTERS", 150)
+    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 150)
     with pytest.raises(ValueError, match=rf"{tmp_path.name}.t\.csv, line 100:"):
-        list(predict_files.read_inputs([str(tmp_path / "t.csv")], "text"))
+        list(read_inputs([str(tmp_path / "t.csv")], "text"))
 
 
 def test_mistakes_are_explained_and_overwrite_nothing(run, text_run, capsys, tmp_path):

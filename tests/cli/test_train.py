@@ -9,11 +9,13 @@ import torch
 from safetensors.torch import load_file
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 
-from hf_cbamr import Ranker, tpr_at_fpr
+from hf_cbamr import Ranker, tpr_at_fpr, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.cli.train_flags import build_parser, load_run, parse
-from hf_cbamr.training import machine
-from hf_cbamr.training.presets import preset_settings, split_settings
+from hf_cbamr.cli.train_flags import build_parser, parse
+from hf_cbamr.data.options import DataOptions
+from hf_cbamr.workflows import machine
+from hf_cbamr.workflows.presets import preset_settings, split_settings
+from hf_cbamr.workflows.settings import load_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
 
@@ -40,7 +42,9 @@ def failure(argv, capsys):
 
 
 def settings(*argv):
-    return split_settings(load_run(parse(build_parser("train", ""), list(argv)))[1])
+    options = parse(build_parser("train", ""), list(argv))
+    data = DataOptions.take(options.pop("dataset"), options)
+    return split_settings(load_run(data, options.pop("preset", "default"), options)[1])
 
 
 def test_a_run_leaves_a_calibrated_ranker_and_its_evidence(small, tmp_path, capsys):
@@ -180,3 +184,15 @@ def test_help_lists_the_commands(capsys):
 )
 def test_bf16_is_on_only_where_it_is_faster(preset, chosen, has_bf16_units, expected):
     assert preset_settings(preset, "image", chosen, has_bf16_units=has_bf16_units).get("bf16", False) == expected
+
+
+def test_python_runs_the_command_on_frozen_features_and_publishes_no_token(small, tmp_path):
+    options = {"model": small[small.index("--model") + 1], "image_size": 32, "frozen": True, "num_train_epochs": 60}
+    results = workflows.train(small[2], labels=LABELS, output_dir=tmp_path, hub_token="secret", **options).to_dict()
+    assert results == json.loads((tmp_path / "results.json").read_text()) and results["test_auc"] > 0.95
+    assert "--frozen --num_train_epochs 60" in results["run"]["command"]
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+    base, trained = (load_file(f"{folder}/model.safetensors") for folder in (options["model"], tmp_path))
+    assert {name for name in base if not torch.equal(base[name], trained[name])} == {"fc.weight", "fc.bias"}
+    with pytest.raises(ValueError, match="no option 'sigmas'"):
+        workflows.train(small[2], sigmas=1)

@@ -8,8 +8,9 @@ from datasets import ClassLabel, Dataset, DatasetDict, Features, Image
 from support.pictures import labels_of, rows_of, write_picture
 
 from hf_cbamr import load_data
-from hf_cbamr.cli.data_flags import add_data_arguments, load_from_arguments
+from hf_cbamr.cli.flags import add_data_arguments, given_options
 from hf_cbamr.data.images import open_image
+from hf_cbamr.data.options import DataOptions
 
 
 def reviews(count=30, start=0):
@@ -28,7 +29,7 @@ def paths_in(splits):
 def from_flags(*argv, **overrides):
     parser = argparse.ArgumentParser()
     add_data_arguments(parser)
-    return load_from_arguments(parser.parse_args([str(word) for word in argv]), **overrides)
+    return DataOptions(**given_options(parser.parse_args([str(word) for word in argv]))).load(**overrides)
 
 
 @pytest.fixture

@@ -39,15 +39,32 @@ def read(folder, name, content):
     return read_table(folder / name, expected=["text", "label"]).to_dict("records")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_clean_files_rows(tmp_path, name):
     assert read(tmp_path, name, FORMS[name]) == ROWS
 
 
-@pytest.mark.parametrize(("content", "warning"), [(CLEAN.encode("cp1252"), "1252"), (CLEAN + "Total,6\n", "line 5")])
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (CLEAN.encode("cp1252"), "1252"),
+        (CLEAN + "Total,6\n", "line 5"),
+        (SEMICOLONS, "';' between"),
+        (FORMS["titles.csv"], "line 4 was taken as the header"),
+        (FORMS["joined.csv"], "line 3: left out a repeat"),
+    ],
+)
 def test_guesses_are_announced(tmp_path, content, warning):
     with pytest.warns(UserWarning, match=warning):
         assert read(tmp_path, "a.csv", content) == ROWS
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_regular_file_needs_no_guess_and_goes_to_pyarrow(tmp_path, monkeypatch):
+    monkeypatch.delattr("hf_cbamr.data.delimited._parse")
+    assert read(tmp_path, "a.csv", CLEAN) == ROWS
+    assert read_table(tmp_path / "a.csv").index.tolist() == [2, 3, 4]
 
 
 def test_cells_are_kept_as_typed(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hf_cbamr import calibrate
-from hf_cbamr.report.scores import ScoredRows
+from hf_cbamr.evidence.scored_rows import ScoredRows
 
 
 def test_the_benchmark_reports_known_gaps(tmp_path, monkeypatch, capsys):

@@ -4,8 +4,8 @@ import torch
 from support.tiny import save_base_model, tiny_model, write_photos
 from transformers.image_utils import load_image
 
-from hf_cbamr.data.transforms import Preprocessor
 from hf_cbamr.models.loading import load_model
+from hf_cbamr.models.preprocessing import Preprocessor
 
 
 def test_missing_weights_name_the_ways_on(monkeypatch):

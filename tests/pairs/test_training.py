@@ -14,6 +14,7 @@ from support.identities import write_identities
 from support.tiny import save_base_model, text_rows, timm_model, tiny_model
 from transformers import AutoImageProcessor, AutoModelForImageClassification, TrainingArguments
 
+from hf_cbamr.cli.main import main
 from hf_cbamr.metrics import FewNegativesWarning
 from hf_cbamr.pairs import PairTrainer, PointwiseROCLoss, Verifier, calibrate_pairs, load_identities
 from hf_cbamr.pairs.trainer import IdentitySampler
@@ -168,3 +169,16 @@ def test_trains_and_evaluates_on_text(tmp_path):
 def test_hopeless_training_is_refused(tmp_path, labels, options, message):
     with pytest.raises(ValueError, match=message):
         PairTrainer(timm_model(), arguments(tmp_path), train_dataset=Dataset.from_dict({"label": labels}), **options)
+
+
+def test_the_command_pushes_a_verifier(run, tmp_path):
+    with running_hub(tmp_path) as hub:
+        main(["push", str(run), "owner/faces"])
+        assert "verifier.json" in hub.files("owner/faces")
+
+
+def test_a_run_does_not_resume_on_other_splits(flags, tmp_path):
+    flags = [*flags, "--output_dir", str(tmp_path), "--max_steps", "1"]
+    recipe(flags)
+    with pytest.raises(ValueError, match="digest"):
+        recipe([*flags, "--overwrite", "--split_seed", "1", "--resume_from_checkpoint", str(tmp_path / "checkpoint-1")])

@@ -4,10 +4,9 @@ import csv
 import functools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
-
-from hf_cbamr.report.scores import ScoredRows
 
 LABELS = ["none", "mild", "severe"]
 FPR = 0.25
@@ -15,6 +14,8 @@ FPR = 0.25
 
 def random_rows(count=600, seed=0, label_names=LABELS, **fields):
     """Rows whose scores are their label plus unit Gaussian noise."""
+    from hf_cbamr.evidence.scored_rows import ScoredRows
+
     rng = np.random.default_rng(seed)
     labels = np.arange(count) % len(label_names)
     scores = (labels[:, None] + rng.normal(size=(count, len(label_names) - 1))).astype(np.float32).astype(float)
@@ -56,9 +57,8 @@ def _write_run(folder):
     from support.tiny import write_photos
 
     from hf_cbamr import calibrate, load_data
-    from hf_cbamr.data.splits import write_split_list
-    from hf_cbamr.hub.evaluation import score_rows
-    from hf_cbamr.hub.release import RunInfo, write_release
+    from hf_cbamr.evidence.results import RunInfo
+    from hf_cbamr.inference.calibrating import score_rows
 
     photos, run = write_photos(folder / "photos", per_class=40), folder / "run"
     splits = load_data(photos, labels=LABELS, calibration_size=0.4)
@@ -68,7 +68,19 @@ def _write_run(folder):
     (run / "checkpoint-5").mkdir(parents=True)
     (run / "checkpoint-5" / "optimizer.pt").write_bytes(b"state")
     (run / "training_args.bin").write_bytes(b"pickle")
-    write_split_list(splits, run / "splits.csv")
-    info = RunInfo("hf-cbamr train --dataset photos", photos, "timm/test_resnet", terms="For tests.", fprs=[0.1])
-    write_release(run, ranker, test=score_rows(ranker, splits["test"]), run=info, thumbnails=True)
+    info = RunInfo("hf-cbamr train --dataset photos", "photos", "timm/test_resnet", terms="For tests.")
+    write_run(run, ranker, score_rows(ranker, splits["test"]), info, splits)
     return run, splits
+
+
+def write_run(folder, ranker, test, info, splits=None):
+    from hf_cbamr.data.splits import write_split_list
+    from hf_cbamr.evidence.measure import measure
+    from hf_cbamr.inference.ranker import staged_ranker
+    from hf_cbamr.workflows.release import write_rows
+
+    results = replace(measure(test, ranker.calibration, [0.1]), run=info)
+    with staged_ranker(ranker, folder, results, overwrite=False) as staging:
+        write_rows(staging, results, test, thumbnails=True)
+        if splits:
+            write_split_list(splits, staging / "splits.csv")

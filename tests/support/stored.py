@@ -12,11 +12,10 @@ from safetensors.numpy import save_file
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format_1"
 # The command of the stored run and of the stored checkpoint, but for the learning rate and the folder.
-TRAIN = (
-    "train --dataset photos --labels none mild severe --model base --preset fast --image_size 32 --optim sgd "
-    "--target_fpr 0.4 --augment none --bf16 false --cache_size 4 --per_device_train_batch_size 8 --max_steps 4 "
-    "--save_steps 2 --load_best_model_at_end false --disable_tqdm true"
-).split()
+_TRAIN = """train --dataset photos --labels none mild severe --model base --preset fast --image_size 32 --optim sgd
+    --target_fpr 0.4 --augment none --bf16 false --cache_size 4 --per_device_train_batch_size 8 --max_steps 4
+    --save_steps 2 --load_best_model_at_end false --disable_tqdm true"""
+TRAIN = _TRAIN.split()
 
 
 def tensor(name, shape):

@@ -85,18 +85,11 @@ def test_unusable_checkpoints_are_refused(saved, tmp_path):
 
 
 PRIVATE_HOOKS = {
-    "_get_dataloader": "dataset description batch_size sampler_fn is_training dataloader_key",
     "_get_train_sampler": "train_dataset",
-    "_get_grad_norm": "model grad_norm",
-    "_save": "output_dir state_dict",
-    "_save_checkpoint": "model trial",
-    "_save_optimizer_and_scheduler": "output_dir",
     "_save_rng_state": "output_dir",
-    "_load_optimizer_and_scheduler": "checkpoint",
     "_load_from_checkpoint": "resume_from_checkpoint model",
     "_load_best_model": "",
-    "_get_output_dir": "trial",
-    "_prepare_inputs": "inputs",
+    "save_model": "output_dir _internal_call",
 }
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 from datasets import ClassLabel, Dataset
+from sklearn.metrics import roc_curve
 from support.tiny import LABELS, text_rows, timm_model, tiny_model
-from support.training import assert_same_state, config, small_splits, small_trainer, state_of, with_groups
+from support.training import assert_same_state, config, small_splits, small_trainer, state_of
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 from transformers import TrainingArguments, default_data_collator
@@ -68,9 +69,13 @@ def test_forms_of_data(form, tmp_path):
     else:
         model, rows, options = mlp(), vectors(), {"data_collator": default_data_collator}
     trainer = CBAMRTrainer(model, config(tmp_path, max_steps=2), train_dataset=rows, **options)
+    labels = [row[1] if form == "pairs" else row["label"] for row in rows]
     trainer.train()
     assert trainer.loss_modules["objective"].cache.pushed.sum() > 0
-    assert 0 <= trainer.evaluate(rows)["eval_tpr@0.2"] <= 1
+    scores = trainer.predict(rows).predictions
+    curves = [roc_curve(np.greater(labels, cut), scores[:, cut], drop_intermediate=False) for cut in range(2)]
+    expected = np.mean([tpr[fpr <= 0.2].max() for fpr, tpr, _ in curves])
+    assert trainer.evaluate(rows)["eval_tpr@0.2"] == pytest.approx(expected) and np.ptp(scores, axis=0).all()
 
 
 def test_evaluation_counts_every_row_and_leaves_the_cache(tmp_path):
@@ -159,7 +164,6 @@ def test_accumulation_averages_gradients(kind, tmp_path):
         ("timm", {"channels_last": False}, 1e-4),
         ("timm", {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}, 0),
         ("vit", {"torch_compile_backend": "aot_eager"}, 1e-4),
-        ("vit", {"bf16": True}, 0.1),
     ],
 )
 def test_faster_configurations_equal_the_simple_one(kind, options, tolerance, tmp_path):
@@ -170,6 +174,16 @@ def test_faster_configurations_equal_the_simple_one(kind, options, tolerance, tm
             trainer.train()
         states.append(state_of(trainer))
     torch.testing.assert_close(*states, atol=tolerance, rtol=0)
+
+
+def test_bf16_moves_the_weights_as_float32_does(tmp_path):
+    moves = []
+    for bf16 in (False, True):
+        trainer = small_trainer("vit", tmp_path, max_steps=7, learning_rate=0.01, save_strategy="no", bf16=bf16)
+        start = torch.cat([weight.detach().flatten() for weight in trainer.model.parameters()])
+        trainer.train()
+        moves.append(torch.cat([weight.detach().flatten() for weight in trainer.model.parameters()]) - start)
+    assert 0 < (moves[1] - moves[0]).norm() < 0.02 * moves[0].norm()
     scores = torch.from_numpy(trainer.predict(trainer.eval_dataset).predictions)
     assert scores.dtype == torch.float32 and (scores != scores.bfloat16()).all()
 
@@ -203,13 +217,34 @@ def test_a_diverged_run_stops_and_saves_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("fairness", ["roc", "xauc"])
-def test_a_fairness_penalty_changes_training_but_not_prediction(fairness, tmp_path):
-    plain, fair = (
-        small_trainer("text", tmp_path, train=with_groups, fairness=kind, num_train_epochs=8, save_strategy="no")
-        for kind in (None, fairness)
-    )
-    assert plain.train().training_loss != fair.train().training_loss
-    assert "site" not in fair.eval_dataset.column_names and "eval_auc" in fair.evaluate()
+def test_a_fairness_penalty_shrinks_its_gap_and_prediction_needs_no_groups(fairness, tmp_path):
+    """The last feature tells the site, and one site has most of the positives."""
+    rng = np.random.default_rng(0)
+    sites = rng.integers(2, size=4000)
+    labels = (rng.random(4000) < 0.25 + 0.5 * sites).astype(int)
+    features = np.c_[rng.normal(size=(4000, 3)) + 0.6 * labels[:, None], sites]
+    rows, gaps = Dataset.from_dict({"input": features.tolist(), "label": labels, "site": sites}), []
+    for kind in (None, fairness):
+        options = {"per_device_train_batch_size": 128, "max_steps": 250, "save_strategy": "no", "loss": "fh"}
+        args = config(tmp_path, fairness=kind, fairness_column=kind and "site", **options)
+        trainer = CBAMRTrainer(mlp(1), args, train_dataset=rows.select(range(2000)))
+        trainer.train()
+        scores = trainer.predict(rows.select(range(2000, 4000)).remove_columns("site")).predictions[:, 0]
+        flagged = scores > np.quantile(scores[labels[2000:] == 0], 0.8)
+        rates = [flagged[(labels[2000:] == 0) & (sites[2000:] == site)].mean() for site in (0, 1)]
+        gaps.append(abs(rates[1] - rates[0]))
+    assert gaps[0] > 0.2 and gaps[1] < gaps[0] / 2
+
+
+def test_a_loss_without_embeddings_needs_no_linear_head(tmp_path):
+    def model():
+        return nn.Sequential(mlp(), nn.Tanhshrink())
+
+    trainer = CBAMRTrainer(model(), config(tmp_path, loss="fh", max_steps=60, learning_rate=0.5), None, vectors())
+    trainer.train()
+    assert trainer.evaluate(vectors())["eval_auc"] > 0.85
+    with pytest.raises(ValueError, match="which cbamr needs"):
+        CBAMRTrainer(model(), config(tmp_path), train_dataset=vectors())
 
 
 def test_prediction_takes_rows_without_labels_and_evaluation_does_not(tmp_path):

@@ -4,6 +4,9 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from ssl import SSLError
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import huggingface_hub
 
@@ -44,11 +47,12 @@ def download(benchmark: Benchmark, failures: list[str]) -> Iterator[tuple[str, P
 
 def _probe(url: str) -> None:
     """The clients' first requests have no time limit, and would hang behind a firewall that drops them."""
-    import requests
-
     try:
-        requests.head(url, timeout=_PROBE_SECONDS)
-    except (requests.ConnectionError, requests.Timeout) as error:
+        urlopen(Request(url, method="HEAD"), timeout=_PROBE_SECONDS).close()
+    except OSError as error:
+        # Any answer shows a way in, even a certificate that only the client's own trust store accepts.
+        if isinstance(error, HTTPError) or isinstance(getattr(error, "reason", None), SSLError):
+            return
         raise ConnectionError(f"cannot reach {url} ({type(error).__name__}).") from error
 
 

@@ -1,0 +1,1 @@
+"""Exports on disk and on the Hub: manifests, atomic writing and transport."""

@@ -1,0 +1,113 @@
+"""Upload exports and the metric to the Hub, each as one commit."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HfHubHTTPError, LocalTokenNotFoundError, RepositoryNotFoundError
+from huggingface_hub.utils import validate_repo_id
+
+from .staging import CARD_FILE, PUBLIC_EVIDENCE, RESULTS_FILE, listed_files, marker_in, read_json, read_marker
+
+# A card on disk loads the model from its own folder; on the Hub it names the repository.
+LOCAL_SNIPPET = 'from_pretrained(".")'
+
+_LOGIN = "Run `hf auth login` or set HF_TOKEN, with a token that may write."
+
+
+def check_credentials(
+    repo_id: str, token: str | None = None, *, private: bool | None = None, repo_type: str = "model"
+) -> str:
+    """Fail now if a push to `repo_id` would be refused later. Creates nothing; returns the id with its owner."""
+    validate_repo_id(repo_id)
+    api = HfApi(token=token)
+    with _hub_errors(f"Could not check your access to {repo_id}"):
+        account = api.whoami()
+        if "/" not in repo_id:
+            repo_id = f"{account['name']}/{repo_id}"
+        if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
+            raise ValueError(f"Your Hub token is read-only, so it cannot push to {repo_id}. {_LOGIN}")
+        try:
+            is_private = api.repo_info(repo_id, repo_type=repo_type).private
+        except RepositoryNotFoundError:
+            owners = [account["name"], *(organization["name"] for organization in account.get("orgs", []))]
+            if repo_id.split("/")[0].lower() not in map(str.lower, owners):
+                raise ValueError(f"You cannot create {repo_id}: choose an owner among {', '.join(owners)}.") from None
+            return repo_id
+        api.auth_check(repo_id, repo_type=repo_type, write=True)
+    if private and not is_private:
+        raise ValueError(
+            f"You asked for a private push, but {repo_id} exists and is public. "
+            "Make it private in its settings, or choose another name."
+        )
+    return repo_id
+
+
+def push_folder(
+    folder: str | os.PathLike[str], repo_id: str, *, token: str | None = None, private: bool | None = None
+) -> str:
+    """Upload the export in `folder` with its card and results, and no other file. Returns the repository's URL."""
+    marker = marker_in(folder := Path(folder))
+    names = [marker, *read_marker(folder, marker)["files"]]
+    names += [name for name in PUBLIC_EVIDENCE if (folder / name).is_file()]
+    repo_id = check_credentials(repo_id, token, private=private)
+    files: dict[str, Path | bytes] = {name: folder / name for name in names}
+    if CARD_FILE in files:
+        card = (folder / CARD_FILE).read_text(encoding="utf-8")
+        files[CARD_FILE] = card.replace(LOCAL_SNIPPET, f'from_pretrained("{repo_id}")').encode()
+    api = HfApi(token=token)
+    with _hub_errors(f"The upload to {repo_id} failed. Nothing is lost, and pushing again is safe"):
+        url = api.create_repo(repo_id, private=private, exist_ok=True)
+        stale = _previous_export(api, repo_id, marker) - files.keys()
+        deletions = [CommitOperationDelete(name) for name in sorted(stale)]
+        api.create_commit(repo_id, [*_additions(files), *deletions], commit_message="Upload with hf-cbamr")
+    return str(url)
+
+
+def push_space(folder: Path, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
+    """Upload an `evaluate` module as a Space, so that `evaluate.load(repo_id)` finds it. Returns its URL."""
+    repo_id = check_credentials(repo_id, token, private=private, repo_type="space")
+    files = {path.name: path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
+    # evaluate looks for a script named after the Space.
+    files.setdefault(f"{repo_id.split('/')[1]}.py", files[f"{folder.name}.py"])
+    api = HfApi(token=token)
+    with _hub_errors(f"The upload to {repo_id} failed, and pushing again is safe"):
+        sdk = "gradio" if "app.py" in files else "static"
+        url = api.create_repo(repo_id, repo_type="space", space_sdk=sdk, private=private, exist_ok=True)
+        api.create_commit(repo_id, _additions(files), repo_type="space", commit_message="Upload with hf-cbamr")
+    return str(url)
+
+
+def _additions(files: Mapping[str, Path | bytes]) -> list[CommitOperationAdd]:
+    return [CommitOperationAdd(name, content) for name, content in files.items()]
+
+
+def _previous_export(api: HfApi, repo_id: str, marker: str) -> set[str]:
+    """The files that an earlier push left in the repository."""
+    present = set(api.list_repo_files(repo_id))
+    if marker not in present:
+        return set()
+    names = {CARD_FILE, RESULTS_FILE}
+    with suppress(ValueError):  # a damaged marker must not block its replacement
+        path = Path(api.hf_hub_download(repo_id, marker))
+        names.update(listed_files(read_json(path), path))
+    return names & present
+
+
+@contextmanager
+def _hub_errors(situation: str) -> Iterator[None]:
+    """Turn the client's errors into a ValueError for credentials and a ConnectionError for the rest."""
+    try:
+        yield
+    except LocalTokenNotFoundError:
+        raise ValueError(f"No Hub token was found. {_LOGIN}") from None
+    except HfHubHTTPError as error:
+        if error.response.status_code in (401, 403):
+            raise ValueError(f"{situation}. The Hub refused your token. {_LOGIN}") from error
+        raise ConnectionError(f"{situation}. {error}") from error
+    except ValueError:
+        raise
+    except Exception as error:  # transport errors share no base class across the client's HTTP and Xet back ends
+        raise ConnectionError(f"{situation}. {type(error).__name__}: {error}") from error

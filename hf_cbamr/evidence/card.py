@@ -1,0 +1,78 @@
+"""The model card, drawn from ranker.json and results.json alone."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from ..artifacts.manifest import Manifest
+from ..artifacts.push import LOCAL_SNIPPET
+from ..artifacts.staging import CARD_FILE, RESULTS_FILE, write_json
+from . import tables
+from .guarantee import ASSUMPTIONS, percent
+from .results import Results
+
+_MARKUP = re.compile(r"([\\`*_\[\]|~$])")
+
+
+def write_card_and_results(folder: Path, manifest: Manifest, results: Results) -> None:
+    (folder / CARD_FILE).write_text(str(build_card(manifest, results)), encoding="utf-8")
+    write_json(folder / RESULTS_FILE, results.to_dict())
+
+
+def model_name(results: Results) -> str:
+    run = results.run
+    return f"{run.base_model.split('/')[-1]} ranker for {run.dataset}" if run else "Ranker"
+
+
+def build_card(manifest: Manifest, results: Results) -> ModelCard:
+    run, task = results.run, f"{manifest.modality}-classification"
+    name = model_name(results)
+    has_hub_parent = run and run.pretrained and run.base_model.count("/") == 1
+    card_data = ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag=task,
+        base_model=run.base_model if run and has_hub_parent else None,
+        tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
+        eval_results=_eval_results(results, task) or None,
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters["plain"] = _as_plain_text
+    body = environment.get_template("card.md.jinja").render(
+        name=name,
+        task=task,
+        ranker=manifest,
+        run=run,
+        recalibrated_on=results.recalibrated_on,
+        load=LOCAL_SNIPPET,
+        guarantee=tables.headline(results),
+        assumptions=ASSUMPTIONS if manifest.calibration and manifest.calibration.confidence else (),
+        tables=tables.summary_tables(results),
+        group_tables=[table for own in tables.group_tables(results).values() for table in own],
+    )
+    return ModelCard(f"---\n{card_data.to_yaml()}\n---\n\n{body}\n")
+
+
+def _eval_results(results: Results, task: str) -> list[EvalResult]:
+    if not (results.run and (ranking := results.ranking)):
+        return []
+    dataset = results.run.dataset
+    dataset_id = re.sub(r"[^\w./-]", "-", dataset.partition(":")[0], flags=re.ASCII)  # a folder's name may be no id
+    metrics = [("tpr_at_fpr", f"TPR at FPR {percent(fpr)}", ranking.tpr(fpr).estimate) for fpr in ranking.fprs]
+    return [
+        EvalResult(task, dataset_id, dataset, kind, round(value, 4), dataset_split="test", metric_name=name)
+        for kind, name, value in [*metrics, ("roc_auc", "AUC, mean over pairs of classes", ranking.aucs["test"])]
+        if not math.isnan(value)
+    ]
+
+
+def _as_plain_text(text: Any) -> str:
+    """Users' words on one line, with nothing left that Markdown, HTML or a table would act on."""
+    escaped = _MARKUP.sub(r"\\\1", " ".join(str(text).split()))
+    return re.sub(r"<(?=[A-Za-z/!?])", "&lt;", re.sub(r"&(?=#?\w+;)", "&amp;", escaped))

@@ -1,0 +1,68 @@
+"""Measure scored rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..artifacts.staging import to_json
+from ..fairness import fairness_summary
+from ..metrics import Calibration, calibrate, group_rates, multipartite_auc
+from ..metrics.intervals import percentile_interval, resample_tpr
+from ..metrics.operating_point import mean_over_cuts
+from ..metrics.summary import PAPER_FPRS
+from .results import Outcome, Ranking, Results
+from .scored_rows import ScoredRows
+
+NUM_RESAMPLES = 1000
+
+
+def measure(
+    rows: ScoredRows,
+    calibration: Calibration | None,
+    fprs: Sequence[float] = PAPER_FPRS,
+    *,
+    baseline: ScoredRows | None = None,
+    num_resamples: int = NUM_RESAMPLES,
+) -> Results:
+    """Without a calibration, rates are taken at the rows' own empirical thresholds for the first of `fprs`.
+
+    `baseline` holds another model's scores for the same rows in the same order.
+    """
+    used = calibration or calibrate(rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names))
+    ranking = _ranking(rows, baseline, sorted({*fprs, used.fpr}), num_resamples)
+    return Results(rows.label_names, calibration, ranking, _outcome(rows, used))
+
+
+def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], num_resamples: int) -> Ranking:
+    scores = {"test": rows.cut_scores} | ({"baseline": baseline.cut_scores} if baseline else {})
+    size = len(rows.label_names)
+    resamples = resample_tpr(
+        rows.labels, list(scores.values()), fprs, subjects=rows.subjects, num_resamples=num_resamples, num_classes=size
+    )
+    of_model = dict(zip(scores, resamples.swapaxes(0, 1), strict=True))
+    if baseline:
+        of_model["difference"] = of_model["test"] - of_model["baseline"]
+    tprs = {
+        (model, float(f"{fpr:g}"), cut): percentile_interval(
+            mean_over_cuts(of_rate) if cut is None else of_rate[:, cut]
+        )
+        for model, values in of_model.items()
+        for fpr, of_rate in zip(fprs, values.swapaxes(0, 1), strict=True)
+        for cut in (None, *range(size - 1))
+    }
+    aucs = {model: multipartite_auc(rows.labels, values, num_classes=size) for model, values in scores.items()}
+    subjects = len(set(rows.subjects or range(len(rows.labels))))
+    return Ranking(fprs, num_resamples, np.bincount(rows.labels, minlength=size).tolist(), subjects, aucs, tprs)
+
+
+def _outcome(rows: ScoredRows, calibration: Calibration) -> Outcome:
+    rates = {
+        column: group_rates(rows.labels, rows.cut_scores, calibration.thresholds, values, subjects=rows.subjects)
+        for column, values in [(None, [None] * len(rows.labels)), *rows.groups.items()]
+    }
+    fairness = {
+        column: to_json(fairness_summary(rows.labels, rows.cut_scores, values, fpr=calibration.fpr))
+        for column, values in rows.groups.items()
+    }
+    tpr = float(mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]])))
+    return Outcome(calibration.fpr, calibration.thresholds, tpr, rates, fairness)

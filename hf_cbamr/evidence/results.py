@@ -1,0 +1,172 @@
+"""What is known of a ranker, and its stored form, results.json. docs/hub.md describes the format."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.staging import RESULTS_FILE, check_version, read_json, to_json
+from ..metrics import Calibration, GroupRate, Interval
+from ..metrics.summary import tpr_key
+
+FORMAT_VERSION = 1
+_TPR_KEY = re.compile(r"(test|baseline|difference)_tpr@([^_]+)(?:_cut_(\d+))?")
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """How a model was made."""
+
+    command: str
+    dataset: str
+    base_model: str
+    pretrained: bool = True
+    terms: str | None = None
+    hardware: str = "not recorded"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """How well the scores order some rows, whatever the thresholds.
+
+    `tprs` is keyed by the model ("test", "baseline" or "difference"), the rate, and the cut or None for the mean.
+    """
+
+    fprs: list[float]
+    num_resamples: int
+    class_rows: list[int]
+    subjects: int
+    aucs: dict[str, float]
+    tprs: dict[tuple[str, float, int | None], Interval]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.class_rows)
+
+    def tpr(self, fpr: float, cut: int | None = None, model: str = "test") -> Interval:
+        return self.tprs[model, float(f"{fpr:g}"), cut]
+
+    def to_dict(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {"fprs": self.fprs, "num_resamples": self.num_resamples, "test_rows": self.rows}
+        stored |= {"test_subjects": self.subjects, "test_class_rows": self.class_rows}
+        stored |= {f"{model}_auc": auc for model, auc in self.aucs.items()}
+        for (model, fpr, cut), interval in self.tprs.items():
+            stored |= with_bounds(f"{model}_{tpr_key(fpr)}" + ("" if cut is None else f"_cut_{cut}"), interval)
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Ranking":
+        aucs = {model: _number(stored[f"{model}_auc"]) for model in ("test", "baseline") if f"{model}_auc" in stored}
+        keys = filter(None, map(_TPR_KEY.fullmatch, stored))
+        tprs = {(k[1], float(k[2]), int(k[3]) if k[3] else None): _interval(stored, k[0]) for k in keys}
+        return cls(
+            stored["fprs"], stored["num_resamples"], stored["test_class_rows"], stored["test_subjects"], aucs, tprs
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one set of thresholds does on those rows. `rates` has everyone under None, then each group column."""
+
+    target_fpr: float
+    thresholds: np.ndarray
+    tpr: float
+    rates: dict[str | None, list[GroupRate]]
+    fairness: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        rates = [
+            {"column": column, **vars(rate), **with_bounds("fpr", rate.fpr), **with_bounds("tpr", rate.tpr)}
+            for column, rates in self.rates.items()
+            for rate in rates
+        ]
+        stored = {"target_fpr": self.target_fpr, "test_tpr_at_thresholds": self.tpr, "thresholds": self.thresholds}
+        return stored | {"rates": rates, "fairness": self.fairness}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Outcome":
+        rates: dict[str | None, list[GroupRate]] = {}
+        for rate in stored["rates"]:
+            counts = {name: rate[name] for name in ("group", "cut", "negatives", "positives")}
+            rates.setdefault(rate["column"], []).append(
+                GroupRate(**counts, fpr=_interval(rate, "fpr"), tpr=_interval(rate, "tpr"))
+            )
+        thresholds = np.array([math.inf if value is None else value for value in stored["thresholds"]])
+        return cls(
+            stored["target_fpr"], thresholds, _number(stored["test_tpr_at_thresholds"]), rates, stored["fairness"]
+        )
+
+
+@dataclass(frozen=True)
+class Results:
+    """Every figure of a card or report. `str` gives the terminal's text, `to_dict` the content of results.json."""
+
+    labels: Sequence[str]
+    calibration: Calibration | None
+    ranking: Ranking | None = None
+    outcome: Outcome | None = None
+    run: RunInfo | None = None
+    recalibrated_on: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    footer: str = ""  # Where the files went; for the terminal only.
+
+    def __str__(self) -> str:
+        from .tables import format_results
+
+        return format_results(self)
+
+    def with_calibration(self, calibration: Calibration | None) -> "Results":
+        """These results for other thresholds, less whatever was measured at the old ones."""
+        if (self.calibration and self.calibration.to_dict()) == (calibration and calibration.to_dict()):
+            return self
+        return replace(self, calibration=calibration, outcome=None, recalibrated_on=None)
+
+    def to_dict(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "labels": self.labels}
+        stored["calibration"] = self.calibration and self.calibration.to_dict()
+        stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
+        optional = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
+        return to_json(stored | {key: value for key, value in optional.items() if value} | dict(self.extra))
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Results":
+        results = cls(
+            stored["labels"],
+            Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None,
+            Ranking.from_dict(stored) if "test_auc" in stored else None,
+            Outcome.from_dict(stored) if "rates" in stored else None,
+            RunInfo(**stored["run"]) if "run" in stored else None,
+            stored.get("recalibrated_on"),
+        )
+        known = results.to_dict()
+        return replace(results, extra={key: value for key, value in stored.items() if key not in known})
+
+
+def read_results(folder: Path) -> Results | None:
+    """The evidence beside an export, if there is any."""
+    path = folder / RESULTS_FILE
+    stored = read_json(path) if path.is_file() else {}
+    if "labels" not in stored or "format_version" not in stored:  # or another tool's file of the same name
+        return None
+    check_version(stored, path, FORMAT_VERSION)
+    try:
+        return Results.from_dict(stored)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}). Restore it, or delete it to go on without it.") from None
+
+
+def with_bounds(key: str, interval: Interval) -> dict[str, float]:
+    return {key: interval.estimate, f"{key}_low": interval.low, f"{key}_high": interval.high}
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
+def _interval(stored: Mapping[str, Any], key: str) -> Interval:
+    return Interval(*(_number(stored[key + end]) for end in ("", "_low", "_high")))

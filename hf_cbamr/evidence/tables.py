@@ -1,0 +1,191 @@
+"""The tables of results.json, worded once for the terminal, the model card and the report."""
+
+import textwrap
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from ..data.describe import cut_names
+from ..metrics import Calibration, GroupRate, Interval
+from ..metrics.groups import binomial_bounds
+from ..metrics.operating_point import false_positive_budget
+from .guarantee import percent, state_guarantee
+from .results import Outcome, Ranking, Results
+
+_GAPS = {
+    "roc_gap_negatives": "FPR gap",
+    "roc_gap_positives": "TPR gap",
+    "intra_group": "Intra-group",
+    "bnsp": "BNSP",
+    "bpsn": "BPSN",
+    "xauc": "xAUC",
+    "equality_gap": "Equality",
+}
+_UNDEFINED = "n/a"
+OVER_BUDGET = "over budget"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def cuts_over_budget(results: Results) -> list[int]:
+    if not (outcome := results.outcome):
+        return []
+    return [rate.cut for rate in outcome.rates[None] if _verdict(rate, outcome.target_fpr) == OVER_BUDGET]
+
+
+def headline(results: Results) -> str:
+    """The guarantee, and whether the measured rows speak against it."""
+    guarantee = state_guarantee(results.calibration)
+    if results.calibration and (cuts := cuts_over_budget(results)):
+        return (
+            f"{guarantee} On the rows measured here, the rate is clearly over budget at cut "
+            f"{', '.join(map(str, cuts))}: calibrate on more rows like these."
+        )
+    return guarantee
+
+
+def summary_tables(results: Results) -> list[Table]:
+    cuts = _numbered_cuts(results)
+    tables = [_thresholds(results.calibration, cuts)] if results.calibration else []
+    if results.outcome:
+        tables.append(_rates(results, results.outcome, None))
+    if results.ranking:
+        tables.append(_operating_points(results.ranking, cuts))
+    if results.ranking and "baseline" in results.ranking.aucs:
+        tables.append(_comparison(results.ranking))
+    return tables
+
+
+def group_tables(results: Results) -> dict[str, list[Table]]:
+    if not (outcome := results.outcome):
+        return {}
+    cuts = _numbered_cuts(results)
+    return {column: [_rates(results, outcome, column), _gaps(outcome, column, cuts)] for column in outcome.fairness}
+
+
+def format_results(results: Results, *, groups: bool = False) -> str:
+    """The guarantee and the tables, for a terminal."""
+    blocks = [textwrap.fill(headline(results), 110)]
+    for table in chain(summary_tables(results), *(group_tables(results).values() if groups else ())):
+        lines = [table.header, *([" ".join(cell.split()) for cell in row] for row in table.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        blocks.append("\n".join([table.title, *body, textwrap.indent(textwrap.fill(table.note, 108), "  ")]))
+    return "\n\n".join([*blocks, results.footer]).strip()
+
+
+def format_interval(interval: Interval, *, sign: str = "", digits: int = 1) -> str:
+    """A rate and its bounds in percent, such as `61.2 (55.0 to 67.3)`."""
+    if np.isnan(interval).any():
+        return _UNDEFINED
+    return "{} ({} to {})".format(*(f"{100 * value:{sign}.{digits}f}" for value in interval))
+
+
+def _numbered_cuts(results: Results) -> list[str]:
+    return [f"{cut}: {name}" for cut, name in enumerate(cut_names(results.labels))]
+
+
+def _thresholds(calibration: Calibration, cuts: list[str]) -> Table:
+    rows = []
+    for cut, name in enumerate(cuts):
+        threshold, kept = calibration.thresholds[cut], percent(calibration.certified_fpr[cut])
+        if calibration.confidence is None:
+            status = "empirical"
+        elif calibration.certified[cut]:
+            status = f"certified at {kept}"
+        else:
+            status = f"not certified: needs {calibration.negatives_needed:,} negatives"
+            status += "" if np.isinf(threshold) else f", keeps {kept}"
+        shown = "never flags" if np.isinf(threshold) else f"{threshold:.6g}"
+        rows.append([name, shown, f"{calibration.negatives[cut]:,}", status])
+    note = (
+        "An input is flagged at a cut when its score there is strictly above the threshold. ranker.json has all digits."
+    )
+    return Table("Thresholds", note, ["Cut", "Threshold", "Calibration negatives", "Status"], rows)
+
+
+def _verdict(rate: GroupRate, fpr: float) -> str:
+    if not rate.negatives:
+        return "no negatives"
+    if rate.fpr.low > fpr:
+        return OVER_BUDGET
+    if rate.fpr.high <= fpr:
+        return "within budget"
+    return "undecided" if binomial_bounds(0, rate.negatives).high <= fpr else "too few to judge"
+
+
+def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
+    cuts, fpr = _numbered_cuts(results), outcome.target_fpr
+    rows = [
+        [
+            cuts[rate.cut],
+            *([] if column is None else ["(unknown)" if rate.group is None else str(rate.group)]),
+            f"{rate.negatives:,}",
+            format_interval(rate.fpr, digits=2 if fpr >= 0.001 else 4),
+            f"{rate.positives:,}",
+            format_interval(rate.tpr),
+            _verdict(rate, fpr),
+        ]
+        for rate in sorted(outcome.rates[column], key=lambda rate: rate.cut)
+    ]
+    header = ["Cut", *([] if column is None else ["Group"]), "Negatives", "FPR, %", "Positives", "TPR, %"]
+    note = "Exact 95% binomial bounds, each on its own. The last column compares the bounds with the budget."
+    if results.ranking and results.ranking.subjects < results.ranking.rows:
+        note += " A subject counts once on each side of a cut, as flagged if any of its rows there is."
+    if not results.calibration:
+        note += " These same rows set the thresholds, so expect a higher FPR on new ones."
+    title = "Rates at the thresholds" if column is None else f"Rates by {column}"
+    return Table(title, note, [*header, f"Against {percent(fpr)}"], rows)
+
+
+def _operating_points(ranking: Ranking, cuts: list[str]) -> Table:
+    fprs, parts = ranking.fprs, [*enumerate(cuts), (None, "Mean")]
+    rows = [[name, *(format_interval(ranking.tpr(fpr, cut)) for fpr in fprs)] for cut, name in parts]
+    note = (
+        f"Each threshold is set on these {ranking.rows:,} rows, so this measures the ranking and promises "
+        f"nothing. 95% intervals from {ranking.num_resamples:,} resamples of {ranking.subjects:,} subjects. "
+        f"AUC: {_number(ranking.aucs['test'], '.4f')}."
+    )
+    negatives = np.cumsum(ranking.class_rows)[:-1].tolist()
+    if thin := [percent(fpr) for fpr in fprs if any(n and not false_positive_budget(fpr, n) for n in negatives)]:
+        note += f" At {', '.join(thin)}, a cut has too few negatives to allow one false positive."
+    return Table("TPR at fixed FPR, %", note, ["Cut", *(f"FPR {percent(fpr)}" for fpr in fprs)], rows)
+
+
+def _comparison(ranking: Ranking) -> Table:
+    signs = {"test": "", "baseline": "", "difference": "+"}
+    rows = [
+        [percent(fpr), *(format_interval(ranking.tpr(fpr, None, model), sign=sign) for model, sign in signs.items())]
+        for fpr in ranking.fprs
+    ]
+    note = (
+        "Both models are measured on each resample, so the difference has its own 95% interval; one that holds zero "
+        f"settles nothing. Baseline AUC: {_number(ranking.aucs['baseline'], '.4f')}."
+    )
+    return Table("Mean TPR against the baseline, %", note, ["FPR", "Model", "Baseline", "Difference"], rows)
+
+
+def _gaps(outcome: Outcome, column: str, cuts: list[str]) -> Table:
+    summary = outcome.fairness[column]
+    rows = [
+        [cuts[row["cut"]], f"{row['group']} against {row['reference']}", *(_number(row[gap], "+.3f") for gap in _GAPS)]
+        for row in summary["comparisons"]
+    ]
+    notes = [
+        "Zero is fair. The FPR gap is how much more often the group's negatives are flagged at the threshold that "
+        f"flags {percent(summary['fpr'])} of the reference's; the TPR gap is the same among positives, at the cut's "
+        f"TPR. The other five are differences of AUCs. {_UNDEFINED}: too few rows to judge.",
+        *summary["notes"],
+    ]
+    return Table(f"Gaps by {column}", " ".join(notes), ["Cut", "Group", *_GAPS.values()], rows)
+
+
+def _number(value: float | None, spec: str) -> str:
+    return _UNDEFINED if value is None or np.isnan(value) else format(value, spec)

@@ -1,1 +1,0 @@
-"""Rankers on disk and on the Hub: export, card, push and prediction."""

@@ -1,0 +1,74 @@
+"""Turn whatever a user passes to `predict` into batches, decoding images while the model works."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from ..data.files import list_images
+
+if TYPE_CHECKING:
+    from .scorer import Scorer
+
+Named = tuple[str | int, Any]
+
+
+def name_inputs(inputs: Any, modality: str) -> tuple[Iterable[Named], int | None]:
+    """Each input with its id (a data set's own, a path, or else its position), and their number if it is known."""
+    if hasattr(inputs, "select_columns") and not isinstance(inputs, Mapping):
+        return _read_dataset(inputs, modality), len(inputs) if isinstance(inputs, Sized) else None
+    if isinstance(inputs, Mapping) and not inputs.keys() <= {"path", "bytes"}:
+        raise ValueError(f"Got a {type(inputs).__name__} of {list(inputs)[:8]}. Pass one split, or one column.")
+    if hasattr(inputs, "columns"):
+        raise ValueError(f"Got a table with the columns {list(inputs.columns)}. Pass the column of {modality}s.")
+    if modality == "image" and isinstance(inputs, str | os.PathLike) and os.path.isdir(inputs):
+        folder, inputs = inputs, list_images(os.fspath(inputs))
+        if not inputs:
+            raise FileNotFoundError(f"There are no images in {folder}.")
+    elif isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+        inputs = [inputs]
+    named = (
+        (os.fspath(item) if modality == "image" and isinstance(item, str | os.PathLike) else position, item)
+        for position, item in enumerate(inputs)
+    )
+    return named, len(inputs) if isinstance(inputs, Sized) else None
+
+
+def _read_dataset(dataset: Any, modality: str) -> Iterator[Named]:
+    columns = dataset.column_names or [modality]  # a streamed data set may not know them
+    if modality not in columns:
+        raise ValueError(f"This ranker reads the column {modality!r}, but there are {columns}. Use rename_column.")
+    # As Arrow, rows skip the data set's transform and its image decoding, which differs from training's.
+    tables = dataset.select_columns([name for name in ("id", modality) if name in columns]).with_format("arrow")
+    rows = (row for table in tables.iter(64) for row in table.to_pylist())
+    return ((row.get("id", position), row[modality]) for position, row in enumerate(rows))
+
+
+def prepare_batches(inputs: Iterable[Named], scorer: "Scorer", batch_size: int) -> Iterator[list[Named]]:
+    """Yield lists of (id, prepared input or ValueError) in order, working one batch ahead."""
+
+    def prepare(item: Any) -> Any:
+        if isinstance(item, str) and not item.strip():
+            return ValueError(f"The {'text' if scorer.modality == 'text' else 'path'} is empty.")
+        try:
+            return scorer.prepare(item)
+        except ValueError as error:
+            return ValueError(str(error))  # without the traceback, which holds the image
+
+    def start(item: Any) -> Any:
+        # A PIL image is the caller's, who may close or reuse it as soon as we ask for the next.
+        is_file = scorer.modality == "image" and not isinstance(item, Image.Image)
+        return pool.submit(prepare, item) if is_file else prepare(item)
+
+    pool = ThreadPoolExecutor(scorer.num_workers, thread_name_prefix="hf-cbamr-decode")
+    started = ((name, start(item)) for name, item in inputs)
+    try:
+        following = list(islice(started, batch_size))
+        while following:
+            batch, following = following, list(islice(started, batch_size))
+            yield [(name, item.result() if isinstance(item, Future) else item) for name, item in batch]
+    finally:
+        pool.shutdown(cancel_futures=True)

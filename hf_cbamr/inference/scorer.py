@@ -1,0 +1,61 @@
+"""What turns inputs into scores, and the loop that feeds one."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .inputs import name_inputs, prepare_batches
+
+BATCH_SIZE = 32
+
+Scored = tuple[str | int, np.ndarray | ValueError]
+
+
+class Scorer(Protocol):
+    """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding."""
+
+    modality: str
+    width: int
+    num_workers: int
+
+    def prepare(self, item: Any) -> Any:
+        """The work on one input, which may run in a thread. Raises ValueError if the input is unreadable."""
+
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
+        """The scores of a batch, shape (N, width)."""
+
+    def save(self, folder: Path) -> None:
+        """Write the model's files."""
+
+
+def score_each(scorer: Scorer, inputs: Any, batch_size: int, progress: bool) -> Iterator[Scored]:
+    """Each input's id, with its scores or why it has none."""
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
+    named, total = name_inputs(inputs, scorer.modality)
+    with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
+        for batch in prepare_batches(named, scorer, batch_size):
+            readable = [item for _, item in batch if not isinstance(item, ValueError)]
+            rows = iter(scorer(readable) if readable else ())
+            for name, item in batch:
+                yield name, item if isinstance(item, ValueError) else _finite(next(rows))
+            bar.update(len(batch))
+
+
+def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
+    """The scores of all inputs, shape (N, width). An unreadable input raises."""
+    rows = []
+    for name, scores in score_each(scorer, inputs, batch_size, progress):
+        if isinstance(scores, ValueError):
+            raise ValueError(f"Input {name!r} has no score. {scores}")
+        rows.append(scores)
+    return np.array(rows).reshape(-1, scorer.width)
+
+
+def _finite(scores: np.ndarray) -> np.ndarray | ValueError:
+    return (
+        scores if np.isfinite(scores).all() else ValueError("The model's output is not finite; it may have diverged.")
+    )

@@ -1,0 +1,62 @@
+"""A transformers model with its preprocessing, as a scorer."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..losses import num_outputs, read_out, resolve_head
+from ..models.forward import compute_logits
+from ..models.plain import lay_out, save_model
+from ..models.preprocessing import Preprocessor
+
+
+class ModelScorer:
+    """Gives the model's own outputs, computed in float32 on the device that the model is on."""
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        if not hasattr(model, "save_pretrained"):
+            raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
+        # Half precision would merge close scores.
+        self.model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
+        lay_out(self.model, torch.channels_last)
+        self.processor, self._preprocessor = processor, Preprocessor(processor)
+        self.modality, self.width = self.preprocessor.modality, model.config.num_labels
+        # On a CPU the decoders compete with the model for cores.
+        self.num_workers = min(8, max(1, torch.get_num_threads() // (4 if model.device.type == "cpu" else 1)))
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        if self._preprocessor.processor is not self.processor:
+            self._preprocessor = Preprocessor(self.processor)
+        return self._preprocessor
+
+    def prepare(self, item: Any) -> Any:
+        return self.preprocessor.prepare(item)
+
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
+        return compute_logits(self.model, self.preprocessor.batch(prepared)).numpy()
+
+    def save(self, folder: Path) -> None:
+        save_model(self.model, self.processor, folder)
+
+
+class CutScorer(ModelScorer):
+    """Reads the outputs as cut scores, in the way of the objective that trained them."""
+
+    def __init__(self, model: Any, processor: Any, num_classes: int, loss: str, head: str) -> None:
+        super().__init__(model, processor)
+        self.loss, self.head = loss, resolve_head(loss, head)
+        if self.width != (needed := num_outputs(loss, num_classes, self.head)):
+            raise ValueError(
+                f"The model has {self.width} outputs, but {num_classes} classes with loss {loss!r} "
+                f"and head {self.head!r} need {needed}. Pass the labels, loss and head that it was trained with."
+            )
+        self.width = num_classes - 1
+
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
+        logits = torch.from_numpy(super().__call__(prepared))
+        return read_out(self.loss, logits, self.width + 1, self.head).double().numpy()

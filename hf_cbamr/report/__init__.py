@@ -1,1 +1,0 @@
-"""Evidence about scored rows: figures, plots and the HTML report. Nothing here imports torch."""

@@ -1,0 +1,25 @@
+"""Each command as one function, with the command's checks and files. Keyword arguments are its flags."""
+
+from typing import TYPE_CHECKING
+
+from ..lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .calibration import calibrate
+    from .comparison import compare
+    from .evaluation import evaluate
+    from .prediction import predict
+    from .publishing import push
+    from .training import train
+
+__all__ = ["calibrate", "compare", "evaluate", "predict", "push", "train"]
+
+_MODULES = {
+    "calibrate": ".calibration",
+    "compare": ".comparison",
+    "evaluate": ".evaluation",
+    "predict": ".prediction",
+    "push": ".publishing",
+    "train": ".training",
+}
+__getattr__ = lazy_names(__name__, _MODULES)

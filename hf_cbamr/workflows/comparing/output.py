@@ -1,0 +1,55 @@
+"""A comparison's table, plot and JSON record."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ...artifacts.staging import to_json
+from ...metrics import Interval
+from .study import Result
+
+FORMAT_VERSION = 1
+
+
+def _in_points(interval: Interval, sign: str = "") -> str:
+    estimate, low, high = (f"{100 * value:{sign}.1f}" for value in interval)
+    return f"{estimate} [{low}, {high}]"
+
+
+def format_table(results: Sequence[Result], fprs: Sequence[float]) -> str:
+    """Markdown, in percent."""
+    header = ["Method", *(f"TPR@{fpr:g}" for fpr in fprs), "AUC", "Mean TPR", "Range over seeds"]
+    lines = [[*header, f"Lead over {results[0].name} [95%]"], ["---", *["---:"] * len(header)]]
+    for result in results:
+        figures = [f"{100 * value:.1f}" for value in (*result.tpr, result.auc, result.mean.estimate)]
+        spread = f"{100 * min(result.seed_means):.1f} to {100 * max(result.seed_means):.1f}"
+        lines.append([result.name, *figures, spread, "" if result is results[0] else _in_points(result.lead, "+")])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot_leads(results: Sequence[Result]) -> Figure:
+    figure = Figure(figsize=(7.5, 1.1 + 0.28 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    positions = range(len(results))
+    estimates, lows, highs = ([100 * result.lead[part] for result in results] for part in range(3))
+    axes.axvline(0, color="0.6", linewidth=1)
+    axes.hlines(positions, lows, highs)
+    axes.plot(estimates, positions, "o")
+    axes.set_yticks(positions, [result.name for result in results], parse_math=False)
+    axes.invert_yaxis()
+    axes.set_xlabel(f"Points of mean TPR over {results[0].name}, with paired 95% intervals", parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def write_comparison(folder: Path, results: Sequence[Result], fprs: Sequence[float], record: Mapping[str, Any]) -> str:
+    """Returns the table, and where to find it."""
+    (folder / "comparison.md").write_text(format_table(results, fprs) + "\n", encoding="utf-8")
+    plot_leads(results).savefig(folder / "comparison.png", dpi=110)
+    content = {"format_version": FORMAT_VERSION, **record, "fprs": fprs, "results": [asdict(r) for r in results]}
+    (folder / "comparison.json").write_text(json.dumps(to_json(content), indent=1) + "\n", encoding="utf-8")
+    return f"{format_table(results, fprs)}\n\nThe table and its plot are in {folder}"

@@ -1,0 +1,77 @@
+"""Compare losses or settings over seeds and folds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..data.options import DataOptions
+from ..losses import resolve_head
+from ..metrics.summary import PAPER_FPRS
+from ..training.trainer import CBAMRTrainer
+from .comparing.folds import make_folds
+from .comparing.output import write_comparison
+from .comparing.runs import Runs
+from .comparing.study import Entry, grid, run_study
+from .machine import describe_hardware
+from .parsing import typed_settings
+from .presets import split_settings
+from .settings import SETTINGS, default_folder, load_run
+
+# Each run ends on its last step: a small validation split is too noisy to pick a checkpoint by.
+_DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no", "calibration_size": 0}
+_NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen"}
+
+
+def compare(
+    dataset: Any,
+    *,
+    preset: str = "default",
+    losses: Sequence[str] | None = None,
+    seeds: Sequence[int] = (0, 1, 2),
+    folds: int = 1,
+    sweep: Sequence[str] = (),
+    tune: Sequence[str] = (),
+    fpr: Sequence[float] = PAPER_FPRS,
+    split: str = "test",
+    _peers: Mapping[str, type[CBAMRTrainer]] | None = None,
+    **options: Any,
+) -> str | None:
+    """`hf-cbamr compare`: write a table and a plot with paired intervals. The first process returns the table."""
+    if unused := sorted({"seed", "overwrite", "push_to_hub", "resume_from_checkpoint"} & options.keys()):
+        raise ValueError(f"compare does not take --{unused[0]}. It takes --seeds, always resumes, and exports nothing.")
+    data, frozen = DataOptions.take(dataset, options), options.get("frozen", False)
+    splits, settings = load_run(data, preset, _DEFAULTS | options)
+    folder = Path(settings.get("output_dir") or default_folder(data, "compare"))
+    rows, parts = make_folds(splits, folds, data.split_seed)
+
+    def candidates(loss: str, own: dict[str, str]) -> list[dict[str, Any]]:
+        resolve_head(loss, own.get("head", settings.get("head")))
+        return [settings | typed_settings(tuned | own) | {"loss": loss} for tuned in _grid_of(tune)]
+
+    entries, runs = [], Runs(rows, folder / "runs")
+    for text in losses or ([options["loss"]] if "loss" in options else ["ce", "fh", "cbamr"]):
+        loss, _, assignments = text.partition(":")
+        for swept in _grid_of(sweep):
+            own = dict(_assignment(part) for part in assignments.split(",") if part) | swept
+            name = " ".join([loss, *(f"{name}={value}" for name, value in own.items())])
+            entries.append(Entry(name, candidates(loss, own), runs))
+    # A benchmark's outside objectives, each as a trainer that stands in for that of `fh`.
+    for name, trainer_class in (_peers or {}).items():
+        entries.append(Entry(name, candidates("fh", {}), Runs(rows, folder / "runs", trainer_class)))
+    results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split)
+
+    args = split_settings(settings)[1]
+    record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": frozen, "split": split}
+    record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
+    return write_comparison(folder, results, fpr, record) if args.should_save else None
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or name not in SETTINGS - _NOT_PER_ENTRY:
+        raise ValueError(f"{text!r} is not NAME=VALUE with the name of a training setting, such as sigma=0.1.")
+    return name, value
+
+
+def _grid_of(texts: Sequence[str]) -> list[dict[str, str]]:
+    return grid({name: values.split(",") for name, values in map(_assignment, texts)})

@@ -1,0 +1,50 @@
+"""From a command's options to its data and its training settings."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset, DatasetDict
+from transformers import set_seed
+
+from ..data.benchmarks import BENCHMARKS
+from ..data.options import DataOptions
+from ..data.splits import modality_of_data
+from ..losses import output_names, resolve_head
+from ..models.loading import load_model
+from ..training.config import CBAMRConfig
+from .machine import default_workers, has_bf16_units, set_threads
+from .presets import RecipeArguments, preset_settings
+
+SETTINGS = {field.name for arguments in (RecipeArguments, CBAMRConfig) for field in fields(arguments)}
+_PROCESS_SETTINGS = ("use_cpu", "ddp_backend", "ddp_timeout")
+
+
+def load_run(data: DataOptions, preset: str, chosen: dict[str, Any]) -> tuple[DatasetDict, dict[str, Any]]:
+    """The data, and the settings that the user's choices, the benchmark and the preset come to for it."""
+    if unknown := sorted(chosen.keys() - SETTINGS):
+        raise ValueError(f"There is no option {unknown[0]!r}. The names are those of `hf-cbamr train --help`.")
+    processes = CBAMRConfig(**{name: chosen[name] for name in _PROCESS_SETTINGS if name in chosen})
+    set_threads(processes, chosen.get("num_threads"))
+    share = preset_settings(preset, "image", chosen).get("calibration_size", RecipeArguments.calibration_size)
+    # One process of each machine downloads, unpacks and checks; the others then find that cached.
+    with processes.distributed_state.local_main_process_first():
+        splits = data.load(calibration_size=share)
+
+    defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(processes)}
+    if benchmark := BENCHMARKS.get(data.name):
+        defaults["cache_size"] = benchmark.cache_size
+    modality, bf16_units = modality_of_data(splits["train"]), has_bf16_units(processes)
+    return splits, preset_settings(preset, modality, defaults | chosen, has_bf16_units=bf16_units)
+
+
+def default_folder(data: DataOptions, kind: str) -> str:
+    return str(Path("runs", f"{Path(data.name).absolute().stem}-{kind}"))
+
+
+def build_model(recipe: RecipeArguments, args: CBAMRConfig, train: Dataset, seed: int | None = None) -> tuple[Any, Any]:
+    """The model with a seeded new head for the objective, and its processor."""
+    set_seed(args.seed if seed is None else seed)
+    names = output_names(args.loss, train.features["label"].names, resolve_head(args.loss, args.head))
+    options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
+    return load_model(recipe.model, modality=modality_of_data(train), output_names=names, **options)
