@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ELPV_IMAGES = $(shell $(BIN)/python -c 'import elpv_dataset; print(elpv_dataset.__path__[0])')/data/images
 
-.PHONY: demo test lint
+.PHONY: demo test test-floors lint
 
 # 5% is a rate that ELPV has enough negatives to certify.
 demo: .venv/installed-demo
@@ -13,6 +13,14 @@ demo: .venv/installed-demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests on the oldest releases that pyproject.toml allows, in an environment of their own.
+test-floors:
+	$(PYTHON) -m venv .venv-floors
+	$(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*(d.split(",")[0].replace(">=", "==") for d in p["dependencies"]), sep="\n")' > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[test]'
+	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .evaluate_module import register_metric
     from .inference.ranker import Ranker
     from .losses.cbamr import CBAMRLoss
-    from .metrics import calibrate, tpr_at_fpr
+    from .metrics import calibrate, cut_scores, tpr_at_fpr
     from .training.config import CBAMRConfig
     from .training.trainer import CBAMRTrainer
 
@@ -21,6 +21,7 @@ __all__ = [
     "CBAMRTrainer",
     "Ranker",
     "calibrate",
+    "cut_scores",
     "load_benchmark",
     "load_data",
     "register_metric",
@@ -33,6 +34,7 @@ _MODULES = {
     "CBAMRTrainer": ".training.trainer",
     "Ranker": ".inference.ranker",
     "calibrate": ".metrics",
+    "cut_scores": ".metrics",
     "load_benchmark": ".data.sources",
     "load_data": ".data.sources",
     "register_metric": ".evaluate_module",

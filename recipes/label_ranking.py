@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler
 
+from hf_cbamr.artifacts.writing import staged_files
 from hf_cbamr.cli.main import run
 from hf_cbamr.label_ranking import OneVsOneRanker, top_k_risk
 
@@ -25,7 +26,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output_dir", type=Path, required=True, help="where results.json goes")
     parser.add_argument("--seed", type=int, default=42, help="seed of the 70/30 split")
     args = parser.parse_args(argv)
-    args.output_dir.mkdir(parents=True, exist_ok=True)
+    earlier = args.output_dir / "results.json"
+    if earlier.exists() and b"test_cycle_rate" not in earlier.read_bytes():
+        raise FileExistsError(f"{earlier} is not this recipe's. Move it, or choose another --output_dir.")
 
     X, y = DATASETS[args.dataset](return_X_y=True)
     train, test, y_train, y_test = train_test_split(X, y, test_size=0.3, stratify=y, random_state=args.seed)
@@ -48,7 +51,8 @@ def main(argv: list[str]) -> None:
         print(f"| {k} | " + " | ".join(f"{accuracy:.4f}" for accuracy in row.values()) + " |")
         results |= row
     print(f"Duels form a cycle on {results['test_cycle_rate']:.1%} of {len(y_test)} test rows.")
-    (args.output_dir / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+    with staged_files(args.output_dir, earlier.name, overwrite=True) as staging:
+        (staging / earlier.name).write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from .. import __version__
 from ..metrics import Calibration
 from .staging import RANKER_FILE, read_marker
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_FORMAT_2 = ("reverse", "guess_thresholds", "reduced_jpegs")
 
 
 @dataclass(frozen=True)
@@ -18,24 +19,23 @@ class Manifest:
     head: str
     modality: str
     calibration: Calibration | None
+    reverse: bool = False
+    guess_thresholds: list[float] | None = None
+    reduced_jpegs: bool = True  # as in format 1
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "written_by": f"hf-cbamr {__version__}",
-            "modality": self.modality,
-            "labels": self.labels,
-            "loss": self.loss,
-            "head": self.head,
-            "calibration": self.calibration.to_dict() if self.calibration else None,
-        }
+        header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
+        return header | vars(self) | {"calibration": self.calibration and self.calibration.to_dict()}
 
 
 def read_manifest(folder: Path) -> Manifest:
     stored = read_marker(folder, RANKER_FILE, FORMAT_VERSION)
     try:
         calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
-        return Manifest(list(stored["labels"]), stored["loss"], stored["head"], stored["modality"], calibration)
+        added = {name: stored[name] for name in _SINCE_FORMAT_2 if stored["format_version"] > 1}
+        return Manifest(
+            list(stored["labels"]), stored["loss"], stored["head"], stored["modality"], calibration, **added
+        )
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{folder / RANKER_FILE} is damaged ({type(error).__name__}: {error}). Restore it or export again."

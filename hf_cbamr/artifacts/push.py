@@ -9,7 +9,16 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, LocalTokenNotFoundError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
-from .staging import CARD_FILE, PUBLIC_EVIDENCE, RESULTS_FILE, listed_files, marker_in, read_json, read_marker
+from .staging import (
+    CARD_FILE,
+    PUBLIC_EVIDENCE,
+    RESULTS_FILE,
+    check_export,
+    listed_files,
+    marker_in,
+    read_json,
+    read_marker,
+)
 
 # A card on disk loads the model from its own folder; on the Hub it names the repository.
 LOCAL_SNIPPET = 'from_pretrained(".")'
@@ -50,6 +59,8 @@ def push_folder(
 ) -> str:
     """Upload the export in `folder` with its card and results, and no other file. Returns the repository's URL."""
     marker = marker_in(folder := Path(folder))
+    if change := check_export(folder, marker):
+        raise ValueError(f"In {folder}, {change} after the export, so its card is no longer true. Calibrate it again.")
     names = [marker, *read_marker(folder, marker)["files"]]
     names += [name for name in PUBLIC_EVIDENCE if (folder / name).is_file()]
     repo_id = check_credentials(repo_id, token, private=private)

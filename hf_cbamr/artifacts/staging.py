@@ -1,16 +1,17 @@
-"""Atomic exports. A JSON marker lists an export's files, and a folder without it is not an export."""
+"""Exports. A JSON marker lists an export's files, and a folder without it is not an export."""
 
 import json
 import math
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .digests import has_changed, is_intact, sealed
+from .writing import recover, refuse_existing, staged_files, writing_to
 
 RANKER_FILE = "ranker.json"
 VERIFIER_FILE = "verifier.json"
@@ -19,11 +20,16 @@ RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "test_predictions.csv"
 REPORT_FILE = "report.html"
 SPLIT_LIST_FILE = "splits.csv"
+SEEN_FILE = "_seen_rows.npz"  # Trainer.push_to_hub leaves out names that start with an underscore.
+# What transformers reads from a checkpoint's folder, if it is there.
+MODEL_FILES = (
+    *("config.json", "model.safetensors", "adapter_config.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
 
 # Evidence is true of one export and goes when that is replaced. The private part names single rows.
 PUBLIC_EVIDENCE = (CARD_FILE, RESULTS_FILE)
-EVIDENCE = (*PUBLIC_EVIDENCE, PREDICTIONS_FILE, REPORT_FILE)
-_BESIDE_THE_MODEL = (*EVIDENCE, SPLIT_LIST_FILE)
+_BESIDE_THE_MODEL = (*PUBLIC_EVIDENCE, PREDICTIONS_FILE, REPORT_FILE, SPLIT_LIST_FILE, SEEN_FILE)
 
 
 def to_json(value: Any) -> Any:
@@ -72,12 +78,15 @@ def listed_files(content: Mapping[str, Any], path: Path) -> list[str]:
 
 
 def marker_in(folder: Path) -> str:
+    """The marker that the export in `folder` has, or would have as a ranker."""
     return VERIFIER_FILE if (folder / VERIFIER_FILE).is_file() else RANKER_FILE
 
 
 def read_marker(folder: Path, marker: str, newest_version: int | None = None) -> dict[str, Any]:
     """Read the marker of an export, checking that the export is whole and of a version that we know."""
     path = folder / marker
+    if not path.is_file():
+        recover(folder)
     if not path.is_file():
         raise FileNotFoundError(
             f"{folder} has no {marker}, so it is not a finished export. Give the output folder of a finished run; "
@@ -91,70 +100,52 @@ def read_marker(folder: Path, marker: str, newest_version: int | None = None) ->
     return content
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise FileExistsError(
-            f"{path} already exists. Choose another place, or replace it with --overwrite (overwrite=True in Python)."
-        )
+def check_export(folder: Path, marker: str) -> str | None:
+    """What has changed in an export since it was written, if anything. Format 1 has no digests to tell."""
+    content = read_marker(folder, marker)
+    if content["format_version"] == 1 and "seal" not in content:
+        return None
+    if not is_intact(content):
+        return f"{marker} was edited"
+    # A loader would also read one of these that was added later.
+    names = [*content["files"], *(name for name in MODEL_FILES if (folder / name).is_file())]
+    changed = [name for name in dict.fromkeys(names) if has_changed(content, folder / name)]
+    return f"{' and '.join(changed)} changed" if changed else None
+
+
+def refuse_others_files(folder: Path, marker: str, overwrite: bool) -> None:
+    """Fail now if an export into `folder` would be refused later."""
+    for name in (marker, *_BESIDE_THE_MODEL, *MODEL_FILES):
+        refuse_existing(folder / name, overwrite)
 
 
 @contextmanager
 def staged_export(
     folder: str | os.PathLike[str], marker: str, metadata: Mapping[str, Any], *, overwrite: bool = False
 ) -> Iterator[Path]:
-    """Yield an empty folder to save into, then make its files the export in `folder`.
+    """Yield an empty folder to save into, then make its files the export in `folder`, in place of the one there.
 
-    `marker` receives `metadata` and the list of the model's files. The old export is untouched until the new one
-    is on disk. The old marker leaves first and the new one arrives last, so a mix of the two never loads. Other
-    files in `folder`, such as checkpoints, stay.
+    `marker` receives `metadata`, the list of the model's files and their digests. Checkpoints and other files stay.
     """
     folder = Path(folder)
-    refuse_existing(folder / marker, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Inside the destination, because only a move within one file system is atomic.
-    with tempfile.TemporaryDirectory(prefix=".staging-", dir=folder) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        old.mkdir()
-        yield new
-        names = sorted(path.name for path in new.iterdir())
-        write_json(new / marker, {**metadata, "files": [name for name in names if name not in _BESIDE_THE_MODEL]})
-        for name in (*names, marker):
-            _settle(new / name, like=new / marker)
-        refuse_existing(folder / marker, overwrite)  # another process may have finished meanwhile
-        leaving = dict.fromkeys([*_previous_export(folder / marker), *names])
-        moves = [(folder / name, old / name) for name in leaving if (folder / name).is_file()]
-        _move_all_or_none(moves + [(new / name, folder / name) for name in (*names, marker)])
+    with writing_to(folder):
+        for name in MODEL_FILES:  # they would be read as the new model's
+            refuse_existing(folder / name, overwrite)
+        with staged_files(folder, marker, overwrite=overwrite, leaving=_previous_export(folder)) as new:
+            yield new
+            names = sorted(path.name for path in new.iterdir())
+            files = [name for name in names if name not in _BESIDE_THE_MODEL]
+            tied = [name for name in names if name in (*files, RESULTS_FILE, SEEN_FILE)]
+            write_json(new / marker, sealed(to_json({**metadata, "files": files}), new, tied))
 
 
-def _settle(path: Path, like: Path) -> None:
-    """Give a file the usual permissions (safetensors writes private ones), and put it on disk against a power cut."""
-    with suppress(OSError):  # some mounted file systems have no permissions
-        shutil.copymode(like, path)
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
-
-
-def _previous_export(marker: Path) -> list[str]:
-    if not marker.exists():
-        return []
-    names = [marker.name, *EVIDENCE]
-    with suppress(ValueError):  # a damaged marker must not block its replacement
-        names += listed_files(read_json(marker), marker)
-    return names
-
-
-def _move_all_or_none(moves: list[tuple[Path, Path]]) -> None:
-    begun = []
-    try:
-        for source, target in moves:
-            begun.append((source, target))
-            source.replace(target)
-    except BaseException:
-        for source, target in reversed(begun):
-            if not source.exists():
-                target.replace(source)
-        raise
+def _previous_export(folder: Path) -> list[str]:
+    names = list(MODEL_FILES)
+    if (marker := folder / marker_in(folder)).exists():
+        names += [name for name in _BESIDE_THE_MODEL if name != SPLIT_LIST_FILE]
+        with suppress(ValueError):  # a damaged marker must not block its replacement
+            names += listed_files(read_json(marker), marker)
+    return [marker.name, *names]
 
 
 def _is_plain_name(name: Any) -> bool:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .. import workflows
-from .flags import add_data_arguments, add_ranker_arguments, add_split_argument, given_options
+from .flags import add_data_arguments, add_held_out_arguments, add_ranker_arguments, given_options
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--output_dir", type=Path, help="for the report and results (default: evaluation)")
     add("--overwrite", action="store_true", help="replace an earlier evaluation there")
     add("--thumbnails", action="store_true", help="show the images or texts of the highest negatives in the report")
-    add_split_argument(parser)
+    add_held_out_arguments(parser)
     add_data_arguments(parser)
     add_ranker_arguments(parser)
     return parser

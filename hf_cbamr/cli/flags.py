@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-_LISTS = ("labels", "bins", "group_columns", "score_columns")
+_LISTS = ("labels", "bins", "group_columns", "score_columns", "cuts")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,12 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder, archive, table, Hub id or benchmark (utkface, dr, nsfw, age_prediction, elpv, retinamnist)",
     )
     add("--data_dir", help="where a benchmark's files are (default: $HF_CBAMR_DATA/NAME), or a table's images")
-    add("--labels", nargs="+", metavar="NAME", help="the classes, lowest first (default: by the numbers in the names)")
+    add(
+        "--labels",
+        nargs="+",
+        metavar="NAME",
+        help="the classes, lowest first; a+b merges two (default: by their numbers)",
+    )
     add("--bins", nargs="+", metavar="EDGE", help="turn numbers into classes: each edge is where a class starts")
     add("--label_column", help="the column of grades (default: label, grade, class, rating, ...)")
     add("--input_column", help="the column of images, image paths or text (default: found by name and content)")
@@ -23,7 +28,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "--reverse",
         action="store_true",
         default=None,
-        help="rank from the highest class down, to cap missed cases instead",
+        help="rank from the highest class down, to cap misses alone",
     )
     add(
         "--skip_unreadable",
@@ -41,11 +46,17 @@ def add_ranker_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch_size", type=int, help="inputs that the model sees at once (default: 32)")
 
 
-def add_split_argument(parser: argparse.ArgumentParser) -> None:
+def add_held_out_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prevalence",
+        type=float,
+        nargs="+",
+        help="the share of inputs in service that each cut should flag, for the report's precision",
+    )
     parser.add_argument(
         "--split",
         choices=("all", "validation", "test"),
-        help="the part of --dataset to use (default: all that the run did not use, by its splits.csv)",
+        help="the part of --dataset to use (default: all that the run did not use)",
     )
 
 

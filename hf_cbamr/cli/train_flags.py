@@ -18,6 +18,7 @@ def build_parser(command: str, description: str) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--resume_from_checkpoint",
+        "--resume-from-checkpoint",
         nargs="?",
         const=True,
         type=lambda value: {"true": True, "latest": True, "false": None}.get(value.lower(), value),
@@ -37,7 +38,7 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> dict[str, Any]:
             raise ValueError(
                 f"{path} has the unknown option {unknown[0]!r}. The names are those of `{parser.prog} --help`."
             )
-        argv = as_flags({n: v for n, v in options.items() if v is not False or actions[f"--{n}"].nargs != 0}) + argv
+        argv = as_flags(options) + argv
     options = given_options(parser.parse_args(argv))
     options.pop("config", None)
     return {"dataset": None} | options

@@ -2,15 +2,21 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
 from .checks import check_rows
+from .fingerprints import Fingerprint, group_copies, stack_sketches
 from .labels import rank_labels
 from .rows import Listing, Row, some_of
-from .splits import SPLITS, assign_splits, link_subjects
+from .splits import REVERSED, SPLITS, assign_splits, link_subjects
+
+# From the classes, and each row's rank, subject and record, to the calibration's share.
+Planner = Callable[[list[str], list[int], list[str], Listing], float]
 
 
 def assemble(
@@ -19,7 +25,8 @@ def assemble(
     labels: Sequence[object] | None = None,
     bins: Sequence[float] | None = None,
     seed: int = 42,
-    calibration_size: float = 0.0,
+    calibration_size: float | Planner = 0.0,
+    link_copies: bool = False,
     reverse: bool = False,
     skip_unreadable: bool = False,
     split: bool = True,
@@ -34,21 +41,23 @@ def assemble(
         [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
     )
     rank_of = {row.label: rank for row, rank in zip(listing.rows, ranks, strict=True)}
-    rows, digests = check_rows(listing, skip_unreadable=skip_unreadable)
+    rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
+    digests = _first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
     ranks = [rank_of[row.label] for row in rows]
     subjects = link_subjects([row.subject for row in rows], digests)
     _report_duplicates(rows, digests, ranks)
 
+    given, ascending = [row.split for row in rows], ranks
+    if reverse:
+        names, ranks = names[::-1], [len(names) - 1 - rank for rank in ranks]
+    if callable(calibration_size):
+        calibration_size = calibration_size(names, ranks, subjects, replace(listing, rows=rows))
     if split:
-        assigned = assign_splits(
-            ranks, subjects, [row.split for row in rows], seed=seed, calibration_size=calibration_size
-        )
+        assigned = assign_splits(ascending, subjects, given, seed=seed, calibration_size=calibration_size)
         _report_leaks(rows, subjects, assigned)
         wanted = [name for name in SPLITS if name != "calibration" or calibration_size or name in assigned]
     else:
         assigned, wanted = ["test"] * len(rows), ["test"]
-    if reverse:
-        names, ranks = names[::-1], [len(names) - 1 - rank for rank in ranks]
 
     splits = DatasetDict()
     for name in wanted:
@@ -57,13 +66,21 @@ def assemble(
         if split and (absent := sorted(set(range(len(names))) - set(split_ranks))):
             warnings.warn(
                 f"The {name} split has no rows of {some_of(repr(names[rank]) for rank in absent)}. "
-                "Add rows from more subjects, or merge rare classes (numbers with --bins).",
+                "Add rows from more subjects, or merge rare classes (as in --labels none mild+severe).",
                 stacklevel=3,
             )
         splits[name] = _to_dataset(
             listing, names, [rows[i] for i in members], split_ranks, [subjects[i] for i in members]
         )
+        splits[name].info.description = REVERSED if reverse else ""
     return splits
+
+
+def _first_of_copies(fingerprints: list[Fingerprint]) -> list[str]:
+    """For each input, the first digest, in sorted order, among its copies."""
+    groups = group_copies(np.array([found.content for found in fingerprints]), stack_sketches(fingerprints)).tolist()
+    first = dict(sorted(zip(groups, (found.digest for found in fingerprints), strict=True), reverse=True))
+    return [first[group] for group in groups]
 
 
 def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:
@@ -103,7 +120,7 @@ def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) ->
         example = some_of(rows[index].id for index in (conflicts or groups)[0])
         warnings.warn(
             f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
-            f"them with conflicting labels (for example {example}). All are kept; each group counts as one subject.",
+            f"them with conflicting labels (for example {example}). All are kept; each group stays in one split.",
             stacklevel=4,
         )
 

@@ -130,8 +130,10 @@ def _read_piece(first: int, text: str, delimiter: str, header: list[str], path: 
 def _records(
     text: str, delimiter: str, *, first: int = 1, quoted: bool = True, strict: bool = False
 ) -> Iterator[Record]:
+    """Empty rows are passed over, but a lone quoted cell is a row."""
+    lines = io.StringIO(text).readlines()
     reader = csv.reader(
-        io.StringIO(text),
+        lines,
         delimiter=delimiter,
         skipinitialspace=True,
         strict=strict,
@@ -140,8 +142,8 @@ def _records(
     line = first
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield line, cells
+            if any(stripped := [cell.strip() for cell in cells]) or (cells == [""] and lines[line - first].strip()):
+                yield line, stripped
             line = reader.line_num + first
     except csv.Error as error:
         raise csv.Error(line) from error
@@ -204,6 +206,7 @@ def _without_repeats_and_totals(frames: Iterator[pd.DataFrame], header: list[str
     if not (parts := list(frames)):
         return []
     frame, keys = pd.concat(parts), [column_key(name) for name in header]
+    frame = frame[(frame != "").any(axis=1)]
     alike = frame[frame.iloc[:, 0].map(column_key) == keys[0]]
     if repeats := [line for line, *cells in alike.itertuples() if [*map(column_key, cells)] == keys]:
         warnings.warn(f"{path}, line {some_of(repeats)}: left out a repeat of the header.", stacklevel=4)

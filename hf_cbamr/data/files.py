@@ -33,9 +33,9 @@ def cache_entry(kind: str, key: str) -> Path:
 
 
 def file_stamp(path: str | Path) -> str:
-    """A string that changes when the file does."""
+    """A string that changes when the file does, also if a copy keeps its size and its time of change."""
     status = os.stat(path)
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def shared_folders(paths: Iterable[str]) -> list[str]:

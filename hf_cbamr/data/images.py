@@ -27,6 +27,13 @@ def open_image(source: ImageSource, min_size: int | None = None) -> Image.Image:
         source = source.get("bytes") or source.get("path") or b""
     try:
         if isinstance(source, Image.Image):
+            if (
+                min_size
+                and source.format == "JPEG"
+                and getattr(source, "tile", None)
+                and os.path.isfile(name_on_disk := getattr(source, "filename", ""))
+            ):
+                return open_image(name_on_disk, min_size)  # Not decoded yet, so it can be decoded as its file is.
             return _to_rgb(ImageOps.exif_transpose(source))
         if not isinstance(source, str | os.PathLike | bytes):
             raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")

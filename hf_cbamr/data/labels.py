@@ -56,6 +56,11 @@ def rank_labels(
     return names, [ranks[value] for value in values]
 
 
+def parts_of(name: str) -> list[str]:
+    """The classes that a name such as mild+moderate merges. A plus at the end of one, as in 61+, belongs to it."""
+    return [part.strip() for part in re.split(r"(?<=.)\+(?=[^+])", name)]
+
+
 def parse_number(text: str) -> float | None:
     """The finite number that a text spells, with either decimal mark, or None."""
     text = fold(text)
@@ -165,14 +170,20 @@ def _number_positions(names: list[str]) -> list[tuple[float, ...]]:
 
 def _match(counts: Counter[str], names: list[str]) -> dict[str, int]:
     """Each value's class: the one of that name, or else the only one whose range holds that number."""
-    by_key = {_key(name): rank for rank, name in enumerate(names)}
-    ranges = [(rank, found) for rank, name in enumerate(names) if (found := _parse_range(name))]
+    merged = [(rank, part) for rank, name in enumerate(names) if len(parts := parts_of(name)) > 1 for part in parts]
+    spelled = {_key(value) for value in counts}
+    merged = [(rank, part) for rank, part in merged if _key(names[rank]) not in spelled]
+    members = [*merged, *enumerate(names)]
+    by_key = {_key(name): rank for rank, name in members}
+    if twice := [name for rank, name in members if by_key[_key(name)] != rank]:
+        raise ValueError(f"--labels has {some_of(twice)} in more than one class. Name each once.")
+    ranges = [(rank, found) for rank, name in members if (found := _parse_range(name))]
     ranks = {}
     for value in counts:
         if (key := _key(value)) in by_key:
             ranks[value] = by_key[key]
         elif (number := parse_number(value)) is not None:
-            holders = [rank for rank, found in ranges if found.holds(number)]
+            holders = list({rank for rank, found in ranges if found.holds(number)})
             if len(holders) == 1:
                 ranks[value] = holders[0]
     if unknown := [f"{value!r} ({counts[value]:,} rows)" for value in sorted(counts) if value not in ranks]:

@@ -38,5 +38,5 @@ class DataOptions:
         if self.dataset is None:
             raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
         # A ranker's labels already run in its direction.
-        options = vars(self) | overrides | ({"reverse": False} if overrides.get("labels") else {})
+        options: dict[str, Any] = vars(self) | overrides | ({"reverse": False} if overrides.get("labels") else {})
         return load_splits(options.pop("dataset"), seed=options.pop("split_seed"), **options)

@@ -61,6 +61,7 @@ def load_data(
     reverse: bool = False,
     skip_unreadable: bool = False,
     split: bool = True,
+    link_copies: bool = False,
 ) -> DatasetDict:
     """Load graded images or text, in stratified splits that keep subjects and identical inputs together.
 
@@ -68,7 +69,7 @@ def load_data(
         source: Class folders (inside split folders or not), an archive of them, a CSV, TSV, JSON Lines or Parquet
             table, a folder of tables named after splits, a Hub id, a Dataset, a DatasetDict or a DataFrame.
         labels: The classes, lowest first. Needed unless numbers in the names give the order. Numeric labels fall into
-            classes named as ranges, such as ``0-3`` or ``61+``.
+            classes named as ranges, such as ``0-3`` or ``61+``. ``mild+moderate`` merges two classes.
         bins: Increasing edges that turn numbers into classes; each edge is where a class starts.
         label_column: The column of grades, if its name is not a usual one.
         input_column: The column of images, image paths or text, likewise.
@@ -80,6 +81,8 @@ def load_data(
         reverse: Rank from the highest class down, so that the capped error is a missed case.
         skip_unreadable: Leave out unreadable images and empty texts, with a warning, instead of raising.
         split: If False, all rows form one ``test`` split: new data for a ranker, whose ``labels`` you pass.
+        link_copies: Also keep in one split an image's resized and re-encoded copies, and texts that differ only in
+            case or spacing. `hf-cbamr train` does.
 
     Returns:
         ``train``, ``validation`` and ``test`` (70/15/15 unless the source has its own), with the columns ``image`` or
@@ -109,6 +112,7 @@ def load_data(
         reverse=reverse,
         skip_unreadable=skip_unreadable,
         split=split,
+        link_copies=link_copies,
     )
 
 
@@ -135,7 +139,7 @@ def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: 
 def _check_options(seed: int, calibration_size: float) -> None:
     if not hasattr(seed, "__index__"):
         raise ValueError(f"The seed must be a whole number; found {seed!r}.")
-    if not 0 <= calibration_size < 1:
+    if not callable(calibration_size) and not 0 <= calibration_size < 1:
         raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {calibration_size}.")
 
 

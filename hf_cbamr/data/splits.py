@@ -13,12 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .spreadsheet import from_text, write_csv
+
 if TYPE_CHECKING:
     from datasets import Dataset
 
 SPLITS = ("train", "validation", "calibration", "test")
 HELD_OUT_SHARE = 0.15
-SPLIT_LIST_VERSION = 1
+SPLIT_LIST_VERSION = 2
+# In the `info.description` of a reversed data set, so that its ranker calls a miss a miss.
+REVERSED = "The classes run from the highest to the lowest."
 _SPLIT_LIST_COLUMNS = ("id", "split", "label", "subject", "format_version")
 _SPLIT_ALIASES = {
     **{name: name for name in SPLITS},
@@ -41,6 +45,10 @@ def read_column(dataset: "Dataset", name: str) -> list[Any]:
 
 def modality_of_data(dataset: "Dataset") -> str:
     return "image" if "image" in dataset.column_names else "text"
+
+
+def is_reversed(dataset: "Dataset") -> bool:
+    return getattr(getattr(dataset, "info", None), "description", None) == REVERSED
 
 
 def digest_of(splits: Mapping[str, "Dataset"]) -> str:
@@ -148,28 +156,37 @@ def _strata(labels: Sequence[int], subjects: Iterable[str], salt: str) -> list[l
     return [strata[rarity] for rarity in sorted(strata)]
 
 
-def write_split_list(splits: Mapping[str, "Dataset"], path: str | Path) -> None:
-    """Record which split each row is in, as CSV. docs/data.md describes the format."""
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(_SPLIT_LIST_COLUMNS)
-        for split, dataset in splits.items():
-            names = dataset.features["label"].names
-            rows = zip(*(read_column(dataset, column) for column in ("id", "label", "subject")), strict=True)
-            writer.writerows((row, split, names[label], subject, SPLIT_LIST_VERSION) for row, label, subject in rows)
+def split_list(splits: Mapping[str, "Dataset"]) -> list[dict[str, str]]:
+    """Each row's ``id``, ``split``, ``label`` and ``subject``."""
+    return [
+        {"id": row, "split": split, "label": dataset.features["label"].int2str(label), "subject": subject}
+        for split, dataset in splits.items()
+        for row, label, subject in zip(
+            *(read_column(dataset, name) for name in ("id", "label", "subject")), strict=True
+        )
+    ]
+
+
+def write_split_list(rows: Iterable[Mapping[str, str]], path: Path) -> None:
+    """docs/data.md describes the format."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        cells = ([*(row[name] for name in _SPLIT_LIST_COLUMNS[:-1]), SPLIT_LIST_VERSION] for row in rows)
+        write_csv(file, _SPLIT_LIST_COLUMNS, cells)
 
 
 def read_split_list(path: str | Path) -> list[dict[str, str]]:
-    """The rows that `write_split_list` recorded, each with its ``id``, ``split``, ``label`` and ``subject``."""
     with open(path, encoding="utf-8-sig", newline="") as file:
         reader = csv.DictReader(file)
         rows = list(reader)
-        versions = {row.get("format_version") for row in rows} - {str(SPLIT_LIST_VERSION)}
-        if newer := [version for version in versions if version and version.isdigit()]:
-            raise ValueError(
-                f"{path} is in format {max(newer)}; this release reads {SPLIT_LIST_VERSION}. Upgrade hf-cbamr."
-            )
-        if versions or not set(_SPLIT_LIST_COLUMNS) <= set(reader.fieldnames or ()):
-            raise ValueError(f"{path} is not a whole split list, with the columns {', '.join(_SPLIT_LIST_COLUMNS)}.")
-    return rows
+    versions = {row.get("format_version") for row in rows} - {str(known + 1) for known in range(SPLIT_LIST_VERSION)}
+    if newer := [version for version in versions if version and version.isdigit()]:
+        raise ValueError(
+            f"{path} is in format {max(newer)}; this release reads {SPLIT_LIST_VERSION}. Upgrade hf-cbamr."
+        )
+    if versions or not set(_SPLIT_LIST_COLUMNS) <= set(reader.fieldnames or ()):
+        raise ValueError(f"{path} is not a whole split list, with the columns {', '.join(_SPLIT_LIST_COLUMNS)}.")
+    # Format 1 has no apostrophes to take off.
+    return [
+        row if row["format_version"] == "1" else {name: from_text(row[name]) for name in _SPLIT_LIST_COLUMNS}
+        for row in rows
+    ]

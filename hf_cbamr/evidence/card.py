@@ -12,8 +12,9 @@ from ..artifacts.manifest import Manifest
 from ..artifacts.push import LOCAL_SNIPPET
 from ..artifacts.staging import CARD_FILE, RESULTS_FILE, write_json
 from . import tables
-from .guarantee import ASSUMPTIONS, percent
+from .guarantee import assumptions, percent
 from .results import Results
+from .summary import grade_meaning, sentences
 
 _MARKUP = re.compile(r"([\\`*_\[\]|~$])")
 
@@ -52,7 +53,9 @@ def build_card(manifest: Manifest, results: Results) -> ModelCard:
         recalibrated_on=results.recalibrated_on,
         load=LOCAL_SNIPPET,
         guarantee=tables.headline(results),
-        assumptions=ASSUMPTIONS if manifest.calibration and manifest.calibration.confidence else (),
+        assumptions=assumptions(manifest.calibration),
+        sentences=sentences(results),
+        meaning=grade_meaning(manifest.reverse),
         tables=tables.summary_tables(results),
         group_tables=[table for own in tables.group_tables(results).values() for table in own],
     )

@@ -1,15 +1,16 @@
 """What a calibration promises, in words. Every place that uses thresholds takes them from here."""
 
-from ..metrics import Calibration
+import numpy as np
 
-ASSUMPTIONS = (
-    "New inputs come from the same population as the calibration rows. Another camera, site or season needs new "
-    "thresholds: `hf-cbamr calibrate` sets them without training.",
-    "The calibration subjects are independent, are labelled correctly, and neither trained nor chose the model.",
-    "The rate is that of all negatives together. One group, or the class just below a cut, can have a higher one.",
-    "Where rows share a subject, the rate is the share of subjects with any false positive.",
-    "Nothing is promised about the true positive rate: it is measured.",
+from ..metrics.budget import distinct_rates
+from ..metrics.calibration import Calibration, cuts_in_use, is_certified, rates_of
+
+VOID = (
+    "Not certified: these thresholds were set for another model or have been changed, so they promise nothing. "
+    "Calibrate again."
 )
+UNCHECKED = " This assumes that the calibration rows were new to the model, which could not be checked."
+NOT_A_CHECK = "not a check"
 
 
 def percent(rate: float) -> str:
@@ -17,30 +18,92 @@ def percent(rate: float) -> str:
     return f"{100 * rate:.{3 if rate < 0.999 else 6}g}%"
 
 
-def is_certified(calibration: Calibration | None) -> bool:
-    return calibration is not None and bool(calibration.certified.all())
+def assumptions(calibration: Calibration | None) -> list[str]:
+    if calibration is None or calibration.confidence is None or calibration.basis in ("void", "cross-fitted"):
+        return []
+    scope = {
+        None: "A rate is that of all classes on its side of a cut together, mixed as in the calibration rows. "
+        "One group, or the class next to the cut, can have a higher one.",
+        "class": "A rate holds for each class, and so for any mix of them. One group can have a higher one.",
+        "group": "A rate holds in each group of the calibration rows. The class next to a cut can have a higher one.",
+    }
+    unit = {
+        "subject": "Where rows share a subject, a rate is the share of subjects with any such error.",
+        "row": "Where rows share a subject, a rate is the share of rows, with each subject weighted equally.",
+    }
+    return [
+        "New inputs come from the same population as the calibration rows. Another camera, site or season needs new "
+        "thresholds: `hf-cbamr calibrate` sets them without training.",
+        "The calibration subjects are independent, are labelled correctly, and neither trained nor chose the model.",
+        scope[calibration.each],
+        unit[calibration.rate_per],
+        "Nothing is promised about how many cases are caught: that is measured.",
+    ]
 
 
-def state_guarantee(calibration: Calibration | None) -> str:
+def state_guarantee(calibration: Calibration | None, reverse: bool = False) -> str:
+    """With `reverse`, the classes run from the highest down, so a false positive is a missed case."""
     if calibration is None:
         return "Not calibrated: these scores have no thresholds, so no false positive rate is promised."
-    rate = percent(calibration.fpr)
+    if calibration.basis == "void":
+        return VOID
+    sides = sides_of(calibration, reverse)
+    aims = " and ".join(f"the {name} {{verb}} at most {_rates_by_cut(side, cuts)}" for side, name, cuts in sides)
+    aims += f", within each {calibration.each}" if calibration.each else ""
+    if calibration.basis == "cross-fitted":
+        return f"Estimated, not a guarantee: on cross-fitted scores, {aims.format(verb='was')}. It can be higher."
     if calibration.confidence is None:
         return (
-            f"Empirical thresholds, not a guarantee: they gave a false positive rate of at most {rate} on the rows "
-            "that set them, and the true rate can well be higher."
+            f"Empirical thresholds, not a guarantee: on the rows that set them, {aims.format(verb='was')}. The true "
+            "rate can well be higher."
         )
-    confidence = percent(calibration.confidence)
+    confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):
-        return f"Certified: with {confidence} confidence, the false positive rate is at most {rate} at every cut."
-    shortfalls = [
-        f"cut {cut} has {count:,} and keeps {percent(kept)}" if count else f"cut {cut} has none and flags nothing"
-        for cut, (count, kept) in enumerate(zip(calibration.negatives, calibration.certified_fpr, strict=True))
-        if not calibration.certified[cut]
+        return f"Certified: with {confidence} confidence, {aims.format(verb='is')}.{unchecked}"
+    in_use = cuts_in_use(calibration)
+    shortfalls = "; ".join(
+        _shortfall(side, name, cuts, "negatives" if side is calibration else "positives")
+        for side, name, cuts in sides
+        if is_short(side).any()
+    )
+    others = f" The other cuts keep their rates.{unchecked}" if calibration.certified.any() else ""
+    return f"Not certified at {(in_use & ~calibration.certified).sum()} of {in_use.sum()} cuts: {shortfalls}.{others}"
+
+
+def sides_of(calibration: Calibration, reverse: bool) -> list[tuple[Calibration, str, list[int]]]:
+    """Each kind of error that is capped: its thresholds, its name, and the cut that each of its entries belongs to."""
+    names, cuts = (
+        ["false positive rate", "miss rate"][:: -1 if reverse else 1],
+        list(range(len(calibration.thresholds))),
+    )
+    sides = [
+        (calibration, names[0], cuts),
+        *([(calibration.misses, names[1], cuts[::-1])] if calibration.misses else []),
     ]
-    others = f" The other cuts keep {rate}." if calibration.certified.any() else ""
+    return [side for side in sides if side[0].fpr is not None]
+
+
+def is_short(side: Calibration) -> np.ndarray:
+    return side.certified_fpr > rates_of(side)
+
+
+def _rates_by_cut(side: Calibration, cuts: list[int]) -> str:
+    rates = rates_of(side)
+    if len(distinct_rates(side.fpr)) == 1 and not np.isnan(rates).any():
+        return f"{percent(rates[0])} at every cut"
+    return ", ".join(f"{percent(rate)} at cut {cut}" for cut, rate in sorted(zip(cuts, rates, strict=True)) if rate > 0)
+
+
+def _shortfall(side: Calibration, name: str, cuts: list[int], rows: str) -> str:
+    entries = zip(cuts, side.negatives, side.certified_fpr, is_short(side), strict=True)
+    none = f"has none in some {side.each}" if side.each else "has none and decides nothing"
+    found = [
+        f"cut {cut} has {count:,} and keeps {percent(kept)}" if count else f"cut {cut} {none}"
+        for cut, count, kept, short in sorted(entries)
+        if short
+    ]
+    where = f" in each {side.each}" if side.each else ""
     return (
-        f"Not certified at {len(shortfalls)} of {len(calibration.certified)} cuts: a false positive rate of {rate} "
-        f"with {confidence} confidence needs {calibration.negatives_needed:,} independent negatives; "
-        f"{'; '.join(shortfalls)}.{others}"
+        f"a {name} of {percent(distinct_rates(side.fpr)[0])} with {percent(side.confidence or 0)} confidence needs "
+        f"{side.negatives_needed:,} independent {rows}{where}; {'; '.join(found)}"
     )

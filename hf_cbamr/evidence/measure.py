@@ -1,15 +1,20 @@
 """Measure scored rows."""
 
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..artifacts.staging import to_json
 from ..fairness import fairness_summary
 from ..metrics import Calibration, calibrate, group_rates, multipartite_auc
+from ..metrics.budget import distinct_rates
+from ..metrics.calibration import rates_of
 from ..metrics.intervals import percentile_interval, resample_tpr
 from ..metrics.operating_point import mean_over_cuts
 from ..metrics.summary import PAPER_FPRS
+from .delivery import measure_delivery
 from .results import Outcome, Ranking, Results
 from .scored_rows import ScoredRows
 
@@ -23,14 +28,20 @@ def measure(
     *,
     baseline: ScoredRows | None = None,
     num_resamples: int = NUM_RESAMPLES,
+    reverse: bool = False,
+    **delivery_options: Any,
 ) -> Results:
     """Without a calibration, rates are taken at the rows' own empirical thresholds for the first of `fprs`.
 
-    `baseline` holds another model's scores for the same rows in the same order.
+    `baseline` holds another model's scores for the same rows in the same order. The other options are those of
+    `measure_delivery`.
     """
     used = calibration or calibrate(rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names))
-    ranking = _ranking(rows, baseline, sorted({*fprs, used.fpr}), num_resamples)
-    return Results(rows.label_names, calibration, ranking, _outcome(rows, used))
+    ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
+    delivery = measure_delivery(rows, calibration, **delivery_options) if calibration else None
+    return Results(
+        rows.label_names, calibration, ranking, _outcome(rows, used, fprs[0]), delivery=delivery, reverse=reverse
+    )
 
 
 def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], num_resamples: int) -> Ranking:
@@ -55,14 +66,18 @@ def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], n
     return Ranking(fprs, num_resamples, np.bincount(rows.labels, minlength=size).tolist(), subjects, aucs, tprs)
 
 
-def _outcome(rows: ScoredRows, calibration: Calibration) -> Outcome:
+def _outcome(rows: ScoredRows, calibration: Calibration, usual_fpr: float) -> Outcome:
+    flags, fpr = calibration.flags(rows.cut_scores), min(distinct_rates(calibration.fpr), default=usual_fpr)
+    units = None if calibration.rate_per == "row" else rows.events()
     rates = {
-        column: group_rates(rows.labels, rows.cut_scores, calibration.thresholds, values, subjects=rows.subjects)
+        column: group_rates(rows.labels, flags, np.full(flags.shape[1], 0.5), values, subjects=units)
         for column, values in [(None, [None] * len(rows.labels)), *rows.groups.items()]
     }
-    fairness = {
-        column: to_json(fairness_summary(rows.labels, rows.cut_scores, values, fpr=calibration.fpr))
-        for column, values in rows.groups.items()
-    }
-    tpr = float(mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]])))
-    return Outcome(calibration.fpr, calibration.thresholds, tpr, rates, fairness)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
+        fairness = {
+            column: to_json(fairness_summary(rows.labels, rows.cut_scores, values, fpr=fpr))
+            for column, values in rows.groups.items()
+        }
+    tpr = mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]]), ~np.isnan(rates_of(calibration)))
+    return Outcome(fpr, calibration.thresholds, float(tpr), rates, fairness)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,14 @@ from .. import __version__
 from ..data.describe import cut_names
 from ..data.images import open_image
 from ..fairness import plot_group_roc
+from ..metrics.calibration import is_certified, rates_of
+from ..metrics.operating_point import mean_over_cuts
 from . import tables
-from .guarantee import ASSUMPTIONS, is_certified, percent
+from .guarantee import assumptions, percent
 from .plots import MAX_PANELS, plot_roc, plot_scores, shown_cuts
 from .results import Results
 from .scored_rows import ScoredRows
+from .summary import sentences
 
 _NEGATIVES_SHOWN = 8
 _THUMBNAIL_SIZE = 160
@@ -38,25 +42,32 @@ def write_report(
     assert results.ranking and results.outcome
     calibration, thresholds, fpr = results.calibration, results.outcome.thresholds, results.outcome.target_fpr
     names = cut_names(rows.label_names)
+    flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
+    rates = rates_of(calibration) if calibration else np.full(len(names), fpr)
+    on = np.flatnonzero(~np.isnan(rates)).tolist()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["percent"] = percent
     page = environment.get_template("page.html.jinja").render(
         title=title,
+        max_panels=MAX_PANELS,
         version=__version__,
         results=results,
-        ceiling=None if np.isnan(ceiling := results.ranking.tpr(fpr)).any() else ceiling,
+        ceiling=_mean([results.ranking.tpr(rates[cut], cut).estimate for cut in on]),
+        recall=results.delivery and _mean([results.delivery.recall[cut].estimate for cut in on]),
         guarantee=tables.headline(results),
         certified=is_certified(calibration) and not tables.cuts_over_budget(results),
-        assumptions=ASSUMPTIONS if calibration and calibration.confidence else (),
+        assumptions=assumptions(calibration),
+        sentences=sentences(results),
         tables=tables.summary_tables(results),
         over_budget=tables.OVER_BUDGET,
-        roc=_embed_figure(plot_roc(rows, thresholds, fpr, baseline)),
+        roc=_embed_figure(plot_roc(rows, flags, rates, baseline)),
         scores=_embed_figure(plot_scores(rows, thresholds)),
         cuts=[
-            {"index": cut, "name": names[cut], "negatives": _highest_negatives(rows, cut, thresholds[cut], thumbnails)}
+            {"index": cut, "name": names[cut], "negatives": _highest_negatives(rows, cut, flags[:, cut], thumbnails)}
             for cut in shown_cuts(len(names))
+            if cut in on
         ],
         groups=[
             {"column": column, "tables": own, "roc": _group_roc(rows, column)}
@@ -64,6 +75,10 @@ def write_report(
         ],
     )
     path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+
+
+def _mean(values: list[float]) -> float | None:
+    return None if np.isnan(mean := mean_over_cuts(np.array(values))) else float(mean)
 
 
 def _data_url(content: io.BytesIO, kind: str) -> str:
@@ -76,17 +91,20 @@ def _embed_figure(figure: Figure) -> str:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "hf-cbamr"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(content, format="svg", metadata={"Date": None})
-    return _data_url(content, "svg+xml")
+    # XML has no way to write these characters.
+    return _data_url(io.BytesIO(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())), "svg+xml")
 
 
 def _group_roc(rows: ScoredRows, column: str) -> str | None:
     names = cut_names(rows.label_names)
     if len(names) > MAX_PANELS:
         return None
-    return _embed_figure(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
+        return _embed_figure(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
 
 
-def _highest_negatives(rows: ScoredRows, cut: int, threshold: float, thumbnails: bool) -> list[dict[str, Any]]:
+def _highest_negatives(rows: ScoredRows, cut: int, flags: np.ndarray, thumbnails: bool) -> list[dict[str, Any]]:
     negatives, scores = np.flatnonzero(rows.labels <= cut), rows.cut_scores[:, cut]
     highest = negatives[np.argsort(-scores[negatives], kind="stable")[:_NEGATIVES_SHOWN]]
     return [
@@ -94,7 +112,7 @@ def _highest_negatives(rows: ScoredRows, cut: int, threshold: float, thumbnails:
             "id": rows.ids[row],
             "label": rows.label_names[rows.labels[row]],
             "score": scores[row],
-            "flagged": scores[row] > threshold,
+            "flagged": flags[row],
             **(_preview(rows, row) if thumbnails else {}),
         }
         for row in highest.tolist()

@@ -25,23 +25,25 @@ def shown_cuts(num_cuts: int) -> list[int]:
     return np.linspace(0, num_cuts - 1, min(num_cuts, MAX_PANELS)).round().astype(int).tolist()
 
 
-def plot_roc(rows: ScoredRows, thresholds: np.ndarray, fpr: float, baseline: ScoredRows | None = None) -> Figure:
-    """The ROC curve of each cut on a logarithmic FPR axis, with the budget and the point that the threshold reaches."""
+def plot_roc(rows: ScoredRows, flags: np.ndarray, rates: np.ndarray, baseline: ScoredRows | None = None) -> Figure:
+    """The ROC curve of each cut on a logarithmic FPR axis, with the budget and the point that its flags reach."""
     figure = _new_figure()
+    fpr = np.nanmin(rates, initial=0.1)
     left = min(fpr / 4, max(0.5 / len(rows.labels), fpr / 100))
     for cut, axes in _panels(figure, rows, "False positive rate", "True positive rate"):
-        negatives, positives = rows.sides(cut)
         axes.set(xscale="log", xlim=(left, 1), ylim=(-0.02, 1.02))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda rate, _: percent(rate)))
         axes.xaxis.minorticks_off()
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.axvspan(left, fpr, color=BLUE, alpha=0.07, linewidth=0, label=f"FPR budget, {percent(fpr)}")
         for name, model, color in (("Baseline", baseline, GREY), ("Model", rows, BLUE)):
             if model is not None:
                 false_rates, true_rates = roc_points(*model.sides(cut))
                 # Steps, because no threshold reaches a point between two others. FPR 0 sits on the left edge.
                 axes.step(np.maximum(false_rates, left), true_rates, where="post", color=color, label=name)
-        reached = max(np.mean(negatives > thresholds[cut]), left), np.mean(positives > thresholds[cut])
+        if np.isnan(rates[cut]):
+            continue
+        axes.axvspan(left, rates[cut], color=BLUE, alpha=0.07, linewidth=0, label="FPR budget")
+        reached = max(flags[rows.labels <= cut, cut].mean(), left), flags[rows.labels > cut, cut].mean()
         axes.plot(*reached, "o", color=ORANGE, markeredgecolor="white", markersize=8, clip_on=False, label="Threshold")
     return figure
 
@@ -50,7 +52,9 @@ def plot_scores(rows: ScoredRows, thresholds: np.ndarray) -> Figure:
     """Histograms of each cut's negatives and positives. Counts are logarithmic, since the tail sets the threshold."""
     figure = _new_figure()
     for cut, axes in _panels(figure, rows, "Score", "Rows"):
-        edges = np.histogram_bin_edges(rows.cut_scores[:, cut], 40)
+        low, high = rows.cut_scores[:, cut].min(), rows.cut_scores[:, cut].max()
+        spare = 0 if high - low > 1e-9 * max(abs(low), abs(high)) else 0.5  # too close for 40 distinct edges
+        edges = np.linspace(low - spare, high + spare, 41)
         negatives, positives = (np.histogram(scores, edges)[0] for scores in rows.sides(cut))
         axes.stairs(positives, edges, fill=True, color=BLUE, alpha=0.4, label="Positives")
         axes.stairs(negatives, edges, fill=True, facecolor=f"{GREY}70", edgecolor=INK, linewidth=1, label="Negatives")

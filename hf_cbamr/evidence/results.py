@@ -103,6 +103,33 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Delivery:
+    """What the grades do on those rows. Lists have an entry per cut, or per class.
+
+    Attributes:
+        confusion: Rows by true class and grade.
+        missed: The positives whose upper bound rules them out.
+        review: The rows whose bounds leave a cut open.
+        best_guess: Its `accuracy`, `mae` and quadratic `kappa`.
+        shared_rows: The rows that also set the thresholds. With any, the capped rates are no independent check.
+        by_budget: For other values of `fpr`, each cut's `recall` and whether it would be `certified`.
+    """
+
+    confusion: list[list[int]]
+    recall: list[Interval]
+    missed: list[int]
+    review: int
+    best_guess: dict[str, float]
+    shared_rows: int
+    prevalence: list[float | None] | None
+    by_budget: list[dict[str, Any]]
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Delivery":
+        return cls(**{**stored, "recall": [Interval(*map(_number, bounds)) for bounds in stored["recall"]]})
+
+
+@dataclass(frozen=True)
 class Results:
     """Every figure of a card or report. `str` gives the terminal's text, `to_dict` the content of results.json."""
 
@@ -113,6 +140,8 @@ class Results:
     run: RunInfo | None = None
     recalibrated_on: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    delivery: Delivery | None = None
+    reverse: bool = False  # Stored in ranker.json.
     footer: str = ""  # Where the files went; for the terminal only.
 
     def __str__(self) -> str:
@@ -124,13 +153,14 @@ class Results:
         """These results for other thresholds, less whatever was measured at the old ones."""
         if (self.calibration and self.calibration.to_dict()) == (calibration and calibration.to_dict()):
             return self
-        return replace(self, calibration=calibration, outcome=None, recalibrated_on=None)
+        return replace(self, calibration=calibration, outcome=None, delivery=None, recalibrated_on=None)
 
     def to_dict(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "labels": self.labels}
         stored["calibration"] = self.calibration and self.calibration.to_dict()
         stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
-        optional = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
+        optional: dict[str, Any] = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
+        optional["delivered"] = self.delivery and vars(self.delivery)
         return to_json(stored | {key: value for key, value in optional.items() if value} | dict(self.extra))
 
     @classmethod
@@ -142,6 +172,7 @@ class Results:
             Outcome.from_dict(stored) if "rates" in stored else None,
             RunInfo(**stored["run"]) if "run" in stored else None,
             stored.get("recalibrated_on"),
+            delivery=Delivery.from_dict(stored["delivered"]) if "delivered" in stored else None,
         )
         known = results.to_dict()
         return replace(results, extra={key: value for key, value in stored.items() if key not in known})

@@ -18,10 +18,12 @@ from ..data.options import DataOptions
 from ..data.rows import some_of
 from ..data.spreadsheet import from_text
 from ..data.tables import read_table
-from .scored_rows import GROUP_PREFIX, ScoredRows
+from ..metrics.inputs import refuse_class_scores
+from .scored_rows import ScoredRows
 
 _LABEL_NAMES = ("label", "labels", "y_true", "target", "reference", "references", "class", "y")
 _SCORE_NAMES = ("score", "scores", "y_score", "prediction", "predictions", "probability", "logit")
+_GROUP = re.compile(r"group[ _-](.+)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -39,11 +41,13 @@ def read_scores(
     score_columns = [table.one([name], "--score_columns") for name in score_columns or table.default_score_columns()]
     scores = np.column_stack([table.numbers(name) for name in score_columns])
     names, ranks = _classes(table.filled(label_column), options.labels, options.bins, scores.shape[1])
+    if not options.labels and scores.shape[1] == ranks.max() + 1 > 1:
+        refuse_class_scores(ranks, scores)
     if options.reverse:
         names, ranks, scores = names[::-1], len(names) - 1 - ranks, -scores[:, ::-1]
 
     groups = {name: table.one([name], "--group_columns") for name in group_columns or ()}
-    groups = groups or {name.removeprefix(GROUP_PREFIX): name for name in table.frame if name.startswith(GROUP_PREFIX)}
+    groups = groups or {found[1]: found[0] for name in table.frame if (found := _GROUP.fullmatch(name))}
     has_own_score = scores.shape[1] > 1 and table.present(["score"]) and not options.reverse
     return ScoredRows(
         label_names=names,
@@ -53,6 +57,9 @@ def read_scores(
         score=table.numbers(table.present(["score"])[0]) if has_own_score else scores.mean(axis=1),
         subjects=table.subjects(subject_column),
         groups={name: table.categories(column) for name, column in groups.items()},
+        repeats=table.numbers("repeat").astype(np.int64)
+        if {"repeat", "subject", "cut_0"} <= set(table.frame)
+        else None,
     )
 
 

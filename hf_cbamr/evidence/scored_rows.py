@@ -1,14 +1,20 @@
 """Labelled rows with their scores: all that evidence is made from."""
 
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.checks import fingerprints_of
 from ..data.splits import read_column
 from ..data.spreadsheet import write_csv
+from ..metrics import Calibration
+from ..metrics.budget import Budget
 from ..metrics.inputs import check_inputs
+from ..metrics.thresholds import set_thresholds
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -29,6 +35,7 @@ class ScoredRows:
         subjects: Each row's unit of independence; None when every row is its own.
         groups: For each group column, a value per row, None where it is unknown.
         inputs: The rows' `image` or `text` column, where it is at hand.
+        repeats: How often each row's input has occurred before, among the rows of its subject.
     """
 
     label_names: list[str]
@@ -39,23 +46,53 @@ class ScoredRows:
     subjects: list[str] | None = None
     groups: dict[str, list[str | None]] = field(default_factory=dict)
     inputs: "Dataset | None" = None
+    repeats: np.ndarray | None = None
 
     @classmethod
-    def from_dataset(cls, dataset: "Dataset", cut_scores: Any) -> "ScoredRows":
-        """Join a split from `load_data` with its scores."""
-        columns, label_names = dataset.column_names, dataset.features["label"].names
+    def from_dataset(cls, dataset: "Dataset", cut_scores: Any, label_names: list[str]) -> "ScoredRows":
+        """Join rows that have a `label` and an `image` or `text` with their scores."""
+        columns = dataset.column_names
         labels, cut_scores = check_inputs(read_column(dataset, "label"), cut_scores, len(label_names))
-        input_columns = [name for name in ("image", "text") if name in columns]
+        contents = [found.content for found in fingerprints_of(dataset)]
+        has_subjects = "subject" in columns  # as from `load_data`, which keeps no columns but groups beside its own
+        subjects = read_column(dataset, "subject") if has_subjects else contents
         return cls(
             label_names=label_names,
             ids=read_column(dataset, "id") if "id" in columns else [str(row) for row in range(len(labels))],
             labels=labels,
             cut_scores=cut_scores,
             score=cut_scores.mean(axis=1),
-            subjects=read_column(dataset, "subject") if "subject" in columns else None,
-            groups={name: read_column(dataset, name) for name in columns if name not in _OWN_COLUMNS},
-            inputs=dataset.select_columns(input_columns) if input_columns else None,
+            subjects=subjects,
+            groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in _OWN_COLUMNS},
+            inputs=dataset.select_columns([name for name in ("image", "text") if name in columns]),
+            repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True)),
         )
+
+    def calibrate(
+        self, budget: Budget, each: str | None = None, errors_only: "ScoredRows | None" = None
+    ) -> Calibration:
+        """`each` is "class" or a group column. `errors_only` rows can raise a threshold, but are no evidence."""
+        if each not in (None, "class", *self.groups):
+            raise ValueError(f"--certify_each takes class or a column of --group_columns, but is {each!r}.")
+        parts = [self, errors_only] if errors_only else [self]
+        labels = np.concatenate([part.labels for part in parts])
+        repeats = [np.zeros_like(self.labels) if self.repeats is None else self.repeats]
+        repeats += [np.arange(len(part.labels)) + len(self.labels) for part in parts[1:]]
+        return set_thresholds(
+            budget,
+            labels,
+            np.concatenate([part.cut_scores for part in parts]),
+            subjects=self.subjects and [subject for part in parts for subject in part.subjects or ()],
+            groups=labels if each == "class" else each and [group for part in parts for group in part.groups[each]],
+            repeats=np.concatenate(repeats),
+            num_classes=len(self.label_names),
+        )
+
+    def events(self) -> list[Any] | None:
+        """What can be one error: a subject, and each further occurrence of one of its inputs."""
+        if self.subjects is None or self.repeats is None:
+            return self.subjects
+        return [f"{subject}#{repeat}" for subject, repeat in zip(self.subjects, self.repeats.tolist(), strict=True)]
 
     def sides(self, cut: int) -> tuple[np.ndarray, np.ndarray]:
         """The scores of the negatives and of the positives at a cut."""
@@ -67,5 +104,17 @@ class ScoredRows:
         if self.subjects is not None:
             columns["subject"] = self.subjects
         columns |= {GROUP_PREFIX + name: values for name, values in self.groups.items()}
+        if self.repeats is not None and self.repeats.any():
+            columns["repeat"] = self.repeats.tolist()
         with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
             write_csv(file, list(columns), zip(*columns.values(), strict=True))
+
+
+def count_repeats(keys: Iterable[Hashable]) -> np.ndarray:
+    """How often each key has occurred before."""
+    counts: Counter[Hashable] = Counter()
+    repeats = []
+    for key in keys:
+        repeats.append(counts[key])
+        counts[key] += 1
+    return np.array(repeats, dtype=np.int64)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..artifacts.writing import refuse_existing, staged_files
 from ..metrics.auc import roc_points
 from .estimator import FairScorer
 from .measures import auc_gap, roc_gap
@@ -42,10 +43,9 @@ def run_experiment(
 ) -> dict[str, Any]:
     """Fit on the training rows, measure on the test rows, and write results.json, roc.png and group_roc.png."""
     experiment, folder = EXPERIMENTS[dataset], Path(output_dir)
-    if (folder / "results.json").exists() and not overwrite:
-        raise FileExistsError(f"{folder} already holds results. Choose another --output_dir, or pass --overwrite.")
+    for name in ("results.json", "roc.png", "group_roc.png"):
+        refuse_existing(folder / name, overwrite)
     train, test = experiment.load(data_dir)
-    folder.mkdir(parents=True, exist_ok=True)
     kind = {"none": None, "auc": experiment.auc_constraint, "roc": "roc"}[constraint]
     scorer = FairScorer(constraint=kind, random_state=seed)
     scores = scorer.fit(train.features, train.labels, sensitive_features=train.groups).decision_function(test.features)
@@ -72,9 +72,10 @@ def run_experiment(
         "settings": scorer.get_params(),
     }
     title = f"{dataset}, constraint: {constraint}"
-    _plot_roc(test, scores, title).savefig(folder / "roc.png", dpi=150)
-    plot_group_roc(*rows, group=experiment.group, cut_names=[title]).savefig(folder / "group_roc.png", dpi=150)
-    (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
+    with staged_files(folder, "results.json", overwrite=overwrite) as staging:
+        _plot_roc(test, scores, title).savefig(staging / "roc.png", dpi=150)
+        plot_group_roc(*rows, group=experiment.group, cut_names=[title]).savefig(staging / "group_roc.png", dpi=150)
+        (staging / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
     return results
 
 

@@ -1,25 +1,135 @@
-"""The one route from labelled rows to a ranker's thresholds."""
+"""The one route from labelled rows to a ranker's thresholds, which keeps out the rows that the model has learnt."""
 
-from typing import TYPE_CHECKING
+import warnings
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..evidence.scored_rows import ScoredRows
-from ..metrics import calibrate
+import numpy as np
+
+from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS, SeenRows
+from ..data.splits import SPLITS, read_column
+from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
+from ..metrics.calibration import with_basis, with_margin
+from ..metrics.read_outs import fit_guess_thresholds
+from .exported import record_rows, seen_by
 from .ranker import Ranker
-from .scorer import BATCH_SIZE
+from .scorer import BATCH_SIZE, LEAST_ROUNDING
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
+_ROWS_TO_RESCORE, _ROUNDING_FACTOR = 16, 10
+
+
+class SeenRowsError(ValueError):
+    """None of the rows is new to the model."""
+
+
+class Overlap(NamedTuple):
+    """A model's record beside some rows. Rows are the same, or of one subject, where their numbers are equal."""
+
+    seen: SeenRows
+    found: SeenRows
+    seen_numbers: np.ndarray
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, seen: SeenRows, dataset: "Dataset") -> "Overlap":
+        found = SeenRows.of(dataset, "calibration")
+        return cls(seen, found, *seen.link(found))
+
+    def among(self, seen_rows: np.ndarray) -> np.ndarray:
+        return np.isin(self.numbers, self.seen_numbers[seen_rows])
+
+    def without(self, seen_rows: np.ndarray, *, quiet: bool = False) -> np.ndarray:
+        """Whether each row is none of `seen_rows`. Says how many are."""
+        split_of = dict(zip(self.seen_numbers[seen_rows].tolist(), self.seen.splits[seen_rows].tolist(), strict=True))
+        counts = Counter(split_of[number] for number in self.numbers.tolist() if number in split_of)
+        found = ", ".join(f"{count:,} in {SPLITS[split]}" for split, count in sorted(counts.items()))
+        is_new = ~self.among(seen_rows)
+        if not is_new.any():
+            raise SeenRowsError(f"The model has already used all of these rows ({found}). Give rows that are new.")
+        if counts and not quiet:
+            warnings.warn(f"Kept {is_new.sum():,} rows, and left out those that the run used: {found}.", stacklevel=3)
+        if not self.seen.is_complete:
+            warnings.warn(
+                "There is no full record of the rows that this model has learnt from, so these rows cannot be checked "
+                "against all of them. Every figure assumes that they are new to it.",
+                stacklevel=3,
+            )
+        return is_new
+
 
 def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SIZE) -> ScoredRows:
     """The rows of a split from `load_data` with the scores that `predict` gives them."""
-    if (names := dataset.features["label"].names) != ranker.labels:
+    if (names := getattr(dataset.features["label"], "names", ranker.labels)) != ranker.labels:
         raise ValueError(f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order.")
-    return ScoredRows.from_dataset(dataset, ranker.score(dataset, batch_size=batch_size))
+    return ScoredRows.from_dataset(dataset, ranker.score(dataset, batch_size=batch_size), ranker.labels)
 
 
-def calibrate_ranker(ranker: Ranker, rows: ScoredRows, budget: Budget) -> None:
-    ranker.calibration = calibrate(
-        rows.labels, rows.cut_scores, budget.fpr, budget.confidence, rows.subjects, num_classes=len(ranker.labels)
-    )
+def calibrate_ranker(
+    ranker: Ranker,
+    dataset: "Dataset",
+    budget: Budget,
+    *,
+    each: str | None = None,
+    batch_size: int = BATCH_SIZE,
+    quiet: bool = False,
+) -> ScoredRows:
+    """Set the thresholds on the rows that are new to the model and not kept apart, and return these, scored.
+
+    Empirical thresholds promise nothing, so they may also use rows that chose the model.
+    """
+    overlap = Overlap.of(seen := seen_by(ranker), dataset)
+    barred = seen.used_as(KEPT_APART | LEARNT)
+    if budget.confidence is None and overlap.among(barred).all():
+        barred = np.zeros_like(barred)
+    is_new = overlap.without(barred, quiet=quiet)
+    rows = score_rows(ranker, dataset.select(np.flatnonzero(is_new)), batch_size=batch_size)
+    recurring = _recurring(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
+    errors_only = score_rows(ranker, dataset.select(recurring), batch_size=batch_size) if len(recurring) else None
+    give_thresholds(ranker, rows, budget, "checked" if seen.is_complete else "assumed", each, errors_only)
+
+    is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])
+    uses = np.where(is_setting, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
+    added = overlap.found[is_new & ~np.isin(overlap.found.names[:, 1], seen.names[:, 1])]
+    record_rows(ranker, replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS))
+    return rows
+
+
+def give_thresholds(
+    ranker: Ranker,
+    rows: ScoredRows,
+    budget: Budget,
+    basis: str,
+    each: str | None,
+    errors_only: ScoredRows | None = None,
+) -> None:
+    calibration = rows.calibrate(budget, each, errors_only)
+    margin = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
+    if basis != "cross-fitted":  # whose scores came from other models
+        margin = max(margin, _ROUNDING_FACTOR * _rounding(ranker, rows))
+    ranker.calibration = with_basis(with_margin(calibration, float(margin)), basis)
+    if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
+        ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
+
+
+def _recurring(contents: np.ndarray, labels: list[int], is_new: np.ndarray) -> np.ndarray:
+    """Rows to count as errors, though the model has learnt them: an input that recurs will also recur in service.
+
+    It gets as many rows as it would have among the new ones.
+    """
+    keys = list(zip(contents.tolist(), labels, strict=True))
+    sizes, share = Counter(keys), is_new.mean()
+    wanted = np.array([sizes[key] * share if sizes[key] * share >= 2 else 0 for key in keys])
+    return np.flatnonzero(~is_new & (count_repeats(keys) < wanted))
+
+
+def _rounding(ranker: Ranker, rows: ScoredRows) -> float:
+    """How far scores move when inputs go through the model alone, without a batch or padding."""
+    assert rows.inputs is not None
+    sample = np.unique(np.linspace(0, len(rows.labels) - 1, _ROWS_TO_RESCORE).astype(int))
+    alone = ranker.score(rows.inputs.select(sample), batch_size=1, progress=False)
+    return float(np.abs(alone - rows.cut_scores[sample]).max())

@@ -1,19 +1,35 @@
-"""What a ranker and a verifier share: a scorer with thresholds, which loads, saves and uploads as one export."""
+"""What a ranker and a verifier share: a scorer with thresholds and evidence that are true of it alone."""
 
 import os
 import tempfile
+import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
+from ..artifacts.history import UNKNOWN, read_seen
 from ..artifacts.push import check_credentials, push_folder
-from .scorer import Scorer
+from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
+from ..data.seen import SeenRows
+from ..metrics.calibration import Calibration, contradicts_itself, with_basis, with_margin
+from .scorer import LEAST_ROUNDING, Scorer
 
 
 class Exported(ABC):
     _MARKER: ClassVar[str]
-    scorer: Scorer
+
+    def __init__(self, scorer: Scorer, calibration: Calibration | None) -> None:
+        self.scorer = scorer
+        self._adopt(None, getattr(self.model, "seen_rows", UNKNOWN))
+        self.calibration = calibration
 
     @property
     def model(self) -> Any:
@@ -32,6 +48,21 @@ class Exported(ABC):
     def processor(self, processor: Any) -> None:
         vars(self.scorer)["processor"] = processor
 
+    @property
+    def calibration(self) -> Calibration | None:
+        """The thresholds. They turn void once the weights, the preprocessing, the labels or their numbers change."""
+        held = self._calibration
+        if held is not None and held.basis != "void" and held._seal != self._seal_for(held):
+            self._void("The model, its preprocessing, its labels or the thresholds have changed since calibration")
+        return self._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        self._check_fits(calibration)
+        if calibration is not None and calibration._seal is None:
+            object.__setattr__(calibration, "_seal", self._seal_for(calibration))
+        self._calibration = calibration
+
     @classmethod
     def from_pretrained(
         cls,
@@ -42,18 +73,99 @@ class Exported(ABC):
         device: Any = None,
     ) -> Self:
         """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
-        return cls._load(locate_export(name_or_path, cls._MARKER, revision=revision, token=token), device)
+        folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
+        loaded = cls._load(folder, device)
+        marker, change = read_marker(folder, cls._MARKER), check_export(folder, cls._MARKER)
+        has_results = (path := folder / RESULTS_FILE).is_file() and not (
+            "digests" in marker and has_changed(marker, path)
+        )
+        results = loaded._read_results(folder) if has_results and not change else None
+        if (held := loaded._calibration) and (contradicts_itself(held) or _disagree(results, marker)):
+            change = f"{cls._MARKER} contradicts itself or {RESULTS_FILE}"
+        loaded._adopt(None if change else results, partial(_seen_in, folder, marker, is_unchanged=not change))
+        if change:
+            loaded._void(f"In {folder}, {change} after the export")
+        return loaded
+
+    @abstractmethod
+    def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None: ...
+
+    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
+        """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL."""
+        check_credentials(repo_id, token, private=private)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return push_folder(folder, repo_id, token=token, private=private)
 
     @classmethod
     @abstractmethod
     def _load(cls, folder: Path, device: Any) -> Self: ...
 
     @abstractmethod
-    def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None: ...
+    def _read_results(self, folder: Path) -> Any: ...
 
-    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
-        """Upload what `save_pretrained` writes as one commit, and return the repository's URL."""
-        check_credentials(repo_id, token, private=private)
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
-            return push_folder(folder, repo_id, token=token, private=private)
+    @abstractmethod
+    def _check_fits(self, calibration: Calibration | None) -> None: ...
+
+    def _state(self) -> Any:
+        """All that decides what a score means."""
+        return self.scorer.state()
+
+    def _seal_for(self, calibration: Calibration) -> str:
+        return digest_of_json([self._state(), calibration.to_dict()])
+
+    def _adopt(self, results: Any, seen: SeenRows | Callable[[], SeenRows]) -> None:
+        """Take evidence, and a record of rows, as true of the model as it is now."""
+        self._known = self._state(), results, seen
+
+    def _evidence(self) -> Any:
+        state, results, _ = self._known
+        return results if state == self._state() else None
+
+    def _void(self, reason: str) -> None:
+        warnings.warn(
+            f"{reason}, so nothing is certified and the old evidence is dropped. Calibrate again.", stacklevel=3
+        )
+        self._calibration = self._calibration and with_basis(self._calibration, "void")
+
+
+def seen_by(exported: Exported) -> SeenRows:
+    """A model that has changed may have learnt from more rows."""
+    state, results, seen = exported._known
+    seen = seen() if callable(seen) else seen
+    exported._known = state, results, seen
+    return seen if state == exported._state() else replace(seen, is_complete=False)
+
+
+def record_rows(exported: Exported, seen: SeenRows) -> None:
+    exported._adopt(exported._evidence(), seen)
+
+
+def in_service(exported: Exported) -> Calibration | None:
+    """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
+    if (calibration := exported.calibration) is None or calibration.margin:
+        return calibration
+    scale = np.abs(calibration.thresholds).max(initial=1, where=np.isfinite(calibration.thresholds))
+    return with_margin(calibration, LEAST_ROUNDING * scale)
+
+
+@contextmanager
+def staged(exported: Exported, folder: Path, metadata: Mapping[str, Any], *, overwrite: bool) -> Iterator[Path]:
+    """Export the model and its record of rows, together with whatever is written into the yielded folder."""
+    seen = seen_by(exported)
+    with staged_export(folder, exported._MARKER, metadata, overwrite=overwrite) as staging:
+        exported.scorer.save(staging)
+        if len(seen):
+            (staging / SEEN_FILE).write_bytes(seen.to_bytes())
+        yield staging
+
+
+def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> SeenRows:
+    seen = read_seen(folder, marker)
+    return replace(seen, is_complete=seen.is_complete and is_unchanged)
+
+
+def _disagree(results: Any, marker: Mapping[str, Any]) -> bool:
+    """Format 1 has no digests, but its results hold a copy of the thresholds and labels."""
+    stored = results.to_dict() if hasattr(results, "to_dict") else results or {}
+    return any(key in stored and key in marker and stored[key] != marker[key] for key in ("calibration", "labels"))

@@ -4,19 +4,21 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from ..artifacts.manifest import Manifest, read_manifest
-from ..artifacts.staging import RANKER_FILE, staged_export
+from ..artifacts.staging import RANKER_FILE
 from ..data.rows import some_of
 from ..evidence.card import write_card_and_results
-from ..evidence.guarantee import is_certified, state_guarantee
+from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
-from ..metrics import Calibration
-from .exported import Exported
+from ..metrics.calibration import Calibration, is_certified, undecided
+from ..metrics.read_outs import best_guesses
+from .exported import Exported, in_service, staged
 from .scorer import BATCH_SIZE, score_all, score_each
 
 
@@ -30,6 +32,11 @@ class Prediction(TypedDict):
     scores: list[float] | None
     certified: bool
     error: str | None
+    at_most: int | None
+    at_most_label: str | None
+    review: bool | None
+    best_guess: int | None
+    best_guess_label: str | None
 
 
 class Ranker(Exported):
@@ -63,49 +70,26 @@ class Ranker(Exported):
         if isinstance(labels, str) or len(set(self.labels)) < max(len(self.labels), 2):
             raise ValueError(f"labels must name two or more distinct classes, lowest first, but is {labels!r}.")
         if processor is None and hasattr(model, "prepare"):
-            self.scorer = model
+            scorer = model
         else:
             from .torch_scorer import CutScorer
 
-            self.scorer = CutScorer(model, processor, len(self.labels), loss, head)
-        self.loss, self.head = loss, getattr(self.scorer, "head", head)
-        self.calibration = calibration
-        self._results = Results(self.labels, None)
+            scorer = CutScorer(model, processor, len(self.labels), loss, head)
+        self.loss, self.head = loss, getattr(scorer, "head", head)
+        self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None, reduced_jpegs=False)
+        super().__init__(scorer, calibration)
+
+    def __repr__(self) -> str:
+        return f"<Ranker of {' < '.join(self.labels)}. {state_guarantee(self.calibration, self.manifest.reverse)}>"
 
     @property
     def results(self) -> Results:
         """The evidence that was loaded, as far as it is still true."""
-        return self._results.with_calibration(self.calibration)
-
-    @property
-    def calibration(self) -> Calibration | None:
-        return self._calibration
-
-    @calibration.setter
-    def calibration(self, calibration: Calibration | None) -> None:
-        if calibration is not None and len(calibration.thresholds) != len(self.labels) - 1:
-            raise ValueError(
-                f"The calibration has {len(calibration.thresholds)} thresholds, but {len(self.labels)} classes have "
-                f"{len(self.labels) - 1} cuts. Calibrate on this ranker's scores."
-            )
-        self._calibration = calibration
-
-    def __repr__(self) -> str:
-        return f"<Ranker of {' < '.join(self.labels)}. {state_guarantee(self.calibration)}>"
-
-    @classmethod
-    def _load(cls, folder: Path, device: Any) -> "Ranker":
-        from ..models.plain import load_saved
-
-        stored = read_manifest(folder)
-        model, processor = load_saved(folder, device)
-        options = {"loss": stored.loss, "head": stored.head}
-        ranker = cls(model, processor, labels=stored.labels, calibration=stored.calibration, **options)
-        ranker._results = read_results(folder) or ranker._results
-        return ranker
+        known = self._evidence() or Results(self.labels, None, reverse=self.manifest.reverse)
+        return known.with_calibration(self.calibration)
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the checkpoint, ranker.json and a card. Evidence that was loaded is kept as far as it is still true."""
+        """Write the checkpoint, ranker.json, a card, the record of seen rows, and the evidence that is still true."""
         with staged_ranker(self, Path(folder), self.results, overwrite=overwrite):
             pass
 
@@ -119,8 +103,10 @@ class Ranker(Exported):
             progress: Whether to show a bar on a terminal or in a notebook, after the first seconds.
 
         Returns:
-            Dicts with `id`, `scores` and `flags` (one per cut), `grade` (the number of cuts passed before the first
-            that is not), `grade_label`, `certified` and `error`. An unreadable input has only `id` and `error`.
+            Dicts with `id`, `scores` and `flags` (one per cut), `certified` and `error`, and three class indices, each
+            with its `_label`: the input is at least `grade` and at most `at_most`, and the model's plain estimate is
+            `best_guess`. `review` says that the bounds leave open a cut at which misses are capped. An unreadable
+            input has only `id` and `error`.
         """
         return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
 
@@ -130,14 +116,15 @@ class Ranker(Exported):
 
     def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
         """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
+        self.scorer.state()  # picks up a replaced processor
         return score_all(self.scorer, inputs, batch_size, progress)
 
     def _predictions(self, inputs: Any, batch_size: int, progress: bool, stacklevel: int) -> Iterator[Prediction]:
-        if not is_certified(self.calibration):
-            warnings.warn(state_guarantee(self.calibration), stacklevel=stacklevel)
+        if not is_certified(calibration := in_service(self)):
+            warnings.warn(state_guarantee(calibration, self.manifest.reverse), stacklevel=stacklevel)
         failed, examples = 0, []
         for name, scores in score_each(self.scorer, inputs, batch_size, progress):
-            prediction = self._prediction(name, scores)
+            prediction = self._prediction(name, scores, calibration)
             if prediction["error"]:
                 failed += 1
                 examples += [name] if failed <= 5 else []
@@ -148,25 +135,57 @@ class Ranker(Exported):
                 stacklevel=stacklevel,
             )
 
-    def _prediction(self, name: str | int, scores: np.ndarray | ValueError) -> Prediction:
-        result = Prediction(id=name, grade=None, grade_label=None, flags=None, scores=None, certified=False, error=None)
+    def _prediction(
+        self, name: str | int, scores: np.ndarray | ValueError, calibration: Calibration | None
+    ) -> Prediction:
+        result: Any = dict.fromkeys(Prediction.__annotations__) | {"id": name, "certified": False}
         if isinstance(scores, ValueError):
-            result["error"] = str(scores)
-            return result
-        result["scores"] = scores.tolist()
-        if self.calibration is not None:
-            result["grade"] = grade = int(self.calibration.grades(scores[None])[0])
-            result["grade_label"] = self.labels[grade]
-            result["flags"] = self.calibration.flags(scores[None])[0].tolist()
-            result["certified"] = is_certified(self.calibration)
-        return result
+            return result | {"error": str(scores)}
+        classes = {"best_guess": best_guesses(scores[None], self.manifest.guess_thresholds)}
+        if calibration is not None:
+            classes["grade"], classes["at_most"] = bounds = calibration.grade_bounds(scores[None])
+            result["flags"] = calibration.flags(scores[None])[0].tolist()
+            result |= {"review": bool(undecided(calibration, *bounds).any()), "certified": is_certified(calibration)}
+        for key, [index] in classes.items():
+            result |= {key: int(index), f"{key}_label": self.labels[index]}
+        return result | {"scores": scores.tolist()}
+
+    @classmethod
+    def _load(cls, folder: Path, device: Any) -> "Ranker":
+        from ..models.plain import load_saved
+        from .torch_scorer import CutScorer
+
+        stored = read_manifest(folder)
+        options = {"loss": stored.loss, "head": stored.head}
+        scorer = CutScorer(
+            *load_saved(folder, device), len(stored.labels), **options, reduced_jpegs=stored.reduced_jpegs
+        )
+        ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
+        ranker.manifest = stored
+        return ranker
+
+    def _read_results(self, folder: Path) -> Results | None:
+        results = read_results(folder)
+        # Format 1 tells its direction only in the command.
+        if results and results.run and "--reverse" in results.run.command.split():
+            self.manifest = replace(self.manifest, reverse=True)
+        return results and replace(results, reverse=self.manifest.reverse)
+
+    def _check_fits(self, calibration: Calibration | None) -> None:
+        if calibration is not None and len(calibration.thresholds) != len(self.labels) - 1:
+            raise ValueError(
+                f"The calibration has {len(calibration.thresholds)} thresholds, but {len(self.labels)} classes have "
+                f"{len(self.labels) - 1} cuts. Calibrate on this ranker's scores."
+            )
+
+    def _state(self) -> Any:
+        return [self.scorer.state(), list(self.labels), self.loss, self.head]
 
 
 @contextmanager
 def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: bool) -> Iterator[Path]:
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
-    manifest = Manifest(ranker.labels, ranker.loss, ranker.head, ranker.scorer.modality, ranker.calibration)
-    with staged_export(folder, RANKER_FILE, manifest.to_dict(), overwrite=overwrite) as staging:
-        ranker.scorer.save(staging)
+    manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
+    with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
         write_card_and_results(staging, manifest, results)
         yield staging

@@ -10,6 +10,8 @@ from tqdm.auto import tqdm
 from .inputs import name_inputs, prepare_batches
 
 BATCH_SIZE = 32
+# Of the largest score: about a hundred roundings of float32.
+LEAST_ROUNDING = 1e-5
 
 Scored = tuple[str | int, np.ndarray | ValueError]
 
@@ -26,6 +28,9 @@ class Scorer(Protocol):
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
         """The scores of a batch, shape (N, width)."""
+
+    def state(self) -> str:
+        """Changes whenever the scores would. It is asked for at each call of `predict`."""
 
     def save(self, folder: Path) -> None:
         """Write the model's files."""

@@ -8,37 +8,44 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..artifacts.digests import digest_of_json
 from ..losses import num_outputs, read_out, resolve_head
+from ..models.digests import WeightWatch, describe_config
 from ..models.forward import compute_logits
 from ..models.plain import lay_out, save_model
-from ..models.preprocessing import Preprocessor
+from ..models.preprocessing import Preprocessor, describe_processor
 
 
 class ModelScorer:
     """Gives the model's own outputs, computed in float32 on the device that the model is on."""
 
-    def __init__(self, model: Any, processor: Any) -> None:
+    def __init__(self, model: Any, processor: Any, *, reduced_jpegs: bool = False) -> None:
         if not hasattr(model, "save_pretrained"):
             raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
         # Half precision would merge close scores.
         self.model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
         lay_out(self.model, torch.channels_last)
-        self.processor, self._preprocessor = processor, Preprocessor(processor)
-        self.modality, self.width = self.preprocessor.modality, model.config.num_labels
+        self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightWatch()
+        self._preprocessor, self._described = (
+            Preprocessor(processor, reduced_jpegs=reduced_jpegs),
+            repr(describe_processor(processor)),
+        )
+        self.modality, self.width = self._preprocessor.modality, model.config.num_labels
         # On a CPU the decoders compete with the model for cores.
         self.num_workers = min(8, max(1, torch.get_num_threads() // (4 if model.device.type == "cpu" else 1)))
 
-    @property
-    def preprocessor(self) -> Preprocessor:
-        if self._preprocessor.processor is not self.processor:
-            self._preprocessor = Preprocessor(self.processor)
-        return self._preprocessor
+    def state(self) -> str:
+        described = repr(describe_processor(self.processor))
+        if described != self._described or self._preprocessor.processor is not self.processor:
+            self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs)
+            self._described = described
+        return digest_of_json([self._watch(self.model), describe_config(self.model.config), described])
 
     def prepare(self, item: Any) -> Any:
-        return self.preprocessor.prepare(item)
+        return self._preprocessor.prepare(item)
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        return compute_logits(self.model, self.preprocessor.batch(prepared)).numpy()
+        return compute_logits(self.model, self._preprocessor.batch(prepared)).numpy()
 
     def save(self, folder: Path) -> None:
         save_model(self.model, self.processor, folder)
@@ -47,8 +54,8 @@ class ModelScorer:
 class CutScorer(ModelScorer):
     """Reads the outputs as cut scores, in the way of the objective that trained them."""
 
-    def __init__(self, model: Any, processor: Any, num_classes: int, loss: str, head: str) -> None:
-        super().__init__(model, processor)
+    def __init__(self, model: Any, processor: Any, num_classes: int, loss: str, head: str, **options: Any) -> None:
+        super().__init__(model, processor, **options)
         self.loss, self.head = loss, resolve_head(loss, head)
         if self.width != (needed := num_outputs(loss, num_classes, self.head)):
             raise ValueError(

@@ -12,6 +12,7 @@ from . import baselines, ddag
 from .cbamr import CBAMRLoss
 
 HEADS = ("per_cut", "shared")
+SETTINGS = ("sigma", "gamma", "cache_size", "rank_by", "surrogate", "cut_weights", "pointwise_weight")
 
 ReadOut = Callable[[Tensor, int], Tensor]
 
@@ -118,6 +119,11 @@ def read_out(loss: str, logits: Tensor, num_classes: int, head: str) -> Tensor:
     if resolve_head(loss, head) == "per_cut" and objective.cut_scores is not None:
         return objective.cut_scores(logits.float(), num_classes)
     return objective.single_score(logits.float(), num_classes)[:, None].repeat(1, num_classes - 1)
+
+
+def settings_unused_by(loss: str) -> list[str]:
+    accepted = inspect.signature(_objective(loss).loss).parameters
+    return [name for name in SETTINGS if name not in accepted]
 
 
 def build_loss(loss: str, **settings: Any) -> nn.Module:

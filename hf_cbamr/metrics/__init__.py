@@ -1,10 +1,12 @@
 """Operating points, AUCs, thresholds and intervals, in NumPy and SciPy alone."""
 
 from .auc import multipartite_auc, partial_auc
-from .calibration import Calibration, calibrate
+from .calibration import Calibration
 from .groups import GroupRate, group_rates
 from .intervals import Interval, paired_interval, tpr_interval
 from .operating_point import FewNegativesWarning, OperatingPoint, UndefinedCutWarning, tpr_at_fpr
+from .read_outs import cut_scores
+from .thresholds import calibrate
 
 __all__ = [
     "Calibration",
@@ -14,6 +16,7 @@ __all__ = [
     "OperatingPoint",
     "UndefinedCutWarning",
     "calibrate",
+    "cut_scores",
     "group_rates",
     "multipartite_auc",
     "paired_interval",

@@ -1,18 +1,80 @@
-"""The error rate that a user can bear, as a value."""
+"""The error rates that a user can bear, as a value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from .inputs import check_rate
+
+GRADINGS = ("chained", "nested")
+RATE_UNITS = ("subject", "row")
+
+# One rate for all cuts, or one for each. None switches off.
+Rates = float | tuple[float | None, ...] | None
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A false positive rate to keep at every cut, with probability `confidence`; with None, only empirically."""
+    """Rates to keep, all at once, with probability `confidence`; with None, only empirically. See `calibrate`."""
 
-    fpr: float = 0.01
+    fpr: Rates = 0.01
     confidence: float | None = 0.95
+    fnr: Rates = None
+    grading: str = "chained"
+    rate_per: str = "subject"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fpr", check_rate(self.fpr, "fpr"))
+        for name in ("fpr", "fnr"):
+            object.__setattr__(self, name, check_rates(getattr(self, name), name))
+        if self.fpr is None and self.fnr is None:
+            raise ValueError("Every cut is switched off. Give a rate, such as fpr=0.01.")
         if self.confidence is not None:
             object.__setattr__(self, "confidence", check_rate(self.confidence, "confidence"))
+        for name, choices in (("grading", GRADINGS), ("rate_per", RATE_UNITS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be {' or '.join(choices)}, but is {getattr(self, name)!r}.")
+
+
+def check_rates(rates: Any, name: str) -> Rates:
+    if rates is None:
+        return None
+    if np.ndim(rates) == 0:
+        return check_rate(rates, name)
+    checked = tuple(None if rate is None else check_rate(rate, name) for rate in rates)
+    return checked if any(checked) else None
+
+
+def per_cut(rates: Rates, num_cuts: int, name: str = "fpr") -> np.ndarray:
+    """A rate for each cut, NaN where it is off."""
+    if isinstance(rates, Sequence) and len(rates) != num_cuts:
+        raise ValueError(f"{name} has {len(rates)} rates for {num_cuts} cuts. Give one per cut, with None to skip one.")
+    return np.broadcast_to(np.array(rates, dtype=float), num_cuts)
+
+
+def mirrored(rates: Rates) -> Rates:
+    return rates[::-1] if isinstance(rates, tuple) else rates
+
+
+def distinct_rates(rates: Rates) -> list[float]:
+    return sorted({rate for rate in (rates if isinstance(rates, tuple) else [rates]) if rate})
+
+
+def rates_by_name(labels: Sequence[str], cuts: Sequence[str] | None, rates: Any, flag: str) -> Rates:
+    """Rates for the cuts that are named by the lowest class that they flag. The others are off."""
+    rates = check_rates(rates, flag)
+    if isinstance(rates, tuple) and len(rates) == 1:
+        rates = rates[0]
+    if rates is None or cuts is None:
+        per_cut(rates, len(labels) - 1, flag)
+        return rates
+    known = {name.casefold(): cut for cut, name in enumerate(labels[1:])} | {n: c for c, n in enumerate(labels[1:])}
+    chosen = [known.get(str(name), known.get(str(name).casefold())) for name in cuts]
+    if None in chosen or len(set(chosen)) < max(len(chosen), 1):
+        raise ValueError(
+            f"--cuts names each cut once, by the lowest class that it flags: {', '.join(labels[1:])}. "
+            f"Found {', '.join(map(str, cuts))}."
+        )
+    given = dict(zip(chosen, per_cut(rates, len(chosen), flag).tolist(), strict=True))
+    return tuple(None if np.isnan(rate := given.get(cut, np.nan)) else rate for cut in range(len(labels) - 1))

@@ -1,17 +1,16 @@
-"""Thresholds whose true false positive rate stays within a budget (Tong, Feng and Li, 2018)."""
+"""Thresholds with what they promise, and the grades that they give."""
 
-import bisect
 import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from .inputs import check_inputs, check_rate, check_scores, check_subjects
-from .operating_point import FewNegativesWarning, false_positive_budget, kth_largest
+from .budget import Budget, Rates, check_rates, mirrored, per_cut
+from .inputs import check_scores
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_FORMAT_2 = ("grading", "borrowed", "misses", "each", "rate_per", "basis", "margin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,139 +18,168 @@ class Calibration:
     """The result of `calibrate`. Arrays have one entry per cut.
 
     Attributes:
-        fpr: The requested false positive rate.
-        confidence: The probability that every cut keeps its `certified_fpr`; None for empirical thresholds.
-        thresholds: A row is flagged when it scores strictly more. Infinite at a cut without negatives.
-        certified: Whether the cut is certified at `fpr`.
+        fpr: The requested false positive rate, or a tuple of them with None for a cut that is off.
+        confidence: The probability that all promises hold together; None for empirical thresholds.
+        thresholds: A row is flagged when it scores strictly more. Infinite where a cut's own score flags nothing.
+        certified: Whether the cut keeps all that was asked of it. False where it is off.
         certified_fpr: The rate that the threshold keeps: `fpr`, or a higher one where it is not certified.
-            NaN for empirical thresholds.
-        negatives: The number of independent negatives (subjects, where they were given).
-        negatives_needed: The number that a cut needs to be certified; None for empirical thresholds.
+            NaN for empirical thresholds, and where it is off.
+        negatives: The number of independent negatives (subjects, where they were given); with groups, the fewest.
+        negatives_needed: With this many, any cut is certified. None for empirical thresholds.
+        grading: "chained" or "nested".
+        borrowed: Shape (cuts, cuts), for nested grading: cut k also flags a score at cut j above `borrowed[k, j]`.
+        misses: The cap on misses, as a calibration of the negated scores with classes and cuts in reverse order.
+        each: "class" or "group" if the rates hold within each; None if they hold over all negatives.
+        rate_per: "subject" or "row".
+        basis: "assumed" if the rows are taken to be new to the model, "checked" if they were found to be,
+            "cross-fitted" if they are not, and "void" if the model or the numbers have changed since.
+        margin: What was added to every threshold, so that rounding carries no tied row over it.
     """
 
-    fpr: float
+    fpr: Rates
     confidence: float | None
     thresholds: np.ndarray
     certified: np.ndarray
     certified_fpr: np.ndarray
     negatives: np.ndarray
     negatives_needed: int | None
+    grading: str = field(default="chained", kw_only=True)
+    borrowed: np.ndarray | None = field(default=None, kw_only=True)
+    misses: "Calibration | None" = field(default=None, kw_only=True)
+    each: str | None = field(default=None, kw_only=True)
+    rate_per: str = field(default="subject", kw_only=True)
+    basis: str = field(default="assumed", kw_only=True)
+    margin: float = field(default=0.0, kw_only=True)
+    # Ties these numbers to the first model that they are given to.
+    _seal: str | None = field(default=None, kw_only=True, repr=False)
 
     def flags(self, y_score: Any) -> np.ndarray:
-        """Whether each row passes each cut, shape (N, cuts)."""
+        """Whether each row passes each cut, shape (N, cuts). A cut that is off flags nothing."""
         scores = check_scores(y_score)
         if scores.shape[1] not in (1, len(self.thresholds)):
             raise ValueError(f"y_score has {scores.shape[1]} columns, but there are {len(self.thresholds)} cuts.")
-        return scores > self.thresholds
+        flags = scores > self.thresholds
+        for cut, bounds in enumerate(() if self.borrowed is None else self.borrowed):
+            flags[:, cut] |= (scores > bounds).any(axis=1)
+        return flags
 
     def grades(self, y_score: Any) -> np.ndarray:
-        """The number of cuts passed before the first that is not.
+        """The class that each row is at least: the one above the last cut that it passes before it fails one.
 
-        A grade above k then implies the flag at cut k, so grades keep each cut's guarantee.
+        Cuts that are off are skipped. A grade above k implies the flag at cut k, so it keeps that cut's guarantee.
         """
-        return np.logical_and.accumulate(self.flags(y_score), axis=1).sum(axis=1)
+        is_on = ~np.isnan(rates_of(self))
+        passed = np.logical_and.accumulate(self.flags(y_score) | ~is_on, axis=1) & is_on
+        return (passed * np.arange(1, len(is_on) + 1)).max(axis=1, initial=0)
+
+    def grade_bounds(self, y_score: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The class that each row is at least, and the one that it is at most: without a cap on misses, the highest."""
+        low, highest = self.grades(y_score), len(self.thresholds)
+        if self.misses is None:
+            return low, np.full_like(low, highest)
+        # Bounds cross where the model meets both budgets with room to spare. Raising the upper one only saves misses.
+        return low, np.maximum(low, highest - self.misses.grades(-check_scores(y_score)[:, ::-1]))
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON: an infinite threshold and an unknown rate become null."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "fpr": self.fpr,
+        """Strict JSON: an infinite threshold and an unknown rate become null. What format 1 can hold is in format 1."""
+        stored = {
+            "format_version": 1,
+            "fpr": list(self.fpr) if isinstance(self.fpr, tuple) else self.fpr,
             "confidence": self.confidence,
-            "thresholds": [None if math.isinf(value) else value for value in self.thresholds.tolist()],
+            "thresholds": _with_nulls(self.thresholds),
             "certified": self.certified.tolist(),
-            "certified_fpr": [None if math.isnan(value) else value for value in self.certified_fpr.tolist()],
+            "certified_fpr": _with_nulls(self.certified_fpr),
             "negatives": self.negatives.tolist(),
             "negatives_needed": self.negatives_needed,
         }
+        added = {name: getattr(self, name) for name in _SINCE_FORMAT_2}
+        added["borrowed"] = None if self.borrowed is None else [_with_nulls(row) for row in self.borrowed]
+        added["misses"] = self.misses and self.misses.to_dict()
+        if isinstance(self.fpr, float) and all(value == getattr(Calibration, name) for name, value in added.items()):
+            return stored
+        return stored | added | {"format_version": FORMAT_VERSION}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Calibration":
-        if stored["format_version"] > FORMAT_VERSION:
+        version = stored["format_version"]
+        if version > FORMAT_VERSION or (version > 1 and not stored.keys() >= set(_SINCE_FORMAT_2)):
             raise ValueError(
-                f"These thresholds have format version {stored['format_version']}, and this hf-cbamr reads up to "
-                f"{FORMAT_VERSION}. Upgrade hf-cbamr."
+                f"These thresholds claim format version {version}, and are not in formats 1 to {FORMAT_VERSION}, which "
+                "this hf-cbamr reads. Upgrade hf-cbamr, or restore them."
             )
+        added = {name: stored[name] for name in _SINCE_FORMAT_2 if version > 1 and stored[name] is not None}
+        if "borrowed" in added:
+            added["borrowed"] = _from_nulls(added["borrowed"])
+        if "misses" in added:
+            added["misses"] = cls.from_dict(added["misses"])
         return cls(
-            fpr=stored["fpr"],
+            fpr=check_rates(stored["fpr"], "fpr"),
             confidence=stored["confidence"],
-            thresholds=np.array([math.inf if value is None else value for value in stored["thresholds"]], dtype=float),
+            thresholds=_from_nulls(stored["thresholds"]),
             certified=np.array(stored["certified"], dtype=bool),
             certified_fpr=np.array(stored["certified_fpr"], dtype=float),
             negatives=np.array(stored["negatives"], dtype=np.int64),
             negatives_needed=stored["negatives_needed"],
+            **added,
         )
 
 
-def negatives_needed(fpr: float, confidence: float, num_cuts: int) -> int:
-    """The fewest independent negatives with which a cut can be certified."""
-    return math.ceil(math.log((1 - confidence) / num_cuts) / math.log1p(-fpr))
+def rates_of(calibration: Calibration) -> np.ndarray:
+    """The false positive rate of each cut, NaN where it is off."""
+    return per_cut(calibration.fpr, len(calibration.thresholds))
 
 
-def _certified_budget(fpr: float, num_negatives: int, risk: float) -> int:
-    """The largest count c with BinomialCDF(c; n, fpr) <= risk, for an n at which there is one."""
-    from scipy.special import bdtr  # not at the top: SciPy would treble the metric's import time
-
-    return bisect.bisect_right(range(1, num_negatives), risk, key=lambda count: bdtr(count, num_negatives, fpr))
+def budget_of(calibration: Calibration) -> Budget:
+    fnr = mirrored(calibration.misses.fpr) if calibration.misses else None
+    return Budget(calibration.fpr, calibration.confidence, fnr, calibration.grading, calibration.rate_per)
 
 
-def highest_per_subject(scores: np.ndarray, subjects: np.ndarray) -> np.ndarray:
-    present, index = np.unique(subjects, return_inverse=True)
-    highest = np.full(len(present), -np.inf)
-    np.maximum.at(highest, index, scores)
-    return highest
+def cuts_in_use(calibration: Calibration) -> np.ndarray:
+    """Whether each cut caps false positives, misses or both."""
+    caps_misses = calibration.misses is not None and cuts_in_use(calibration.misses)[::-1]
+    return ~np.isnan(rates_of(calibration)) | caps_misses
 
 
-def calibrate(
-    y_true: Any,
-    y_score: Any,
-    fpr: float = 0.01,
-    confidence: float | None = 0.95,
-    subjects: Any = None,
-    *,
-    num_classes: int | None = None,
-) -> Calibration:
-    """A threshold per cut, such that with probability `confidence` no cut's true FPR exceeds `fpr`.
+def is_certified(calibration: Calibration | None) -> bool:
+    return calibration is not None and bool(calibration.certified[cuts_in_use(calibration)].all())
 
-    The rows must come from the population to be scored, and must not have trained or chosen the model.
-    A cut with too few negatives gets its highest negative as threshold, is marked not certified, and warns.
 
-    Args:
-        y_true: Class indices in rank order, shape (N,).
-        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
-        fpr: The false positive rate to keep.
-        confidence: Holds for all cuts at once. None gives empirical thresholds, which promise nothing.
-        subjects: An id per row. A subject counts once, by its highest-scoring negative, and the rate is then the
-            share of subjects with any false positive.
-        num_classes: M, for when a shared score is given and the highest classes are absent.
-    """
-    fpr = check_rate(fpr, "fpr")
-    labels, scores = check_inputs(y_true, y_score, num_classes)
-    if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
-        raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
-    subjects = check_subjects(subjects, len(labels))
-    negatives = [highest_per_subject(s[labels <= cut], subjects[labels <= cut]) for cut, s in enumerate(scores.T)]
-    counts = np.array([len(cut) for cut in negatives])
+def undecided(calibration: Calibration, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether each row's bounds leave open each cut at which misses are capped, shape (N, cuts)."""
+    cuts = np.arange(len(calibration.thresholds))
+    is_capped = calibration.misses is not None and cuts_in_use(calibration.misses)[::-1]
+    return (low[:, None] <= cuts) & (cuts < high[:, None]) & is_capped
 
-    if confidence is None:
-        needed, certified, certified_fpr = None, np.zeros(len(counts), dtype=bool), np.full(len(counts), np.nan)
-        budgets = [false_positive_budget(fpr, count) for count in counts.tolist()]
-    else:
-        confidence = check_rate(confidence, "confidence")
-        risk = (1 - confidence) / len(counts)
-        needed = negatives_needed(fpr, confidence, len(counts))
-        certified = counts >= needed
-        budgets = [_certified_budget(fpr, count, risk) if count >= needed else 0 for count in counts.tolist()]
-        with np.errstate(divide="ignore"):
-            certified_fpr = np.where(certified, fpr, 1 - risk ** (1 / counts))
-        if not certified.all():
-            warnings.warn(
-                f"Cut(s) {np.flatnonzero(~certified).tolist()} are not certified: they have "
-                f"{counts[~certified].tolist()} independent negatives, and FPR {fpr:g} at confidence {confidence:g} "
-                f"needs {needed}. They keep FPR {certified_fpr[~certified].round(4).tolist()} instead. Calibrate on "
-                "more negatives or at a higher rate.",
-                FewNegativesWarning,
-                stacklevel=2,
-            )
 
-    thresholds = [kth_largest(cut, c + 1) if len(cut) else np.inf for cut, c in zip(negatives, budgets, strict=True)]
-    return Calibration(fpr, confidence, np.array(thresholds), certified, certified_fpr, counts, needed)
+def with_basis(calibration: Calibration, basis: str) -> Calibration:
+    """Thresholds that are cross-fitted or void certify nothing."""
+    certified = calibration.certified & (basis in ("assumed", "checked"))
+    misses = calibration.misses and with_basis(calibration.misses, basis)
+    return replace(calibration, basis=basis, certified=certified, misses=misses)
+
+
+def contradicts_itself(calibration: Calibration) -> bool:
+    """Whether it claims more than its own counts allow."""
+    claims, rates = calibration.certified & ~np.isnan(rates_of(calibration)), rates_of(calibration)
+    least_risk = ((1 - rates) ** calibration.negatives)[claims].sum()
+    is_sound = calibration.confidence is not None and least_risk <= 1 - calibration.confidence + 1e-12
+    return bool(claims.any() and not (is_sound and (calibration.certified_fpr == rates)[claims].all()))
+
+
+def with_margin(calibration: Calibration, margin: float) -> Calibration:
+    """Every threshold made stricter by `margin`, which keeps every promise."""
+    return replace(
+        calibration,
+        margin=calibration.margin + margin,
+        thresholds=calibration.thresholds + margin,
+        borrowed=None if calibration.borrowed is None else calibration.borrowed + margin,
+        misses=calibration.misses and with_margin(calibration.misses, margin),
+    )
+
+
+def _with_nulls(values: np.ndarray) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _from_nulls(values: list[Any]) -> np.ndarray:
+    return np.nan_to_num(np.array(values, dtype=float), nan=np.inf)

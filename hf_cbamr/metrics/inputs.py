@@ -1,11 +1,13 @@
 """Turn users' labels, scores and rates into checked NumPy values."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 # Far above any ordinal scale: a larger label is an id or a measurement.
 MAX_LABEL = 100_000
+_ROWS_TO_TELL = 5
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
@@ -80,17 +82,14 @@ def check_inputs(y_true: Any, y_score: Any, num_classes: int | None = None) -> t
     columns, highest = scores.shape[1], int(labels.max())
     if num_classes is None:
         num_classes = columns + 1 if columns > 1 else max(highest + 1, 2)
-        if columns > 1 and columns == highest + 1 and np.allclose(scores.sum(axis=1), 1, atol=1e-4):
-            raise ValueError(
-                f"y_score looks like the probabilities of {columns} classes. Pass a score per cut: for cut k, the sum "
-                f"of the columns after k. If these are cut scores, say so with num_classes={num_classes}."
-            )
+        if columns > 1 and columns == highest + 1:
+            refuse_class_scores(labels, scores)
     if num_classes < 2:
         raise ValueError(f"num_classes must be at least 2, but is {num_classes}.")
     if columns not in (1, num_classes - 1):
         raise ValueError(
             f"y_score has {columns} columns, but {num_classes} classes need one shared score or {num_classes - 1} "
-            "cut scores."
+            "cut scores. hf_cbamr.cut_scores makes those from a column per class."
         )
     if highest >= num_classes:
         raise ValueError(
@@ -98,6 +97,23 @@ def check_inputs(y_true: Any, y_score: Any, num_classes: int | None = None) -> t
             "Number the classes from 0 and pass one score per cut."
         )
     return labels, np.broadcast_to(scores, (len(labels), num_classes - 1))
+
+
+def refuse_class_scores(labels: np.ndarray, scores: np.ndarray) -> None:
+    """With as many columns as the labels have classes, they are more likely a classifier's outputs than cut scores."""
+    columns, lowest = scores.shape[1], labels == 0
+    advice = (
+        "Turn a column per class into a column per cut with hf_cbamr.cut_scores. If they are cut scores and the "
+        f"highest class is absent, say so with num_classes={columns + 1} (for a table, with --labels)."
+    )
+    if np.allclose(scores.sum(axis=1), 1, atol=1e-4):
+        raise ValueError(f"y_score looks like the probabilities of {columns} classes. {advice}")
+    if min(lowest.sum(), (~lowest).sum()) >= _ROWS_TO_TELL and np.isfinite(scores).all():
+        # A cut score rises with the class. The lowest class's logit falls.
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if np.corrcoef(scores[:, 0], lowest)[0, 1] > 4 / np.sqrt(len(labels)):
+                raise ValueError(f"y_score looks like the logits of {columns} classes. {advice}")
+    warnings.warn(f"y_score has {columns} columns, as many as y_true has classes. {advice}", stacklevel=4)
 
 
 def check_cut_weights(cut_weights: Any, num_cuts: int) -> np.ndarray:

@@ -11,7 +11,6 @@ from typing import Any
 import timm
 import torch
 import transformers
-import xxhash
 from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoImageProcessor, AutoTokenizer, PreTrainedModel
@@ -21,7 +20,6 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .forward import choose_device
-from .preprocessing import describe_processor
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 MODEL_TYPES = {
@@ -97,16 +95,6 @@ def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
     for weight in model.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.to(memory_format=layout).contiguous(memory_format=layout)
-
-
-def digest_of_model(model: nn.Module, processor: Any, without: Sequence[nn.Module] = ()) -> str:
-    """Changes with any weight outside the modules `without`, and with the preprocessing."""
-    skipped = {id(weight) for module in without for weight in module.parameters()}
-    digest = xxhash.xxh3_128(repr(describe_processor(processor)).encode())
-    for tensor in model.state_dict(keep_vars=True).values():
-        if id(tensor) not in skipped:
-            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
-    return digest.hexdigest()
 
 
 def wrap_timm(

@@ -49,10 +49,11 @@ def _data_config(processor: Any) -> dict[str, Any]:
 class Preprocessor:
     """`prepare` does the work on one input, and `batch` joins the results.
 
-    Without augmentation the tensors are those of the model's own processor or tokenizer.
+    Without augmentation the tensors are those of the model's own processor or tokenizer. `reduced_jpegs` decodes
+    large JPEGs at a fraction of their size, which is faster, but gives other pixels than any other form of the image.
     """
 
-    def __init__(self, processor: Any, augment: str | None = None) -> None:
+    def __init__(self, processor: Any, augment: str | None = None, *, reduced_jpegs: bool = False) -> None:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
         self.processor, self.modality = processor, modality_of(processor)
@@ -61,7 +62,9 @@ class Preprocessor:
         if self.modality == "text":
             return
         config, options = _data_config(processor), AUGMENTATIONS[augment or "none"]
-        self._min_size = max(config["input_size"][1:])
+        side = max(config["input_size"][1:])
+        # At twice the size, the reduction hardly shows after resizing, so training can afford it.
+        self._min_size = side if reduced_jpegs else 2 * side if options else None
         if options is not None or hasattr(processor, "data_config"):
             # timm's prefetcher mode stops at bytes, which are then normalised a batch at a time.
             self._to_bytes = timm.data.create_transform(

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..metrics import Calibration, calibrate
 from ..metrics.auc import binary_auc
-from ..metrics.calibration import Calibration, calibrate
 from ..metrics.inputs import check_rate
 from ..metrics.intervals import Interval, percentile_interval
 from ..metrics.operating_point import FewNegativesWarning, false_positive_budget, kth_largest

@@ -70,7 +70,8 @@ def _read_rows(path: Path, skip_unreadable: bool) -> list[Row]:
         raise ValueError(f"{path} holds no image files. Pass a folder with one folder of images per identity.")
     if any(row.split for row in listing.rows):
         warnings.warn(f"The splits in {path} are pooled and drawn again, by identity.", stacklevel=3)
-    rows, digests = check_rows(listing, skip_unreadable=skip_unreadable)
+    rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
+    digests = [found.digest for found in fingerprints]
     # A copy would be a free true positive within an identity, and a leak between two.
     originals: dict[str, Row] = {}
     if copies := [row.id for row, key in zip(rows, digests, strict=True) if originals.setdefault(key, row) is not row]:

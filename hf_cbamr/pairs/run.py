@@ -12,16 +12,21 @@ from torch import nn
 from transformers import TrainingArguments, set_seed
 
 from ..artifacts.staging import VERIFIER_FILE
+from ..data.seen import LEARNT, SeenRows
 from ..data.splits import read_column
-from ..metrics.calibration import negatives_needed
+from ..inference.calibrating import Overlap
+from ..inference.exported import record_rows
+from ..metrics.calibration import with_basis
 from ..metrics.inputs import check_rate
+from ..metrics.risk import negatives_needed
 from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
 from ..training.config import option
 from ..training.frozen import FrozenBackbone
+from ..training.history import learnt_at, rows_of
 from ..workflows.release import public_name
-from ..workflows.runs import check_run, push_run, run_trainer, without_upload
+from ..workflows.runs import push_run, run_trainer, running, without_upload
 from .evaluation import calibrate_pairs, evaluate_pairs
 from .identities import load_identities, locate
 from .items import Items, check_count
@@ -75,8 +80,12 @@ class RunArguments(TrainingArguments):
 
 def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
     """Leave a verifier, its card and results.json in `output_dir`."""
+    with running(args, VERIFIER_FILE, args.overwrite):
+        _train_and_export(args, loss, loss_settings)
+
+
+def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
     folder, key = Path(args.output_dir), tpr_key(args.target_fpr)
-    check_run(args, VERIFIER_FILE, args.overwrite)
     splits = load_identities(
         locate(str(args.dataset), args.data_dir),
         validation_size=args.validation_size,
@@ -85,6 +94,11 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
         seed=args.split_seed,
         skip_unreadable=args.skip_unreadable,
     )
+    inherited = learnt_at(args.model) if args.pretrained else SeenRows()
+    for split in splits.keys() & {"calibration", "test"} if len(inherited) else ():
+        if Overlap.of(inherited, splits[split]).among(inherited.used_as(LEARNT)).any():
+            raise ValueError(f"{args.model} has learnt from {split} identities. Use its run's --split_seed and sizes.")
+    learnt = inherited + rows_of(splits["train"], "train") + rows_of(splits["validation"], "validation")
     identities = {split: read_column(rows, "label") for split, rows in splits.items()}
     counts = {split: len(set(labels)) for split, labels in identities.items()}
     if args.should_save:
@@ -100,7 +114,7 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
         with args.main_process_first():
             features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
         trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
-    run_trainer(trainer, splits, args.overwrite)
+    run_trainer(trainer, splits, learnt, args.overwrite)
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     if not args.should_save:
         return
@@ -108,7 +122,9 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
     embeddings = {split: verifier.embed(rows) for split, rows in splits.items() if split != "train"}
     # Validation identities may have chosen the settings, so a threshold from them is never called certified.
     source, confidence = ("calibration", args.confidence) if "calibration" in splits else ("validation", None)
-    verifier.calibration = calibrate_pairs(embeddings[source], identities[source], args.target_fpr, confidence)
+    calibration = calibrate_pairs(embeddings[source], identities[source], args.target_fpr, confidence)
+    verifier.calibration = calibration = with_basis(calibration, "checked" if learnt.is_complete else "assumed")
+    record_rows(verifier, learnt)
 
     results: dict[str, Any] = {"format_version": RESULTS_VERSION, "fpr": args.target_fpr, "identities": counts}
     measured = {"validation": embeddings["validation"], "test": embeddings["test"], "untrained": untrained}
@@ -117,7 +133,7 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
         assert point.interval is not None
         results |= {f"{name}_{key}{end}": x for end, x in zip(("", "_low", "_high"), point.interval, strict=True)}
         results[f"{name}_auc"] = point.auc
-    results |= _rates_at(verifier.calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
+    results |= _rates_at(calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
     results["settings"] = _settings(args) | loss_settings
     export(verifier, folder, results, overwrite=args.overwrite)
     print(format_results(results), state_pair_guarantee(verifier.calibration), f"Saved to {folder}.", sep="\n")

@@ -146,6 +146,7 @@ class PairTrainer(StatefulLossTrainer):
         self._stop_if_diverged()
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         model, processor = self._adapter.export(self._processor, dimension_names(self._adapter.num_outputs))
+        model.seen_rows = self._learnt_rows()
         return Verifier(model.to(self.args.device), processor)
 
 

@@ -16,20 +16,19 @@ from ..artifacts.staging import (
     VERIFIER_FILE,
     read_json,
     read_marker,
-    staged_export,
     write_json,
 )
-from ..evidence.guarantee import is_certified, percent
-from ..inference.exported import Exported
+from ..evidence.guarantee import UNCHECKED, VOID, percent
+from ..inference.exported import Exported, in_service, staged
 from ..inference.scorer import BATCH_SIZE, score_all
 from ..inference.torch_scorer import ModelScorer
-from ..metrics.calibration import Calibration
+from ..metrics.calibration import Calibration, is_certified, rates_of
 from ..metrics.summary import tpr_key
 from ..models.plain import load_saved
 from .items import check_count, check_features
 from .scoring import cosine_rows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Verification(TypedDict):
@@ -52,9 +51,8 @@ class Verifier(Exported):
     _MARKER = VERIFIER_FILE
 
     def __init__(self, model: Any, processor: Any, *, calibration: Calibration | None = None) -> None:
-        self.scorer = ModelScorer(model, processor)
-        self.calibration = calibration
-        self._results: dict[str, Any] | None = None
+        scorer = model if isinstance(model, ModelScorer) else ModelScorer(model, processor)
+        super().__init__(scorer, calibration)
 
     def __repr__(self) -> str:
         return f"<Verifier. {state_pair_guarantee(self.calibration)}>"
@@ -66,15 +64,21 @@ class Verifier(Exported):
             calibration = stored["calibration"] and Calibration.from_dict(stored["calibration"])
         except (KeyError, TypeError) as error:
             raise ValueError(f"The export in {folder} is damaged ({error!r}). Copy or download it again.") from None
-        verifier = cls(*load_saved(folder, device), calibration=calibration)
-        if (folder / RESULTS_FILE).is_file():
-            verifier._results = read_json(folder / RESULTS_FILE)
-        return verifier
+        scorer = ModelScorer(*load_saved(folder, device), reduced_jpegs=stored.get("reduced_jpegs", True))
+        return cls(scorer, None, calibration=calibration)
+
+    def _read_results(self, folder: Path) -> dict[str, Any]:
+        return read_json(folder / RESULTS_FILE)
+
+    def _check_fits(self, calibration: Calibration | None) -> None:
+        if calibration is not None and len(calibration.thresholds) != 1:
+            raise ValueError("A verifier has one threshold. Set it with calibrate_pairs.")
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the checkpoint, verifier.json and a card. Results that were loaded stay while the threshold does."""
-        still_true = self._results and self.calibration and self._results["calibration"] == self.calibration.to_dict()
-        export(self, Path(folder), self._results if still_true else None, overwrite=overwrite)
+        """Write the checkpoint, verifier.json and a card. Results that were loaded stay while they are true."""
+        results, calibration = self._evidence(), self.calibration
+        still_true = results and calibration and results.get("calibration") == calibration.to_dict()
+        export(self, Path(folder), results if still_true else None, overwrite=overwrite)
 
     def embed(self, inputs: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
         """Embeddings of shape (N, D), for `evaluate_pairs` and `calibrate_pairs`. Inputs are as in `Ranker.predict`."""
@@ -85,24 +89,27 @@ class Verifier(Exported):
         # One at a time, so that a score depends on neither the order nor the other's padding.
         embeddings = np.concatenate([self.embed([first]), self.embed([second])])
         score = float(np.dot(*cosine_rows(check_features(embeddings, "The model's output"))))
-        if not (certified := is_certified(self.calibration)):
-            warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
-        match = None if self.calibration is None else bool(self.calibration.flags([score]).item())
+        if not (certified := is_certified(calibration := in_service(self))):
+            warnings.warn(state_pair_guarantee(calibration), stacklevel=2)
+        match = None if calibration is None else bool(calibration.flags([score]).item())
         return Verification(score=score, match=match, certified=certified)
 
 
 def state_pair_guarantee(calibration: Calibration | None) -> str:
     if calibration is None:
         return "Not calibrated: there is no threshold, so no false positive rate is promised."
-    rate = percent(calibration.fpr)
+    if calibration.basis == "void":
+        return VOID
+    rate = percent(rates_of(calibration)[0])
     if calibration.confidence is None:
         return (
             f"Empirical threshold, not a guarantee: it accepted at most {rate} of the negative pairs that set it, and "
             "the rate on new identities can well be higher."
         )
-    confidence = percent(calibration.confidence)
+    confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):
-        return f"Certified: with {confidence} confidence, at most {rate} of pairs of two new identities are accepted."
+        promise = f"at most {rate} of pairs of two new identities are accepted"
+        return f"Certified: with {confidence} confidence, {promise}.{unchecked}"
     return (
         f"Not certified: a false positive rate of {rate} with {confidence} confidence needs "
         f"{calibration.negatives_needed:,} negative pairs that share no identity; there were "
@@ -114,8 +121,8 @@ def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, 
     """Write the model, its threshold, its card and any results as one atomic export."""
     calibration = verifier.calibration and verifier.calibration.to_dict()
     metadata = {"format_version": FORMAT_VERSION, "calibration": calibration}
-    with staged_export(folder, VERIFIER_FILE, metadata, overwrite=overwrite) as staging:
-        verifier.scorer.save(staging)
+    metadata["reduced_jpegs"] = getattr(verifier.scorer, "reduced_jpegs", False)
+    with staged(verifier, folder, metadata, overwrite=overwrite) as staging:
         (staging / CARD_FILE).write_text(_card(verifier.calibration, results), encoding="utf-8")
         if results:
             write_json(staging / RESULTS_FILE, {**results, "calibration": calibration})

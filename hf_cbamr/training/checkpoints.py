@@ -49,6 +49,13 @@ def check_loss_state(signature: dict[str, Any], checkpoint: str | os.PathLike) -
         )
 
 
+def read_signature(checkpoint: str | os.PathLike) -> dict[str, Any] | None:
+    if not (path := Path(checkpoint, LOSS_STATE_NAME)).is_file():
+        return None
+    with safe_open(path, "pt") as file:
+        return json.loads(file.metadata().get("signature", "{}"))
+
+
 def load_loss_state(modules: nn.Module, checkpoint: str | os.PathLike) -> None:
     modules.load_state_dict(load_file(Path(checkpoint, LOSS_STATE_NAME)))
 

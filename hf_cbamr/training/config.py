@@ -3,6 +3,8 @@
 # mypy does not read transformers, so it cannot type the inherited fields.
 # mypy: disable-error-code="has-type"
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +12,11 @@ import torch
 from transformers import TrainingArguments
 
 from ..fairness.penalties import PENALTY_KINDS
-from ..losses import HEADS, LOSSES, resolve_head
+from ..losses import HEADS, LOSSES, resolve_head, settings_unused_by
 from ..losses.cbamr import RANK_BY
 from ..losses.surrogates import SURROGATES
-from ..metrics.inputs import check_rate
+from ..metrics.budget import Budget, check_rates, distinct_rates, rates_by_name
+from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import tpr_key
 from ..models.preprocessing import AUGMENTATIONS
 
@@ -31,7 +34,11 @@ class CBAMRConfig(TrainingArguments):
     non-finite loss is logged as it is, and without an accelerator `use_cpu` is on.
     """
 
-    target_fpr: float = option(0.01, "The false positive rate to train, select and calibrate for.")
+    target_fpr: float = option(0.01, "The false positive rate to train, select and calibrate for, or one per cut.")
+    target_fnr: float | None = option(None, "Also cap the rate of missed cases, which sends doubtful ones to review.")
+    cuts: list[str] | None = option(  # noqa: RUF009
+        None, "The cuts to certify, each named by the lowest class that it flags. By default all that have a weight."
+    )
     loss: str = option("cbamr", "The objective.", choices=list(LOSSES))
     head: str | None = option(
         None,
@@ -65,7 +72,12 @@ class CBAMRConfig(TrainingArguments):
     remove_unused_columns: bool = option(False, "Ignored: the collator picks the columns that the model takes.")
 
     def __post_init__(self) -> None:
-        self.target_fpr = check_rate(self.target_fpr, "target_fpr")
+        for name in ("target_fpr", "target_fnr"):
+            rates = check_rates(getattr(self, name), name)
+            setattr(self, name, list(rates) if isinstance(rates, tuple) else rates)
+        if self.target_fpr is None:
+            raise ValueError("target_fpr must name a rate, such as 0.01.")
+        self.cuts = [self.cuts] if isinstance(self.cuts, str) else self.cuts
         resolve_head(self.loss, self.head)
         self.remove_unused_columns = False
         self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
@@ -73,7 +85,17 @@ class CBAMRConfig(TrainingArguments):
         if self.label_smoothing_factor:
             raise ValueError("label_smoothing_factor does not apply to ranking losses. Use loss='soft_label'.")
         self._settle_schedule()
+        self._warn_of_unused()
         super().__post_init__()
+
+    def _warn_of_unused(self) -> None:
+        unused = dict.fromkeys(settings_unused_by(self.loss), f"with the loss {self.loss}")
+        unused |= {} if self.fairness else dict.fromkeys(("fairness_column", "fairness_weight"), "without fairness")
+        unused |= {"gamma": "when ranking by score"} if self.rank_by == "score" else {}
+        for name, reason in unused.items():
+            if getattr(self, name) != getattr(CBAMRConfig, name):
+                but = " on training; it still weights the choice of a checkpoint" if name == "cut_weights" else ""
+                warnings.warn(f"{name} will have no effect {reason}{but}.", stacklevel=4)
 
     def _settle_schedule(self) -> None:
         """Evaluate and save together, in steps if the user counts either in steps, so that the best can be kept."""
@@ -94,4 +116,18 @@ class CBAMRConfig(TrainingArguments):
             can_select = self.save_strategy in (self.eval_strategy, "best") and self.eval_strategy != "no"
             self.load_best_model_at_end = can_select and not self.prediction_loss_only
         if self.metric_for_best_model is None and self.eval_strategy != "no" and not self.prediction_loss_only:
-            self.metric_for_best_model = tpr_key(self.target_fpr)
+            self.metric_for_best_model = tpr_key(lowest_fpr(self))
+
+
+def lowest_fpr(args: CBAMRConfig) -> float:
+    """Losses and the choice of a checkpoint take one rate."""
+    return distinct_rates(check_rates(args.target_fpr, "target_fpr"))[0]
+
+
+def budget_for(args: CBAMRConfig, labels: Sequence[str], confidence: float | None, rate_per: str = "subject") -> Budget:
+    """That of a new ranker. A cut without weight is not trained, so it is off unless it is named."""
+    cuts, weights = args.cuts, check_cut_weights(args.cut_weights, len(labels) - 1)
+    if cuts is None and not weights.all() and not isinstance(args.target_fpr, list):
+        cuts = [label for label, weight in zip(labels[1:], weights, strict=True) if weight]
+    fpr, fnr = (rates_by_name(labels, cuts, getattr(args, name), name) for name in ("target_fpr", "target_fnr"))
+    return Budget(fpr, confidence, fnr, "nested", rate_per)

@@ -9,12 +9,12 @@ from datasets import Dataset
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..data.checks import content_digests
+from ..data.checks import fingerprints_of
 from ..data.files import cache_entry
 from ..data.splits import read_column
 from ..models.adapter import ModelAdapter
+from ..models.digests import digest_of_model
 from ..models.forward import evaluating
-from ..models.plain import digest_of_model
 from ..models.preprocessing import Preprocessor
 from .collator import Collator, model_input_names
 from .inspection import undecoded
@@ -71,7 +71,7 @@ class FrozenBackbone:
         self._cache = cache_entry("features", f"{digest_of_model(model, processor, unused)}:{self._mean_tokens}")
 
     def features(self, rows: Dataset) -> Features:
-        digests = content_digests(rows)
+        digests = [found.digest for found in fingerprints_of(rows)]
         known: dict[str, np.ndarray] = {}
         self._cache.mkdir(exist_ok=True)
         for path in self._cache.glob("*.npz"):

@@ -1,8 +1,8 @@
 """A `Trainer` for losses with state. Every private method of `Trainer` that the package overrides is here."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,17 @@ import torch
 from accelerate import DistributedType
 from torch import nn
 from torch.utils.data import DataLoader, Sampler
-from transformers import PreTrainedModel, Trainer, TrainingArguments
+from transformers import EarlyStoppingCallback, PreTrainedModel, Trainer, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
+from ..artifacts.staging import SEEN_FILE
+from ..artifacts.writing import writing_to
+from ..data.seen import SeenRows
 from ..models.plain import quiet, storable
 from ..models.preprocessing import Preprocessor
 from . import checkpoints
 from .collator import Collator, EpochClock, model_input_names
+from .history import learnt_at, learnt_by, rows_of
 from .inspection import undecoded
 
 
@@ -62,6 +66,7 @@ class StatefulLossTrainer(Trainer):
         self.train_collator: Callable | None = None
         self.train_sampler: Sampler | None = None
         self.data_signature: dict[str, Any] = {}
+        self.given_rows: SeenRows | None = None  # what it learns from, where a workflow knows that better
         super().__init__(model, args, *others, **options)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError(
@@ -99,9 +104,29 @@ class StatefulLossTrainer(Trainer):
                     f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one."
                 )
             checkpoints.check_loss_state(self._loss_signature() | self.data_signature, checkpoint)
-        output = super().train(checkpoint, *others, **options)
+        if self.given_rows is None:
+            self.model.seen_rows = self._rows_to_learn(checkpoint)
+        saves = self.args.should_save and self.args.save_strategy != "no"
+        with writing_to(Path(self.args.output_dir)) if saves else nullcontext():
+            output = super().train(checkpoint, *others, **options)
         self._stop_if_diverged()
         return output
+
+    def _rows_to_learn(self, checkpoint: str | None) -> SeenRows:
+        rows = learnt_by(self.model) + rows_of(self.train_dataset, "train")
+        stops_early = any(isinstance(one, EarlyStoppingCallback) for one in self.callback_handler.callbacks)
+        if self.eval_dataset is not None and (self.args.load_best_model_at_end or stops_early or self.model_init):
+            rows += rows_of(self.eval_dataset, "validation")
+        return (rows + learnt_at(checkpoint) if checkpoint else rows).distinct()
+
+    def _learnt_rows(self) -> SeenRows:
+        return learnt_by(self.model) if self.given_rows is None else self.given_rows
+
+    def call_model_init(self, trial: Any = None) -> nn.Module:
+        model = super().call_model_init(trial)
+        if (rows := getattr(getattr(self, "model", None), "seen_rows", None)) is not None:
+            model.seen_rows = rows
+        return model
 
     def _stop_if_diverged(self) -> None:
         tensors = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
@@ -127,7 +152,10 @@ class StatefulLossTrainer(Trainer):
             self.data_collator, self.args.dataloader_drop_last = before
 
     def get_train_dataloader(self) -> DataLoader:
-        with self._batching(self.train_collator or self.data_collator, self.args.dataloader_drop_last):
+        # Batch normalisation cannot train on a single row.
+        rows = len(self.train_dataset) if isinstance(self.train_dataset, Sized) else 0
+        drop_last = self.args.dataloader_drop_last or (rows > 1 and rows % self.args.train_batch_size == 1)
+        with self._batching(self.train_collator or self.data_collator, drop_last):
             return super().get_train_dataloader()
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
@@ -143,17 +171,19 @@ class StatefulLossTrainer(Trainer):
             return super().get_test_dataloader(undecoded(test_dataset))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """A checkpoint starts with this call, and gets the loss's state with it."""
+        """A checkpoint starts with this call, and gets the loss's state and the record of rows with it."""
         self._stop_if_diverged()
-        is_checkpoint = _internal_call and output_dir is not None and self.args.should_save
-        if is_checkpoint:  # one that is being written over must not look whole
-            Path(str(output_dir), TRAINER_STATE_NAME).unlink(missing_ok=True)
+        folder = Path(output_dir or self.args.output_dir)
+        if self.args.should_save:
+            folder.mkdir(parents=True, exist_ok=True)
+            if is_checkpoint := _internal_call and output_dir is not None:
+                (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)  # one that is written over must not look whole
+            if not self.args.push_to_hub:  # which may upload whole checkpoints
+                (folder / SEEN_FILE).write_bytes(self._learnt_rows().to_bytes())
+            if is_checkpoint and not self.args.save_only_model:
+                checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, folder)
         with quiet(), storable(self.model):
             super().save_model(output_dir, _internal_call)
-        if is_checkpoint and not self.args.save_only_model:
-            checkpoints.save_loss_state(
-                self.loss_modules, self._loss_signature() | self.data_signature, str(output_dir)
-            )
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler | None:
         return self.train_sampler if self.train_sampler is not None else super()._get_train_sampler(train_dataset)

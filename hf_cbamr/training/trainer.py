@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
+from ..data.splits import is_reversed
 from ..fairness.penalties import build_penalty
-from ..inference.calibrating import calibrate_ranker, score_rows
+from ..inference.calibrating import SeenRowsError, calibrate_ranker
 from ..inference.ranker import Ranker
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import full_precision
+from ..losses.registry import SETTINGS
 from ..metrics import FewNegativesWarning
-from ..metrics.budget import Budget
+from ..metrics.budget import per_cut
+from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import PAPER_FPRS, summarize
 from ..models.adapter import ModelAdapter
 from ..models.forward import evaluating
 from ..models.plain import find_processor, is_timm_model, lay_out
 from .collator import find_label_column, has_labels
-from .config import CBAMRConfig
+from .config import CBAMRConfig, budget_for, lowest_fpr
 from .gather import gather_with_grad
 from .hooks import StatefulLossTrainer
 from .inspection import check_dataset, example_batch, find_classes, find_groups, undecoded
-
-_LOSS_SETTINGS = ("sigma", "gamma", "cache_size", "rank_by", "surrogate", "cut_weights", "pointwise_weight")
 
 
 class CBAMRTrainer(StatefulLossTrainer):
@@ -75,6 +77,9 @@ class CBAMRTrainer(StatefulLossTrainer):
 
         self._label_columns, args.label_names = args.label_names, ["labels"]
         self.labels = find_classes(dataset, labels, self._label_columns)
+        self._is_reversed = is_reversed(dataset)
+        is_on = ~np.isnan(per_cut(budget_for(args, self.labels, None).fpr, len(self.labels) - 1))
+        self._metric_weights = check_cut_weights(args.cut_weights, len(is_on)) * is_on
         group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
         self._example: dict[str, Tensor] = {}
         self._user_metrics = kwargs.pop("compute_metrics", None)
@@ -112,8 +117,8 @@ class CBAMRTrainer(StatefulLossTrainer):
                 f"{needed} for {num_classes} classes. Load it with num_labels={needed}, ignore_mismatched_sizes=True "
                 f"(in timm, num_classes={needed})."
             )
-        settings = {name: getattr(args, name) for name in _LOSS_SETTINGS}
-        common: dict[str, Any] = {"num_classes": num_classes, "fpr": args.target_fpr}
+        settings = {name: getattr(args, name) for name in SETTINGS}
+        common: dict[str, Any] = {"num_classes": num_classes, "fpr": lowest_fpr(args)}
         if self._embedding_head:
             settings["embedding_dim"] = self._embedding_head.in_features
         self.loss_modules["objective"] = build_loss(args.loss, **common, **settings)
@@ -192,13 +197,13 @@ class CBAMRTrainer(StatefulLossTrainer):
         scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
         options: dict[str, Any] = {
             "per_cut": False,
-            "cut_weights": self.args.cut_weights,
+            "cut_weights": self._metric_weights,
             "num_classes": len(self.labels),
         }
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FewNegativesWarning)  # only the user's own rate is worth a warning
             metrics = summarize(labels, scores, PAPER_FPRS, **options)
-        metrics |= summarize(labels, scores, [self.args.target_fpr], **options)
+        metrics |= summarize(labels, scores, [lowest_fpr(self.args)], **options)
         return metrics | (self._user_metrics(prediction) if self._user_metrics else {})
 
     def log(self, logs: dict[str, float], *others: Any, **options: Any) -> None:
@@ -223,15 +228,23 @@ class CBAMRTrainer(StatefulLossTrainer):
         """A copy of the model as a `Ranker`, with thresholds at `target_fpr` if given rows to calibrate on.
 
         Args:
-            calibration_dataset: A split from `load_data` or `load_benchmark` that neither trained nor chose the model.
+            calibration_dataset: Rows with a `label` and an `image` or `text`. Those that trained or chose the model are
+                left out.
             confidence: As in `calibrate`.
         """
         self._stop_if_diverged()
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         model, processor = self._adapter.export(self._processor, output_names(self.args.loss, self.labels, self._head))
+        model.seen_rows = self._learnt_rows()
         ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
+        ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed)
         if calibration_dataset is not None:
-            calibrate_ranker(ranker, score_rows(ranker, calibration_dataset), Budget(self.args.target_fpr, confidence))
+            budget = budget_for(self.args, self.labels, confidence)
+            try:
+                calibrate_ranker(ranker, calibration_dataset, budget)
+            except SeenRowsError as error:
+                warnings.warn(f"{error} Until then, the thresholds are only empirical.", stacklevel=2)
+                calibrate_ranker(ranker, calibration_dataset, replace(budget, confidence=None))
         return ranker
 
 

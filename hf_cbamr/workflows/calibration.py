@@ -1,29 +1,48 @@
 """New thresholds for a ranker, with all of its evidence redone or dropped."""
 
+import logging
 import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..artifacts.download import locate_export
-from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, refuse_existing
+from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, refuse_others_files
+from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
-from ..evidence.measure import measure
+from ..data.seen import SET_THRESHOLDS
+from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
 from ..evidence.score_table import read_predictions
-from ..inference.calibrating import calibrate_ranker, score_rows
+from ..evidence.scored_rows import ScoredRows
+from ..inference.calibrating import calibrate_ranker
+from ..inference.exported import seen_by
 from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import BATCH_SIZE
-from ..metrics.budget import Budget
-from .held_out import extend_split_list, has_split_list, load_held_out
-from .release import public_name, write_rows
+from ..metrics.budget import Budget, distinct_rates, rates_by_name
+from ..metrics.calibration import Calibration, budget_of, cuts_in_use
+from .held_out import as_listed, listed_rows, load_rows, warn_of_namesakes
+from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
+from .unused import warn_of_unused
+
+logger = logging.getLogger(__name__)
 
 
 def calibrate(
     ranker: str | os.PathLike[str],
     dataset: Any = None,
     *,
-    fpr: float | None = None,
+    fpr: float | Sequence[float] | None = None,
+    fnr: float | Sequence[float] | None = None,
+    cuts: Sequence[str] | None = None,
+    certify_each: str | None = None,
+    rate_per: str | None = None,
+    grading: str | None = None,
+    prevalence: float | Sequence[float] | None = None,
     confidence: float | None = None,
     empirical: bool = False,
     output_dir: str | os.PathLike[str] | None = None,
@@ -38,27 +57,88 @@ def calibrate(
     if output_dir is None and not (overwrite and Path(ranker).is_dir()):
         raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
     source, data = locate_export(ranker, RANKER_FILE, revision=revision), DataOptions(dataset, **data_options)
-    folder = Path(output_dir or source)
-    refuse_existing(folder / RANKER_FILE, overwrite)
-    loaded = Ranker.from_pretrained(source, device=device)
-    old = loaded.calibration or Budget()
-    confidence = (old.confidence or Budget.confidence) if confidence is None else confidence
-    budget = Budget(old.fpr if fpr is None else fpr, None if empirical else confidence)
+    with writing_to(folder := Path(output_dir or source)):
+        refuse_others_files(folder, RANKER_FILE, overwrite)
+        loaded = Ranker.from_pretrained(source, device=device)
+        old, known, listed = loaded.calibration, loaded.results, listed_rows(source)
+        budget = _budget(old, loaded.labels, cuts, fpr, fnr)
+        confidence = None if empirical else (budget.confidence or 0.95) if confidence is None else confidence
+        budget = replace(
+            budget, confidence=confidence, grading=grading or budget.grading, rate_per=rate_per or budget.rate_per
+        )
+        held_out = load_rows(data, split, [loaded])
+        if cuts is None:
+            budget = _without_unseen_classes(budget, loaded.labels, max(read_column(held_out, "label")))
+        rows = calibrate_ranker(loaded, held_out, budget, each=certify_each or _each(old, data), batch_size=batch_size)
+        warn_of_namesakes(rows, listed)
 
-    # The test rows stay out too, since they measure the new thresholds.
-    held_out = load_held_out(data, split, [source], used_for=("train", "validation", "test"))
-    rows = score_rows(loaded, held_out, batch_size=batch_size)
-    calibrate_ranker(loaded, rows, budget)
-    results, test = replace(loaded.results, recalibrated_on=public_name(data.name)), None
-    if (source / PREDICTIONS_FILE).is_file():
-        test = read_predictions(source / PREDICTIONS_FILE, loaded.labels)
-        measured = measure(test, loaded.calibration, *([results.ranking.fprs] if results.ranking else []))
-        results = replace(results, ranking=measured.ranking, outcome=measured.outcome)
-    with staged_ranker(loaded, folder, results, overwrite=overwrite) as staging:
-        if has_split_list(source):
-            extend_split_list(source / SPLIT_LIST_FILE, staging / SPLIT_LIST_FILE, rows)
-        if test is not None:
-            write_rows(staging, results, test)
-    if not has_split_list(source):  # one that is there belongs to the ranker that was just replaced
-        (folder / SPLIT_LIST_FILE).unlink(missing_ok=True)
+        results, measured = _measure(loaded, known, source, rows, prevalence)
+        if measured is not rows and not (loaded.calibration and loaded.calibration.each == "group"):
+            warn_of_unused(
+                data_options, {"without --certify_each, as the run's test rows are reported": ["group_columns"]}
+            )
+        results = replace(results, recalibrated_on=public_name(data.name))
+        with staged_ranker(loaded, folder, results, overwrite=overwrite) as staging:
+            if listed:
+                names = {(row["id"], row["subject"]) for row in listed}
+                added = [row for row in as_listed(rows) if (row["id"], row["subject"]) not in names]
+                write_split_list([*listed, *added], staging / SPLIT_LIST_FILE)
+            if measured is not None:
+                write_rows(staging, results, measured)
+        if not listed:  # one that is there belongs to the ranker that was just replaced
+            (folder / SPLIT_LIST_FILE).unlink(missing_ok=True)
     return replace(results, footer=f"Wrote the ranker to {folder}.")
+
+
+def _budget(old: Calibration | None, labels: list[str], cuts: Sequence[str] | None, fpr: Any, fnr: Any) -> Budget:
+    """What is not given stays as the ranker has it."""
+    budget = budget_of(old) if old else Budget(grading="nested")
+    kept = [label for label, on in zip(labels[1:], cuts_in_use(old), strict=True) if on] if old else labels[1:]
+    named = [cuts] if isinstance(cuts, str) else cuts or (kept if len(kept) < len(labels) - 1 else None)
+    rates: dict[str, Any] = {}
+    for name, given in (("fpr", fpr), ("fnr", fnr)):
+        previous = getattr(budget, name)
+        if given is None and cuts and previous is not None and len(given := distinct_rates(previous)) > 1:
+            raise ValueError(f"The ranker has a rate for each of its cuts. Give those of --cuts with --{name}.")
+        if name == "fnr" and given is not None and not np.any(given):
+            rates[name] = None
+        else:
+            rates[name] = previous if given is None else rates_by_name(labels, named, given, f"--{name}")
+    return replace(budget, **rates)
+
+
+def _each(old: Calibration | None, data: DataOptions) -> str | None:
+    if old is None or old.each != "group":
+        return old.each if old else None
+    if len(data.group_columns or ()) != 1:
+        raise ValueError("The ranker is certified in each group. Name their column with --certify_each.")
+    return (data.group_columns or [])[0]
+
+
+def _without_unseen_classes(budget: Budget, labels: list[str], highest: int) -> Budget:
+    """Rows of the lowest classes alone say nothing about the negatives of the cuts above them."""
+    if highest >= len(labels) - 2 or not isinstance(budget.fpr, float):
+        return budget
+    warnings.warn(
+        f"There are no rows above {labels[highest]!r}, so the cuts above {labels[highest + 1]!r} are off. To certify "
+        "them for such rows all the same, name them with --cuts.",
+        stacklevel=3,
+    )
+    return replace(budget, fpr=tuple(budget.fpr if cut <= highest else None for cut in range(len(labels) - 1)))
+
+
+def _measure(
+    ranker: Ranker, known: Results, source: Path, rows: ScoredRows, prevalence: Any
+) -> tuple[Results, ScoredRows | None]:
+    """The results at the new thresholds, and the rows to report: the run's test rows, or else the calibration rows."""
+    options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
+    if not known.ranking or known.extra.get(WITHOUT_TEST):
+        results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), **options)
+        return replace(results, run=known.run, extra={**known.extra, WITHOUT_TEST: True}), rows
+    if not (source / PREDICTIONS_FILE).is_file():  # as from the Hub: its test figures stay, as far as they are true
+        delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
+        return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
+    seen, test = seen_by(ranker), read_predictions(source / PREDICTIONS_FILE, ranker.labels)
+    shared_rows = int((seen.in_split("test") & seen.used_as(SET_THRESHOLDS)).sum())
+    results = measure_ranker(ranker, test, known.ranking.fprs, shared_rows=shared_rows, **options)
+    return replace(results, run=known.run, extra=known.extra), test

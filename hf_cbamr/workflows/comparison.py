@@ -1,24 +1,33 @@
 """Compare losses or settings over seeds and folds."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
+from ..data.splits import modality_of_data
 from ..losses import resolve_head
 from ..metrics.summary import PAPER_FPRS
 from ..training.trainer import CBAMRTrainer
 from .comparing.folds import make_folds
-from .comparing.output import write_comparison
+from .comparing.output import refuse_others_files, write_comparison
 from .comparing.runs import Runs
 from .comparing.study import Entry, grid, run_study
 from .machine import describe_hardware
 from .parsing import typed_settings
 from .presets import split_settings
 from .settings import SETTINGS, default_folder, load_run
+from .unused import unused_in_training, warn_of_unused
 
 # Each run ends on its last step: a small validation split is too noisy to pick a checkpoint by.
 _DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no", "calibration_size": 0}
+_FOR_RANKERS = (
+    *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "cross_fit", "prevalence"),
+    "thumbnails",
+)
 _NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen"}
 
 
@@ -41,6 +50,10 @@ def compare(
         raise ValueError(f"compare does not take --{unused[0]}. It takes --seeds, always resumes, and exports nothing.")
     data, frozen = DataOptions.take(dataset, options), options.get("frozen", False)
     splits, settings = load_run(data, preset, _DEFAULTS | options)
+    for_rankers = {"in a comparison, which sets no thresholds": _FOR_RANKERS}
+    warn_of_unused(
+        options, for_rankers | unused_in_training(*split_settings(settings), modality_of_data(splits["train"]))
+    )
     folder = Path(settings.get("output_dir") or default_folder(data, "compare"))
     rows, parts = make_folds(splits, folds, data.split_seed)
 
@@ -48,6 +61,8 @@ def compare(
         resolve_head(loss, own.get("head", settings.get("head")))
         return [settings | typed_settings(tuned | own) | {"loss": loss} for tuned in _grid_of(tune)]
 
+    if "loss" in options and losses:
+        warn_of_unused(options, {"beside --losses": ["loss"]})
     entries, runs = [], Runs(rows, folder / "runs")
     for text in losses or ([options["loss"]] if "loss" in options else ["ce", "fh", "cbamr"]):
         loss, _, assignments = text.partition(":")
@@ -58,12 +73,14 @@ def compare(
     # A benchmark's outside objectives, each as a trainer that stands in for that of `fh`.
     for name, trainer_class in (_peers or {}).items():
         entries.append(Entry(name, candidates("fh", {}), Runs(rows, folder / "runs", trainer_class)))
-    results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split)
-
     args = split_settings(settings)[1]
-    record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": frozen, "split": split}
-    record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
-    return write_comparison(folder, results, fpr, record) if args.should_save else None
+    with writing_to(folder) if args.should_save else nullcontext(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* will have no effect with")  # the losses share one set of settings
+        refuse_others_files(folder)
+        results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split)
+        record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": frozen, "split": split}
+        record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
+        return write_comparison(folder, results, fpr, record) if args.should_save else None
 
 
 def _assignment(text: str) -> tuple[str, str]:

@@ -6,19 +6,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..artifacts.download import locate_export
-from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, REPORT_FILE, RESULTS_FILE, refuse_existing, write_json
+from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, REPORT_FILE, RESULTS_FILE, marker_in, write_json
+from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
+from ..data.seen import LEARNT, SET_THRESHOLDS
 from ..data.tables import is_table
 from ..evidence.measure import NUM_RESAMPLES, measure
 from ..evidence.page import write_report
 from ..evidence.results import Results
 from ..evidence.score_table import pair_with, read_scores
-from ..inference.calibrating import score_rows
+from ..inference.calibrating import Overlap, score_rows
+from ..inference.exported import seen_by
 from ..inference.ranker import Ranker
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.inputs import check_rate
-from .held_out import load_held_out
+from .held_out import listed_rows, load_rows, warn_of_namesakes
+from .release import measure_ranker
+from .unused import warn_of_unused
+
+_FOR_DATA_SETS = ("data_dir", "input_column", "skip_unreadable", "split_seed")
 
 
 def evaluate(
@@ -27,6 +36,7 @@ def evaluate(
     *,
     baseline: str | os.PathLike[str] | None = None,
     fpr: float | Sequence[float] = (0.01, 0.003, 0.03),
+    prevalence: float | Sequence[float] | None = None,
     score_columns: Sequence[str] | None = None,
     num_resamples: int = NUM_RESAMPLES,
     output_dir: str | os.PathLike[str] = "evaluation",
@@ -40,32 +50,62 @@ def evaluate(
 ) -> Results:
     """`hf-cbamr evaluate`: measure a ranker on labelled data, or a table of scores and labels, and write a report."""
     folder, data = Path(output_dir), DataOptions(dataset, **data_options)
-    if (folder / RANKER_FILE).exists():
+    if (folder / marker_in(folder)).exists():
         raise ValueError(f"{folder} holds a ranker and the evidence of its run. Choose another --output_dir.")
-    for file in (RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE):
-        refuse_existing(folder / file, overwrite)
-    fprs = [check_rate(rate, "--fpr") for rate in (fpr if isinstance(fpr, Sequence) else [fpr])]
+    with writing_to(folder):
+        for file in (RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE):
+            refuse_existing(folder / file, overwrite)
+        fprs = [check_rate(rate, "--fpr") for rate in (fpr if isinstance(fpr, Sequence) else [fpr])]
+        names = [model] if baseline is None else [model, baseline]
+        sources = {
+            name: locate_export(name, RANKER_FILE, revision=revision if name == model else None)
+            for name in names
+            if not is_table(name)
+        }
+        rankers = {name: Ranker.from_pretrained(source, device=device) for name, source in sources.items()}
+        scored, shared_rows, table_options = {}, 0, data
+        if rankers:
+            held_out, shared_rows = _new_rows(load_rows(data, split, list(rankers.values())), list(rankers.values()))
+            for name, ranker in rankers.items():
+                scored[name] = score_rows(ranker, held_out, batch_size=batch_size)
+                warn_of_namesakes(scored[name], listed_rows(sources[name]))
+            table_options = DataOptions(labels=ranker.labels)  # the data flags describe --dataset
+        elif dataset is not None or split:
+            raise ValueError(f"{model} is a table with its own labels, so --dataset and --split do not apply.")
+        given = {"score_columns": score_columns, "prevalence": prevalence, "thumbnails": thumbnails, "device": device}
+        given |= {"revision": revision, "batch_size": batch_size != BATCH_SIZE, **data_options}
+        unused = {
+            "without a table of scores": ["score_columns"] if rankers.keys() == set(names) else [],
+            "on a table of scores": [] if model in rankers else ["prevalence", "thumbnails", "revision"],
+            "without a ranker": [] if rankers else ["device", "batch_size", *_FOR_DATA_SETS],
+        }
+        warn_of_unused([name for name, value in given.items() if value], unused)
+        rows, *others = (scored.get(name) or read_scores(name, table_options, score_columns) for name in names)
+        paired = pair_with(rows, others[0]) if others else None
 
-    names = [model] if baseline is None else [model, baseline]
-    sources = {
-        n: locate_export(n, RANKER_FILE, revision=revision if n == model else None) for n in names if not is_table(n)
-    }
-    scored, calibrations, table_options = {}, {}, data
-    if sources:
-        held_out = load_held_out(data, split, list(sources.values()), used_for=("train", "validation", "calibration"))
-        for name, source in sources.items():
-            ranker = Ranker.from_pretrained(source, device=device)
-            scored[name], calibrations[name] = score_rows(ranker, held_out, batch_size=batch_size), ranker.calibration
-        table_options = DataOptions(labels=ranker.labels)  # the data flags describe --dataset
-    elif dataset is not None or split:
-        raise ValueError(f"{model} is a table with its own labels, so --dataset and --split do not apply.")
-    rows, *others = (scored.get(name) or read_scores(name, table_options, score_columns) for name in names)
-    paired = pair_with(rows, others[0]) if others else None
-
-    results = measure(rows, calibrations.get(model), fprs, baseline=paired, num_resamples=num_resamples)
-    folder.mkdir(parents=True, exist_ok=True)
-    title = " on ".join(Path(name).absolute().name for name in (model, *([data.name] if sources else [])))
-    write_report(folder / REPORT_FILE, results, rows, title=title, baseline=paired, thumbnails=thumbnails)
-    rows.write_csv(folder / PREDICTIONS_FILE)
-    write_json(folder / RESULTS_FILE, results.to_dict())
+        options: dict[str, Any] = {"baseline": paired, "num_resamples": num_resamples}
+        if model in rankers:
+            results = measure_ranker(
+                rankers[model], rows, fprs, **options, shared_rows=shared_rows, prevalence=prevalence
+            )
+        else:
+            results = measure(rows, None, fprs, **options, reverse=data.reverse)
+        title = " on ".join(Path(name).absolute().name for name in (model, *([data.name] if rankers else [])))
+        with staged_files(folder, RESULTS_FILE, overwrite=overwrite) as staging:
+            write_report(staging / REPORT_FILE, results, rows, title=title, baseline=paired, thumbnails=thumbnails)
+            rows.write_csv(staging / PREDICTIONS_FILE)
+            write_json(staging / RESULTS_FILE, results.to_dict())
     return replace(results, footer=f"Report: {folder / REPORT_FILE}")
+
+
+def _new_rows(dataset: Any, rankers: list[Ranker]) -> tuple[Any, int]:
+    """The rows that are new to every ranker or among its test rows, and how many set the first's thresholds."""
+    shared = 0
+    for ranker in rankers[::-1]:
+        overlap = Overlap.of(seen := seen_by(ranker), dataset)
+        is_new = overlap.without(seen.used_as(LEARNT) | ~seen.in_split("test"))
+        dataset, shared = (
+            dataset.select(np.flatnonzero(is_new)),
+            overlap.among(seen.used_as(SET_THRESHOLDS))[is_new].sum(),
+        )
+    return dataset, int(shared)

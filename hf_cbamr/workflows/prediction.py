@@ -8,15 +8,19 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, tee
+from itertools import chain, count, tee
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..artifacts.staging import refuse_existing
+from ..artifacts.writing import refuse_existing
 from ..data.spreadsheet import write_csv
+from ..data.tables import TABLE_SUFFIXES
 from ..data.unlabelled import read_inputs
+from ..evidence.guarantee import state_guarantee
+from ..evidence.summary import grade_meaning
 from ..inference.ranker import Ranker
 from ..inference.scorer import BATCH_SIZE
+from ..metrics.calibration import is_certified
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +53,14 @@ def predict(
     named, to_score = tee(chain(typed, read_inputs(sources, modality, input_column)))
     if (first := next(named, None)) is None:  # a wrong table also fails here, before anything is written
         raise ValueError(f"There is nothing to score in {', '.join(sources)}.")
+    if input_column and not any(Path(source).suffix.lower() in TABLE_SUFFIXES for source in sources):
+        warnings.warn("--input_column has no effect: no input is a table.", stacklevel=2)
+    meaning = grade_meaning(loaded.manifest.reverse)
+    logger.info(
+        'grade means "%s", and best_guess is the plain estimate. %s',
+        meaning,
+        state_guarantee(loaded.calibration, loaded.manifest.reverse) if is_certified(loaded.calibration) else "",
+    )
     scored = failed = 0
 
     def predictions() -> Iterator[dict[str, Any]]:
@@ -61,7 +73,7 @@ def predict(
                 logger.warning("%s: %s", name, result["error"])
             yield {**result, "id": name, **({"text": item} if modality == "text" else {})}
 
-    with _open_output(path) as file, warnings.catch_warnings():
+    with _open_output(path, overwrite) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".* input\(s\) have an error")  # each is named above
         if format == "jsonl" or (not format and path and path.suffix.lower() in (".jsonl", ".ndjson")):
             file.writelines(json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions())
@@ -75,7 +87,7 @@ def predict(
 
 
 @contextmanager
-def _open_output(path: Path | None) -> Iterator[TextIO]:
+def _open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
     """A file takes its name only once it is whole. What an interrupted command had scored stays in NAME.partial."""
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -83,15 +95,18 @@ def _open_output(path: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    names = (f"{path.name}{f'.{number}' if number else ''}.partial" for number in count())
+    partial = next(free for name in names if not os.path.lexists(free := path.with_name(name)))
+    with partial.open("x", newline="", encoding="utf-8", errors="backslashreplace") as file:
         yield file
+    refuse_existing(path, overwrite)  # another command may have finished meanwhile
     partial.replace(path)
 
 
 def _csv_header(modality: str, num_cuts: int) -> list[str]:
     per_cut = [f"{prefix}_{cut}" for prefix in ("flag", "cut") for cut in range(num_cuts)]
-    return ["id", *(["text"] if modality == "text" else []), "grade", "grade_label", *per_cut, "certified", "error"]
+    last = ["certified", "error", "at_most", "at_most_label", "review", "best_guess", "best_guess_label"]
+    return ["id", *(["text"] if modality == "text" else []), "grade", "grade_label", *per_cut, *last]
 
 
 def _flatten(prediction: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from ..losses import settings_unused_by
+from ..metrics.budget import RATE_UNITS
+from ..metrics.inputs import check_rate
 from ..training.config import CBAMRConfig, option
 
 
@@ -15,13 +18,26 @@ class RecipeArguments:
     pretrained: bool = option(True, "Start from the model's weights; --no_pretrained starts from random ones.")
     image_size: int | None = option(None, "The side of the model's input in pixels. By default the model's own.")
     frozen: bool = option(False, "Embed each input once with the backbone, and train only a head on that.")
-    calibration_size: float = option(
-        0.1, "The share of all rows that is kept from training to set thresholds on. With 0 they are only empirical."
+    calibration_size: float | None = option(
+        None,
+        "The share of all rows that alone sets the thresholds; with 0 they are only empirical. By default it is "
+        "planned from the budget, and every row that neither trains nor chooses the model joins it.",
     )
-    confidence: float = option(0.95, "The probability with which the thresholds keep the target rate.")
+    confidence: float = option(0.95, "The probability with which the thresholds keep the target rates.")
+    certify_each: str | None = option(None, "Keep the rates for each class (class), or in each group of this column.")
+    rate_per: str = option("subject", "What a rate counts, where rows share a subject.", choices=RATE_UNITS)
+    cross_fit: int | None = option(
+        None, "For data too small to certify: train on all rows, and estimate thresholds from this many folds."
+    )
+    prevalence: list[float] | None = option(  # noqa: RUF009
+        None, "The share of inputs in service that each cut should flag, for the report's precision."
+    )
     thumbnails: bool = option(False, "Show the highest-scoring negatives as pictures in the report.")
     overwrite: bool = option(False, "Replace the run that output_dir holds.")
     num_threads: int | None = option(None, "Threads for a CPU run. By default all cores, shared among processes.")
+
+    def __post_init__(self) -> None:
+        check_rate(self.confidence, "confidence")
 
 
 _PAPER_RECIPE = {
@@ -97,7 +113,8 @@ def preset_settings(
     for choice, dependent in (("lr_scheduler_type", "lr_scheduler_kwargs"), ("optim", "optim_args")):
         if chosen.get(choice, settings.get(choice)) != settings.get(choice):
             settings.pop(dependent, None)
-    return settings | dict(chosen)
+    unused = settings_unused_by(str(chosen.get("loss", "cbamr")))
+    return {name: value for name, value in settings.items() if name not in unused} | dict(chosen)
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[RecipeArguments, CBAMRConfig]:

@@ -3,34 +3,63 @@
 import copy
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from datasets import DatasetDict
 from transformers import TrainingArguments
+from transformers.trainer import TRAINER_STATE_NAME
 
 from ..artifacts.push import check_credentials, push_folder
+from ..artifacts.staging import SEEN_FILE, refuse_others_files
+from ..artifacts.writing import refuse_existing, writing_to
+from ..data.checks import digest_of_inputs
+from ..data.seen import SeenRows
 from ..data.splits import digest_of
-from ..training.checkpoints import last_whole_checkpoint
+from ..training.checkpoints import LOSS_STATE_NAME, is_whole, last_whole_checkpoint, read_signature
 from ..training.hooks import StatefulLossTrainer
 
 logger = logging.getLogger(__name__)
 
 
-def check_run(args: TrainingArguments, marker: str, overwrite: bool) -> None:
-    """Refuse now what would otherwise fail, or destroy a result, only after training."""
-    folder = args.output_dir
-    if Path(folder, marker).is_file() and not overwrite:
-        raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
-    if last_whole_checkpoint(folder) and not (args.resume_from_checkpoint or overwrite):
-        raise FileExistsError(
-            f"{folder} holds checkpoints of an unfinished run. Add --resume_from_checkpoint to go on with it, or "
-            "--overwrite to start again."
-        )
-    if args.push_to_hub:
-        if args.hub_revision:
-            raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
-        check_credentials(_repo_id(args), args.hub_token, private=args.hub_private_repo)
+_SPLITS, _INPUTS = "the splits' digest", "the inputs' digest"
+
+
+@contextmanager
+def running(args: TrainingArguments, marker: str, overwrite: bool) -> Iterator[None]:
+    """Hold the run's folder, having refused what would otherwise fail, or destroy a file, only after training."""
+    folder = Path(args.output_dir)
+    with writing_to(folder) if args.should_save else nullcontext():
+        if (folder / marker).is_file() and not overwrite:
+            raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
+        if last_whole_checkpoint(folder) and not (args.resume_from_checkpoint or overwrite):
+            raise FileExistsError(
+                f"{folder} holds checkpoints of an unfinished run. Add --resume_from_checkpoint to go on with it, or "
+                "--overwrite to start again."
+            )
+        refuse_others_files(folder, marker, overwrite)
+        saved = {path.name: path.parent for path in folder.glob("checkpoint-[0-9]*/*")}
+        if saved and not saved.keys() & {SEEN_FILE, LOSS_STATE_NAME}:  # another trainer's, which ours would rotate away
+            refuse_existing(min(saved.values()), overwrite)
+        if args.push_to_hub:
+            if args.hub_revision:
+                raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
+            check_credentials(_repo_id(args), args.hub_token, private=args.hub_private_repo)
+        yield
+
+
+def resumes_release_1(args: TrainingArguments) -> bool:
+    """Such a run keeps the splits that it began with."""
+    checkpoint = _checkpoint_of(args)
+    signature = read_signature(checkpoint) if checkpoint and is_whole(checkpoint) else None
+    return signature is not None and _SPLITS in signature and _INPUTS not in signature
+
+
+def _checkpoint_of(args: TrainingArguments) -> Any:
+    wanted = args.resume_from_checkpoint
+    return last_whole_checkpoint(args.output_dir) if wanted is True else wanted
 
 
 def without_upload(args: TrainingArguments) -> Any:
@@ -40,15 +69,20 @@ def without_upload(args: TrainingArguments) -> Any:
     return args
 
 
-def run_trainer(trainer: StatefulLossTrainer, splits: DatasetDict, overwrite: bool) -> dict[str, float]:
-    args, checkpoint = trainer.args, trainer.args.resume_from_checkpoint
-    # With other splits, a resumed model might have trained on its calibration or test rows.
-    trainer.data_signature = {"the splits' digest": digest_of(splits)}
-    if checkpoint is True:
-        checkpoint = last_whole_checkpoint(args.output_dir)
+def run_trainer(
+    trainer: StatefulLossTrainer, splits: DatasetDict, learnt: SeenRows, overwrite: bool
+) -> dict[str, float]:
+    args, checkpoint = trainer.args, _checkpoint_of(trainer.args)
+    # With other rows, a resumed model might have trained on its calibration or test rows.
+    trainer.data_signature = {_SPLITS: digest_of(splits)}
+    if not resumes_release_1(args):
+        trainer.data_signature[_INPUTS] = digest_of_inputs(splits["train"])
+    trainer.given_rows = learnt
+    if args.resume_from_checkpoint is True:
         logger.info("Resuming from %s.", checkpoint or "the start, as there is no whole checkpoint")
     elif not checkpoint and overwrite and args.should_save:
         for stale in Path(args.output_dir).glob("checkpoint-[0-9]*"):
+            (stale / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
             shutil.rmtree(stale)
     return trainer.train(checkpoint).metrics
 

@@ -20,19 +20,22 @@ SETTINGS = {field.name for arguments in (RecipeArguments, CBAMRConfig) for field
 _PROCESS_SETTINGS = ("use_cpu", "ddp_backend", "ddp_timeout")
 
 
-def load_run(data: DataOptions, preset: str, chosen: dict[str, Any]) -> tuple[DatasetDict, dict[str, Any]]:
-    """The data, and the settings that the user's choices, the benchmark and the preset come to for it."""
+def check_names(chosen: dict[str, Any]) -> None:
     if unknown := sorted(chosen.keys() - SETTINGS):
         raise ValueError(f"There is no option {unknown[0]!r}. The names are those of `hf-cbamr train --help`.")
+
+
+def load_run(data: DataOptions, preset: str, chosen: dict[str, Any], **how: Any) -> tuple[DatasetDict, dict[str, Any]]:
+    """The data, split as `how` says, and the settings that the user, the benchmark and the preset come to for it."""
+    check_names(chosen)
     processes = CBAMRConfig(**{name: chosen[name] for name in _PROCESS_SETTINGS if name in chosen})
     set_threads(processes, chosen.get("num_threads"))
-    share = preset_settings(preset, "image", chosen).get("calibration_size", RecipeArguments.calibration_size)
     # One process of each machine downloads, unpacks and checks; the others then find that cached.
     with processes.distributed_state.local_main_process_first():
-        splits = data.load(calibration_size=share)
+        splits = data.load(**how)
 
     defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(processes)}
-    if benchmark := BENCHMARKS.get(data.name):
+    if (benchmark := BENCHMARKS.get(data.name)) and chosen.get("loss", "cbamr") == "cbamr":
         defaults["cache_size"] = benchmark.cache_size
     modality, bf16_units = modality_of_data(splits["train"]), has_bf16_units(processes)
     return splits, preset_settings(preset, modality, defaults | chosen, has_bf16_units=bf16_units)

@@ -1,44 +1,48 @@
-"""One run of the recipe: train, calibrate, evaluate, export and push."""
+"""One run of the recipe: plan, train, calibrate, evaluate, export and push."""
 
-import copy
 import logging
 import shlex
+import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from datasets import DatasetDict
+import numpy as np
+from datasets import DatasetDict, concatenate_datasets
 
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, to_json
 from ..data.benchmarks import BENCHMARKS
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
-from ..data.splits import read_column, write_split_list
-from ..evidence.measure import measure
+from ..data.seen import KEPT_APART, LEARNT, SeenRows
+from ..data.splits import is_reversed, modality_of_data, split_list, write_split_list
+from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results, RunInfo
-from ..inference.calibrating import calibrate_ranker, score_rows
-from ..inference.ranker import Ranker, staged_ranker
-from ..inference.torch_scorer import ModelScorer
-from ..losses import resolve_head
-from ..metrics.budget import Budget
-from ..metrics.calibration import negatives_needed
-from ..training.config import CBAMRConfig
-from ..training.frozen import FrozenBackbone, StandardizedHead
-from ..training.trainer import CBAMRTrainer
-from .machine import describe_hardware, warn_if_slow
+from ..inference.calibrating import Overlap, calibrate_ranker, give_thresholds, score_rows
+from ..inference.exported import record_rows
+from ..inference.ranker import staged_ranker
+from ..metrics.budget import Budget, per_cut
+from ..training.config import CBAMRConfig, budget_for, lowest_fpr
+from ..training.history import learnt_at
+from .fitting import Fitted, fit, score_out_of_fold
+from .machine import describe_hardware
 from .parsing import as_flags
-from .presets import RecipeArguments, split_settings
-from .release import public_name, write_rows
-from .runs import check_run, push_run, run_trainer, without_upload
-from .settings import build_model, default_folder, load_run
+from .planning import SplitPlan, announce
+from .presets import RecipeArguments, preset_settings, split_settings
+from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
+from .runs import push_run, resumes_release_1, running
+from .settings import check_names, default_folder, load_run
+from .unused import unused_in_training, warn_of_unused
 
 logger = logging.getLogger(__name__)
 
 _RECORDED_SETTINGS = (
-    *("loss", "target_fpr", "optim", "learning_rate", "weight_decay", "num_train_epochs"),
+    *("loss", "target_fpr", "target_fnr", "cuts", "optim", "learning_rate", "weight_decay", "num_train_epochs"),
     *("per_device_train_batch_size", "seed", "bf16", "fairness"),
 )
 _CBAMR_SETTINGS = ("sigma", "rank_by", "cache_size", "pointwise_weight")
+_ASKS_FOR_SELECTION = {"load_best_model_at_end", "metric_for_best_model"}
 
 
 def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results | None:
@@ -46,22 +50,139 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
     flags = {"preset": None if preset == "default" else preset, **options, "hub_token": None}
     data = DataOptions.take(dataset, options)
     command = shlex.join(["hf-cbamr", "train", "--dataset", data.name, *as_flags(flags)])
-    splits, settings = load_run(data, preset, options)
-    recipe, args = split_settings({"output_dir": default_folder(data, preset)} | settings)
-    budget = Budget(args.target_fpr, recipe.confidence if "calibration" in splits else None)
-    check_run(args, RANKER_FILE, recipe.overwrite)
-    if empty := [name for name, rows in splits.items() if len(rows) == 0]:
-        raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
-    _announce(splits, budget)
-    ranker, speed, steps = _fit(splits, recipe, args)
-    if not args.should_save:
-        return None
+    splits, recipe, args, uses = _plan(data, preset, {"output_dir": default_folder(data, preset)} | options)
+    warn_of_unused(options, unused_in_training(recipe, args, modality_of_data(splits["train"])))
+    labels = splits["train"].features["label"].names
+    is_empirical = recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
+    budget = budget_for(args, labels, None if is_empirical else recipe.confidence, recipe.rate_per)
+    check_prevalence(recipe.prevalence, ~np.isnan(per_cut(budget.fpr, len(labels) - 1)))
 
-    calibrate_ranker(ranker, score_rows(ranker, splits.get("calibration", splits["validation"])), budget)
+    with running(args, RANKER_FILE, recipe.overwrite):
+        inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
+        splits = _with_learnt_rows_in_train(splits, inherited)
+        if empty := [name for name, rows in splits.items() if len(rows) == 0]:
+            raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
+        logger.info("%s", describe_cuts(splits, lowest_fpr(args), per_cut(budget.fpr, len(labels) - 1)))
+        seen = sum((SeenRows.of(rows, name, uses[name]) for name, rows in splits.items()), inherited)
+        if recipe.cross_fit:
+            fitted, setting = _cross_fit(splits, recipe, args, budget, seen, uses, data.split_seed)
+        else:
+            fitted, setting = _fit_and_calibrate(splits, recipe, args, budget, seen, uses)
+        if not args.should_save:
+            return None
+
+        ranker, is_apart = fitted.ranker, uses["test"] == KEPT_APART
+        ranker.manifest = replace(ranker.manifest, reverse=is_reversed(splits["train"]))
+        test = setting if recipe.cross_fit and not is_apart else score_rows(ranker, splits["test"])
+        shared_rows = 0 if is_apart else len(test.labels)
+        results = measure_ranker(
+            ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=setting
+        )
+        extra = fitted.speed | ({WITHOUT_TEST: True} if test is setting else {})
+        results = replace(results, run=_describe_run(command, data, recipe, args, fitted), extra=extra)
+        with staged_ranker(ranker, Path(args.output_dir), results, overwrite=recipe.overwrite) as staging:
+            write_rows(staging, results, test, thumbnails=recipe.thumbnails)
+            write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
+        footer = f"The ranker and its report.html are in {args.output_dir}"
+        return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
+
+
+def _plan(
+    data: DataOptions, preset: str, chosen: dict[str, Any]
+) -> tuple[DatasetDict, RecipeArguments, CBAMRConfig, dict[str, int]]:
+    """The splits, the settings, and what becomes of each split's rows."""
+    check_names(chosen)
+    with warnings.catch_warnings(action="ignore"):  # the final settings warn
+        recipe, args = split_settings(preset_settings(preset, "image", chosen))
+    is_release_1 = resumes_release_1(args)
+    if is_release_1 and recipe.calibration_size is None:
+        return _plan(data, preset, chosen | {"calibration_size": 0.1})
+
+    selects: bool | None = bool(args.load_best_model_at_end) and not recipe.cross_fit
+    is_planned = recipe.calibration_size is None or bool(recipe.cross_fit)
+    if selects and is_planned and not chosen.keys() & _ASKS_FOR_SELECTION:
+        selects = False if preset == "fast" else None  # which is too short to overfit
+    confidence = None if recipe.cross_fit else recipe.confidence
+    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects)
+    splits, settings = load_run(
+        data,
+        preset,
+        chosen,
+        calibration_size=plan if is_planned else recipe.calibration_size,
+        link_copies=not is_release_1,
+    )
+    recipe, args = split_settings(settings | ({"load_best_model_at_end": False} if plan.selects is False else {}))
+    # With a given --calibration_size, only those rows set thresholds.
+    uses = {"train": LEARNT, "calibration": 0, "test": 0 if is_planned and not plan.has_given_test else KEPT_APART}
+    uses["validation"] = LEARNT if args.load_best_model_at_end or not is_planned else 0
+    if recipe.cross_fit:
+        uses = {name: use or LEARNT for name, use in uses.items()}
+    return splits, recipe, args, uses
+
+
+def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows) -> DatasetDict:
+    """What the base model has learnt can neither set thresholds nor test them."""
+    if not len(inherited):
+        return splits
+    kept, moved = DatasetDict(splits), []
+    for name in splits.keys() - {"train"}:
+        is_learnt = Overlap.of(inherited, splits[name]).among(inherited.used_as(LEARNT))
+        kept[name] = splits[name].select(np.flatnonzero(~is_learnt))
+        moved += [(name, splits[name].select(np.flatnonzero(is_learnt)))] if is_learnt.any() else []
+    if moved:
+        counts = ", ".join(f"{len(rows):,} from {name}" for name, rows in sorted(moved))
+        warnings.warn(
+            f"The base model has already learnt from some held-out rows, so they were moved to train: {counts}. The "
+            "first run's --split_seed would keep its held-out rows.",
+            stacklevel=3,
+        )
+        kept["train"] = concatenate_datasets([splits["train"], *(rows for _, rows in sorted(moved))])
+    return kept
+
+
+def _fit_and_calibrate(
+    splits: DatasetDict,
+    recipe: RecipeArguments,
+    args: CBAMRConfig,
+    budget: Budget,
+    seen: SeenRows,
+    uses: dict[str, int],
+) -> tuple[Fitted, Any]:
+    sources = [name for name in splits if not uses[name]] or ["validation"]
+    announce(splits, sources, budget, recipe.certify_each)
+    fitted = fit(splits, recipe, args, seen[np.flatnonzero(seen.used_as(LEARNT))])
+    if not args.should_save:
+        return fitted, None
+    record_rows(fitted.ranker, seen)
+    rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
+    return fitted, calibrate_ranker(fitted.ranker, rows, budget, each=recipe.certify_each, quiet=True)
+
+
+def _cross_fit(
+    splits: DatasetDict,
+    recipe: RecipeArguments,
+    args: CBAMRConfig,
+    budget: Budget,
+    seen: SeenRows,
+    uses: dict[str, int],
+    seed: int,
+) -> tuple[Fitted, Any]:
+    rows = concatenate_datasets([splits[name] for name in splits if uses[name] == LEARNT])
+    logger.info("The thresholds will be estimated from all %s training rows, and not certified.", f"{len(rows):,}")
+    scored = score_out_of_fold(rows, recipe, args, seed)
+    fitted = fit(DatasetDict(train=rows), recipe, args, seen[np.flatnonzero(seen.used_as(LEARNT))])
+    record_rows(fitted.ranker, seen)
+    give_thresholds(fitted.ranker, scored, budget, "cross-fitted", recipe.certify_each)
+    return fitted, scored
+
+
+def _describe_run(
+    command: str, data: DataOptions, recipe: RecipeArguments, args: CBAMRConfig, fitted: Fitted
+) -> RunInfo:
     names = _RECORDED_SETTINGS + (_CBAMR_SETTINGS if args.loss == "cbamr" else ())
     recorded = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in names}
-    recorded |= {"head": ranker.head, "image_size": recipe.image_size, "steps": steps}
-    run = RunInfo(
+    recorded |= {"head": fitted.ranker.head, "image_size": recipe.image_size, "steps": fitted.steps}
+    return RunInfo(
         command,
         public_name(data.name),
         public_name(recipe.model),
@@ -70,55 +191,3 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
         hardware=describe_hardware(args.device, args.world_size),
         settings=to_json({name: value for name, value in recorded.items() if value is not None}),
     )
-    test = score_rows(ranker, splits["test"])
-    results = replace(measure(test, ranker.calibration), run=run, extra=speed)
-    with staged_ranker(ranker, Path(args.output_dir), results, overwrite=recipe.overwrite) as staging:
-        write_rows(staging, results, test, thumbnails=recipe.thumbnails)
-        write_split_list(splits, staging / SPLIT_LIST_FILE)
-    footer = f"The ranker and its report.html are in {args.output_dir}"
-    return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
-
-
-def _announce(splits: DatasetDict, budget: Budget) -> None:
-    logger.info("%s", describe_cuts(splits, budget.fpr))
-    if budget.confidence is None:
-        logger.info("There is no calibration split, so the thresholds will be empirical and promise no rate.")
-        return
-    labels, subjects = (read_column(splits["calibration"], column) for column in ("label", "subject"))
-    cuts = range(len(splits["train"].features["label"].names) - 1)
-    needed = negatives_needed(budget.fpr, budget.confidence, len(cuts))
-    negatives = [
-        len({subject for label, subject in zip(labels, subjects, strict=True) if label <= cut}) for cut in cuts
-    ]
-    if short := [cut for cut in cuts if negatives[cut] < needed]:
-        logger.warning(
-            "Cut(s) %s will not be certified at FPR %g, which takes %d independent calibration negatives. Raise "
-            "--calibration_size or --target_fpr to change that.",
-            *(short, budget.fpr, needed),
-        )
-
-
-def _fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig) -> tuple[Ranker, dict[str, float], int]:
-    """The trained ranker, how fast it trained, and for how many steps."""
-    args = without_upload(args)
-    # Batch normalisation cannot train on a single row.
-    args.dataloader_drop_last |= len(splits["train"]) % args.train_batch_size == 1 and len(splits["train"]) > 1
-    model, processor = build_model(recipe, args, splits["train"])
-    labels = splits["train"].features["label"].names
-    if recipe.frozen:
-        backbone = FrozenBackbone(model.to(args.device), processor, splits["train"])
-        with args.main_process_first():
-            train, validation = backbone.features(splits["train"]), backbone.features(splits["validation"])
-        head = StandardizedHead(backbone.head, train.features)
-        trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
-    else:
-        trainer = CBAMRTrainer(model, args, None, splits["train"], splits["validation"], processor, labels=labels)
-        warn_if_slow(ModelScorer(copy.deepcopy(model), processor), splits["train"], args)
-    metrics = run_trainer(trainer, splits, recipe.overwrite)
-    if recipe.frozen:
-        head.fold()
-        ranker = Ranker(model, processor, labels=labels, loss=args.loss, head=resolve_head(args.loss, args.head))
-    else:
-        ranker = trainer.to_ranker()
-    speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
-    return ranker, speed, trainer.state.global_step

@@ -140,7 +140,7 @@ def test_a_failure_while_saving_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2, "files": "elsewhere"}, "format version 2.*Upgrade"),
+        ({"format_version": 99, "files": "elsewhere"}, "format version 99.*Upgrade"),
         ({"format_version": None}, "not written by hf-cbamr"),
         ({"files": ["../secret.txt"]}, "files beside it"),
         ({"files": ["tokenizer.json"]}, "lacks tokenizer.json"),

@@ -105,6 +105,6 @@ def test_repositories_that_hold_no_ranker_for_us_are_explained(hub, run):
     with pytest.raises(FileNotFoundError, match=r"no ranker\.json"):
         Ranker.from_pretrained("owner/plain")
     push_folder(run, "owner/model")
-    hub.files("owner/model")["ranker.json"] = json.dumps({"format_version": 2}).encode()
+    hub.files("owner/model")["ranker.json"] = json.dumps({"format_version": 99}).encode()
     with pytest.raises(ValueError, match="Upgrade hf-cbamr"):
         Ranker.from_pretrained("owner/model")

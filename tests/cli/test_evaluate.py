@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
-from support.rankers import copy_of_run, finished_run, read_csv, read_results
+from support.rankers import copy_of_run, finished_run, random_rows, read_csv, read_results, tiny_ranker, write_run
 
 from hf_cbamr.cli.main import main
+from hf_cbamr.evidence.results import RunInfo
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_a_ranker_on_its_own_data_repeats_the_runs_test(run, tmp_path):
 @pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.UndefinedCutWarning")
 def test_without_a_split_list_the_user_is_told(run, tmp_path, tmp_path_factory):
     bare = copy_of_run(tmp_path_factory)
-    (bare / "splits.csv").unlink()
+    (bare / "splits.csv").unlink(), (bare / "_seen_rows.npz").unlink()
     for label in ("none", "mild"):
         shutil.copytree(run.parent / "photos" / label, tmp_path / "two" / label)
     with pytest.warns(UserWarning, match="cannot be checked"):
@@ -62,9 +63,8 @@ def test_without_a_split_list_the_user_is_told(run, tmp_path, tmp_path_factory):
 
 
 def test_mistakes_are_explained(run, tmp_path, tmp_path_factory, capsys):
-    table, published = run / "test_predictions.csv", copy_of_run(tmp_path_factory)
-    (published / "splits.csv").unlink()
-    (published / "results.json").write_text((run / "results.json").read_text().replace('"photos"', '"utkface"'))
+    table, published = run / "test_predictions.csv", tmp_path / "published"
+    write_run(published, tiny_ranker("timm", tmp_path), random_rows(), RunInfo("command", "utkface", "model"))
     (tmp_path / "used").mkdir()
     (tmp_path / "used" / "results.json").write_text("{}")
     (tmp_path / "texts.csv").write_text("text,label\ngood,none\nbad,mild\n")

@@ -41,7 +41,8 @@ def predict(capsys, *argv):
 def test_csv_holds_the_rankers_exact_results(run):
     main(["predict", run, "new", "--output", "out/scores.csv"])
     rows, expected = read_csv("out/scores.csv"), Ranker.from_pretrained(run).predict("new")
-    assert list(rows[0]) == ["id", "grade", "grade_label", "flag_0", "flag_1", "cut_0", "cut_1", "certified", "error"]
+    first = ["id", "grade", "grade_label", "flag_0", "flag_1", "cut_0", "cut_1", "certified", "error"]
+    assert list(rows[0]) == [*first, "at_most", "at_most_label", "review", "best_guess", "best_guess_label"]
     assert [(row["id"], int(row["grade"]), [float(row["cut_0"]), float(row["cut_1"])]) for row in rows] == [
         (result["id"], result["grade"], result["scores"]) for result in expected
     ]
@@ -93,6 +94,18 @@ def test_a_large_table_is_read_in_pieces_with_the_same_result(name, encoding, tm
     monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 150)
     assert list(read_inputs([str(path)], "text")) == whole
     assert max(len(frame) for frame in stream_table(path, expected=["text"], verbatim=True)) < 20
+
+
+@pytest.mark.parametrize(
+    ("header", "flags"), [("text", []), ("words", ["--input_column", "words"]), ("n,review", []), ("id,Text", [])]
+)
+def test_a_text_that_looks_like_a_header_or_a_total_is_still_an_input(header, flags, text_run, tmp_path, capsys):
+    texts, first = ["review", "Text", "text", "words", "", "Total"], ["n", "id", "id", "2", "1", "3"]
+    lines = [f'{one},"{text}"' if "," in header else f'"{text}"' for one, text in zip(first, texts, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join([header, *lines]))
+    with pytest.raises(SystemExit):  # for the empty one, which has a row with an error
+        main(["predict", text_run, str(tmp_path / "t.csv"), *flags, "--format", "jsonl"])
+    assert [json.loads(line)["text"] for line in capsys.readouterr().out.splitlines()] == texts
 
 
 def test_a_fault_deep_in_a_large_table_names_its_own_line(tmp_path, monkeypatch):

@@ -10,7 +10,14 @@ from support.pictures import rows_of
 
 from hf_cbamr import load_data
 from hf_cbamr.data.describe import cut_names, describe_cuts
-from hf_cbamr.data.splits import assign_folds, assign_splits, link_subjects, read_split_list, write_split_list
+from hf_cbamr.data.splits import (
+    assign_folds,
+    assign_splits,
+    link_subjects,
+    read_split_list,
+    split_list,
+    write_split_list,
+)
 
 
 def draw(labels, subjects=None, given=None, seed=42, **options):
@@ -98,17 +105,17 @@ def test_folds_are_stratified_by_subject_and_ignore_a_transform():
 
 def test_the_split_list_round_trips_and_a_newer_one_is_refused(tmp_path):
     splits, path = load_data(texts()), tmp_path / "splits.csv"
-    write_split_list(splits, path)
+    write_split_list(split_list(splits), path)
     recorded = {row["id"]: (row["split"], row["label"], row["subject"]) for row in read_split_list(path)}
     assert recorded == rows_of(splits, "split", "label", "subject")
-    path.write_text(path.read_text().replace(",1\n", ",2\n"))
+    path.write_text(path.read_text().replace(",2\n", ",3\n"))
     with pytest.raises(ValueError, match="Upgrade"):
         read_split_list(path)
 
 
 def test_cuts_are_described_with_their_negatives():
     text = describe_cuts(load_data(texts(), reverse=True), fpr=0.2)
-    assert 'Cut 0 flags "2" or "1". A false positive is a flagged "3".' in text
+    assert 'Cut 0 flags "2" or "1". A miss is a flagged "3", and at most 20% may be.' in text
     assert "Negatives: train 14, validation 3*, test 3*" in text
     assert "Negatives: train 28, validation 6, test 6\n* Fewer than 5 negatives" in text
     assert cut_names(["a", "b", "c"]) == ["a | b", "b | c"]

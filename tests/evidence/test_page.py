@@ -67,5 +67,5 @@ def test_awkward_rows_still_give_a_page(case, tmp_path):
 def test_the_roc_plot_marks_the_point_that_the_threshold_reaches():
     scores = np.array([[1.0], [2], [3], [4], [2.5], [3.5], [5], [6]])
     rows = replace(random_rows(8, label_names="ab"), labels=np.repeat([0, 1], 4), cut_scores=scores)
-    [axes] = plot_roc(rows, np.array([3.0]), 0.25).axes
+    [axes] = plot_roc(rows, scores > 3, np.array([0.25])).axes
     assert axes.get_xscale() == "log" and axes.lines[-1].get_xydata().tolist() == [[0.25, 0.75]]

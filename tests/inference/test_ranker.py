@@ -191,7 +191,7 @@ from hf_cbamr import Ranker, calibrate
 
 class Length:
     modality, width, num_workers = "text", 1, 1
-    prepare = staticmethod(len)
+    prepare, state = staticmethod(len), staticmethod(lambda: "fixed")
     __call__ = staticmethod(lambda lengths: np.array(lengths, dtype=float)[:, None])
 
 ranker = Ranker(Length(), None, labels=["short", "long"], calibration=calibrate([0] * 9, [3] * 9, 0.5))

@@ -122,7 +122,9 @@ def test_new_threshold_is_saved_without_the_old_results(run, faces, tmp_path):
     assert Verifier.from_pretrained(tmp_path).verify(*paths[:2])["certified"]
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format_version": 2}, "Upgrade"), ({"calibration": [1]}, "damaged")])
+@pytest.mark.parametrize(
+    ("change", "message"), [({"format_version": 99}, "Upgrade"), ({"calibration": [1]}, "damaged")]
+)
 def test_unreadable_metadata_is_refused(run, tmp_path, change, message):
     shutil.copytree(run, tmp_path, dirs_exist_ok=True)
     (tmp_path / "verifier.json").write_text(json.dumps(json.loads((run / "verifier.json").read_text()) | change))

@@ -56,15 +56,19 @@ def finished_run(tmp_path_factory):
 def _write_run(folder):
     from support.tiny import write_photos
 
-    from hf_cbamr import calibrate, load_data
+    from hf_cbamr import load_data
+    from hf_cbamr.data.seen import KEPT_APART, LEARNT, SeenRows
     from hf_cbamr.evidence.results import RunInfo
-    from hf_cbamr.inference.calibrating import score_rows
+    from hf_cbamr.inference.calibrating import calibrate_ranker, score_rows
+    from hf_cbamr.inference.exported import record_rows
+    from hf_cbamr.metrics.budget import Budget
 
     photos, run = write_photos(folder / "photos", per_class=40), folder / "run"
     splits = load_data(photos, labels=LABELS, calibration_size=0.4)
     ranker = tiny_ranker("timm", folder, calibrated=False)
-    held_out = score_rows(ranker, splits["calibration"])
-    ranker.calibration = calibrate(held_out.labels, held_out.cut_scores, FPR, subjects=held_out.subjects)
+    uses = {"train": LEARNT, "validation": LEARNT, "calibration": 0, "test": KEPT_APART}
+    record_rows(ranker, sum((SeenRows.of(rows, name, uses[name]) for name, rows in splits.items()), SeenRows()))
+    calibrate_ranker(ranker, splits["calibration"], Budget(FPR))
     (run / "checkpoint-5").mkdir(parents=True)
     (run / "checkpoint-5" / "optimizer.pt").write_bytes(b"state")
     (run / "training_args.bin").write_bytes(b"pickle")
@@ -74,7 +78,7 @@ def _write_run(folder):
 
 
 def write_run(folder, ranker, test, info, splits=None):
-    from hf_cbamr.data.splits import write_split_list
+    from hf_cbamr.data.splits import split_list, write_split_list
     from hf_cbamr.evidence.measure import measure
     from hf_cbamr.inference.ranker import staged_ranker
     from hf_cbamr.workflows.release import write_rows
@@ -83,4 +87,4 @@ def write_run(folder, ranker, test, info, splits=None):
     with staged_ranker(ranker, folder, results, overwrite=False) as staging:
         write_rows(staging, results, test, thumbnails=True)
         if splits:
-            write_split_list(splits, staging / "splits.csv")
+            write_split_list(split_list(splits), staging / "splits.csv")

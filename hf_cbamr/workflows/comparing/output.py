@@ -1,18 +1,20 @@
 """A comparison's table, plot and JSON record."""
 
-import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from ...artifacts.staging import to_json
+from ...artifacts.staging import read_json, to_json, write_json
+from ...artifacts.writing import staged_files
 from ...metrics import Interval
 from .study import Result
 
 FORMAT_VERSION = 1
+_RECORD, _TABLE, _PLOT = "comparison.json", "comparison.md", "comparison.png"
 
 
 def _in_points(interval: Interval, sign: str = "") -> str:
@@ -46,10 +48,21 @@ def plot_leads(results: Sequence[Result]) -> Figure:
     return figure
 
 
+def refuse_others_files(folder: Path) -> None:
+    """An earlier comparison is replaced, and nothing else."""
+    with suppress(FileNotFoundError, ValueError):
+        if read_json(folder / _RECORD).keys() >= {"format_version", "fprs", "results"}:
+            return
+    for path in (folder / name for name in (_RECORD, _TABLE, _PLOT)):
+        if path.exists():
+            raise FileExistsError(f"{path} is not from a comparison. Move it, or choose another --output_dir.")
+
+
 def write_comparison(folder: Path, results: Sequence[Result], fprs: Sequence[float], record: Mapping[str, Any]) -> str:
     """Returns the table, and where to find it."""
-    (folder / "comparison.md").write_text(format_table(results, fprs) + "\n", encoding="utf-8")
-    plot_leads(results).savefig(folder / "comparison.png", dpi=110)
     content = {"format_version": FORMAT_VERSION, **record, "fprs": fprs, "results": [asdict(r) for r in results]}
-    (folder / "comparison.json").write_text(json.dumps(to_json(content), indent=1) + "\n", encoding="utf-8")
+    with staged_files(folder, _RECORD, overwrite=True) as staging:
+        (staging / _TABLE).write_text(format_table(results, fprs) + "\n", encoding="utf-8")
+        plot_leads(results).savefig(staging / _PLOT, dpi=110)
+        write_json(staging / _RECORD, to_json(content))
     return f"{format_table(results, fprs)}\n\nThe table and its plot are in {folder}"

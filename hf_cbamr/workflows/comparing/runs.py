@@ -15,6 +15,9 @@ from datasets import Dataset
 from torch import nn
 from transformers import PrinterCallback, set_seed
 
+from ...artifacts.digests import digest_of_file, digest_of_json
+from ...artifacts.staging import MODEL_FILES
+from ...data.checks import digest_of_inputs, fingerprints_of
 from ...data.splits import digest_of, read_column
 from ...losses import LOSSES, num_outputs, read_out, resolve_head
 from ...metrics import FewNegativesWarning
@@ -27,12 +30,21 @@ from ..settings import build_model
 from .folds import Fold
 
 FORMAT_VERSION = 1
+_UNRECORDED = ""
 _HIDDEN_WIDTH, _DROPOUT = 128, 0.2
 # These change how a run is carried out, not what it yields.
 _INCIDENTAL = {
     *("output_dir", "num_threads", "dataloader_num_workers", "channels_last"),
     *("disable_tqdm", "logging_steps", "logging_strategy"),
 }
+
+
+def _model_of(path: Path) -> str | None:
+    """The digest of the local model that a stored run started from; None if there is no such run."""
+    if not path.exists():
+        return None
+    with np.load(path) as stored:
+        return str(stored.get("model", _UNRECORDED))
 
 
 class Runs:
@@ -42,8 +54,10 @@ class Runs:
         self.rows, self.folder, self.trainer_class = rows, folder, trainer_class
         self.label_names, self.labels = rows.features["label"].names, np.array(read_column(rows, "label"))
         self._digest = digest_of({"all": rows})
+        # Without named subjects, the subjects are digests of the inputs already.
+        if read_column(rows, "subject") != [found.digest for found in fingerprints_of(rows)]:
+            self._digest += digest_of_inputs(rows)
         self._features: dict[tuple, torch.Tensor] = {}
-        folder.mkdir(parents=True, exist_ok=True)
 
     def scores(self, settings: Mapping[str, Any], fold: Fold) -> dict[str, np.ndarray]:
         """The cut scores of the fold's validation and test rows, trained now unless they were before."""
@@ -51,12 +65,16 @@ class Runs:
         head = resolve_head(args.loss, args.head)
         identity = self._identity(settings, args, head, fold)
         path = self.folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.npz"
-        if not path.exists():
-            args.output_dir = str(path.with_suffix(""))
+        model = digest_of_json(
+            [digest_of_file(file) for name in MODEL_FILES if (file := Path(recipe.model, name)).is_file()]
+        )
+        if _model_of(path) not in (model, _UNRECORDED):
+            args.output_dir = f"{path.with_suffix('')}-{model[:8]}"
             logits = self._train(recipe, args, fold)
             if args.should_save:
+                self.folder.mkdir(parents=True, exist_ok=True)
                 partial = path.with_suffix(f".{os.getpid()}.npz")
-                np.savez(partial, format_version=FORMAT_VERSION, settings=identity, **logits)  # type: ignore[arg-type]
+                np.savez(partial, format_version=FORMAT_VERSION, settings=identity, model=model, **logits)  # type: ignore[arg-type]
                 partial.replace(path)
                 shutil.rmtree(args.output_dir, ignore_errors=True)
             args.distributed_state.wait_for_everyone()
@@ -72,6 +90,9 @@ class Runs:
         )
         if args.loss != "cbamr":
             for name in ("sigma", "gamma", "cache_size", "rank_by", "pointwise_weight"):
+                del identity[name]
+        for name in ("target_fnr", "cuts"):  # later settings, which must not rename the stored runs
+            if identity[name] is None:
                 del identity[name]
         if not args.fairness:
             del identity["fairness_weight"]

@@ -1,0 +1,57 @@
+"""How often each kind of calibration exceeds its budget, in simulated populations whose true rates are known."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from _timing import print_table
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+
+from hf_cbamr import calibrate, cut_scores
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.worlds import WORLDS
+
+WIDTH, SHIFT = 20, 0.3
+
+
+def cross_fitted(rows: int, fpr: float, trials: int) -> list[str]:
+    """Three Gaussian classes and a logistic regression, whose thresholds come from five folds, as in --cross_fit 5."""
+    rng = np.random.default_rng(0)
+
+    def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+        labels = np.arange(count) % 3
+        return rng.normal(SHIFT * labels[:, None], size=(count, WIDTH)), labels
+
+    (population, truth), rates = draw(60_000), []
+    for _ in range(trials):
+        features, labels = draw(rows)
+        logits = cross_val_predict(LogisticRegression(), features, labels, cv=5, method="decision_function")
+        calibration = calibrate(labels, cut_scores(logits), fpr, grading="nested")
+        grades = calibration.grades(
+            cut_scores(LogisticRegression().fit(features, labels).decision_function(population))
+        )
+        rates.append([np.mean(grades[truth <= cut] > cut) for cut in range(2)])
+    return [f"{rows} rows at {fpr:.0%}", f"{np.mean(rates):.2%}", f"{np.mean(np.max(rates, axis=1) > fpr):.1%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    trials = parser.parse_args().trials
+    warnings.simplefilter("ignore")
+    table = []
+    for name, world in WORLDS.items():
+        low, high = stats.binomtest(broken := world.overshoots(trials), trials).proportion_ci()
+        table.append([name, f"{broken / trials:.1%}", f"{low:.1%} to {high:.1%}"])
+    print_table(["Certified at 95%", "Overshoots", "95% interval"], table)
+    table = [cross_fitted(rows, fpr, trials // 4) for rows, fpr in ((150, 0.01), (600, 0.01), (150, 0.05), (600, 0.05))]
+    print_table(["Cross-fitted", "Mean true FPR", "Overshoots"], table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Digests that tie a marker to its own numbers and to the files beside it. They catch accidents, not forgeries."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+_BLOCK = 2**18
+_TEXT_SUFFIXES = (".json", ".txt", ".jinja")
+_MOST_BYTES_TO_PARSE = 2**16
+
+
+def digest_of_json(content: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True, default=str).encode())
+
+
+def digest_of_file(path: Path) -> str:
+    """Another system's line ends, or another layout of a small JSON file, change nothing."""
+    if path.suffix in _TEXT_SUFFIXES:
+        content = path.read_bytes()
+        if len(content) <= _MOST_BYTES_TO_PARSE:
+            with suppress(ValueError):
+                return digest_of_json(json.loads(content))
+        return xxhash.xxh3_128_hexdigest(content.replace(b"\r\n", b"\n") if b"\r" in content else content)
+    digest, block = xxhash.xxh3_128(), bytearray(_BLOCK)
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(block):
+            digest.update(memoryview(block)[:size])
+    return digest.hexdigest()
+
+
+def sealed(content: Mapping[str, Any], folder: Path, names: Iterable[str]) -> dict[str, Any]:
+    """`content` with a digest of each named file, and one of all of it."""
+    content = {**content, "digests": {name: digest_of_file(folder / name) for name in names}}
+    return content | {"seal": digest_of_json(content)}
+
+
+def is_intact(content: Mapping[str, Any]) -> bool:
+    return content.get("seal") == digest_of_json({key: value for key, value in content.items() if key != "seal"})
+
+
+def has_changed(content: Mapping[str, Any], path: Path) -> bool:
+    """Whether the file is not the one that `content` was sealed with."""
+    return content["digests"].get(path.name) != digest_of_file(path)

@@ -1,0 +1,78 @@
+"""Tell whether two inputs are the same: as files, as pixels or words, or as a resized or re-encoded copy."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from .labels import fold
+
+DIGEST_LENGTH = 20
+SKETCH_SIDE = 16
+SKETCH_LENGTH = SKETCH_SIDE**2 + 8
+# Two sketches are copies if they differ by at most this many grey levels (root mean square), and by much less than
+# each differs from its look-alikes. docs/guarantee.md has the error rates.
+_MOST_DIFFERENCE, _MOST_RATIO = 4.0, 0.25
+_NEIGHBOURS, _CHUNK = 24, 2048
+
+
+class Fingerprint(NamedTuple):
+    digest: str  # Of the file's bytes, or of the text as it is.
+    content: str  # Of the pixels, or of the text whatever its case and spacing.
+    sketch: bytes = b""  # A tiny version of an image.
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+def of_text(text: str) -> Fingerprint:
+    return Fingerprint(digest(text.encode()), digest(fold(text).encode()))
+
+
+def of_image(file_digest: str, image: Image.Image) -> Fingerprint:
+    small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).convert("YCbCr")
+    brightness, *colours = small.split()
+    sketch = brightness.tobytes() + b"".join(colour.reduce(SKETCH_SIDE // 2).tobytes() for colour in colours)
+    return Fingerprint(file_digest, digest(repr(image.size).encode() + image.tobytes()), sketch)
+
+
+def stack_sketches(fingerprints: Iterable[Fingerprint]) -> np.ndarray:
+    """One row per image; no rows for texts."""
+    return np.frombuffer(b"".join(one.sketch for one in fingerprints), dtype=np.uint8).reshape(-1, SKETCH_LENGTH)
+
+
+def group_copies(contents: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """A number per input, which all copies of one input share."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, first, number = np.unique(contents, return_index=True, return_inverse=True)
+    if len(sketches) == 0:
+        return number
+    ends = _near_copies(sketches[first])
+    return connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(first),) * 2))[1][number]
+
+
+def _near_copies(sketches: np.ndarray) -> np.ndarray:
+    """Pairs of rows, shape (2, pairs)."""
+    from scipy.spatial import KDTree
+
+    count, pairs = min(_NEIGHBOURS, len(sketches)), [np.empty((2, 0), dtype=np.int64)]
+    if count < 3:
+        return pairs[0]
+    # Means over blocks differ less than the sketches do, so a search among them finds every candidate.
+    coarse = sketches[:, : SKETCH_SIDE**2].reshape(-1, 4, SKETCH_SIDE // 4, 4, SKETCH_SIDE // 4).mean(axis=(2, 4))
+    tree = KDTree(coarse := coarse.reshape(len(sketches), -1))
+    reach = _MOST_DIFFERENCE * np.sqrt(SKETCH_LENGTH) / 4
+    candidates = np.flatnonzero(np.isfinite(tree.query(coarse, [2], distance_upper_bound=reach)[0][:, 0]))
+    for start in range(0, len(candidates), _CHUNK):
+        rows = candidates[start : start + _CHUNK]
+        near = tree.query(coarse[rows], count)[1]
+        gaps = np.sqrt(np.square(sketches[near].astype(np.float32) - sketches[rows, None]).mean(axis=2))
+        usual = np.median(gaps, axis=1, keepdims=True)
+        row, place = np.nonzero((gaps <= _MOST_DIFFERENCE) & (gaps < _MOST_RATIO * usual) & (near != rows[:, None]))
+        pairs.append(np.stack([rows[row], near[row, place]]))
+    return np.concatenate(pairs, axis=1)

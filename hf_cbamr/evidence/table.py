@@ -1,0 +1,28 @@
+"""A table of texts, and the figures in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..metrics import Interval
+
+UNDEFINED = "n/a"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def format_interval(interval: Interval, *, sign: str = "", digits: int = 1) -> str:
+    """A rate and its bounds in percent, such as `61.2 (55.0 to 67.3)`."""
+    if np.isnan(interval).any():
+        return UNDEFINED
+    return "{} ({} to {})".format(*(f"{100 * value:{sign}.{digits}f}" for value in interval))
+
+
+def format_number(value: float | None, spec: str) -> str:
+    return UNDEFINED if value is None or np.isnan(value) else format(value, spec)

@@ -1,0 +1,40 @@
+"""From a classifier's outputs to cut scores, and from cut scores to a plain estimate of the class."""
+
+from typing import Any
+
+import numpy as np
+
+from .inputs import check_scores
+
+
+def cut_scores(logits: Any) -> np.ndarray:
+    """Turn a column per class, lowest first, into a column per cut: the log-odds of the classes above it.
+
+    Rows of probabilities, as from scikit-learn's `predict_proba`, are recognised. A single column stays as it is.
+
+    Example:
+        >>> cut_scores([[0.5, 0.25, 0.25]]).round(2)
+        array([[ 0. , -1.1]])
+    """
+    values = check_scores(logits)
+    if values.shape[1] == 1:
+        return values
+    if (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=1e-2):
+        values = np.log(np.maximum(values, np.finfo(float).tiny))
+    above = np.logaddexp.accumulate(values[:, ::-1], axis=1)[:, ::-1]
+    return above[:, 1:] - np.logaddexp.accumulate(values, axis=1)[:, :-1]
+
+
+def best_guesses(scores: np.ndarray, thresholds: Any = None) -> np.ndarray:
+    """The number of cuts that are more likely passed than not: for log-odds, the median class."""
+    return (scores > (0 if thresholds is None else np.asarray(thresholds))).sum(axis=1)
+
+
+def fit_guess_thresholds(labels: np.ndarray, scores: np.ndarray) -> list[float] | None:
+    """None if the scores serve as log-odds. A shared score or a pure ranking loss has no such zero, and gets the
+    thresholds that give each class its true share."""
+    if len(np.unique(labels)) <= scores.shape[1]:
+        return None
+    fitted = [float(np.quantile(column, np.mean(labels <= cut))) for cut, column in enumerate(scores.T)]
+    plain, matched = (np.abs(best_guesses(scores, chosen) - labels).mean() for chosen in (None, fitted))
+    return fitted if matched < 0.9 * plain else None

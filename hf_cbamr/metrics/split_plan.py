@@ -1,0 +1,35 @@
+"""How many rows to keep from training, and what they will certify, from counts alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .risk import share_by_need, worth_of
+
+# Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about this ratio.
+_WORTH_OF_TRAINING = 0.5
+
+
+def is_kept(sizes: np.ndarray, rates: np.ndarray, confidence: float) -> np.ndarray:
+    """Whether each promise is certified with these numbers of independent rows."""
+    return share_by_need(np.floor(sizes).astype(np.int64), rates, 1 - confidence).kept <= rates
+
+
+def best_share(
+    sizes_at: Callable[[float], np.ndarray], rates: np.ndarray, confidence: float, shares: tuple[float, ...]
+) -> float:
+    """The share of rows to hold out that certifies most promises, and then is expected to deliver most recall."""
+
+    def worth(share: float) -> tuple[int, float]:
+        sizes = np.floor(sizes_at(share)).astype(np.int64)
+        errors, kept = share_by_need(sizes, rates, 1 - confidence)
+        reached = np.minimum(worth_of(errors) - np.log1p(sizes), np.log(rates))
+        return int((kept <= rates).sum()), reached.mean() + _WORTH_OF_TRAINING * np.log1p(-share)
+
+    return max(shares, key=worth)
+
+
+def least_factor(suffices: Callable[[float], bool | np.bool_], most: float) -> float | None:
+    """The smallest factor up to `most` that suffices, rounded up to within a tenth."""
+    factors = 1.1 ** np.arange(1, np.log(most) / np.log(1.1))
+    return next((float(factor) for factor in factors if suffices(factor)), None)

@@ -1,0 +1,61 @@
+"""Tell whether a model in memory is still the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from .preprocessing import describe_processor
+
+_GLANCE, _SMALL = 64, 2**14
+# Saving and loading change these, but no score.
+_INCIDENTAL = ("architectures", "dtype", "transformers_version", "name_or_path")
+
+
+def describe_config(config: Any) -> str:
+    return repr(sorted((k, repr(v)) for k, v in vars(config).items() if k[0] != "_" and k not in _INCIDENTAL))
+
+
+def digest_of_model(model: nn.Module, processor: Any, without: Sequence[nn.Module] = ()) -> str:
+    """Changes with any weight outside the modules `without`, and with the preprocessing."""
+    skipped = {id(weight) for module in without for weight in module.parameters()}
+    digest = xxhash.xxh3_128(repr(describe_processor(processor)).encode())
+    for tensor in model.state_dict(keep_vars=True).values():
+        if id(tensor) not in skipped:
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+class WeightWatch:
+    """A checksum of a model's weights, on any device and in any layout. It is renewed when a glance shows a change."""
+
+    def __init__(self) -> None:
+        self._glance: Any = None
+        self._checksum = ""
+
+    @torch.no_grad()
+    def __call__(self, model: nn.Module) -> str:
+        tensors = [t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point() and t.numel()]
+        samples = torch.cat([_as_stored(t, max(1, t.numel() // _GLANCE)).float().cpu() for t in tensors])
+        places = [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+        if (glance := (places, samples.numpy().tobytes())) != self._glance:
+            digest = xxhash.xxh3_128()
+            for tensor in tensors:
+                # A sum is blind to the order of the rows, so small tensors and each row's first value go in whole.
+                ordered = (
+                    tensor if tensor.numel() <= _SMALL else tensor.as_strided(tensor.shape[:1], tensor.stride()[:1])
+                )
+                digest.update(ordered.float().cpu().numpy().tobytes())
+                digest.update(
+                    _as_stored(tensor, 1).float().view(torch.int32).sum(dtype=torch.int32).cpu().numpy().tobytes()
+                )
+            self._glance, self._checksum = glance, digest.hexdigest()
+        return self._checksum
+
+
+def _as_stored(tensor: Tensor, step: int) -> Tensor:
+    """Every `step`-th value, in the order of memory."""
+    is_dense = tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
+    return (tensor if is_dense else tensor.contiguous()).detach().as_strided((tensor.numel() // step,), (step,))

@@ -1,0 +1,72 @@
+"""Train the model of a run: all of it, or a head on frozen features; once, or once per fold."""
+
+import copy
+import logging
+import tempfile
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from datasets import Dataset, DatasetDict
+
+from ..data.seen import SeenRows
+from ..data.splits import assign_folds
+from ..evidence.scored_rows import ScoredRows
+from ..inference.ranker import Ranker
+from ..inference.torch_scorer import ModelScorer
+from ..losses import resolve_head
+from ..training.config import CBAMRConfig
+from ..training.frozen import FrozenBackbone, StandardizedHead
+from ..training.trainer import CBAMRTrainer
+from .machine import warn_if_slow
+from .presets import RecipeArguments
+from .runs import run_trainer, without_upload
+from .settings import build_model
+
+logger = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    ranker: Ranker
+    speed: dict[str, float]
+    steps: int
+
+
+def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt: SeenRows) -> Fitted:
+    """`learnt` are the rows that the model will have learnt from, for its checkpoints."""
+    args = without_upload(args)
+    train, validation = splits["train"], splits.get("validation")
+    model, processor = build_model(recipe, args, train)
+    labels = train.features["label"].names
+    if recipe.frozen:
+        backbone = FrozenBackbone(model.to(args.device), processor, train)
+        with args.main_process_first():
+            train, validation = backbone.features(train), validation and backbone.features(validation)
+        head = StandardizedHead(backbone.head, train.features)
+        trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
+    else:
+        trainer = CBAMRTrainer(model, args, None, train, validation, processor, labels=labels)
+        warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
+    metrics = run_trainer(trainer, splits, learnt, recipe.overwrite)
+    if recipe.frozen:
+        head.fold()
+        ranker = Ranker(model, processor, labels=labels, loss=args.loss, head=resolve_head(args.loss, args.head))
+    else:
+        ranker = trainer.to_ranker()
+    speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
+    return Fitted(ranker, speed, trainer.state.global_step)
+
+
+def score_out_of_fold(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, seed: int) -> ScoredRows:
+    """Each row's scores from a model that trained on the other folds."""
+    labels, folds = rows.features["label"].names, assign_folds(rows, recipe.cross_fit or 0, seed)
+    scores = np.empty((len(rows), len(labels) - 1))
+    for fold in range(folds.max() + 1):
+        logger.info("Cross-fitting: fold %d of %d.", fold + 1, folds.max() + 1)
+        with tempfile.TemporaryDirectory() as folder:
+            own = copy.copy(args)
+            own.output_dir, own.save_strategy, own.resume_from_checkpoint = folder, "no", None
+            others = DatasetDict(train=rows.select(np.flatnonzero(folds != fold)))
+            ranker = fit(others, replace(recipe, overwrite=False), own, SeenRows()).ranker
+        scores[folds == fold] = ranker.score(rows.select(np.flatnonzero(folds == fold)))
+    return ScoredRows.from_dataset(rows, scores, labels)

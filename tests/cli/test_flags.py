@@ -1,0 +1,205 @@
+"""No flag is accepted and dropped: each one changes what its command leaves, or is named in a message.
+
+Every flag of every command must have a line here. `TrainingArguments`' own are the Trainer's to honour.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support.runs import quick_reports, write_blocks
+from support.tiny import save_base_model
+from transformers import TrainingArguments
+
+from hf_cbamr.cli.main import COMMANDS, main
+
+DATA = {
+    "dataset": "other.csv",
+    "data_dir": "elsewhere",
+    "labels": "2 1 0",
+    "bins": "1",
+    "label_column": "second",
+    "input_column": "twin",
+    "subject_column": "who",
+    "group_columns": "site",
+    "reverse": "",
+    "skip_unreadable": ("", "--dataset broken.csv"),
+    "split_seed": "1",
+}
+RUNNING = {"revision": "v1", "device": "abacus", "batch_size": "0"}
+OUTPUT = {"output_dir": "moved", "overwrite": ("", "--output_dir taken")}
+CBAMR = {"sigma": "0.05", "gamma": "1", "cache_size": "2", "rank_by": "similarity", "surrogate": "hinge"}
+CBAMR |= {"pointwise_weight": "0", "cut_weights": "1 3"}
+TRAINING = DATA | CBAMR | OUTPUT
+TRAINING |= {
+    "preset": "paper",
+    "config": "more.yaml",
+    "model": "test_resnet --no_pretrained",
+    "pretrained": "false",
+    "no_pretrained": "",
+    "image_size": "40",
+    "frozen": "",
+    "target_fpr": "0.5",
+    "target_fnr": "0.4",
+    "cuts": "2",
+    "calibration_size": "0.2",
+    "confidence": "0.6",
+    "certify_each": "class",
+    "rate_per": "row",
+    "cross_fit": "2",
+    "prevalence": "0.01",
+    "thumbnails": "",
+    "num_threads": "0",
+    "loss": "fh",
+    "head": "shared",
+    "fairness": ("roc", "--group_columns site"),
+    "fairness_column": "site",
+    "fairness_weight": "1",
+    "augment": "none",
+    "resume_from_checkpoint": "nowhere",
+    "hub_model_id": "owner/name",
+    "do_eval": "",
+}
+TINY = "--dataset rows.csv --model base --preset fast --bf16 false --target_fpr 0.4 --output_dir out --max_steps 2"
+TINY += " --image_size 32 --per_device_train_batch_size 16 --disable_tqdm true --save_strategy no --warmup_steps 0"
+HELD_OUT = DATA | RUNNING | OUTPUT | {"split": "validation", "prevalence": "0.01"}
+
+# For each command: a plain call, and for each flag its value, with any other flags that it needs.
+CALLS = {
+    "train": (TINY, TRAINING),
+    "compare": (
+        f"{TINY} --seeds 0 --losses cbamr --fpr 0.4",
+        TRAINING
+        | {"losses": "fh", "seeds": "1", "folds": "2", "sweep": "sigma=0.1", "tune": "sigma=0.1", "fpr": "0.5"}
+        | {"split": "validation", "overwrite": ""},
+    ),
+    "calibrate": (
+        "run --dataset rows.csv --output_dir out",
+        HELD_OUT
+        | {"fpr": "0.5", "fnr": "0.5", "cuts": "2", "certify_each": "class", "rate_per": "row", "grading": "chained"}
+        | {"confidence": "0.6", "empirical": ""},
+    ),
+    "evaluate": (
+        "run --dataset rows.csv --output_dir out --num_resamples 3",
+        HELD_OUT | {"baseline": "run", "fpr": "0.5", "score_columns": "score", "num_resamples": "4", "thumbnails": ""},
+    ),
+    "evaluate ": (
+        "scores.csv --output_dir out --num_resamples 3",
+        HELD_OUT
+        | {"baseline": "scores.csv", "fpr": "0.5", "score_columns": "second", "thumbnails": "", "skip_unreadable": ""},
+    ),
+    "predict": (
+        "run rows.csv",
+        RUNNING
+        | {"text": "fine", "input_column": "twin", "output": "out/p.csv", "format": "jsonl"}
+        | {"overwrite": ("", "--output taken/README.md")},
+    ),
+    "push": ("run owner/name", {}),  # test_push.py shows the effects of --private and --metric
+    "register-metric": ("", {}),
+}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flags")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        quick_reports(patch)
+        for name, seed in (("a", 0), ("b", 1), ("elsewhere/a", 2)):
+            write_blocks(name, (14, 14, 14), seed)
+        for path in Path("elsewhere/a").glob("*/*"):
+            path.rename(path.with_name(path.name.replace("2_", "0_", 1)))
+        first, twin = (sorted(Path(name).glob("*/*")) for name in "ab")
+        rows = pd.DataFrame({"image": first, "label": [path.parent.name for path in first], "who": [*range(21)] * 2})
+        rows = rows.assign(second=[0, 1, 2] * 14, site=["x", "y"] * 21, twin=[str(path)[:-4] for path in twin])
+        rows.to_csv("rows.csv", index=False)
+        rows.assign(image=twin).to_csv("other.csv", index=False)
+        pd.concat([rows, rows[:1].assign(image="absent.png")]).to_csv("broken.csv", index=False)
+        rows.assign(score=[*range(21)] * 2).to_csv("scores.csv", index=False)
+        Path("more.yaml").write_text("learning_rate: 0.1\n")
+        save_base_model("timm", "base")
+        outcome("train", TINY.replace("out ", "run "))
+    return folder
+
+
+def outcome(command, flags):
+    """What a call leaves and prints, and its messages. The record of the command itself does not count."""
+    shutil.rmtree("out", ignore_errors=True), shutil.rmtree("moved", ignore_errors=True)
+    shutil.copytree("run", "taken", dirs_exist_ok=True) if os.path.isdir("run") else None
+    if command.strip() == "evaluate":
+        Path("taken/ranker.json").unlink()
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            main([command.strip(), *shlex.split(flags)])
+        except SystemExit:
+            return None, err.getvalue()
+    left = {}
+    for path in Path("out").rglob("*.*"):
+        if path.suffix in (".safetensors", ".csv", ".html"):
+            left[path.name] = path.read_bytes()
+        elif path.suffix == ".npz" and command == "compare":
+            left[len(left)] = re.sub(rb"\{\0\0\0.*\}\0\0\0", b"", path.read_bytes(), flags=re.S)[-3000:]
+        elif path.name in ("results.json", "comparison.json"):
+            left[path.name] = {k: v for k, v in json.loads(path.read_text()).items() if not re.match("run|train_", k)}
+    return (left, out.getvalue() if command == "predict" else ""), " ".join(str(one.message) for one in said)
+
+
+@pytest.mark.parametrize("command", [name for name, (_, flags) in CALLS.items() if flags])
+def test_each_flag_has_an_effect_or_a_message(command, home, monkeypatch):
+    monkeypatch.chdir(home)
+    quick_reports(monkeypatch)
+    for module in ("release", "evaluation"):
+        monkeypatch.setattr(
+            f"hf_cbamr.workflows.{module}.write_report", lambda p, *_, **o: p.write_text(str(o["thumbnails"]))
+        )
+    monkeypatch.setattr("hf_cbamr.workflows.comparing.output.Figure.savefig", lambda *_, **__: None)
+    call, flags = CALLS[command]
+    plain, threads, dropped = {}, torch.get_num_threads(), []
+    for flag, value in flags.items():
+        value, context = value if isinstance(value, tuple) else (value, "")
+        if context not in plain:
+            plain[context] = outcome(command, f"{call} {context}")[0]
+            assert context or plain[""] == outcome(command, call)[0] is not None, "a difference must mean an effect"
+        result, said = outcome(command, f"{call} {context} --{flag} {value}")
+        if result == plain[context] and not re.search(rf"{flag}\b.* no effect", said):
+            dropped.append(flag)
+    torch.set_num_threads(threads)
+    assert dropped == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_listed(command, monkeypatch):
+    def hand_over(parser, *_, **__):
+        raise LookupError({flag[2:] for action in parser._actions for flag in action.option_strings[:1]})
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_known_args", hand_over)
+    with pytest.raises(LookupError) as found:
+        import_module(f"hf_cbamr.cli.{command.replace('-', '_')}").main([])
+    inherited = {prefix + field.name for field in dataclasses.fields(TrainingArguments) for prefix in ("", "no_")}
+    inherited |= {"channels_last", "no_channels_last"}  # which change only the speed
+    exempt = {
+        "",
+        *(inherited if command in ("train", "compare") else ["private", "metric"] if command == "push" else []),
+    }
+    assert found.value.args[0] - CALLS[command][1].keys() - exempt == set()
+
+
+@pytest.mark.parametrize("flag", CBAMR)
+def test_a_setting_of_another_loss_is_named(flag, home, monkeypatch):
+    monkeypatch.chdir(home)
+    quick_reports(monkeypatch)
+    assert f"{flag} will have no effect" in outcome("train", f"{TINY} --loss ce --{flag} {CBAMR[flag]}")[1]
