@@ -118,7 +118,7 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
     old_scores, figures = fit_and_score(features, labels, old["train"]), {}
     for fpr in fprs:
         budget = Budget(fpr, CONFIDENCE, grading="nested")
-        plan = SplitPlan(lambda _, budget=budget: budget, each=None, selects=False)
+        plan = SplitPlan(lambda _, budget=budget: budget, each=None, selects=False, frozen=True)
         new = split(given, source, seed, calibration_size=plan, link_copies=True)
         held_out = np.concatenate([new[name] for name in new if name != "train"])
         scores = fit_and_score(features, labels, new["train"])

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .inference.ranker import Ranker
     from .losses.cbamr import CBAMRLoss
     from .metrics import calibrate, cut_scores, tpr_at_fpr
+    from .metrics.summary import compute_metrics
     from .training.config import CBAMRConfig
     from .training.trainer import CBAMRTrainer
 
@@ -21,6 +22,7 @@ __all__ = [
     "CBAMRTrainer",
     "Ranker",
     "calibrate",
+    "compute_metrics",
     "cut_scores",
     "load_benchmark",
     "load_data",
@@ -34,6 +36,7 @@ _MODULES = {
     "CBAMRTrainer": ".training.trainer",
     "Ranker": ".inference.ranker",
     "calibrate": ".metrics",
+    "compute_metrics": ".metrics.summary",
     "cut_scores": ".metrics",
     "load_benchmark": ".data.sources",
     "load_data": ".data.sources",

@@ -1,6 +1,7 @@
 """Make `evaluate.load("tpr_at_fpr")` work from any folder."""
 
 import functools
+import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,13 @@ def metric_folder() -> Path:
     """The `evaluate` module: inside the package in a wheel, beside it in a checkout."""
     packaged = Path(__file__).parent / "_evaluate" / NAME
     return packaged if packaged.is_dir() else Path(__file__).parents[1] / "metrics" / NAME
+
+
+def metric_class() -> type:
+    spec = importlib.util.spec_from_file_location(NAME, metric_folder() / f"{NAME}.py")
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.TprAtFpr
 
 
 def register_metric() -> None:

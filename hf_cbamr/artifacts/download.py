@@ -6,6 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import (
+    HfHubHTTPError,
     HFValidationError,
     LocalEntryNotFoundError,
     RemoteEntryNotFoundError,
@@ -13,7 +14,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
-from .staging import PUBLIC_EVIDENCE, listed_files, read_json
+from .staging import PUBLIC_EVIDENCE, NotExportedError, listed_files, read_json
 
 
 def locate_export(
@@ -38,12 +39,22 @@ def locate_export(
             f"{name} is neither a folder nor a Hub repository that you can read. "
             "If it is private or gated, run `hf auth login` or pass a token."
         ) from None
-    except RemoteEntryNotFoundError:
-        raise FileNotFoundError(f"The Hub repository {name} has no {marker}: hf-cbamr did not export it.") from None
-    except LocalEntryNotFoundError as error:
+    except (RemoteEntryNotFoundError, LocalEntryNotFoundError) as error:
+        # Offline, and behind some mirrors, a missing file looks like a missing Hub.
+        if isinstance(error, RemoteEntryNotFoundError) or _has_config(name, revision, token):
+            raise NotExportedError(
+                f"The Hub repository {name} has no {marker}: hf-cbamr did not export it. `hf-cbamr calibrate` makes a "
+                "ranker of a plain classifier."
+            ) from None
         raise FileNotFoundError(f"{name} is not a folder or in the cache, and the Hub could not be asked.") from error
     files = [marker, *PUBLIC_EVIDENCE]
     with suppress(ValueError):  # `read_marker` reports it, after checking whether the format is just newer
         files += listed_files(read_json(path), path)
     # The cache names a folder after its commit. Pinning that keeps a push in between from mixing two exports.
     return Path(snapshot_download(name, revision=path.parent.name, token=token, allow_patterns=files))
+
+
+def _has_config(name: str, revision: str | None, token: str | bool | None) -> bool:
+    with suppress(OSError, HfHubHTTPError):
+        return bool(hf_hub_download(name, "config.json", revision=revision, token=token))
+    return False

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, LocalTokenNotFoundError, RepositoryNotFoundError
@@ -44,6 +45,8 @@ def check_credentials(
             owners = [account["name"], *(organization["name"] for organization in account.get("orgs", []))]
             if repo_id.split("/")[0].lower() not in map(str.lower, owners):
                 raise ValueError(f"You cannot create {repo_id}: choose an owner among {', '.join(owners)}.") from None
+            if not _may_create(account.get("auth", {}).get("accessToken", {}), repo_id):
+                raise ValueError(f"Your fine-grained Hub token may not write to {repo_id}. {_LOGIN}") from None
             return repo_id
         api.auth_check(repo_id, repo_type=repo_type, write=True)
     if private and not is_private:
@@ -89,6 +92,17 @@ def push_space(folder: Path, repo_id: str, *, token: str | None = None, private:
         url = api.create_repo(repo_id, repo_type="space", space_sdk=sdk, private=private, exist_ok=True)
         api.create_commit(repo_id, _additions(files), repo_type="space", commit_message="Upload with hf-cbamr")
     return str(url)
+
+
+def _may_create(token: Mapping[str, Any], repo_id: str) -> bool:
+    """A fine-grained token lists its rights for each user, organisation and repository."""
+    if token.get("role") != "fineGrained":
+        return True
+    scopes = token.get("fineGrained", {}).get("scoped", ())
+    writable = {
+        scope.get("entity", {}).get("name", "").lower() for scope in scopes if "repo.write" in scope["permissions"]
+    }
+    return bool(writable & {repo_id.lower(), repo_id.split("/")[0].lower()})
 
 
 def _additions(files: Mapping[str, Path | bytes]) -> list[CommitOperationAdd]:

@@ -32,6 +32,10 @@ PUBLIC_EVIDENCE = (CARD_FILE, RESULTS_FILE)
 _BESIDE_THE_MODEL = (*PUBLIC_EVIDENCE, PREDICTIONS_FILE, REPORT_FILE, SPLIT_LIST_FILE, SEEN_FILE)
 
 
+class NotExportedError(FileNotFoundError):
+    """A folder or repository is there, but has no marker."""
+
+
 def to_json(value: Any) -> Any:
     """Plain Python values, with null for what is undefined or infinite."""
     if isinstance(value, np.ndarray | np.generic):
@@ -88,9 +92,10 @@ def read_marker(folder: Path, marker: str, newest_version: int | None = None) ->
     if not path.is_file():
         recover(folder)
     if not path.is_file():
-        raise FileNotFoundError(
+        raise NotExportedError(
             f"{folder} has no {marker}, so it is not a finished export. Give the output folder of a finished run; "
-            "its checkpoint-* folders are only for resuming."
+            "its checkpoint-* folders are only for resuming. "
+            "`hf-cbamr calibrate` makes a ranker of a plain classifier."
         )
     content = read_json(path)
     if newest_version is not None:

@@ -1,4 +1,4 @@
-"""Set a ranker's thresholds again, on new data or at a new rate, without training."""
+"""Set thresholds without training: for a ranker, any transformers or timm classifier, or a table of scores."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,8 @@ from .flags import add_data_arguments, add_held_out_arguments, add_ranker_argume
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hf-cbamr calibrate", description=__doc__)
     add = parser.add_argument
-    add("ranker", help="a run's folder or a Hub id")
+    add("ranker", help="the folder or Hub id of a ranker or a classifier, with --dataset; or a table of scores")
+    add("--score_columns", nargs="+", metavar="NAME", help="a table's score, or one per cut or per class")
     add("--fpr", type=float, nargs="+", help="the false positive rate, or one per cut (default: the ranker's, or 0.01)")
     add("--fnr", type=float, nargs="+", help="also cap the rate of missed cases; 0 lifts the ranker's cap")
     add("--cuts", nargs="+", metavar="CLASS", help="the cuts to certify, each named by the lowest class that it flags")

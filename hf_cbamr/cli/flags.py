@@ -34,7 +34,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "--skip_unreadable",
         action="store_true",
         default=None,
-        help="leave out and count unreadable images and empty texts",
+        help="leave out and count unreadable inputs and unknown labels",
     )
     add("--split_seed", type=int, help="the seed of the splits, apart from training's (default: 42)")
 

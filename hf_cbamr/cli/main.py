@@ -16,7 +16,7 @@ COMMANDS = {
     "train": "train, calibrate, evaluate and export a ranker",
     "predict": "grade images or texts with a ranker",
     "evaluate": "measure a ranker, or a table of scores, and write a report",
-    "calibrate": "set a ranker's thresholds on new data or at a new rate",
+    "calibrate": "set thresholds for a ranker, any classifier, or a table of scores",
     "compare": "compare losses or settings over seeds and folds",
     "push": "upload an exported ranker, or the metric, to the Hub",
     "register-metric": 'make evaluate.load("tpr_at_fpr") work from any folder',

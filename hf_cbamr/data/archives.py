@@ -3,9 +3,11 @@
 import io
 import logging
 import lzma
+import os
 import re
 import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,12 +24,15 @@ MAX_BYTES = 10**12
 MAX_FILES = 10_000_000
 _ZIP_SUFFIXES = (".zip", ".zip.001")
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# A part of a zip, as it is or wrapped in a zip of its own, as Kaggle serves single files.
+_PART = re.compile(r"(.*\.zip)\.(\d{3})(\.zip)?", re.IGNORECASE)
 _UTF8_NAMES = 0x800
 
 
 def is_archive(name: str | Path) -> bool:
     """Whether the name is that of an archive, or of the first part of a zip cut into parts."""
-    return str(name).lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+    part = _PART.fullmatch(str(name))
+    return part[2] == "001" if part else str(name).lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
 
 
 def extract(archive: str | Path) -> Path:
@@ -52,15 +57,23 @@ def extract(archive: str | Path) -> Path:
 def _parts_of(archive: Path) -> list[Path]:
     if not archive.is_file():
         raise FileNotFoundError(f"There is no archive at {archive}.")
-    if archive.suffix != ".001":
+    if not (first := _PART.fullmatch(archive.name)):
         return [archive]
-    parts = sorted(
-        path for path in archive.parent.iterdir() if path.stem == archive.stem and re.fullmatch(r"\.\d{3}", path.suffix)
-    )
-    for number, part in enumerate(parts, start=1):
-        if int(part.suffix[1:]) != number:
-            raise FileNotFoundError(f"{archive.stem}.{number:03d} is missing. Put every part in {archive.parent}.")
-    return parts
+    found = (_PART.fullmatch(name) for name in sorted(os.listdir(archive.parent), reverse=True))
+    names = {int(part[2]): part[0] for part in found if part and part[1] == first[1]}
+    if missing := sorted(set(range(1, max(names) + 1)) - names.keys()):
+        raise FileNotFoundError(f"{first[1]}.{missing[0]:03d} is missing. Put every part in {archive.parent}.")
+    return [archive.with_name(names[number]) for number in sorted(names)]
+
+
+def _unwrapped(part: Path, folder: Path) -> Path:
+    if not ((found := _PART.fullmatch(part.name)) and found[3]):
+        return part
+    with zipfile.ZipFile(part) as wrapper, wrapper.open(wrapper.infolist()[0]) as content:
+        _check_size(part, 1, wrapper.infolist()[0].file_size, shutil.disk_usage(folder).free)
+        with (folder / part.stem).open("wb") as file:
+            shutil.copyfileobj(content, file)
+    return folder / part.stem
 
 
 def _unpack(parts: list[Path], folder: Path) -> None:
@@ -79,7 +92,9 @@ def _unpack(parts: list[Path], folder: Path) -> None:
                     shutil.copyfileobj(content, file)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError) as error:
         advice = (
-            f"Check that its last part is {parts[-1].name}" if archive.suffix == ".001" else "Check that it is whole"
+            f"Check that its last part is {parts[-1].name}"
+            if _PART.fullmatch(archive.name)
+            else "Check that it is whole"
         )
         raise ValueError(f"Cannot unpack {archive}: {error}. {advice}, or unpack it yourself.") from error
 
@@ -98,7 +113,11 @@ def _check_size(archive: Path, files: int, size: int, free: int) -> None:
 
 
 def _zip_files(parts: list[Path], folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    with io.BufferedReader(_JoinedParts(parts), 1 << 16) as joined, zipfile.ZipFile(joined) as archive:
+    with (
+        tempfile.TemporaryDirectory(prefix=".parts-", dir=folder) as scratch,
+        io.BufferedReader(_JoinedParts([_unwrapped(part, Path(scratch)) for part in parts]), 1 << 16) as joined,
+        zipfile.ZipFile(joined) as archive,
+    ):
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
         size = sum(member.file_size for member in members)
         _check_size(parts[0], len(members), size, shutil.disk_usage(folder).free)

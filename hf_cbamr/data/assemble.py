@@ -12,6 +12,7 @@ from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Im
 from .checks import check_rows
 from .fingerprints import Fingerprint, group_copies, stack_sketches
 from .labels import rank_labels
+from .placeholders import without_placeholders
 from .rows import Listing, Row, some_of
 from .splits import REVERSED, SPLITS, assign_splits, link_subjects
 
@@ -27,15 +28,22 @@ def assemble(
     seed: int = 42,
     calibration_size: float | Planner = 0.0,
     link_copies: bool = False,
+    numbered: Sequence[str] = (),
     reverse: bool = False,
     skip_unreadable: bool = False,
     split: bool = True,
 ) -> DatasetDict:
+    """`numbered` are the classes that the numbers 0, 1, ... stand for, where the data has those in place of names."""
     if not listing.rows:
         raise ValueError("The data has no rows.")
     if bins is not None and labels is not None and reverse:
         # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
         raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
+    names_of = {str(number): name for number, name in enumerate(numbered)}
+    is_named = not any(map(str.isdigit, "".join(numbered)))
+    if is_named and bins is None and all(row.label in names_of for row in listing.rows):
+        listing = replace(listing, rows=[replace(row, label=names_of[row.label]) for row in listing.rows])
+    listing = replace(listing, rows=without_placeholders(listing.rows, labels, bins is not None, skip=skip_unreadable))
     # Labels first: a mistake there should not wait for every image to be read.
     names, ranks = rank_labels(
         [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels

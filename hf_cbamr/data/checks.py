@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from .files import cache_entry, file_stamp, shared_folders
 from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
-from .images import open_image
+from .images import decode_image
 from .rows import Listing, Row, some_of
 from .splits import read_column
 
@@ -65,7 +65,8 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
 def fingerprints_of(dataset: "Dataset") -> list[Fingerprint]:
     """Those of each row's image or text. An unreadable input raises."""
     if "image" not in dataset.column_names:
-        findings = [_inspect_text(text) for text in read_column(dataset, "text")]
+        columns = [read_column(dataset, name) for name in ("text", "text_pair") if name in dataset.column_names]
+        findings = [_inspect_text("\0".join(filter(None, parts))) for parts in zip(*columns, strict=True)]
     else:
         images = dataset.select_columns(["image"]).with_format("arrow")
         paths = [_path_of(image) for table in images.iter(_CHUNK) for image in table["image"].to_pylist()]
@@ -99,7 +100,7 @@ def _inspect(image: Any) -> Finding:
     if not (content or _path_of(image)):
         return ValueError("It names no image.")
     try:
-        decoded = open_image(image, min_size=4 * SKETCH_SIDE)
+        decoded = decode_image(image, 4 * SKETCH_SIDE)
     except ValueError as error:
         return ValueError(str(error))  # A fresh one: the traceback would keep the decoded pixels alive.
     return of_image(digest(content or Path(_path_of(image)).read_bytes()), decoded)

@@ -1,5 +1,6 @@
 """Find the input, label, subject and group columns of tables and data sets, and list their rows."""
 
+import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -46,7 +47,7 @@ class Columns:
 
     @property
     def expected(self) -> list[str]:
-        return [*self.named, *IMAGE_NAMES, *TEXT_NAMES, *_LABEL_NAMES]
+        return [*self.named, *IMAGE_NAMES, *TEXT_NAMES, *_LABEL_NAMES, "diagnosis"]
 
 
 @dataclass
@@ -70,6 +71,7 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
     images = (
         input_name in first.stored_images
         or _holds_images(first.frame[input_name])
+        or _names_images(first, input_name)
         or column_key(input_name) in map(column_key, IMAGE_NAMES)
     )
     if columns.subject is None and (likely := _present(first, _SUBJECT_NAMES)):
@@ -131,6 +133,15 @@ def _holds_images(cells: pd.Series) -> bool:
     return sum(map(is_image, sample)) > len(sample) / 2
 
 
+def _names_images(table: Table, column: str) -> bool:
+    """Whether the cells are ids that name image files but for the suffix."""
+    sample = [cell for cell in table.frame[column].iloc[:: max(1, len(table.frame) // 20)] if cell]
+    if not sample or any(len(cell) > 200 or "://" in cell or "\0" in cell for cell in sample):
+        return False
+    found = locate_images(sample, table.base, table.name)
+    return sum(is_image(path) and os.path.isfile(path) for path in found) > len(sample) / 2
+
+
 def _choose_columns(table: Table, columns: Columns) -> tuple[str, str]:
     taken = _present(table, [*columns.named, "id", "split"])
     free = [name for name in table.frame.columns if name not in taken]
@@ -141,7 +152,12 @@ def _choose_columns(table: Table, columns: Columns) -> tuple[str, str]:
     if columns.label is not None:
         label = _find(table, columns.label, "--label_column")
     else:
-        found = first_match(_present(table, ["label"]), list(table.class_names), _present(table, _LABEL_NAMES))
+        found = first_match(
+            _present(table, ["label"]),
+            list(table.class_names),
+            _present(table, _LABEL_NAMES),
+            _present(table, ["diagnosis"]),
+        )
         label = _only(table, found, "label column", "--label_column")
         free.remove(label)
     if columns.input is not None:
@@ -149,6 +165,8 @@ def _choose_columns(table: Table, columns: Columns) -> tuple[str, str]:
     pictures = [name for name in free if name in table.stored_images or _holds_images(table.frame[name])]
     texts = _present(table, TEXT_NAMES)
     found = first_match([*(list(table.stored_images) or pictures), *texts], _present(table, IMAGE_NAMES))
+    ids = [name for name in (*free, *_present(table, ["id"])) if not found and table.frame[name].is_unique]
+    found = found or [name for name in ids if _names_images(table, name)]
     return _only(table, found, "column of images or text", "--input_column"), label
 
 

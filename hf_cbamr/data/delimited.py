@@ -38,7 +38,7 @@ def open_text(path: Path) -> TextIO:
     with path.open("rb") as file:
         start = file.read(4)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a spreadsheet or a compressed file. Save it as plain CSV.")
+        raise ValueError(f"{path} is a spreadsheet or a compressed file under another name. Save it as plain CSV.")
     unmarked = "utf-8" if 0 not in start[:2] else "utf-16-be" if start[0] == 0 else "utf-16-le"
     encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), unmarked)
     bad_line, has_unicode = 0, False
@@ -71,10 +71,11 @@ def pieces(path: Path, *, quoting: bool) -> Iterator[tuple[int, str]]:
             first += text.count("\n")
 
 
-def stream_delimited(path: Path, expected: Collection[str], verbatim: bool) -> Iterator[pd.DataFrame]:
+def stream_delimited(
+    texts: Iterator[tuple[int, str]], path: Path, expected: Collection[str], verbatim: bool, delimiter: str | None
+) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
-    texts = pieces(path, quoting=True)
-    if not (layout := _find_layout(next(texts, (1, ""))[1], path, {column_key(name) for name in expected})):
+    if not (layout := _find_layout(next(texts, (1, ""))[1], path, {column_key(name) for name in expected}, delimiter)):
         return
     delimiter, header, rest = layout
     frames = (_read_piece(*piece, delimiter, header, path) for piece in chain([rest], texts))
@@ -82,12 +83,14 @@ def stream_delimited(path: Path, expected: Collection[str], verbatim: bool) -> I
     yield from frames if verbatim else _without_repeats_and_totals(frames, header, path)
 
 
-def _find_layout(text: str, path: Path, expected: set[str]) -> tuple[str, list[str], tuple[int, str]] | None:
+def _find_layout(
+    text: str, path: Path, expected: set[str], delimiter: str | None
+) -> tuple[str, list[str], tuple[int, str]] | None:
     """The delimiter, the header, and the piece that follows it."""
     usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
     if hint := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the delimiter.
         delimiter, text = hint[1], text[hint.end() - 1 :]
-    else:
+    elif delimiter is None:
         fits = {candidate: _fit(text, candidate, expected) for candidate in _DELIMITERS}
         # A single column fits none, and gets the first: its commas are just characters.
         delimiter = max(fits, key=lambda mark: (*fits[mark], mark == usual and fits[mark][1] > 0))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from .images import is_deep, to_rgb
 from .labels import fold
 
 DIGEST_LENGTH = 20
@@ -33,10 +34,15 @@ def of_text(text: str) -> Fingerprint:
 
 
 def of_image(file_digest: str, image: Image.Image) -> Fingerprint:
+    if is_deep(image):  # No window is known yet, so the sketch spans the image's own values.
+        values = np.asarray(image, dtype=np.float32)
+        pixels, image = values.tobytes(), to_rgb(image, (values.min(), values.max() + 1e-6 * (1 + abs(values.max()))))
+    else:
+        pixels = (image := to_rgb(image)).tobytes()
     small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).convert("YCbCr")
     brightness, *colours = small.split()
     sketch = brightness.tobytes() + b"".join(colour.reduce(SKETCH_SIDE // 2).tobytes() for colour in colours)
-    return Fingerprint(file_digest, digest(repr(image.size).encode() + image.tobytes()), sketch)
+    return Fingerprint(file_digest, digest(repr(image.size).encode() + pixels), sketch)
 
 
 def stack_sketches(fingerprints: Iterable[Fingerprint]) -> np.ndarray:

@@ -15,7 +15,7 @@ from .from_datasets import holds_image_bytes, table_of, tables_of
 from .labels import fold
 from .rows import Listing, Row, some_of
 from .splits import split_named
-from .tables import TABLE_SUFFIXES, parquet_schema, read_table
+from .tables import SHEET_SUFFIXES, TABLE_SUFFIXES, parquet_schema, read_table
 
 _NOTES = re.compile(r"(^|/)(readme|licen[cs]e|citation|dataset_infos?)[^/]*$", re.IGNORECASE)
 
@@ -32,6 +32,7 @@ def list_path(path: Path, columns: Columns, *, labels: Sequence[object] | None, 
 
     images = [name for name in files if is_image(name)]
     tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
+    tables = [name for name in tables if not name.lower().endswith(SHEET_SUFFIXES)] or tables
     classes = {place[1] for name in images if (place := _place_of(name))}
     metadata = [name for name in tables if Path(name).stem.lower() == "metadata"]
     if tables and (metadata or columns.named or not _are_classes(classes, labels, tables)):

@@ -2,48 +2,68 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
+
+from .dicom import is_dicom, read_dicom
 
 MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise hand some files (EPS) to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-_LARGE_SIDE = 512
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
+_FORMATS += ("AVIF",) if "avif" in features.modules else ()  # since Pillow 11.2
+_LARGE_SIDE, _MOST_ASPECT = 512, 32
 
 ImageSource = str | os.PathLike[str] | bytes | Mapping[str, Any] | Image.Image
 
 
-def open_image(source: ImageSource, min_size: int | None = None) -> Image.Image:
+def open_image(source: ImageSource, min_size: int | None = None, window: Sequence[float] | None = None) -> Image.Image:
     """Return a new RGB image from a path, bytes, a ``{"path", "bytes"}`` record or a PIL image.
 
     With ``min_size``, a JPEG whose short side is over 512 pixels and at least four times ``min_size`` is decoded at a
-    quarter or an eighth of its size, never below ``min_size``. Raises ValueError, naming the file, if it is unreadable.
+    quarter or an eighth of its size, never below ``min_size``. An image of more than 8 bits runs from black to white
+    over ``window``, or else over its type's range. Raises ValueError, naming the file, if it is unreadable.
     """
-    name = _name_of(source)
-    if isinstance(source, Mapping):
-        source = source.get("bytes") or source.get("path") or b""
+    with _naming_errors(source):
+        return to_rgb(_decode(source, min_size), window)
+
+
+def decode_image(source: ImageSource, min_size: int | None = None) -> Image.Image:
+    """`open_image` in the image's own mode and depth."""
+    with _naming_errors(source):
+        return _decode(source, min_size)
+
+
+def within_aspect(image: Image.Image) -> Image.Image:
+    """Cut off ends that a centre crop would drop anyway, before resizing by the short side makes them huge."""
+    width, height = (min(side, _MOST_ASPECT * min(image.size)) for side in image.size)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height)) if left or top else image
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def deep_values(source: ImageSource) -> np.ndarray | None:
+    """The pixels of an image of more than 8 bits."""
+    return np.asarray(image, dtype=np.float32) if is_deep(image := decode_image(source, 1)) else None
+
+
+@contextmanager
+def _naming_errors(source: ImageSource) -> Iterator[None]:
     try:
-        if isinstance(source, Image.Image):
-            if (
-                min_size
-                and source.format == "JPEG"
-                and getattr(source, "tile", None)
-                and os.path.isfile(name_on_disk := getattr(source, "filename", ""))
-            ):
-                return open_image(name_on_disk, min_size)  # Not decoded yet, so it can be decoded as its file is.
-            return _to_rgb(ImageOps.exif_transpose(source))
-        if not isinstance(source, str | os.PathLike | bytes):
-            raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            return _decode(Image.open(file, formats=_FORMATS), min_size)
+        yield
     except UnidentifiedImageError as error:
-        raise ValueError(f"Cannot read {name}: it is empty or not in one of {', '.join(_FORMATS)}.") from error
+        raise ValueError(
+            f"Cannot read {_name_of(source)}: it is empty or not in one of {', '.join(_FORMATS)}."
+        ) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         reason = getattr(error, "strerror", None) or str(error)
-        raise ValueError(f"Cannot read {name}: {reason.rstrip('.')}.") from error
+        raise ValueError(f"Cannot read {_name_of(source)}: {reason.rstrip('.')}.") from error
 
 
 def _name_of(source: ImageSource) -> str:
@@ -51,7 +71,29 @@ def _name_of(source: ImageSource) -> str:
     return f"the image {os.fspath(path)}" if isinstance(path, str | os.PathLike) and path else "an image in memory"
 
 
-def _decode(image: Image.Image, min_size: int | None) -> Image.Image:
+def _decode(source: Any, min_size: int | None) -> Image.Image:
+    if isinstance(source, Mapping):
+        source = source.get("bytes") or source.get("path") or b""
+    if isinstance(source, Image.Image):
+        unread_file = source.format == "JPEG" and getattr(source, "tile", None) and getattr(source, "filename", "")
+        if not (min_size and unread_file and os.path.isfile(unread_file)):
+            return _finite(ImageOps.exif_transpose(source))
+        source = unread_file  # so that it is reduced as its file is
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        return _finite(
+            read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(Image.open(file, formats=_FORMATS), min_size)
+        )
+
+
+def _finite(image: Image.Image) -> Image.Image:
+    if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
+        raise ValueError("some of its pixels are not numbers; fill them in")
+    return image
+
+
+def _load(image: Image.Image, min_size: int | None) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels; shrink it")
     if min_size and min(image.size) > _LARGE_SIDE and min(image.size) >= 4 * min_size:
@@ -59,25 +101,24 @@ def _decode(image: Image.Image, min_size: int | None) -> Image.Image:
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    return _to_rgb(image)
+    return image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+def to_rgb(image: Image.Image, window: Sequence[float] | None = None) -> Image.Image:
+    if is_deep(image):
+        image = _to_eight_bits(image, window or image.info.get("span"))
     if image.has_transparency_data:
         # What lies under a transparent pixel is arbitrary, so show what a viewer shows.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale by the type's range: stretching each image by its own would erase differences in brightness."""
+def _to_eight_bits(image: Image.Image, window: Sequence[float] | None) -> Image.Image:
     values = np.asarray(image, dtype=np.float32)
-    white = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
+    black, white = window or (0, 1 if image.mode == "F" else 65535)
+    if window is None and not (values.min() >= 0 and values.max() <= white):
         raise ValueError(
             f"its pixel values run from {values.min():g} to {values.max():g}, outside 0 to {white}; "
-            "save it with 8 or 16 bits"
+            "save it with 8 or 16 bits, or train on such images"
         )
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    return Image.fromarray(np.rint((values - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8))

@@ -66,8 +66,8 @@ def load_data(
     """Load graded images or text, in stratified splits that keep subjects and identical inputs together.
 
     Args:
-        source: Class folders (inside split folders or not), an archive of them, a CSV, TSV, JSON Lines or Parquet
-            table, a folder of tables named after splits, a Hub id, a Dataset, a DatasetDict or a DataFrame.
+        source: Class folders (inside split folders or not), an archive of them, a CSV, TSV, JSON Lines, Parquet or
+            Excel table, a folder of tables named after splits, a Hub id, a Dataset, a DatasetDict or a DataFrame.
         labels: The classes, lowest first. Needed unless numbers in the names give the order. Numeric labels fall into
             classes named as ranges, such as ``0-3`` or ``61+``. ``mild+moderate`` merges two classes.
         bins: Increasing edges that turn numbers into classes; each edge is where a class starts.
@@ -79,7 +79,7 @@ def load_data(
         seed: Chooses the splits.
         calibration_size: The share of all rows to move from train to a ``calibration`` split.
         reverse: Rank from the highest class down, so that the capped error is a missed case.
-        skip_unreadable: Leave out unreadable images and empty texts, with a warning, instead of raising.
+        skip_unreadable: Leave out unreadable images, empty texts and placeholders for labels, with a warning.
         split: If False, all rows form one ``test`` split: new data for a ranker, whose ``labels`` you pass.
         link_copies: Also keep in one split an image's resized and re-encoded copies, and texts that differ only in
             case or spacing. `hf-cbamr train` does.
@@ -88,7 +88,36 @@ def load_data(
         ``train``, ``validation`` and ``test`` (70/15/15 unless the source has its own), with the columns ``image`` or
         ``text``, ``label``, ``id``, ``subject``, and the group columns.
     """
-    _check_options(seed, calibration_size)
+    return _load_own(
+        source,
+        labels=labels,
+        bins=bins,
+        label_column=label_column,
+        input_column=input_column,
+        subject_column=subject_column,
+        group_columns=group_columns,
+        data_dir=data_dir,
+        seed=seed,
+        calibration_size=calibration_size,
+        reverse=reverse,
+        skip_unreadable=skip_unreadable,
+        split=split,
+        link_copies=link_copies,
+    )
+
+
+def _load_own(
+    source: Any,
+    *,
+    labels: Any = None,
+    label_column: str | None = None,
+    input_column: str | None = None,
+    subject_column: str | None = None,
+    group_columns: Sequence[str] | None = None,
+    data_dir: str | Path | None = None,
+    **options: Any,
+) -> DatasetDict:
+    _check_options(options.get("seed", 0), options.get("calibration_size", 0))
     groups = [group_columns] if isinstance(group_columns, str) else group_columns or ()
     columns = Columns(input_column, label_column, subject_column, tuple(dict.fromkeys(groups)))
     labels = labels if labels is None or isinstance(labels, str | set) else list(labels)
@@ -103,23 +132,13 @@ def load_data(
             listing = list_path(path, columns, labels=labels, data_dir=base)
         else:
             listing = list_tables(tables_of(source, base or Path.cwd()), columns)
-    return assemble(
-        listing,
-        labels=labels,
-        bins=bins,
-        seed=seed,
-        calibration_size=calibration_size,
-        reverse=reverse,
-        skip_unreadable=skip_unreadable,
-        split=split,
-        link_copies=link_copies,
-    )
+    return assemble(listing, labels=labels, **options)
 
 
 def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: Any) -> DatasetDict:
-    """Load what ``--dataset`` names: a benchmark, a path or a Hub id. The options are those of `load_data`."""
+    """Load what ``--dataset`` names: a benchmark, a path or a Hub id, with the options of `load_data`."""
     if not isinstance(dataset, str) or dataset not in BENCHMARKS:
-        return load_data(dataset, data_dir=data_dir, **options)
+        return _load_own(dataset, data_dir=data_dir, **options)
     benchmark = BENCHMARKS[dataset]
     _check_options(options.get("seed", 0), options.get("calibration_size", 0))
     for flag in ("label_column", "input_column", "subject_column"):

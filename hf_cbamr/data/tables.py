@@ -1,8 +1,11 @@
-"""The one reader of tables: CSV, TSV, JSON Lines and Parquet, whole or a piece at a time."""
+"""The one reader of tables: CSV, TSV, JSON Lines, Parquet and spreadsheets, whole or a piece at a time."""
 
+import csv
+import io
 import json
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -14,7 +17,8 @@ from .delimited import pieces, stream_delimited
 from .rows import some_of
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *_JSON_SUFFIXES)
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *_JSON_SUFFIXES, *SHEET_SUFFIXES)
 _PARQUET_ROWS = 256
 
 
@@ -39,7 +43,9 @@ def stream_table(path: Path, *, expected: Collection[str] = (), verbatim: bool =
     elif path.suffix.lower() in _JSON_SUFFIXES:
         frames = _stream_json(path)
     else:
-        frames = stream_delimited(path, expected, verbatim)
+        is_sheet = path.suffix.lower() in SHEET_SUFFIXES
+        texts = iter([(1, _sheet_as_csv(path))]) if is_sheet else pieces(path, quoting=True)
+        frames = stream_delimited(texts, path, expected, verbatim, "," if is_sheet else None)
     has_rows = False
     for frame in (frame for frame in frames if not frame.empty):
         has_rows = True
@@ -84,6 +90,28 @@ def _stream_parquet(path: Path, verbatim: bool) -> Iterator[pd.DataFrame]:
         for batch in file.iter_batches(_PARQUET_ROWS, columns=columns):
             yield as_text(batch, first)
             first += len(batch)
+
+
+def _sheet_as_csv(path: Path) -> str:
+    """The first visible sheet that has cells, a line for each of its rows."""
+    try:
+        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    except ImportError:
+        raise ValueError(
+            f"{path} is a spreadsheet, which needs `pip install python-calamine`. Or save it as CSV."
+        ) from None
+    try:
+        book = CalamineWorkbook.from_path(path)
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        filled = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
+        rows = filled[0].to_python(skip_empty_area=False) if filled else []
+    except CalamineError as error:
+        raise ValueError(f"{path} is not a whole spreadsheet ({error}). Save it again.") from error
+    if len(filled) > 1:
+        warnings.warn(f"{path} has several sheets, and only {filled[0].name!r} was read.", stacklevel=4)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in rows)
+    return text.getvalue()
 
 
 def _stream_json(path: Path) -> Iterator[pd.DataFrame]:

@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 Input = tuple[str, Any]  # The id to report, and what the ranker reads.
 
 
-def read_inputs(sources: Sequence[str], modality: str, input_column: str | None = None) -> Iterator[Input]:
+def read_inputs(
+    sources: Sequence[str], modality: str, input_column: str | None = None, takes_pairs: bool = False
+) -> Iterator[Input]:
     """The inputs in images, folders, tables and text files, or on standard input for "-"."""
     for source in sources:  # before the first is scored, so that a typing mistake does not wait for hours
         if source != "-" and not os.path.exists(source) and not (modality == "image" and is_image(source)):
@@ -27,10 +29,10 @@ def read_inputs(sources: Sequence[str], modality: str, input_column: str | None 
             raise FileNotFoundError(f"There is no file or folder {source}.{hint}")
         if modality == "text" and (os.path.isdir(source) or is_image(source)):
             raise ValueError(f"This ranker reads text, and cannot score {source}. Give a table or a text file.")
-    return (item for source in sources for item in _read_source(source, modality, input_column))
+    return (item for source in sources for item in _read_source(source, modality, input_column, takes_pairs))
 
 
-def _read_source(source: str, modality: str, input_column: str | None) -> Iterator[Input]:
+def _read_source(source: str, modality: str, input_column: str | None, takes_pairs: bool) -> Iterator[Input]:
     path, suffix = Path(source), Path(source).suffix.lower()
     if source == "-":
         yield from _read_lines(sys.stdin, "stdin", modality, "")
@@ -40,6 +42,8 @@ def _read_source(source: str, modality: str, input_column: str | None) -> Iterat
         expected = ["id", *([input_column] if input_column else [*IMAGE_NAMES, *TEXT_NAMES])]
         for frame in stream_table(path, expected=expected, verbatim=True):
             cells = frame[_choose_column(list(frame), path, modality, input_column)].tolist()
+            if takes_pairs and "text_pair" in frame:
+                cells = list(zip(cells, frame["text_pair"], strict=True))
             yield from _name_cells(cells, frame.get("id"), frame.index, path, modality)
     elif suffix == ".txt" or modality == "text":
         with open_text(path) as file:

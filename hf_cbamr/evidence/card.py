@@ -26,18 +26,22 @@ def write_card_and_results(folder: Path, manifest: Manifest, results: Results) -
 
 def model_name(results: Results) -> str:
     run = results.run
-    return f"{run.base_model.split('/')[-1]} ranker for {run.dataset}" if run else "Ranker"
+    return (
+        f"{run.base_model.split('/')[-1]} ranker for {run.dataset}"
+        if run
+        else f"{results.extra.get('classifier', '').split('/')[-1]} Ranker".strip()
+    )
 
 
 def build_card(manifest: Manifest, results: Results) -> ModelCard:
     run, task = results.run, f"{manifest.modality}-classification"
     name = model_name(results)
-    has_hub_parent = run and run.pretrained and run.base_model.count("/") == 1
+    parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
     card_data = ModelCardData(
         model_name=name,
         library_name="transformers",
         pipeline_tag=task,
-        base_model=run.base_model if run and has_hub_parent else None,
+        base_model=parent if parent.count("/") == 1 else None,
         tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
         eval_results=_eval_results(results, task) or None,
     )

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from .. import __version__
 from ..data.describe import cut_names
-from ..data.images import open_image
+from ..data.images import decode_image, is_deep, to_rgb
 from ..fairness import plot_group_roc
 from ..metrics.calibration import is_certified, rates_of
 from ..metrics.operating_point import mean_over_cuts
@@ -125,7 +125,8 @@ def _preview(rows: ScoredRows, row: int) -> dict[str, str]:
     [record] = rows.inputs.with_format("arrow")[row].to_pylist()
     if "text" in record:
         return {"text": record["text"]}
-    image, content = open_image(record["image"], _THUMBNAIL_SIZE), io.BytesIO()
+    image, content = decode_image(record["image"], _THUMBNAIL_SIZE), io.BytesIO()
+    image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
     image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
     image.save(content, "JPEG", quality=85, comment=b"")
     return {"image": _data_url(content, "jpeg")}

@@ -18,6 +18,7 @@ from ..data.options import DataOptions
 from ..data.rows import some_of
 from ..data.spreadsheet import from_text
 from ..data.tables import read_table
+from ..metrics import cut_scores
 from ..metrics.inputs import refuse_class_scores
 from .scored_rows import ScoredRows
 
@@ -40,6 +41,8 @@ def read_scores(
     label_column = table.one([label_column] if label_column else _LABEL_NAMES, "--label_column")
     score_columns = [table.one([name], "--score_columns") for name in score_columns or table.default_score_columns()]
     scores = np.column_stack([table.numbers(name) for name in score_columns])
+    if options.labels and scores.shape[1] == len(options.labels):
+        scores = cut_scores(scores)
     names, ranks = _classes(table.filled(label_column), options.labels, options.bins, scores.shape[1])
     if not options.labels and scores.shape[1] == ranks.max() + 1 > 1:
         refuse_class_scores(ranks, scores)
@@ -104,7 +107,7 @@ def _classes(
     if num_scores not in (1, len(names) - 1):
         raise ValueError(
             f"There are {num_scores} score columns, but the {len(names)} classes ({some_of(names, 10)}) need one score "
-            f"or {len(names) - 1}, one per cut. Name all classes with --labels, or the scores with --score_columns."
+            f"or {len(names) - 1}, one per cut. Name all classes with --labels, which also allows a column per class."
         )
     return names, np.array(ranks, dtype=np.int64)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 GROUP_PREFIX = "group_"
-_OWN_COLUMNS = ("image", "text", "label", "id", "subject")
+_OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class ScoredRows:
             score=cut_scores.mean(axis=1),
             subjects=subjects,
             groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in _OWN_COLUMNS},
-            inputs=dataset.select_columns([name for name in ("image", "text") if name in columns]),
+            inputs=dataset.select_columns([name for name in ("image", "text", "text_pair") if name in columns]),
             repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True)),
         )
 

@@ -1,14 +1,14 @@
 """Which group is compared with which, and the scores on each side."""
 
+import bisect
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..metrics.auc import binary_auc
 from ..metrics.inputs import check_inputs, encode
-from ..metrics.operating_point import false_positive_budget, kth_largest
+from ..metrics.operating_point import false_positive_budget
 from .constraints import G0, G1, H0, H1, Constraint, cells_used, constraint_terms, pair_weights
 
 # Below this, one cell alone gives an AUC a standard error above 0.06.
@@ -44,13 +44,44 @@ def compared_groups(num_groups: int) -> list[int]:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """The sorted scores `kept`, less those `removed`. The rest of a group is never copied, so it costs its own size."""
+
+    kept: np.ndarray
+    removed: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.kept) - len(self.removed)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        repeats = np.arange(len(self.removed)) - np.searchsorted(self.removed, self.removed)
+        return np.delete(self.kept, np.searchsorted(self.kept, self.removed) + repeats)
+
+    def share_above(self, score: float) -> float:
+        return 1 - int(self.kept.searchsorted(score, "right") - self.removed.searchsorted(score, "right")) / len(self)
+
+    def threshold(self, allowed: int) -> float:
+        """The lowest score with at most `allowed` above it."""
+        place = bisect.bisect_left(self.kept, -allowed - 0.5, key=lambda score: -len(self) * self.share_above(score))
+        return self.kept[place] if allowed < len(self) else -np.inf
+
+
+def _wins(low: np.ndarray, high: np.ndarray) -> float:
+    """The pairs in which the score from `high` is the greater, ties counting half. Both are sorted."""
+    if len(high) > len(low):
+        return len(low) * len(high) - _wins(high, low)
+    return float(low.searchsorted(high, "left").sum() + low.searchsorted(high, "right").sum()) / 2
+
+
+@dataclass(frozen=True)
 class Comparison:
     """One group against its reference at one cut."""
 
     cut: int
     group: str
     reference: str
-    cells: tuple[np.ndarray, ...]
+    cells: tuple[Cell, ...]
+    wins_of_all: float  # of all positives over all negatives
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -61,7 +92,11 @@ class Comparison:
         aucs = np.zeros((4, 4))
         for low, high in zip(*np.triu_indices(4, 1), strict=True):
             if min(self.counts[[low, high]]) >= MIN_ROWS:
-                aucs[low, high] = binary_auc(self.cells[low], self.cells[high]) - 0.5
+                first, second = self.cells[low], self.cells[high]
+                wins = self.wins_of_all if (low, high) == (H0, G0) else _wins(first.kept, second.kept)
+                wins += _wins(first.removed, second.removed)
+                wins -= _wins(first.kept, second.removed) + _wins(first.removed, second.kept)
+                aucs[low, high] = wins / (len(first) * len(second)) - 0.5
         return aucs
 
     def require(self, cells: Any, needed: int = MIN_ROWS) -> None:
@@ -84,10 +119,9 @@ class Comparison:
         # Each side must expect at least one row above the threshold.
         self.require(cells, max(MIN_ROWS, int(np.ceil(round(1 / alpha, 6)))))
         reference, group = (self.cells[cell] for cell in cells)
-        budget = false_positive_budget(alpha, len(reference))
-        threshold = kth_largest(reference, budget + 1) if budget < len(reference) else -np.inf
+        threshold = reference.threshold(false_positive_budget(alpha, len(reference)))
         # Subtracting the rate reached rather than alpha keeps ties from showing as a gap.
-        return float(np.mean(group > threshold) - np.mean(reference > threshold))
+        return group.share_above(threshold) - reference.share_above(threshold)
 
 
 class GroupedScores:
@@ -97,13 +131,25 @@ class GroupedScores:
         self.labels, self.scores = check_inputs(y_true, y_score)
         self.codes, self.names = encode_groups(groups, len(self.labels))
         self.num_cuts = self.scores.shape[1]
+        self._by_group = np.argsort(self.codes, kind="stable")
+        self._starts = np.searchsorted(self.codes[self._by_group], np.arange(len(self.names) + 1))
+        self._everyone: dict[int, tuple[list[np.ndarray], float]] = {}
 
     def compare(self, cut: int, code: int) -> Comparison:
-        member = self.codes == code
-        rest = ~member & (self.codes >= 0)
-        positive = self.labels > cut
-        cells = tuple(self.scores[side & rows, cut] for side in (~positive, positive) for rows in (rest, member))
-        return Comparison(cut, self.names[code], self.names[1 - code] if len(self.names) == 2 else "the rest", cells)
+        if cut not in self._everyone:
+            sides = self._sides(cut, self._by_group[self._starts[0] :])
+            self._everyone = {cut: (sides, _wins(*sides))}
+        everyone, wins = self._everyone[cut]
+        own = self._sides(cut, self._by_group[self._starts[code] : self._starts[code + 1]])
+        cells = tuple(
+            cell for all_, mine in zip(everyone, own, strict=True) for cell in (Cell(all_, mine), Cell(mine, mine[:0]))
+        )
+        reference = self.names[1 - code] if len(self.names) == 2 else "the rest"
+        return Comparison(cut, self.names[code], reference, cells, wins)
+
+    def _sides(self, cut: int, rows: np.ndarray) -> list[np.ndarray]:
+        is_positive = self.labels[rows] > cut
+        return [np.sort(self.scores[rows[side], cut]) for side in (~is_positive, is_positive)]
 
     def select(self, cut: int | None, group: Any) -> Comparison:
         """Return the comparison that a user's arguments name; either may be None when there is no choice."""

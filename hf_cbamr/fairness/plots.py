@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -54,7 +55,7 @@ def _draw_cut(axes: Axes, comparisons: list[Comparison]) -> None:
     left_out = 0
     for index, comparison in enumerate(comparisons):
         for among, cells in CELLS_AMONG.items():
-            reference, group = (comparison.cells[cell] for cell in cells)
+            reference, group = (np.asarray(comparison.cells[cell]) for cell in cells)
             if min(len(reference), len(group)) < MIN_ROWS:
                 left_out += 1
                 continue

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 Named = tuple[str | int, Any]
 
 
-def name_inputs(inputs: Any, modality: str) -> tuple[Iterable[Named], int | None]:
+def name_inputs(inputs: Any, modality: str, takes_pairs: bool) -> tuple[Iterable[Named], int | None]:
     """Each input with its id (a data set's own, a path, or else its position), and their number if it is known."""
     if hasattr(inputs, "select_columns") and not isinstance(inputs, Mapping):
-        return _read_dataset(inputs, modality), len(inputs) if isinstance(inputs, Sized) else None
-    if isinstance(inputs, Mapping) and not inputs.keys() <= {"path", "bytes"}:
+        return _read_dataset(inputs, modality, takes_pairs), len(inputs) if isinstance(inputs, Sized) else None
+    if isinstance(inputs, Mapping) and not (
+        inputs.keys() <= {"path", "bytes"} or isinstance(inputs.get("text_pair"), str)
+    ):
         raise ValueError(f"Got a {type(inputs).__name__} of {list(inputs)[:8]}. Pass one split, or one column.")
     if hasattr(inputs, "columns"):
         raise ValueError(f"Got a table with the columns {list(inputs.columns)}. Pass the column of {modality}s.")
@@ -37,14 +39,15 @@ def name_inputs(inputs: Any, modality: str) -> tuple[Iterable[Named], int | None
     return named, len(inputs) if isinstance(inputs, Sized) else None
 
 
-def _read_dataset(dataset: Any, modality: str) -> Iterator[Named]:
-    columns = dataset.column_names or [modality]  # a streamed data set may not know them
-    if modality not in columns:
-        raise ValueError(f"This ranker reads the column {modality!r}, but there are {columns}. Use rename_column.")
+def _read_dataset(dataset: Any, modality: str, takes_pairs: bool) -> Iterator[Named]:
+    columns = dataset.column_names or []  # a streamed data set may not know them
+    wanted = [modality, "text_pair"] if takes_pairs else [modality]
+    if dataset.column_names and not set(wanted) <= set(columns):
+        raise ValueError(f"This ranker reads the columns {wanted}, but there are {columns}. Use rename_column.")
     # As Arrow, rows skip the data set's transform and its image decoding, which differs from training's.
-    tables = dataset.select_columns([name for name in ("id", modality) if name in columns]).with_format("arrow")
+    tables = dataset.select_columns([*wanted, *({"id"} & set(columns))]).with_format("arrow")
     rows = (row for table in tables.iter(64) for row in table.to_pylist())
-    return ((row.get("id", position), row[modality]) for position, row in enumerate(rows))
+    return ((row.get("id", position), row if takes_pairs else row[modality]) for position, row in enumerate(rows))
 
 
 def prepare_batches(inputs: Iterable[Named], scorer: "Scorer", batch_size: int) -> Iterator[list[Named]]:

@@ -1,5 +1,6 @@
 """What turns inputs into scores, and the loop that feeds one."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,7 +18,10 @@ Scored = tuple[str | int, np.ndarray | ValueError]
 
 
 class Scorer(Protocol):
-    """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding."""
+    """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding.
+
+    One for text may also have `takes_pairs`, and `num_cut`, a running count of the texts that were too long.
+    """
 
     modality: str
     width: int
@@ -40,7 +44,8 @@ def score_each(scorer: Scorer, inputs: Any, batch_size: int, progress: bool) -> 
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-    named, total = name_inputs(inputs, scorer.modality)
+    named, total = name_inputs(inputs, scorer.modality, getattr(scorer, "takes_pairs", False))
+    cut_before = getattr(scorer, "num_cut", 0)
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
         for batch in prepare_batches(named, scorer, batch_size):
             readable = [item for _, item in batch if not isinstance(item, ValueError)]
@@ -48,6 +53,8 @@ def score_each(scorer: Scorer, inputs: Any, batch_size: int, progress: bool) -> 
             for name, item in batch:
                 yield name, item if isinstance(item, ValueError) else _finite(next(rows))
             bar.update(len(batch))
+    if cut := getattr(scorer, "num_cut", 0) - cut_before:
+        warnings.warn(f"{cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=3)
 
 
 def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:

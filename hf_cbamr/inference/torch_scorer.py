@@ -10,20 +10,26 @@ import torch
 
 from ..artifacts.digests import digest_of_json
 from ..losses import num_outputs, read_out, resolve_head
+from ..losses.registry import outputs_are_scores
 from ..models.digests import WeightWatch, describe_config
 from ..models.forward import compute_logits
+from ..models.lora import has_adapters, merged_copy
 from ..models.plain import lay_out, save_model
-from ..models.preprocessing import Preprocessor, describe_processor
+from ..models.preprocessing import Preprocessor, describe_processor, modality_of
+from ..models.processors import prepare_tokenizer
 
 
 class ModelScorer:
     """Gives the model's own outputs, computed in float32 on the device that the model is on."""
 
     def __init__(self, model: Any, processor: Any, *, reduced_jpegs: bool = False) -> None:
+        model = merged_copy(model) if has_adapters(model) else model
         if not hasattr(model, "save_pretrained"):
             raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
         # Half precision would merge close scores.
         self.model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
+        if modality_of(processor) == "text":
+            prepare_tokenizer(processor, self.model.config)
         lay_out(self.model, torch.channels_last)
         self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightWatch()
         self._preprocessor, self._described = (
@@ -33,6 +39,14 @@ class ModelScorer:
         self.modality, self.width = self._preprocessor.modality, model.config.num_labels
         # On a CPU the decoders compete with the model for cores.
         self.num_workers = min(8, max(1, torch.get_num_threads() // (4 if model.device.type == "cpu" else 1)))
+
+    @property
+    def takes_pairs(self) -> bool:
+        return self._preprocessor.takes_pairs
+
+    @property
+    def num_cut(self) -> int:
+        return self._preprocessor.num_cut
 
     def state(self) -> str:
         described = repr(describe_processor(self.processor))
@@ -67,3 +81,12 @@ class CutScorer(ModelScorer):
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
         logits = torch.from_numpy(super().__call__(prepared))
         return read_out(self.loss, logits, self.width + 1, self.head).double().numpy()
+
+    def save(self, folder: Path) -> None:
+        # `pipeline` applies no sigmoid or softmax to a regression, so its scores then fit the thresholds.
+        config, before = self.model.config, self.model.config.problem_type
+        config.problem_type = "regression" if outputs_are_scores(self.loss, self.head) else before
+        try:
+            super().save(folder)
+        finally:
+            config.problem_type = before

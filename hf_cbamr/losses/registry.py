@@ -113,6 +113,11 @@ def output_names(loss: str, labels: list[str], head: str) -> list[str]:
     return above if num_outputs(loss, len(labels), head) == len(above) else ["score"]
 
 
+def outputs_are_scores(loss: str, head: str) -> bool:
+    objective = _objective(loss)
+    return objective.width is None or (objective.cut_scores is _outputs and head == "per_cut")
+
+
 def read_out(loss: str, logits: Tensor, num_classes: int, head: str) -> Tensor:
     """Cut scores of shape (N, M - 1). With a shared head all columns are equal."""
     objective = _objective(loss)

@@ -1,11 +1,13 @@
 """Areas under ROC curves."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .inputs import check_cut_weights, check_inputs, check_rate
 from .operating_point import mean_over_cuts, warn_of_undefined_cuts
+
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def binary_auc(negatives: np.ndarray, positives: np.ndarray) -> float:
@@ -41,6 +43,12 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
         return float("nan")
 
     total = 0.0
+    if (scores == scores[:, :1]).all():  # A pair's AUC is then the same at every cut.
+        for low in present[:-1]:
+            ordered, classes = np.sort(scores[labels == low, 0]), labels[labels > low]
+            wins = sum(np.searchsorted(ordered, scores[labels > low, 0], side) for side in _SIDES)
+            total += np.sum(wins / (2 * len(ordered) * np.bincount(classes)[classes]))
+        return float(total / (len(present) * (len(present) - 1) / 2))
     for cut in range(present[0], present[-1]):
         column, is_positive = scores[:, cut], labels > cut
         positives, classes = column[is_positive], labels[is_positive]

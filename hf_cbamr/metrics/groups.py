@@ -43,13 +43,19 @@ def group_rates(
     subjects = check_subjects(subjects, len(labels))
     codes, names = encode(groups, len(labels), "groups")
 
-    def count(rows: np.ndarray) -> int:
-        return len(np.unique(subjects[rows]))
+    def count(rows: np.ndarray) -> list[int]:
+        """The subjects among these rows in each group; the unknown group comes last."""
+        units = np.unique(codes[rows] % (len(names) + 1) * len(labels) + subjects[rows])
+        return np.bincount(units // len(labels), minlength=len(names) + 1).tolist()
 
+    counts = [
+        [(count(side & flagged), count(side)) for side in (labels <= cut, labels > cut)]
+        for cut, flagged in enumerate((scores > thresholds).T)
+    ]
     rates = []
     for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
-        for cut, flagged in enumerate((scores > thresholds).T):
-            sides = (codes == code) & (labels <= cut), (codes == code) & (labels > cut)
-            fpr, tpr = (binomial_bounds(count(side & flagged), count(side), confidence) for side in sides)
-            rates.append(GroupRate(names[code] if code >= 0 else None, cut, count(sides[0]), count(sides[1]), fpr, tpr))
+        for cut, sides in enumerate(counts):
+            negatives, positives = (trials[code] for _, trials in sides)
+            fpr, tpr = (binomial_bounds(hits[code], trials[code], confidence) for hits, trials in sides)
+            rates.append(GroupRate(names[code] if code >= 0 else None, cut, negatives, positives, fpr, tpr))
     return rates

@@ -104,7 +104,8 @@ def refuse_class_scores(labels: np.ndarray, scores: np.ndarray) -> None:
     columns, lowest = scores.shape[1], labels == 0
     advice = (
         "Turn a column per class into a column per cut with hf_cbamr.cut_scores. If they are cut scores and the "
-        f"highest class is absent, say so with num_classes={columns + 1} (for a table, with --labels)."
+        f"highest class is absent, say so with num_classes={columns + 1}. "
+        "For a table, --labels settles both."
     )
     if np.allclose(scores.sum(axis=1), 1, atol=1e-4):
         raise ValueError(f"y_score looks like the probabilities of {columns} classes. {advice}")

@@ -6,8 +6,8 @@ import numpy as np
 
 from .risk import share_by_need, worth_of
 
-# Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about this ratio.
-_WORTH_OF_TRAINING = 0.5
+# Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about these ratios.
+_WORTH_OF_TRAINING, _WORTH_FOR_A_HEAD = 0.5, 0.2
 
 
 def is_kept(sizes: np.ndarray, rates: np.ndarray, confidence: float) -> np.ndarray:
@@ -16,7 +16,11 @@ def is_kept(sizes: np.ndarray, rates: np.ndarray, confidence: float) -> np.ndarr
 
 
 def best_share(
-    sizes_at: Callable[[float], np.ndarray], rates: np.ndarray, confidence: float, shares: tuple[float, ...]
+    sizes_at: Callable[[float], np.ndarray],
+    rates: np.ndarray,
+    confidence: float,
+    shares: tuple[float, ...],
+    frozen: bool,
 ) -> float:
     """The share of rows to hold out that certifies most promises, and then is expected to deliver most recall."""
 
@@ -24,7 +28,9 @@ def best_share(
         sizes = np.floor(sizes_at(share)).astype(np.int64)
         errors, kept = share_by_need(sizes, rates, 1 - confidence)
         reached = np.minimum(worth_of(errors) - np.log1p(sizes), np.log(rates))
-        return int((kept <= rates).sum()), reached.mean() + _WORTH_OF_TRAINING * np.log1p(-share)
+        return int((kept <= rates).sum()), reached.mean() + (
+            _WORTH_FOR_A_HEAD if frozen else _WORTH_OF_TRAINING
+        ) * np.log1p(-share)
 
     return max(shares, key=worth)
 

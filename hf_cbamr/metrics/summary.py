@@ -5,12 +5,22 @@ from typing import Any
 
 from .auc import multipartite_auc
 from .operating_point import tpr_at_fpr
+from .read_outs import cut_scores
 
 PAPER_FPRS = (0.003, 0.01, 0.03)
 
 
 def tpr_key(fpr: float) -> str:
     return f"tpr@{fpr:g}"
+
+
+def compute_metrics(prediction: Any, fprs: Iterable[float] = PAPER_FPRS) -> dict[str, float]:
+    """For a stock `Trainer` whose model has an output per class: `tpr@0.003`, `tpr@0.01`, `tpr@0.03` and `auc`."""
+    logits, labels = prediction[0], prediction[1]
+    scores = cut_scores(logits[0] if isinstance(logits, tuple) else logits)
+    return summarize(
+        labels, scores, fprs, per_cut=False, num_classes=scores.shape[1] + 1 if scores.shape[1] > 1 else None
+    )
 
 
 def summarize(

@@ -7,11 +7,11 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from .preprocessing import describe_processor
+from .preprocessing import ADDED_SETTINGS, describe_processor
 
 _GLANCE, _SMALL = 64, 2**14
 # Saving and loading change these, but no score.
-_INCIDENTAL = ("architectures", "dtype", "transformers_version", "name_or_path")
+_INCIDENTAL = ("architectures", "dtype", "transformers_version", "name_or_path", "problem_type", *ADDED_SETTINGS)
 
 
 def describe_config(config: Any) -> str:

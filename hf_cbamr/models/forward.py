@@ -40,7 +40,7 @@ def compute_logits(model: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tenso
         evaluating(model) if any(module.training for module in model.modules()) else nullcontext(),
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
-        _without_tf32() if device.type == "cuda" else nullcontext(),
+        without_tf32(device),
     ):
         return model(**inputs).logits.cpu()
 
@@ -50,14 +50,22 @@ def _place(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 @contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32(device: torch.device) -> Iterator[None]:
     """By default cuDNN rounds float32 to 10 bits, which would move scores across thresholds set on another device."""
-    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
+    if device.type != "cuda":
+        yield
+        return
+    backends: Any = torch.backends
+    # A flag that is not set reads as its parent's, and writing that value back would set it for good.
+    inherits = backends.cudnn.fp32_precision == backends.fp32_precision
+    before = [(backends.cudnn, "none" if inherits else backends.cudnn.fp32_precision)]
     try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
+        backends.cudnn.fp32_precision = "ieee"
+        for flags in (backends.cudnn.conv, backends.cuda.matmul):
+            if flags.fp32_precision != "ieee":
+                before.append((flags, flags.fp32_precision))
+                flags.fp32_precision = "ieee"
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        for flags, precision in reversed(before):
+            flags.fp32_precision = precision

@@ -9,7 +9,8 @@ import timm
 import transformers
 from transformers import AutoConfig, PreTrainedModel
 
-from .plain import AUTO_CLASSES, MODEL_TYPES, load_processor, name_outputs, quiet, wrap_timm
+from .plain import AUTO_CLASSES, MODEL_TYPES, load_processor, name_outputs, quiet, with_settings, wrap_timm
+from .processors import prepare_tokenizer
 
 
 def load_model(
@@ -61,14 +62,16 @@ def _load_transformers(
         )
     if config.model_type == "timm_wrapper":
         source = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}"
-        return _load_timm(source, config.pretrained_cfg.get("fixed_input_size"), output_names, image_size, pretrained)
+        has_fixed_size = config.pretrained_cfg.get("fixed_input_size")
+        model, processor = _load_timm(source, has_fixed_size, output_names, image_size, pretrained)
+        return model, with_settings(processor, config)
 
     name_outputs(config, output_names)
     auto_class = getattr(transformers, AUTO_CLASSES[modality])
     model = _with_new_head(auto_class, name, config) if pretrained else auto_class.from_config(config, dtype="float32")
-    processor = load_processor(name, modality)
+    processor = with_settings(load_processor(name, modality), config)
     if modality == "text":
-        _prepare_tokenizer(processor, model.config)
+        prepare_tokenizer(processor, model.config)
     elif image_size:
         _resize_processor(processor, model.config, image_size)
     return model, processor
@@ -86,15 +89,6 @@ def _with_new_head(auto_class: Any, name: str, config: Any) -> PreTrainedModel:
             f"{name} lacks {len(gaps)} backbone tensor(s), such as {gaps[0]}. They start at random.", stacklevel=2
         )
     return model
-
-
-def _prepare_tokenizer(tokenizer: Any, config: Any) -> None:
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
-    if config.pad_token_id is None:
-        config.pad_token_id = tokenizer.pad_token_id
-    positions = getattr(config, "max_position_embeddings", None)
-    tokenizer.model_max_length = min(tokenizer.model_max_length, positions or tokenizer.model_max_length)
 
 
 def _resize_processor(processor: Any, config: Any, image_size: int) -> None:

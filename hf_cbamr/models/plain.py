@@ -1,11 +1,9 @@
 """Plain checkpoints: what transformers and timm both load without this package."""
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import timm
@@ -20,6 +18,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .forward import choose_device
+from .preprocessing import ADDED_SETTINGS, added_settings
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 MODEL_TYPES = {
@@ -33,61 +32,62 @@ def is_timm_model(model: nn.Module) -> bool:
     return not isinstance(model, PreTrainedModel) and hasattr(model, "pretrained_cfg")
 
 
-def load_processor(name: str | os.PathLike, modality: str) -> Any:
+def load_processor(name: str | os.PathLike, modality: str, revision: str | None = None) -> Any:
     with quiet():
-        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name)
+        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name, revision=revision)
+
+
+def with_settings(processor: Any, source: Any) -> Any:
+    """Give a processor what a run has added to another one, or to a config."""
+    vars(processor).update(added_settings(source))
+    return processor
 
 
 def find_processor(model: nn.Module) -> Any:
     """The image processor or tokenizer that came with `model`, or None."""
     config = getattr(model, "config", model)
     if timm_config := getattr(config, "pretrained_cfg", None):
-        return transformers.TimmWrapperImageProcessor(dict(timm_config))
+        return with_settings(transformers.TimmWrapperImageProcessor(dict(timm_config)), config)
     if not isinstance(model, PreTrainedModel) or not model.name_or_path:
         return None
     try:
-        return load_processor(model.name_or_path, "text" if model.main_input_name == "input_ids" else "image")
+        modality = "text" if model.main_input_name == "input_ids" else "image"
+        return with_settings(load_processor(model.name_or_path, modality), config)
     except (OSError, ValueError):  # only raw inputs need it, and the collator says so when it meets them
         return None
 
 
-def load_saved(folder: str | os.PathLike, device: Any = "cpu") -> tuple[PreTrainedModel, Any]:
-    """The classifier and processor in a folder, in evaluation mode. Missing weights are an error."""
-    modality = "image" if AutoConfig.from_pretrained(folder).model_type in MODEL_TYPES["image"] else "text"
-    auto_class = getattr(transformers, AUTO_CLASSES[modality])
+def load_saved(
+    folder: str | os.PathLike, device: Any = "cpu", *, revision: str | None = None, use_safetensors: bool | None = True
+) -> tuple[PreTrainedModel, Any]:
+    """The classifier and processor in a folder or on the Hub, in evaluation mode. Missing weights are an error."""
+    config = AutoConfig.from_pretrained(folder, revision=revision)
+    modality = "image" if config.model_type in MODEL_TYPES["image"] else "text"
+    (getattr(config, "model_args", None) or {}).pop("num_classes", None)  # timm saves it, and the wrapper passes it too
+    options = {"config": config, "revision": revision, "use_safetensors": use_safetensors, "output_loading_info": True}
     try:
         with quiet():
-            model, report = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
+            model, report = getattr(transformers, AUTO_CLASSES[modality]).from_pretrained(folder, **options)
     except SafetensorError as error:
         raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
     if missing := sorted(report["missing_keys"]):
         raise ValueError(
-            f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Export it again."
+            f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Give a whole classifier."
         )
     for weight in model.parameters():
         # Mapped from the file, weights lie unaligned in memory, where some CPUs round their products differently.
         weight.data = weight.data.clone()
-    return model.to(choose_device(device)).eval(), load_processor(folder, modality)
+    return model.to(choose_device(device)).eval(), with_settings(load_processor(folder, modality, revision), config)
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
-    with quiet(), storable(model):
+    for name in ADDED_SETTINGS:
+        vars(model.config).pop(name, None)
+    vars(model.config).update(added_settings(processor))
+    with quiet():
         model.save_pretrained(folder)
     if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
         processor.save_pretrained(folder)
-
-
-@contextmanager
-def storable(model: nn.Module) -> Iterator[None]:
-    """For a while, give the weights the only layout that safetensors stores; channels-last is not it."""
-    laid_out = [(weight, weight.data) for weight in model.parameters() if not weight.is_contiguous()]
-    try:
-        for weight, values in laid_out:
-            weight.data = values.contiguous()
-        yield
-    finally:
-        for weight, values in laid_out:
-            weight.data = values
 
 
 def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
@@ -95,6 +95,15 @@ def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
     for weight in model.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.to(memory_format=layout).contiguous(memory_format=layout)
+    if _storable not in (getattr(hook, "__wrapped__", hook) for hook in model._state_dict_hooks.values()):
+        model.register_state_dict_post_hook(_storable)
+
+
+def _storable(model: nn.Module, state: dict[str, Any], *_: Any) -> None:
+    """safetensors refuses channels-last weights, so a state dict gets plain copies of them."""
+    for name, value in state.items():
+        if type(value) is torch.Tensor and value.ndim == 4:
+            state[name] = value.contiguous()
 
 
 def wrap_timm(
@@ -113,10 +122,6 @@ def wrap_timm(
             data_config={"img_size": image_size} if image_size else data_config,
             safe_serialization=True,
         )
-        config_path = Path(folder, "config.json")
-        config = json.loads(config_path.read_text())
-        config.get("model_args", {}).pop("num_classes", None)  # the wrapper passes it too
-        config_path.write_text(json.dumps(config))
         wrapper, processor = load_saved(folder)
         for tensor in [*wrapper.parameters(), *wrapper.buffers()]:
             tensor.data = tensor.data.clone()  # weights may be mapped from the file that is about to go
@@ -128,6 +133,8 @@ def name_outputs(config: Any, output_names: Sequence[str]) -> None:
     config.id2label = dict(enumerate(output_names))
     config.label2id = {label: index for index, label in enumerate(output_names)}
     config.problem_type = None
+    if getattr(config, "label_names", None):  # timm's
+        config.label_names = list(output_names)
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """Turn images and texts into a model's tensors, the same way in training, evaluation and prediction."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import timm.data
 import torch
+from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from ..data.images import open_image
+from ..data.images import open_image, within_aspect
+from ..data.texts import text_parts
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
@@ -18,20 +21,31 @@ AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
     "autoaugment": {"auto_augment": "original", "color_jitter": None},
 }
 _PAPER_ERASING = 0.4
+# What a run adds to a processor. A checkpoint keeps these in its config, as timm's processor has no file.
+ADDED_SETTINGS = ("pixel_window", "text_pairs")
+# Far more than any token has, so that cutting a text by characters first changes none of the tokens kept.
+_CHARACTERS_PER_TOKEN = 64
 
 
 def modality_of(processor: Any) -> str:
     return "text" if isinstance(processor, PreTrainedTokenizerBase) else "image"
 
 
+def added_settings(holder: Any) -> dict[str, Any]:
+    return {name: value for name in ADDED_SETTINGS if (value := vars(holder).get(name))}
+
+
 def describe_processor(processor: Any) -> Any:
     """The settings that decide which tensors an input becomes."""
+    added = added_settings(processor)
     if modality_of(processor) == "text":
-        return processor.model_max_length, processor.padding_side, processor.truncation_side, len(processor)
-    return getattr(processor, "data_config", None) or processor.to_dict()
+        own = processor.model_max_length, processor.padding_side, processor.truncation_side, len(processor)
+    else:
+        own = getattr(processor, "data_config", None) or processor.to_dict()
+    return (own, added) if added else own
 
 
-def _data_config(processor: Any) -> dict[str, Any]:
+def data_config_of(processor: Any) -> dict[str, Any]:
     """An image processor's output size and normalisation, in timm's terms."""
     if hasattr(processor, "data_config"):
         return processor.data_config
@@ -57,12 +71,19 @@ class Preprocessor:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
         self.processor, self.modality = processor, modality_of(processor)
+        self.takes_pairs, self.num_cut = vars(processor).get("text_pairs", False), 0
         self._to_bytes: Callable | None = None
         self._erase: Callable | None = None
         if self.modality == "text":
             return
-        config, options = _data_config(processor), AUGMENTATIONS[augment or "none"]
-        side = max(config["input_size"][1:])
+        config, options = data_config_of(processor), AUGMENTATIONS[augment or "none"]
+        self._window, self._size = vars(processor).get("pixel_window"), config["input_size"][:0:-1]
+        self._crops = (
+            config.get("crop_mode", "center") == "center"
+            if hasattr(processor, "data_config")
+            else bool(dict(processor.size).get("shortest_edge"))
+        )
+        self._augments, side = options is not None, max(self._size)
         # At twice the size, the reduction hardly shows after resizing, so training can afford it.
         self._min_size = side if reduced_jpegs else 2 * side if options else None
         if options is not None or hasattr(processor, "data_config"):
@@ -77,18 +98,44 @@ class Preprocessor:
 
     def prepare(self, item: Any) -> Any:
         if self.modality == "text":
-            if not isinstance(item, str):
-                raise ValueError(f"This model reads text, but got {type(item).__name__}: {item!r:.60}.")
-            return item
-        image = open_image(item, min_size=self._min_size)
+            return self._prepare_text(item)
+        image = self._in_proportion(open_image(item, self._min_size, self._window))
         if self._to_bytes is None:
             return self.processor(image, return_tensors="pt")["pixel_values"][0]
         return np.asarray(self._to_bytes(image.convert("L") if self._is_grey else image))
 
     def batch(self, prepared: Sequence[Any]) -> dict[str, Tensor]:
         if self.modality == "text":
-            return dict(self.processor(list(prepared), padding=True, truncation=True, return_tensors="pt"))
+            encoded = self.processor(list(prepared), padding=True, truncation=True, return_tensors="pt")
+            self.num_cut += sum(bool(one.overflowing) for one in encoded.encodings or ())
+            return dict(encoded)
         if self._to_bytes is None:
             return {"pixel_values": torch.stack(list(prepared))}
         pixels = torch.from_numpy(np.stack(prepared)).float().sub_(self._mean).div_(self._std)
         return {"pixel_values": self._erase(pixels) if self._erase else pixels}
+
+    def example(self, device: torch.device) -> dict[str, Tensor]:
+        """A batch of two made-up inputs."""
+        texts = [("One.", "Two."), ("And a longer one.", "Two.")] if self.takes_pairs else ["One.", "And a longer one."]
+        items: list[Any] = (
+            texts if self.modality == "text" else [Image.linear_gradient("L"), Image.radial_gradient("L")]
+        )
+        return {name: tensor.to(device) for name, tensor in self.batch([*map(self.prepare, items)]).items()}
+
+    def _prepare_text(self, item: Any) -> Any:
+        texts = text_parts(item, self.takes_pairs)
+        most = _CHARACTERS_PER_TOKEN * min(self.processor.model_max_length, 2**24)
+        texts = [text[-most:] if self.processor.truncation_side == "left" else text[:most] for text in texts]
+        return texts[0] if len(texts) == 1 else tuple(texts)
+
+    def _in_proportion(self, image: Image.Image) -> Image.Image:
+        (width, height), (wanted_width, wanted_height) = image.size, self._size
+        if self._crops:
+            return within_aspect(image)
+        if self._augments and width * wanted_height != height * wanted_width:
+            # Random crops have about the model's proportions, and would lose the ends of a long image.
+            scale = min(2, math.sqrt(width * height / (wanted_width * wanted_height)))
+            return image.resize(
+                (math.ceil(scale * wanted_width), math.ceil(scale * wanted_height)), Image.Resampling.BICUBIC
+            )
+        return image

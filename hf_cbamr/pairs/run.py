@@ -111,8 +111,7 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
             verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment
         )
     else:
-        with args.main_process_first():
-            features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
+        features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
         trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
     run_trainer(trainer, splits, learnt, args.overwrite)
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)

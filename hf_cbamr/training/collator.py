@@ -13,15 +13,16 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 from transformers import TrainerCallback
 
+from ..data.raw_rows import raw_columns
+from ..models.lora import base_of
 from ..models.preprocessing import Preprocessor
 
-RAW_COLUMNS = {"image": ("image", "img"), "text": ("text", "sentence")}
 _LABEL_COLUMNS = ("labels", "label")
 
 
 def model_input_names(model: nn.Module) -> list[str]:
     """The arguments of `forward` that rows may fill, the main one first."""
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = inspect.signature(base_of(model).forward).parameters.values()
     return [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.name not in _LABEL_COLUMNS]
 
 
@@ -77,15 +78,13 @@ class Collator:
             if self.preprocessor and self.preprocessor.modality == "text":
                 return dict(self.preprocessor.processor.pad(ready, return_tensors="pt"))
             return default_collate([{name: torch.as_tensor(value) for name, value in row.items()} for row in ready])
-        for name in ("pixel_values", *RAW_COLUMNS["image"]):
+        for name in ("pixel_values", *raw_columns(first, "image")):
             value = first.get(name)
             if name in first and (name == "pixel_values" or (isinstance(value, Tensor) and value.is_floating_point())):
                 return {main: torch.stack([torch.as_tensor(row[name]) for row in rows])}
 
         modality = self.preprocessor.modality if self.preprocessor else None
-        raw = [
-            name for kind, names in RAW_COLUMNS.items() for name in names if name in first and modality in (kind, None)
-        ]
+        raw = list(raw_columns(first, modality))
         if not raw:
             raise ValueError(
                 f"The model takes {main!r}, but the rows have {list(first)}. Give them that column, or raw inputs in "
@@ -96,7 +95,8 @@ class Collator:
                 f"The column {raw[0]!r} holds raw inputs, but the model's preprocessing is unknown. Pass its image "
                 "processor or tokenizer as processing_class."
             )
-        return self._preprocess(self.preprocessor, [row[raw[0]] for row in rows], [row.get("id") for row in rows])
+        items = [row[raw[0]] if len(raw) == 1 else (row[raw[0]], row[raw[1]]) for row in rows]
+        return self._preprocess(self.preprocessor, items, [row.get("id") for row in rows])
 
     def _preprocess(self, preprocessor: Preprocessor, items: list[Any], ids: list[Any]) -> dict[str, Tensor]:
         if self.seed is None or preprocessor.modality == "text":

@@ -62,6 +62,9 @@ class CBAMRConfig(TrainingArguments):
     fairness_column: str | None = option(None, "The column that holds the groups. By default the first group column.")
     fairness_weight: float = option(4.0, "The weight of the fairness penalty.")
     augment: str = option("light", "The augmentation of training images.", choices=list(AUGMENTATIONS))
+    pixel_window: list[float] | None = option(  # noqa: RUF009
+        None, "The values to show as black and as white in images of more than 8 bits. By default fitted on train."
+    )
     channels_last: bool = option(True, "Keep convolutions' weights in the channels-last layout, which is faster.")
 
     eval_strategy: str | None = option(None, "When to evaluate: no, steps or epoch. By default at each save.")
@@ -69,6 +72,7 @@ class CBAMRConfig(TrainingArguments):
     save_total_limit: int | None = option(2, "The number of checkpoints to keep, the best among them.")
     load_best_model_at_end: bool | None = option(None, "End on the best checkpoint. By default whenever possible.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log; makes a GPU wait at each step.")
+    dataloader_persistent_workers: bool = option(True, "Keep loader workers, if any, between epochs and evaluations.")
     remove_unused_columns: bool = option(False, "Ignored: the collator picks the columns that the model takes.")
 
     def __post_init__(self) -> None:
@@ -80,6 +84,7 @@ class CBAMRConfig(TrainingArguments):
         self.cuts = [self.cuts] if isinstance(self.cuts, str) else self.cuts
         resolve_head(self.loss, self.head)
         self.remove_unused_columns = False
+        self.dataloader_persistent_workers &= self.dataloader_num_workers > 0
         self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
 
         if self.label_smoothing_factor:

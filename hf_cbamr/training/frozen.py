@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
+from filelock import FileLock
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -71,6 +72,10 @@ class FrozenBackbone:
         self._cache = cache_entry("features", f"{digest_of_model(model, processor, unused)}:{self._mean_tokens}")
 
     def features(self, rows: Dataset) -> Features:
+        with FileLock(self._cache.with_suffix(".lock")):  # one process embeds, and the others find it cached
+            return self._features(rows)
+
+    def _features(self, rows: Dataset) -> Features:
         digests = [found.digest for found in fingerprints_of(rows)]
         known: dict[str, np.ndarray] = {}
         self._cache.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Which rows a model has learnt from: those of this training, and of any that it starts from."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from transformers.utils import cached_file
 
 from ..artifacts.history import UNKNOWN, read_seen
 from ..artifacts.staging import RANKER_FILE, SEEN_FILE, VERIFIER_FILE, check_export, marker_in, read_marker
+from ..data.raw_rows import as_raw_rows
 from ..data.seen import LEARNT, SeenRows
 
 
@@ -24,7 +26,7 @@ def learnt_by(model: Any) -> SeenRows:
     )
 
 
-def learnt_at(source: str | Path) -> SeenRows:
+def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
     """A folder or Hub id that shows no sign of fine-tuning is a base model, which has learnt none of a user's rows."""
     folder = Path(source)
     if not source or not folder.is_dir():
@@ -39,11 +41,11 @@ def learnt_at(source: str | Path) -> SeenRows:
     return seen[np.flatnonzero(seen.used_as(LEARNT))]
 
 
-def rows_of(dataset: Any, split: str) -> SeenRows:
+def rows_of(dataset: Any, split: str, label_columns: list[str] | None = None) -> SeenRows:
     """Streams and ready tensors have no content to record."""
     if isinstance(dataset, dict):
-        return sum((rows_of(part, split) for part in dataset.values()), SeenRows())
-    if not isinstance(dataset, datasets.Dataset) or not {"image", "text"} & set(dataset.column_names):
+        return sum((rows_of(part, split, label_columns) for part in dataset.values()), SeenRows())
+    if not isinstance(dataset, datasets.Dataset) or (dataset := as_raw_rows(dataset, None, label_columns)) is None:
         return UNKNOWN
     try:
         return SeenRows.of(dataset, split, LEARNT)

@@ -17,12 +17,18 @@ from transformers.trainer import TRAINER_STATE_NAME
 from ..artifacts.staging import SEEN_FILE
 from ..artifacts.writing import writing_to
 from ..data.seen import SeenRows
-from ..models.plain import quiet, storable
+from ..models.lora import has_adapters
+from ..models.plain import quiet
 from ..models.preprocessing import Preprocessor
 from . import checkpoints
 from .collator import Collator, EpochClock, model_input_names
 from .history import learnt_at, learnt_by, rows_of
 from .inspection import undecoded
+
+_OUT_OF_MEMORY = (
+    "The GPU ran out of memory at {rows} rows per batch. Use --bf16 (or --fp16) and --activation_checkpointing; or "
+    "halve --per_device_train_batch_size and double --gradient_accumulation_steps; or lower --image_size."
+)
 
 
 def refuse_sharding(args: TrainingArguments) -> None:
@@ -52,6 +58,7 @@ class StatefulLossTrainer(Trainer):
 
     # `compute_loss` returns a mean, whether or not the model accepts `num_items_in_batch`.
     loss_is_scaled_for_ga = False
+    _label_columns: list[str] | None
 
     def __init__(self, model: nn.Module | None, args: TrainingArguments, *others: Any, **options: Any) -> None:
         refuse_sharding(args)
@@ -67,6 +74,7 @@ class StatefulLossTrainer(Trainer):
         self.train_sampler: Sampler | None = None
         self.data_signature: dict[str, Any] = {}
         self.given_rows: SeenRows | None = None  # what it learns from, where a workflow knows that better
+        self._own_rows = SeenRows()
         super().__init__(model, args, *others, **options)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError(
@@ -105,27 +113,35 @@ class StatefulLossTrainer(Trainer):
                 )
             checkpoints.check_loss_state(self._loss_signature() | self.data_signature, checkpoint)
         if self.given_rows is None:
-            self.model.seen_rows = self._rows_to_learn(checkpoint)
+            self._own_rows = self._rows_to_learn(checkpoint)
+            if self.model_init is None:
+                self.model.seen_rows = learnt_by(self.model) + self._own_rows
         saves = self.args.should_save and self.args.save_strategy != "no"
         with writing_to(Path(self.args.output_dir)) if saves else nullcontext():
-            output = super().train(checkpoint, *others, **options)
+            try:
+                output = super().train(checkpoint, *others, **options)
+            except torch.OutOfMemoryError as error:
+                raise ValueError(_OUT_OF_MEMORY.format(rows=self.args.per_device_train_batch_size)) from error
+        if cut := getattr(getattr(self.train_collator, "preprocessor", None), "num_cut", 0):
+            warnings.warn(
+                f"Over all epochs, {cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=2
+            )
         self._stop_if_diverged()
         return output
 
     def _rows_to_learn(self, checkpoint: str | None) -> SeenRows:
-        rows = learnt_by(self.model) + rows_of(self.train_dataset, "train")
+        rows = rows_of(self.train_dataset, "train", self._label_columns)
         stops_early = any(isinstance(one, EarlyStoppingCallback) for one in self.callback_handler.callbacks)
         if self.eval_dataset is not None and (self.args.load_best_model_at_end or stops_early or self.model_init):
-            rows += rows_of(self.eval_dataset, "validation")
-        return (rows + learnt_at(checkpoint) if checkpoint else rows).distinct()
+            rows += rows_of(self.eval_dataset, "validation", self._label_columns)
+        return rows + learnt_at(checkpoint) if checkpoint else rows
 
     def _learnt_rows(self) -> SeenRows:
-        return learnt_by(self.model) if self.given_rows is None else self.given_rows
+        return learnt_by(self.model).distinct() if self.given_rows is None else self.given_rows
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model = super().call_model_init(trial)
-        if (rows := getattr(getattr(self, "model", None), "seen_rows", None)) is not None:
-            model.seen_rows = rows
+        model.seen_rows = learnt_by(model) + self._own_rows
         return model
 
     def _stop_if_diverged(self) -> None:
@@ -159,8 +175,12 @@ class StatefulLossTrainer(Trainer):
             return super().get_train_dataloader()
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
+        if not (eval_dataset is None or isinstance(eval_dataset, str) or eval_dataset is self.eval_dataset):
+            # With persistent workers, Trainer would hand back its loader of the usual rows.
+            with self._batching(self.data_collator, False):
+                return super().get_test_dataloader(undecoded(eval_dataset))
         with self._batching(self.data_collator, False):
-            return super().get_eval_dataloader(undecoded(eval_dataset))
+            return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
         """Unlike evaluation, prediction also takes rows without labels."""
@@ -182,7 +202,7 @@ class StatefulLossTrainer(Trainer):
                 (folder / SEEN_FILE).write_bytes(self._learnt_rows().to_bytes())
             if is_checkpoint and not self.args.save_only_model:
                 checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, folder)
-        with quiet(), storable(self.model):
+        with quiet():
             super().save_model(output_dir, _internal_call)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler | None:
@@ -208,7 +228,7 @@ class StatefulLossTrainer(Trainer):
 
     def _load_pretrained(self, checkpoint: str) -> bool:
         """`Trainer` skips weights that are saved under other names (ViT, DINOv2); `from_pretrained` maps them."""
-        if not isinstance(self.model, PreTrainedModel):
+        if not isinstance(self.model, PreTrainedModel) or has_adapters(self.model):
             return False
         with quiet():
             self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())

@@ -34,6 +34,13 @@ def undecoded(dataset: Any) -> Any:
     return dataset
 
 
+def few_rows(dataset: Any, count: int = 4) -> Any:
+    """The first rows. A `Dataset` stays one, so that its raw columns can be read past its transform."""
+    if isinstance(dataset, datasets.Dataset):
+        return dataset.select(range(min(len(dataset), count)))
+    return next(iter(DataLoader(dataset, batch_size=count, collate_fn=list)))
+
+
 def example_batch(dataset: Any, collator: Callable) -> dict[str, Tensor]:
     return dict(next(iter(DataLoader(dataset, batch_size=_EXAMPLE_ROWS, collate_fn=collator))))
 

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
+from ..data.raw_rows import as_raw_rows
 from ..data.splits import is_reversed
 from ..fairness.penalties import build_penalty
 from ..inference.calibrating import SeenRowsError, calibrate_ranker
@@ -24,28 +26,32 @@ from ..losses.registry import SETTINGS
 from ..metrics import FewNegativesWarning
 from ..metrics.budget import per_cut
 from ..metrics.inputs import check_cut_weights
-from ..metrics.summary import PAPER_FPRS, summarize
+from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.adapter import ModelAdapter
-from ..models.forward import evaluating
-from ..models.plain import find_processor, is_timm_model, lay_out
+from ..models.forward import compute_logits, evaluating, without_tf32
+from ..models.plain import is_timm_model, lay_out
 from .collator import find_label_column, has_labels
 from .config import CBAMRConfig, budget_for, lowest_fpr
+from .export_check import check_preprocessing, check_weights
 from .gather import gather_with_grad
 from .hooks import StatefulLossTrainer
-from .inspection import check_dataset, example_batch, find_classes, find_groups, undecoded
+from .inspection import check_dataset, example_batch, few_rows, find_classes, find_groups, undecoded
+from .setup import prepare_model, prepare_processor
 
 
 class CBAMRTrainer(StatefulLossTrainer):
     """Trains an unmodified timm or transformers classifier with the objective that `args` names.
 
-    Rows hold a `label` (class indices in rank order) and either a raw `image` or `text`, or the model's ready
-    inputs. Evaluation reports TPR@FPR and AUC; a `compute_metrics` of your own adds to them.
+    Rows hold a `label` (class indices in rank order) and either a raw `image` or `text` (and `text_pair`), or
+    the model's ready inputs. Evaluation reports TPR@FPR and AUC, and a `compute_metrics` adds to them.
 
     Args:
-        model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score.
+        model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score. Given a Hub id, a
+            folder or a timm architecture, the trainer loads it with the head that it needs.
         args: A `CBAMRConfig`.
         processing_class: The image processor or tokenizer for raw inputs. By default the model's own.
         labels: The class names in rank order. By default the data set's `ClassLabel` names.
+        peft_config: Adapters to train in place of the model, such as a `peft.LoraConfig`. The export merges them.
         **kwargs: The other arguments of `transformers.Trainer`.
     """
 
@@ -53,7 +59,7 @@ class CBAMRTrainer(StatefulLossTrainer):
 
     def __init__(
         self,
-        model: nn.Module | None = None,
+        model: nn.Module | str | None = None,
         args: CBAMRConfig | None = None,
         data_collator: Callable | None = None,
         train_dataset: Any = None,
@@ -61,6 +67,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         processing_class: Any = None,
         *,
         labels: Sequence[str] | None = None,
+        peft_config: Any = None,
         **kwargs: Any,
     ) -> None:
         args = _own_copy(args, has_eval_dataset=eval_dataset is not None)
@@ -83,11 +90,16 @@ class CBAMRTrainer(StatefulLossTrainer):
         group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
         self._example: dict[str, Tensor] = {}
         self._user_metrics = kwargs.pop("compute_metrics", None)
+        may_uncrop = processing_class is None and data_collator is None
+        model, found = prepare_model(model, peft_config, dataset, args, self.labels)
         super().__init__(
             model, args, data_collator, train_dataset, eval_dataset, compute_metrics=self._metrics, **kwargs
         )
 
-        self._processor = processing_class if processing_class is not None else find_processor(self.model)
+        processor = processing_class if processing_class is not None else found
+        self._processor = prepare_processor(
+            processor, self.model, dataset, args, self._label_columns, may_uncrop=may_uncrop
+        )
         if not hasattr(self._processor, "data_config"):  # timm's is part of the model's config
             self.processing_class = self.callback_handler.processing_class = self._processor
         if data_collator is None:
@@ -98,11 +110,34 @@ class CBAMRTrainer(StatefulLossTrainer):
         self._example = self._split_batch(example_batch(dataset, self.data_collator))[0]
         self._attach(self.model)
 
+    def train(self, *others: Any, **options: Any) -> Any:
+        if self.args.channels_last and self.model_init is None:
+            lay_out(self.model, torch.channels_last)
+        try:
+            return super().train(*others, **options)
+        finally:
+            if self.model is not None:  # a search drops each trial's
+                lay_out(self.model, torch.contiguous_format)
+
+    def hyperparameter_search(
+        self,
+        hp_space: Any = None,
+        compute_objective: Any = None,
+        n_trials: int = 20,
+        direction: Any = None,
+        *others: Any,
+        **options: Any,
+    ) -> Any:
+        """As `Trainer`'s, but by default it maximises the TPR at `target_fpr`."""
+        if compute_objective is None:
+            compute_objective, direction = itemgetter(f"eval_{tpr_key(lowest_fpr(self.args))}"), direction or "maximize"
+        return super().hyperparameter_search(
+            hp_space, compute_objective, n_trials, direction or "minimize", *others, **options
+        )
+
     def _attach(self, model: nn.Module) -> None:
         """Find the model's head, and build the loss for it."""
         args, num_classes = self.args, len(self.labels)
-        if args.channels_last:
-            lay_out(model, torch.channels_last)
         if args.activation_checkpointing and is_timm_model(model):
             model.set_grad_checkpointing(True)  # type: ignore[operator]
             args.activation_checkpointing = args.gradient_checkpointing = False
@@ -133,6 +168,8 @@ class CBAMRTrainer(StatefulLossTrainer):
         model = super().call_model_init(trial)
         if self._example:
             self._attach(model)
+            if self.args.channels_last:
+                lay_out(model, torch.channels_last)
         return model
 
     def _loss_signature(self) -> dict[str, Any]:
@@ -238,7 +275,15 @@ class CBAMRTrainer(StatefulLossTrainer):
         model.seen_rows = self._learnt_rows()
         ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
         ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed)
+        self._check_export(ranker)
         if calibration_dataset is not None:
+            calibration_dataset = as_raw_rows(
+                undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns
+            )
+            if calibration_dataset is None:
+                raise ValueError(
+                    "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
+                )
             budget = budget_for(self.args, self.labels, confidence)
             try:
                 calibrate_ranker(ranker, calibration_dataset, budget)
@@ -246,6 +291,18 @@ class CBAMRTrainer(StatefulLossTrainer):
                 warnings.warn(f"{error} Until then, the thresholds are only empirical.", stacklevel=2)
                 calibrate_ranker(ranker, calibration_dataset, replace(budget, confidence=None))
         return ranker
+
+    def _check_export(self, ranker: Ranker) -> None:
+        rows = self.train_dataset if self.eval_dataset is None else self.eval_dataset
+        sample = few_rows(next(iter(rows.values())) if isinstance(rows, Mapping) else rows)
+        inputs = send_to_device(self._split_batch(example_batch(sample, self.data_collator))[0], self.args.device)
+        with evaluating(self.model), without_tf32(self.args.device):
+            logits = self._adapter(self.model, inputs)[0].cpu()
+        if next(self.model.parameters()).dtype == torch.float32:  # the ranker computes in that
+            named = {ranker.model.main_input_name: next(iter(inputs.values()))} if len(inputs) == 1 else inputs
+            check_weights(logits, compute_logits(ranker.model, named))
+        raw_rows = as_raw_rows(sample, ranker.scorer.modality, self._label_columns)
+        check_preprocessing(self._cut_scores(logits), ranker, raw_rows)
 
 
 def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:

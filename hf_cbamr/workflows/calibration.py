@@ -1,6 +1,5 @@
 """New thresholds for a ranker, with all of its evidence redone or dropped."""
 
-import logging
 import os
 import warnings
 from collections.abc import Sequence
@@ -11,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..artifacts.download import locate_export
-from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, refuse_others_files
+from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.seen import SET_THRESHOLDS
 from ..data.splits import read_column, write_split_list
+from ..data.tables import is_table
 from ..evidence.results import Results
-from ..evidence.score_table import read_predictions
+from ..evidence.score_table import read_predictions, read_scores
 from ..evidence.scored_rows import ScoredRows
 from ..inference.calibrating import calibrate_ranker
 from ..inference.exported import seen_by
@@ -25,11 +25,10 @@ from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget, distinct_rates, rates_by_name
 from ..metrics.calibration import Calibration, budget_of, cuts_in_use
-from .held_out import as_listed, listed_rows, load_rows, warn_of_namesakes
+from .held_out import as_listed, listed_rows, load_classifier, load_rows, warn_of_namesakes
 from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
-from .unused import warn_of_unused
-
-logger = logging.getLogger(__name__)
+from .score_thresholds import calibrate_scores
+from .unused import FOR_DATA_SETS, warn_of_unused
 
 
 def calibrate(
@@ -43,6 +42,7 @@ def calibrate(
     rate_per: str | None = None,
     grading: str | None = None,
     prevalence: float | Sequence[float] | None = None,
+    score_columns: Sequence[str] | None = None,
     confidence: float | None = None,
     empirical: bool = False,
     output_dir: str | os.PathLike[str] | None = None,
@@ -53,22 +53,42 @@ def calibrate(
     batch_size: int = BATCH_SIZE,
     **data_options: Any,
 ) -> Results:
-    """`hf-cbamr calibrate`: set a ranker's thresholds again, on new data or at a new rate, without training."""
+    """`hf-cbamr calibrate`: set thresholds, without training, for a ranker, a plain classifier or a table of scores."""
     if output_dir is None and not (overwrite and Path(ranker).is_dir()):
         raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
-    source, data = locate_export(ranker, RANKER_FILE, revision=revision), DataOptions(dataset, **data_options)
-    with writing_to(folder := Path(output_dir or source)):
-        refuse_others_files(folder, RANKER_FILE, overwrite)
-        loaded = Ranker.from_pretrained(source, device=device)
-        old, known, listed = loaded.calibration, loaded.results, listed_rows(source)
-        budget = _budget(old, loaded.labels, cuts, fpr, fnr)
-        confidence = None if empirical else (budget.confidence or 0.95) if confidence is None else confidence
+    data, folder = DataOptions(dataset, **data_options), Path(output_dir or ranker)
+
+    def budget_for(old: Calibration | None, labels: list[str], highest: int) -> Budget:
+        budget = _budget(old, labels, cuts, fpr, fnr)
+        sure = None if empirical else (budget.confidence or 0.95) if confidence is None else confidence
         budget = replace(
-            budget, confidence=confidence, grading=grading or budget.grading, rate_per=rate_per or budget.rate_per
+            budget, confidence=sure, grading=grading or budget.grading, rate_per=rate_per or budget.rate_per
         )
-        held_out = load_rows(data, split, [loaded])
-        if cuts is None:
-            budget = _without_unseen_classes(budget, loaded.labels, max(read_column(held_out, "label")))
+        return budget if cuts else _without_unseen_classes(budget, labels, highest)
+
+    running = {"revision": revision, "device": device, "batch_size": batch_size != BATCH_SIZE}
+    if is_table(ranker):
+        if dataset is not None or split:
+            raise ValueError(f"{ranker} is a table with its own labels, so --dataset and --split do not apply.")
+        warn_of_unused(
+            [*data_options, *filter(running.get, running)], {"on a table of scores": [*running, *FOR_DATA_SETS]}
+        )
+        rows = read_scores(ranker, data, score_columns)
+        budget = budget_for(None, rows.label_names, rows.labels.max())
+        options: dict[str, Any] = {"each": certify_each, "prevalence": prevalence, "reverse": data.reverse}
+        return calibrate_scores(ranker, rows, budget, folder, **options, overwrite=overwrite)
+
+    warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
+    with writing_to(folder):
+        refuse_others_files(folder, RANKER_FILE, overwrite)
+        try:
+            source = locate_export(ranker, RANKER_FILE, revision=revision)
+            loaded = Ranker.from_pretrained(source, device=device)
+            held_out, listed = load_rows(data, split, [loaded]), listed_rows(source)
+        except NotExportedError:
+            (loaded, held_out), source, listed = load_classifier(ranker, data, split, revision, device), None, []
+        old, known = loaded.calibration, loaded.results
+        budget = budget_for(old, loaded.labels, max(read_column(held_out, "label")))
         rows = calibrate_ranker(loaded, held_out, budget, each=certify_each or _each(old, data), batch_size=batch_size)
         warn_of_namesakes(rows, listed)
 
@@ -77,7 +97,8 @@ def calibrate(
             warn_of_unused(
                 data_options, {"without --certify_each, as the run's test rows are reported": ["group_columns"]}
             )
-        results = replace(results, recalibrated_on=public_name(data.name))
+        origin = {} if source else {"classifier": public_name(str(ranker))}
+        results = replace(results, recalibrated_on=public_name(data.name), extra={**results.extra, **origin})
         with staged_ranker(loaded, folder, results, overwrite=overwrite) as staging:
             if listed:
                 names = {(row["id"], row["subject"]) for row in listed}
@@ -128,14 +149,16 @@ def _without_unseen_classes(budget: Budget, labels: list[str], highest: int) -> 
 
 
 def _measure(
-    ranker: Ranker, known: Results, source: Path, rows: ScoredRows, prevalence: Any
+    ranker: Ranker, known: Results, source: Path | None, rows: ScoredRows, prevalence: Any
 ) -> tuple[Results, ScoredRows | None]:
     """The results at the new thresholds, and the rows to report: the run's test rows, or else the calibration rows."""
     options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
     if not known.ranking or known.extra.get(WITHOUT_TEST):
         results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), **options)
         return replace(results, run=known.run, extra={**known.extra, WITHOUT_TEST: True}), rows
-    if not (source / PREDICTIONS_FILE).is_file():  # as from the Hub: its test figures stay, as far as they are true
+    if (
+        source is None or not (source / PREDICTIONS_FILE).is_file()
+    ):  # as from the Hub: its test figures stay, as far as they are true
         delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
         return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
     seen, test = seen_by(ranker), read_predictions(source / PREDICTIONS_FILE, ranker.labels)

@@ -50,6 +50,8 @@ def compare(
         raise ValueError(f"compare does not take --{unused[0]}. It takes --seeds, always resumes, and exports nothing.")
     data, frozen = DataOptions.take(dataset, options), options.get("frozen", False)
     splits, settings = load_run(data, preset, _DEFAULTS | options)
+    if data.group_columns and not any("fairness" in text for text in (*options, *(losses or ()), *sweep, *tune)):
+        warn_of_unused(["group_columns"], {"without --fairness": ["group_columns"]})
     for_rankers = {"in a comparison, which sets no thresholds": _FOR_RANKERS}
     warn_of_unused(
         options, for_rankers | unused_in_training(*split_settings(settings), modality_of_data(splits["train"]))

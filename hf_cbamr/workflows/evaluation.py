@@ -25,9 +25,7 @@ from ..inference.scorer import BATCH_SIZE
 from ..metrics.inputs import check_rate
 from .held_out import listed_rows, load_rows, warn_of_namesakes
 from .release import measure_ranker
-from .unused import warn_of_unused
-
-_FOR_DATA_SETS = ("data_dir", "input_column", "skip_unreadable", "split_seed")
+from .unused import FOR_DATA_SETS, warn_of_unused
 
 
 def evaluate(
@@ -77,7 +75,7 @@ def evaluate(
         unused = {
             "without a table of scores": ["score_columns"] if rankers.keys() == set(names) else [],
             "on a table of scores": [] if model in rankers else ["prevalence", "thumbnails", "revision"],
-            "without a ranker": [] if rankers else ["device", "batch_size", *_FOR_DATA_SETS],
+            "without a ranker": [] if rankers else ["device", "batch_size", *FOR_DATA_SETS],
         }
         warn_of_unused([name for name, value in given.items() if value], unused)
         rows, *others = (scored.get(name) or read_scores(name, table_options, score_columns) for name in names)

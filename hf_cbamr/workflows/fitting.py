@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from datasets import Dataset, DatasetDict
 
 from ..data.seen import SeenRows
@@ -14,13 +15,15 @@ from ..data.splits import assign_folds
 from ..evidence.scored_rows import ScoredRows
 from ..inference.ranker import Ranker
 from ..inference.torch_scorer import ModelScorer
-from ..losses import resolve_head
+from ..losses import read_out, resolve_head
 from ..training.config import CBAMRConfig
+from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
+from ..training.inspection import few_rows
 from ..training.trainer import CBAMRTrainer
 from .machine import warn_if_slow
 from .presets import RecipeArguments
-from .runs import run_trainer, without_upload
+from .runs import resumes_release_1, run_trainer, without_upload
 from .settings import build_model
 
 logger = logging.getLogger(__name__)
@@ -30,31 +33,38 @@ class Fitted(NamedTuple):
     ranker: Ranker
     speed: dict[str, float]
     steps: int
+    precision: str
 
 
 def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt: SeenRows) -> Fitted:
     """`learnt` are the rows that the model will have learnt from, for its checkpoints."""
     args = without_upload(args)
     train, validation = splits["train"], splits.get("validation")
-    model, processor = build_model(recipe, args, train)
+    model, processor = build_model(recipe, args, train, whole_image=not resumes_release_1(args))
     labels = train.features["label"].names
     if recipe.frozen:
         backbone = FrozenBackbone(model.to(args.device), processor, train)
-        with args.main_process_first():
-            train, validation = backbone.features(train), validation and backbone.features(validation)
+        train, validation = backbone.features(train), validation and backbone.features(validation)
         head = StandardizedHead(backbone.head, train.features)
         trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
     else:
+        args.pixel_window = None  # the processor has it
         trainer = CBAMRTrainer(model, args, None, train, validation, processor, labels=labels)
         warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
     metrics = run_trainer(trainer, splits, learnt, recipe.overwrite)
+    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     if recipe.frozen:
+        sample = few_rows(splits["train"])
+        expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
         head.fold()
         ranker = Ranker(model, processor, labels=labels, loss=args.loss, head=resolve_head(args.loss, args.head))
+        check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
     else:
         ranker = trainer.to_ranker()
+    if args.device.type == "cuda":
+        logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
     speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
-    return Fitted(ranker, speed, trainer.state.global_step)
+    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision)
 
 
 def score_out_of_fold(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, seed: int) -> ScoredRows:

@@ -1,7 +1,9 @@
 """Load the labelled rows that `calibrate` and `evaluate` give to a ranker."""
 
+import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +13,7 @@ from ..data.options import DataOptions
 from ..data.rows import some_of
 from ..data.splits import read_split_list
 from ..evidence.scored_rows import ScoredRows
-from ..inference.exported import seen_by
+from ..inference.exported import record_rows, seen_by
 from ..inference.ranker import Ranker
 
 if TYPE_CHECKING:
@@ -39,11 +41,29 @@ def load_rows(data: DataOptions, split: str | None, rankers: list[Ranker]) -> "D
     if is_whole and data.split_seed != DataOptions.split_seed:
         warnings.warn("--split_seed will have no effect without --split.", stacklevel=3)
     # Release 1's runs, which decode JPEGs at a reduced size, drew their splits without linking copies.
-    splits = data.load(labels=first.labels, split=not is_whole, link_copies=not first.manifest.reduced_jpegs)
+    how = {"split": not is_whole, "link_copies": not first.manifest.reduced_jpegs}
+    splits = data.load(labels=first.labels, numbered=first.labels[:: -1 if first.manifest.reverse else 1], **how)
     dataset = splits["test" if is_whole else split]
     if first.scorer.modality not in dataset.column_names:
         raise ValueError(f"The ranker reads {first.scorer.modality}s, and {data.name} has none.")
     return dataset
+
+
+def load_classifier(
+    name: str | os.PathLike[str], data: DataOptions, split: str | None, revision: str | None, device: str | None
+) -> tuple[Ranker, "Dataset"]:
+    """A plain classifier as a ranker, and the rows in its classes. Without --labels, its own names give the order."""
+    from ..inference.classifiers import classes_of, in_rank_order, ranker_from_classifier
+    from ..training.history import learnt_at
+
+    own = None if data.labels else classes_of(name, revision)
+    labels = list(data.labels or (in_rank_order(own) if own else ()))
+    if not labels:
+        labels = replace(data, reverse=False).load(split=False)["test"].features["label"].names
+    ranker = ranker_from_classifier(name, labels, reverse=data.reverse, revision=revision, device=device)
+    if len(learnt := learnt_at(name)):
+        record_rows(ranker, learnt)
+    return ranker, load_rows(data, split, [ranker])
 
 
 def listed_rows(folder: Path) -> list[dict[str, str]]:

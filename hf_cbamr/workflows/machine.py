@@ -2,8 +2,12 @@
 
 import os
 import platform
+import re
+import shutil
+import subprocess
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -43,8 +47,40 @@ def default_workers(args: TrainingArguments) -> int:
 
 def has_bf16_units(args: TrainingArguments) -> bool:
     """Whether the run is on a CPU with bf16 instructions. Without them, bf16 is slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
+    capabilities: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
     return args.device.type == "cpu" and any(capabilities.get(name) for name in ("amx_bf16", "avx512_bf16"))
+
+
+def gpu_precision(args: TrainingArguments) -> dict[str, bool]:
+    """Mixed precision on a GPU, unless `accelerate config` has chosen one."""
+    if args.device.type != "cuda" or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
+        return {}
+    return {"bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16": True}
+
+
+def warn_of_unusable_gpu(args: TrainingArguments, wants_cpu: bool) -> None:
+    is_hidden = (
+        wants_cpu
+        or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    )
+    if args.device.type == "cpu" and not is_hidden and (tool := shutil.which("nvidia-smi")):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if gpus := re.findall(
+                r"^GPU \d+: ([^(]+) ",
+                subprocess.run([tool, "-L"], capture_output=True, text=True, timeout=10).stdout,
+                re.M,
+            ):
+                cause = (
+                    f"built for CUDA {torch.version.cuda}, which the driver may be too old for"
+                    if torch.version.cuda
+                    else "built without CUDA"
+                )
+                warnings.warn(
+                    f"This machine has a GPU ({gpus[0]}), but the run is on the CPU: torch {torch.__version__} "
+                    f"is {cause}. Install the build for your driver from pytorch.org.",
+                    stacklevel=2,
+                )
 
 
 def describe_hardware(device: torch.device, num_processes: int = 1) -> str:

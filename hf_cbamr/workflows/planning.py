@@ -36,6 +36,7 @@ class SplitPlan:
     budget_for: Callable[[list[str]], Budget]
     each: str | None
     selects: bool | None
+    frozen: bool = False
     has_given_test: bool = False
 
     def __call__(self, names: list[str], ranks: list[int], subjects: list[str], listing: Listing) -> float:
@@ -54,7 +55,9 @@ class SplitPlan:
 
         def best(least: float, most: float) -> float:
             shares = tuple(share for share in _SHARES if least - 1e-9 <= share <= most + 1e-9)
-            return best_share(lambda share: _SHORTFALL * share * sizes, rates, budget.confidence or 0, shares)
+            return best_share(
+                lambda share: _SHORTFALL * share * sizes, rates, budget.confidence or 0, shares, self.frozen
+            )
 
         if self.selects is None:
             self.selects = best(0, 1) <= _MOST_SHARE_WITH_SELECTION

@@ -50,7 +50,9 @@ def predict(
     if text and modality != "text":
         raise ValueError("This ranker reads images, so --text does not apply. Name image files or folders.")
     typed = ((f"text {number}", one) for number, one in enumerate([text] if isinstance(text, str) else text, start=1))
-    named, to_score = tee(chain(typed, read_inputs(sources, modality, input_column)))
+    named, to_score = tee(
+        chain(typed, read_inputs(sources, modality, input_column, getattr(loaded.scorer, "takes_pairs", False)))
+    )
     if (first := next(named, None)) is None:  # a wrong table also fails here, before anything is written
         raise ValueError(f"There is nothing to score in {', '.join(sources)}.")
     if input_column and not any(Path(source).suffix.lower() in TABLE_SUFFIXES for source in sources):

@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 _RECORDED_SETTINGS = (
     *("loss", "target_fpr", "target_fnr", "cuts", "optim", "learning_rate", "weight_decay", "num_train_epochs"),
-    *("per_device_train_batch_size", "seed", "bf16", "fairness"),
+    *("per_device_train_batch_size", "seed", "fairness", "pixel_window"),
 )
 _CBAMR_SETTINGS = ("sigma", "rank_by", "cache_size", "pointwise_weight")
 _ASKS_FOR_SELECTION = {"load_best_model_at_end", "metric_for_best_model"}
@@ -103,13 +103,14 @@ def _plan(
     if selects and is_planned and not chosen.keys() & _ASKS_FOR_SELECTION:
         selects = False if preset == "fast" else None  # which is too short to overfit
     confidence = None if recipe.cross_fit else recipe.confidence
-    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects)
+    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects, recipe.frozen)
     splits, settings = load_run(
         data,
         preset,
         chosen,
         calibration_size=plan if is_planned else recipe.calibration_size,
         link_copies=not is_release_1,
+        keeps_batch=is_release_1,
     )
     recipe, args = split_settings(settings | ({"load_best_model_at_end": False} if plan.selects is False else {}))
     # With a given --calibration_size, only those rows set thresholds.
@@ -182,6 +183,7 @@ def _describe_run(
     names = _RECORDED_SETTINGS + (_CBAMR_SETTINGS if args.loss == "cbamr" else ())
     recorded = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in names}
     recorded |= {"head": fitted.ranker.head, "image_size": recipe.image_size, "steps": fitted.steps}
+    recorded |= {name: fitted.precision == name for name in ("bf16", "fp16")}
     return RunInfo(
         command,
         public_name(data.name),

@@ -45,7 +45,7 @@ def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_pa
     logits = model(**AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")).logits
     np.testing.assert_allclose(logits.detach(), expected, atol=rounding)
 
-    classified = pipeline("image-classification", str(folder))(photos, function_to_apply="none")
+    classified = pipeline("image-classification", str(folder))(photos)
     names = [model.config.id2label[index] for index in range(2)]
     by_name = [{entry["label"]: entry["score"] for entry in entries} for entries in classified]
     np.testing.assert_allclose([[scores[name] for name in names] for scores in by_name], expected, atol=rounding)
@@ -58,9 +58,7 @@ def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_pa
 
 def test_a_text_ranker_loads_in_pipeline(text_ranker, tmp_path):
     text_ranker.save_pretrained(tmp_path / "export")
-    [entries] = pipeline("text-classification", str(tmp_path / "export"))(
-        ["good film"], top_k=None, function_to_apply="none"
-    )
+    [entries] = pipeline("text-classification", str(tmp_path / "export"))(["good film"], top_k=None)
     scores = {entry["label"]: entry["score"] for entry in entries}
     loaded = Ranker.from_pretrained(tmp_path / "export")
     np.testing.assert_allclose([[scores["above none"], scores["above mild"]]], loaded.score("good film"), atol=1e-6)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import timm
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 from support.hub_server import READ_TOKEN, WRITE_TOKEN, Repo, running_hub
 from transformers import pipeline
 
@@ -108,3 +108,17 @@ def test_repositories_that_hold_no_ranker_for_us_are_explained(hub, run):
     hub.files("owner/model")["ranker.json"] = json.dumps({"format_version": 99}).encode()
     with pytest.raises(ValueError, match="Upgrade hf-cbamr"):
         Ranker.from_pretrained("owner/model")
+
+
+def test_a_fine_grained_token_needs_the_right_to_write_there(hub):
+    assert check_credentials("lab/new", "hf_fine") == "lab/new"
+    with pytest.raises(ValueError, match="may not write to owner/new"):
+        check_credentials("owner/new", "hf_fine")
+
+
+def test_a_plain_model_is_not_mistaken_for_an_unreachable_hub(hub, monkeypatch):
+    hub.repos["model", "owner/plain"] = Repo(commits={"a" * 40: {"config.json": b"{}"}})
+    hf_hub_download("owner/plain", "config.json")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(FileNotFoundError, match=r"no ranker\.json.*hf-cbamr calibrate"):
+        Ranker.from_pretrained("owner/plain")

@@ -68,6 +68,7 @@ TRAINING |= {
     "fairness_column": "site",
     "fairness_weight": "1",
     "augment": "none",
+    "pixel_window": "0 100",
     "resume_from_checkpoint": "nowhere",
     "hub_model_id": "owner/name",
     "do_eval": "",
@@ -89,7 +90,7 @@ CALLS = {
         "run --dataset rows.csv --output_dir out",
         HELD_OUT
         | {"fpr": "0.5", "fnr": "0.5", "cuts": "2", "certify_each": "class", "rate_per": "row", "grading": "chained"}
-        | {"confidence": "0.6", "empirical": ""},
+        | {"confidence": "0.6", "empirical": "", "score_columns": "score"},
     ),
     "evaluate": (
         "run --dataset rows.csv --output_dir out --num_resamples 3",

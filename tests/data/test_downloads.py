@@ -3,9 +3,13 @@
 import io
 import json
 import socket
+import ssl
+import zipfile
+from urllib.error import URLError
 from urllib.parse import parse_qs
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 from huggingface_hub import HfFileSystem, constants
@@ -135,3 +139,29 @@ def test_a_hub_id_loads_with_its_own_splits_and_class_names(hub):
     ]
     with pytest.raises(FileNotFoundError, match="lab/typo is not a file or folder here"):
         load_data("lab/typo")
+
+
+def test_offline_the_hubs_own_cache_serves(tmp_path, hub, monkeypatch):
+    labels = trees.utkface(tmp_path / "faces")
+    publish(hub, "py97/UTKFace-Cropped", {"UTKFace.tar.gz": trees.pack(tmp_path / "faces", "gztar").read_bytes()})
+    huggingface_hub.hf_hub_download("py97/UTKFace-Cropped", "UTKFace.tar.gz", repo_type="dataset")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert rows_of(load_benchmark("utkface"), "label") == labels
+
+
+def test_the_probe_leaves_certificates_to_the_client(monkeypatch):
+    def refuse(*_, **__):
+        raise URLError(ssl.SSLCertVerificationError())
+
+    monkeypatch.setattr(download, "urlopen", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "file")
+    assert download._from_hub("owner/name", "file").name == "file"
+
+
+def test_kaggles_single_file_downloads_load(tmp_path):
+    grades = trees.dr(tmp_path / "dr", tmp_path / "scratch")
+    for part in list((tmp_path / "dr").glob("train.zip.*")):
+        with zipfile.ZipFile(f"{part}.zip", "w") as wrapper:
+            wrapper.write(part, part.name)
+        part.unlink()
+    assert rows_of(load_benchmark("dr", tmp_path / "dr"), "label").keys() == grades.keys()

@@ -17,7 +17,7 @@ from huggingface_hub import constants
 from huggingface_hub.utils import _http
 
 WRITE_TOKEN, READ_TOKEN = "hf_stand_in_write", "hf_stand_in_read"
-ROLES = {WRITE_TOKEN: "write", READ_TOKEN: "read"}
+ROLES = {"hf_fine": "fineGrained", WRITE_TOKEN: "write", READ_TOKEN: "read"}
 USER, ORGANIZATION = "owner", "lab"
 REPO = r"(?P<name>[\w.-]+/[\w.-]+)"
 API_REPO = rf"/api/(?P<kind>model|space)s/{REPO}"
@@ -117,7 +117,11 @@ class Handler(BaseHTTPRequestHandler):
     def whoami(self):
         if not self.role:
             raise Refusal(401)
-        return {"name": USER, "orgs": [{"name": ORGANIZATION}], "auth": {"accessToken": {"role": self.role}}}
+        # The fine-grained token may write to the organisation, and only read the user's own repositories.
+        rights = {USER: ["repo.content.read"], ORGANIZATION: ["repo.write"]}
+        scoped = [{"entity": {"name": name}, "permissions": allowed} for name, allowed in rights.items()]
+        token = {"role": self.role, "fineGrained": {"scoped": scoped}}
+        return {"name": USER, "orgs": [{"name": ORGANIZATION}], "auth": {"accessToken": token}}
 
     def create(self):
         request = json.loads(self.body)

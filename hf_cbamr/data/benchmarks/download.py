@@ -31,6 +31,10 @@ def downloaders(benchmark: Benchmark) -> dict[str, Callable[[], Path]]:
 
 def download(benchmark: Benchmark, failures: list[str]) -> Iterator[tuple[str, Path]]:
     """Yield the name and path of each copy that downloads, and add to ``failures`` why the others did not."""
+    if benchmark.hub_dataset:
+        cached = huggingface_hub.try_to_load_from_cache(*benchmark.hub_dataset, repo_type="dataset")
+        if isinstance(cached, str):
+            yield "the Hub's cache", Path(cached)
     if huggingface_hub.constants.HF_HUB_OFFLINE:
         failures.append("No download was tried, because HF_HUB_OFFLINE is set.")
         return

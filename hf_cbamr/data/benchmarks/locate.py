@@ -66,7 +66,9 @@ def _read(benchmark: Benchmark, place: Path) -> Listing | None:
     if not place.exists():
         return None
     files = _files_in(place) if place.is_dir() else {place.name: str(place)}
-    if place.suffix == ".001":  # The first part of a zip stands for the files beside it, labels included.
+    if place.name.endswith(
+        (".001", ".001.zip")
+    ):  # The first part of a zip stands for the files beside it, labels included.
         files = _files_in(place.parent)
     unpacked: set[str] = set()
     for _ in range(2):

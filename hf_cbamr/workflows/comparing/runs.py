@@ -34,7 +34,7 @@ _UNRECORDED = ""
 _HIDDEN_WIDTH, _DROPOUT = 128, 0.2
 # These change how a run is carried out, not what it yields.
 _INCIDENTAL = {
-    *("output_dir", "num_threads", "dataloader_num_workers", "channels_last"),
+    *("output_dir", "num_threads", "dataloader_num_workers", "dataloader_persistent_workers", "channels_last"),
     *("disable_tqdm", "logging_steps", "logging_strategy"),
 }
 
@@ -57,6 +57,8 @@ class Runs:
         # Without named subjects, the subjects are digests of the inputs already.
         if read_column(rows, "subject") != [found.digest for found in fingerprints_of(rows)]:
             self._digest += digest_of_inputs(rows)
+        # Release 1 cropped images, and a comparison that it began goes on alike.
+        self._whole_image = _UNRECORDED not in map(_model_of, folder.glob("?" * 16 + ".npz"))
         self._features: dict[tuple, torch.Tensor] = {}
 
     def scores(self, settings: Mapping[str, Any], fold: Fold) -> dict[str, np.ndarray]:
@@ -91,7 +93,7 @@ class Runs:
         if args.loss != "cbamr":
             for name in ("sigma", "gamma", "cache_size", "rank_by", "pointwise_weight"):
                 del identity[name]
-        for name in ("target_fnr", "cuts"):  # later settings, which must not rename the stored runs
+        for name in ("target_fnr", "cuts", "pixel_window"):  # later settings, which must not rename the stored runs
             if identity[name] is None:
                 del identity[name]
         if not args.fairness:
@@ -118,7 +120,7 @@ class Runs:
             options = {"data_collator": dict}
         else:
             train, validation, test = (self.rows.select(part) for part in parts)
-            model, processor = build_model(recipe, args, self.rows)
+            model, processor = build_model(recipe, args, train, whole_image=self._whole_image)
             options = {"processing_class": processor}
         trainer = self.trainer_class(
             model, args, train_dataset=train, eval_dataset=validation, labels=self.label_names, **options
@@ -131,9 +133,8 @@ class Runs:
 
     def _embed(self, recipe: RecipeArguments, args: CBAMRConfig) -> torch.Tensor:
         if (key := (recipe.model, recipe.pretrained, recipe.image_size)) not in self._features:
-            model, processor = build_model(recipe, args, self.rows, seed=0)
+            model, processor = build_model(recipe, args, self.rows, seed=0, whole_image=self._whole_image)
             # A text classifier's pooler may be untrained, so the tokens are averaged instead.
             backbone = FrozenBackbone(model.to(args.device), processor, self.rows, mean_tokens=True)
-            with args.main_process_first():
-                self._features[key] = backbone.features(self.rows).features
+            self._features[key] = backbone.features(self.rows).features
         return self._features[key]

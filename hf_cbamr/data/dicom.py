@@ -1,0 +1,48 @@
+"""Decode a DICOM file as a viewer shows it, through pydicom."""
+
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+_FAR = 1e12
+
+
+def is_dicom(file: IO[bytes]) -> bool:
+    start = file.read(132)
+    file.seek(0)
+    return start[128:] == b"DICM"
+
+
+def read_dicom(file: IO[bytes], most_pixels: int) -> Image.Image:
+    """8 bits if the file has a window. Otherwise its rescaled values as floats, with their possible range as `span`."""
+    try:
+        from pydicom import dcmread
+        from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
+    except ImportError:
+        raise ValueError("it is DICOM, which needs `pip install pydicom`") from None
+    scan = dcmread(file)
+    if int(scan.get("NumberOfFrames") or 1) > 1:
+        raise ValueError(f"it has {scan.NumberOfFrames} frames; save the one to grade as a file of its own")
+    if scan.get("Rows", 0) * scan.get("Columns", 0) > most_pixels:
+        raise ValueError(f"it is over the limit of {most_pixels:,} pixels; shrink it")
+    pixels, bits = scan.pixel_array, scan.get("BitsStored", 16)
+    if scan.PhotometricInterpretation == "PALETTE COLOR":
+        bits = 8 * (pixels := apply_color_lut(pixels, scan)).itemsize
+    if pixels.ndim == 3:
+        return Image.fromarray((pixels >> (bits - 8)).astype(np.uint8))
+
+    lowest = -(2 ** (bits - 1)) if scan.get("PixelRepresentation") else 0
+    values, span = (apply_modality_lut(stored, scan) for stored in (pixels, np.array([lowest, lowest + 2**bits - 1])))
+    sign = -1 if scan.PhotometricInterpretation == "MONOCHROME1" else 1
+    if scan.get("VOILUTSequence") or (scan.get("WindowCenter") is not None and scan.get("WindowWidth")):
+        if scan.get("VOILUTSequence"):
+            values, span = values.astype(np.int64), np.arange(span.min(), span.max() + 1, dtype=np.int64)
+        with np.errstate(over="ignore"):
+            shown = apply_voi_lut(span if scan.get("VOILUTSequence") else np.array([-_FAR, _FAR]), scan)
+        share = (apply_voi_lut(values, scan) - float(shown.min())) / float(np.ptp(shown))
+        return Image.fromarray(np.rint(255 * (share if sign > 0 else 1 - share)).astype(np.uint8))
+    # Inverted within its range, so that it shares a window with files that are not.
+    image = Image.fromarray((values if sign > 0 else span.sum() - values.astype(float)).astype(np.float32))
+    image.info["span"] = float(span.min()), float(span.max())
+    return image

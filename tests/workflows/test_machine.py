@@ -1,0 +1,50 @@
+"""What a run makes of its machine. GPUs and further processes are stand-ins here."""
+
+import stat
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+import torch
+from support.runs import quick_reports, train, write_blocks
+from support.tiny import text_rows
+
+from hf_cbamr import CBAMRConfig
+from hf_cbamr.data.options import DataOptions
+from hf_cbamr.workflows.machine import gpu_precision, warn_of_unusable_gpu
+from hf_cbamr.workflows.settings import load_run
+
+GPU, CPU = (SimpleNamespace(device=torch.device(kind)) for kind in ("cuda", "cpu"))
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "configured", "expected"), [(1, "no", "bf16"), (0, "no", "fp16"), (1, "fp16", None)]
+)
+def test_a_gpu_gets_mixed_precision_unless_accelerate_has_chosen(has_bf16, configured, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", configured)
+    assert gpu_precision(GPU) == ({expected: True} if expected else {}) and gpu_precision(CPU) == {}
+
+
+def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Stand-in 9000 (UUID: 1)'\n")
+    tool.chmod(stat.S_IRWXU)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in ("CUDA_VISIBLE_DEVICES", "ACCELERATE_USE_CPU"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.warns(UserWarning, match=r"has a GPU \(Stand-in 9000\)"):
+        warn_of_unusable_gpu(CPU, wants_cpu=False)
+
+
+def test_a_presets_batch_is_shared_among_processes(monkeypatch):
+    monkeypatch.setattr(CBAMRConfig, "world_size", 8)
+    data, size = DataOptions(pd.DataFrame(text_rows())), "per_device_train_batch_size"
+    assert [load_run(data, "default", chosen)[1][size] for chosen in ({}, {size: 32})] == [4, 32]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_results_record_the_precision_that_accelerate_chose(tmp_path, monkeypatch):
+    quick_reports(monkeypatch)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    settings = train(write_blocks(tmp_path / "photos", (20, 20)), tmp_path / "run").run.settings
+    assert (settings["bf16"], settings["fp16"]) == (True, False)
