@@ -1,0 +1,42 @@
+"""How many resized or re-encoded copies are found, and how many distinct files are taken for copies."""
+
+import io
+import os
+import warnings
+
+import numpy as np
+from _timing import print_table
+from PIL import Image
+
+from hf_cbamr.data.checks import fingerprints_of
+from hf_cbamr.data.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
+from hf_cbamr.data.images import open_image
+from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.splits import read_column
+
+COPIES = 300
+
+
+def copy_of(image: Image.Image, kind: int) -> Fingerprint:
+    """A poor JPEG, a JPEG of half the size, or 64 pixels without smoothing."""
+    smaller = [image, image.resize((image.width // 2, image.height // 2)), image.resize((64, 64), Image.NEAREST)][kind]
+    smaller.save(content := io.BytesIO(), "PNG" if kind == 2 else "JPEG", quality=75 if kind else 50)
+    return of_image("", open_image(content.getvalue()))
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    table = []
+    for name, source in {"ELPV": "elpv", "Knee": f"{os.environ['HF_CBAMR_DATA']}/knee/knee.tar"}.items():
+        rows = load_splits(source, split=False)["test"]
+        images, chosen = read_column(rows, "image"), np.random.default_rng(0).choice(len(rows), COPIES, replace=False)
+        found = fingerprints_of(rows) + [copy_of(open_image(images[row]), i % 3) for i, row in enumerate(chosen)]
+        contents = np.array([one.content for one in found])
+        own, copies = np.split(group_copies(contents, stack_sketches(found)), [len(rows)])
+        merged = len(set(contents[: len(rows)])) - len(set(own))
+        table.append([name, f"{len(rows):,}", f"{np.sum(copies == own[chosen])} of {COPIES}", f"{merged} ({merged / len(rows):.1%})"])
+    print_table(["Data", "Images", "Copies found", "Distinct images taken for copies"], table)
+
+
+if __name__ == "__main__":
+    main()
