@@ -7,7 +7,7 @@ ELPV_IMAGES = $(shell $(BIN)/python -c 'import elpv_dataset; print(elpv_dataset.
 # 5% is a rate that ELPV has enough negatives to certify.
 demo: .venv/installed-demo
 	$(BIN)/hf-cbamr train --dataset elpv --preset fast --num_train_epochs 12 \
-		--target_fpr 0.05 --calibration_size 0.15 --thumbnails --output_dir runs/demo --overwrite
+		--target_fpr 0.05 --thumbnails --output_dir runs/demo --overwrite
 	$(BIN)/hf-cbamr predict runs/demo $(ELPV_IMAGES)/cell0001.png $(ELPV_IMAGES)/cell0004.png
 	@echo "Open runs/demo/report.html in a browser."
 

@@ -34,7 +34,14 @@ def main() -> None:
         contents = np.array([one.content for one in found])
         own, copies = np.split(group_copies(contents, stack_sketches(found)), [len(rows)])
         merged = len(set(contents[: len(rows)])) - len(set(own))
-        table.append([name, f"{len(rows):,}", f"{np.sum(copies == own[chosen])} of {COPIES}", f"{merged} ({merged / len(rows):.1%})"])
+        table.append(
+            [
+                name,
+                f"{len(rows):,}",
+                f"{np.sum(copies == own[chosen])} of {COPIES}",
+                f"{merged} ({merged / len(rows):.1%})",
+            ]
+        )
     print_table(["Data", "Images", "Copies found", "Distinct images taken for copies"], table)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import __version__
 from ..metrics import Calibration
+from ..metrics.drift import Reference
 from .staging import RANKER_FILE, read_marker
 
 FORMAT_VERSION = 2
@@ -22,10 +23,12 @@ class Manifest:
     reverse: bool = False
     guess_thresholds: list[float] | None = None
     reduced_jpegs: bool = True  # as in format 1
+    reference: Reference | None = None
 
     def to_dict(self) -> dict[str, Any]:
         header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
-        return header | vars(self) | {"calibration": self.calibration and self.calibration.to_dict()}
+        parts = {"calibration": self.calibration, "reference": self.reference}
+        return header | vars(self) | {name: part and part.to_dict() for name, part in parts.items()}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -33,6 +36,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
         added = {name: stored[name] for name in _SINCE_FORMAT_2 if stored["format_version"] > 1}
+        added["reference"] = Reference(**stored["reference"]) if stored.get("reference") else None
         return Manifest(
             list(stored["labels"]), stored["loss"], stored["head"], stored["modality"], calibration, **added
         )

@@ -18,6 +18,9 @@ COMMANDS = {
     "evaluate": "measure a ranker, or a table of scores, and write a report",
     "calibrate": "set thresholds for a ranker, any classifier, or a table of scores",
     "compare": "compare losses or settings over seeds and folds",
+    "export": "write a ranker as an ONNX file, which runs without torch",
+    "monitor": "watch a ranker in service for changed inputs and broken budgets",
+    "audit": "list likely wrong labels",
     "push": "upload an exported ranker, or the metric, to the Hub",
     "register-metric": 'make evaluate.load("tpr_at_fpr") work from any folder',
 }

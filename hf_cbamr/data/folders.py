@@ -10,12 +10,12 @@ from datasets import Dataset, load_from_disk
 
 from .archives import extract, is_archive
 from .columns import Columns, Table, list_tables
-from .files import is_image, list_files
+from .files import SHEET_SUFFIXES, TABLE_SUFFIXES, is_image, list_files
 from .from_datasets import holds_image_bytes, table_of, tables_of
 from .labels import fold
 from .rows import Listing, Row, some_of
 from .splits import split_named
-from .tables import SHEET_SUFFIXES, TABLE_SUFFIXES, parquet_schema, read_table
+from .tables import parquet_schema, read_table
 
 _NOTES = re.compile(r"(^|/)(readme|licen[cs]e|citation|dataset_infos?)[^/]*$", re.IGNORECASE)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .checks import fingerprints_of
 from .fingerprints import SKETCH_LENGTH, digest, group_copies, stack_sketches
 from .splits import SPLITS, read_column, read_split_list
 
@@ -43,6 +42,8 @@ class SeenRows:
 
     @classmethod
     def of(cls, dataset: "Dataset", split: str = "test", use: int = 0) -> "SeenRows":
+        from .checks import fingerprints_of  # pyarrow is not part of the light install
+
         found = fingerprints_of(dataset)
         subjects = read_column(dataset, "subject") if "subject" in dataset.column_names else [f.digest for f in found]
         names = [[_name(f.digest), _name(f.content), _name(str(s))] for f, s in zip(found, subjects, strict=True)]

@@ -14,9 +14,9 @@ from .assemble import assemble
 from .benchmarks import BENCHMARKS
 from .benchmarks.locate import list_benchmark
 from .columns import Columns, list_tables
+from .files import TABLE_SUFFIXES
 from .folders import list_path
 from .from_datasets import load_from_hub, tables_of
-from .tables import TABLE_SUFFIXES
 
 
 def load_benchmark(

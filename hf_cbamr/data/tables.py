@@ -14,11 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .delimited import pieces, stream_delimited
+from .files import JSON_SUFFIXES, SHEET_SUFFIXES, TABLE_SUFFIXES
 from .rows import some_of
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *_JSON_SUFFIXES, *SHEET_SUFFIXES)
 _PARQUET_ROWS = 256
 
 
@@ -40,7 +38,7 @@ def stream_table(path: Path, *, expected: Collection[str] = (), verbatim: bool =
         raise FileNotFoundError(f"There is no table at {path}.")
     if path.suffix.lower() == ".parquet":
         frames = _stream_parquet(path, verbatim)
-    elif path.suffix.lower() in _JSON_SUFFIXES:
+    elif path.suffix.lower() in JSON_SUFFIXES:
         frames = _stream_json(path)
     else:
         is_sheet = path.suffix.lower() in SHEET_SUFFIXES

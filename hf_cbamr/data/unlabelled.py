@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .columns import IMAGE_NAMES, TEXT_NAMES
-from .delimited import column_key, open_text
-from .files import is_image, list_files
+from .encodings import open_text
+from .files import TABLE_SUFFIXES, is_image, list_files
 from .paths import locate_images
 from .rows import some_of
-from .tables import TABLE_SUFFIXES, stream_table
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +37,9 @@ def _read_source(source: str, modality: str, input_column: str | None, takes_pai
     elif path.is_dir():
         yield from _read_folder(source)
     elif suffix in TABLE_SUFFIXES:
-        expected = ["id", *([input_column] if input_column else [*IMAGE_NAMES, *TEXT_NAMES])]
-        for frame in stream_table(path, expected=expected, verbatim=True):
+        from .tables import stream_table  # pandas and pyarrow are not part of the light install
+
+        for frame in stream_table(path, expected=expected_columns(input_column), verbatim=True):
             cells = frame[_choose_column(list(frame), path, modality, input_column)].tolist()
             if takes_pairs and "text_pair" in frame:
                 cells = list(zip(cells, frame["text_pair"], strict=True))
@@ -71,7 +70,16 @@ def _read_lines(lines: Iterable[str], name: str, modality: str, base: str) -> It
         raise ValueError(f"{name} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
 
 
+def expected_columns(input_column: str | None) -> list[str]:
+    from .columns import IMAGE_NAMES, TEXT_NAMES
+
+    return ["id", *([input_column] if input_column else [*IMAGE_NAMES, *TEXT_NAMES])]
+
+
 def _choose_column(columns: list[str], path: Path, modality: str, wanted: str | None) -> str:
+    from .columns import IMAGE_NAMES, TEXT_NAMES
+    from .delimited import column_key
+
     keys = {column_key(name) for name in ([wanted] if wanted else IMAGE_NAMES if modality == "image" else TEXT_NAMES)}
     found = [column for column in columns if column_key(column) in keys]
     if len(found) != 1:

@@ -19,8 +19,8 @@ from .summary import grade_meaning, sentences
 _MARKUP = re.compile(r"([\\`*_\[\]|~$])")
 
 
-def write_card_and_results(folder: Path, manifest: Manifest, results: Results) -> None:
-    (folder / CARD_FILE).write_text(str(build_card(manifest, results)), encoding="utf-8")
+def write_card_and_results(folder: Path, manifest: Manifest, results: Results, *, is_onnx: bool) -> None:
+    (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx)), encoding="utf-8")
     write_json(folder / RESULTS_FILE, results.to_dict())
 
 
@@ -33,13 +33,13 @@ def model_name(results: Results) -> str:
     )
 
 
-def build_card(manifest: Manifest, results: Results) -> ModelCard:
+def build_card(manifest: Manifest, results: Results, is_onnx: bool) -> ModelCard:
     run, task = results.run, f"{manifest.modality}-classification"
     name = model_name(results)
     parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
     card_data = ModelCardData(
         model_name=name,
-        library_name="transformers",
+        library_name="onnx" if is_onnx else "transformers",
         pipeline_tag=task,
         base_model=parent if parent.count("/") == 1 else None,
         tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
@@ -52,6 +52,7 @@ def build_card(manifest: Manifest, results: Results) -> ModelCard:
     body = environment.get_template("card.md.jinja").render(
         name=name,
         task=task,
+        is_onnx=is_onnx,
         ranker=manifest,
         run=run,
         recalibrated_on=results.recalibrated_on,

@@ -1,32 +1,28 @@
 """The report: one HTML page with no scripts and no links to other files."""
 
-import base64
 import io
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .. import __version__
 from ..data.describe import cut_names
-from ..data.images import decode_image, is_deep, to_rgb
 from ..fairness import plot_group_roc
 from ..metrics.calibration import is_certified, rates_of
 from ..metrics.operating_point import mean_over_cuts
 from . import tables
-from .guarantee import assumptions, percent
+from .guarantee import assumptions
+from .listing import data_url, preview, render
 from .plots import MAX_PANELS, plot_roc, plot_scores, shown_cuts
 from .results import Results
 from .scored_rows import ScoredRows
 from .summary import sentences
 
 _NEGATIVES_SHOWN = 8
-_THUMBNAIL_SIZE = 160
 
 
 def write_report(
@@ -45,14 +41,10 @@ def write_report(
     flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
     rates = rates_of(calibration) if calibration else np.full(len(names), fpr)
     on = np.flatnonzero(~np.isnan(rates)).tolist()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["percent"] = percent
-    page = environment.get_template("page.html.jinja").render(
+    page = render(
+        "page.html.jinja",
         title=title,
         max_panels=MAX_PANELS,
-        version=__version__,
         results=results,
         ceiling=_mean([results.ranking.tpr(rates[cut], cut).estimate for cut in on]),
         recall=results.delivery and _mean([results.delivery.recall[cut].estimate for cut in on]),
@@ -61,7 +53,6 @@ def write_report(
         assumptions=assumptions(calibration),
         sentences=sentences(results),
         tables=tables.summary_tables(results),
-        over_budget=tables.OVER_BUDGET,
         roc=_embed_figure(plot_roc(rows, flags, rates, baseline)),
         scores=_embed_figure(plot_scores(rows, thresholds)),
         cuts=[
@@ -81,10 +72,6 @@ def _mean(values: list[float]) -> float | None:
     return None if np.isnan(mean := mean_over_cuts(np.array(values))) else float(mean)
 
 
-def _data_url(content: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def _embed_figure(figure: Figure) -> str:
     content = io.BytesIO()
     # The browser draws the text, so labels show in scripts that matplotlib's own font lacks.
@@ -92,7 +79,7 @@ def _embed_figure(figure: Figure) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(content, format="svg", metadata={"Date": None})
     # XML has no way to write these characters.
-    return _data_url(io.BytesIO(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())), "svg+xml")
+    return data_url(io.BytesIO(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())), "svg+xml")
 
 
 def _group_roc(rows: ScoredRows, column: str) -> str | None:
@@ -113,20 +100,7 @@ def _highest_negatives(rows: ScoredRows, cut: int, flags: np.ndarray, thumbnails
             "label": rows.label_names[rows.labels[row]],
             "score": scores[row],
             "flagged": flags[row],
-            **(_preview(rows, row) if thumbnails else {}),
+            **(preview(rows.inputs, row) if thumbnails and rows.inputs else {}),
         }
         for row in highest.tolist()
     ]
-
-
-def _preview(rows: ScoredRows, row: int) -> dict[str, str]:
-    if rows.inputs is None:
-        return {}
-    [record] = rows.inputs.with_format("arrow")[row].to_pylist()
-    if "text" in record:
-        return {"text": record["text"]}
-    image, content = decode_image(record["image"], _THUMBNAIL_SIZE), io.BytesIO()
-    image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
-    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
-    image.save(content, "JPEG", quality=85, comment=b"")
-    return {"image": _data_url(content, "jpeg")}

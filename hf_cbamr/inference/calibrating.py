@@ -12,10 +12,12 @@ from ..data.splits import SPLITS, read_column
 from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
 from ..metrics.calibration import with_basis, with_margin
+from ..metrics.drift import Reference
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
 from .ranker import Ranker
-from .scorer import BATCH_SIZE, LEAST_ROUNDING
+from .scorer import BATCH_SIZE, LEAST_ROUNDING, all_readable, score_each
+from .traits import measures_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -66,7 +68,9 @@ def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SI
     """The rows of a split from `load_data` with the scores that `predict` gives them."""
     if (names := getattr(dataset.features["label"], "names", ranker.labels)) != ranker.labels:
         raise ValueError(f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order.")
-    return ScoredRows.from_dataset(dataset, ranker.score(dataset, batch_size=batch_size), ranker.labels)
+    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_traits=True)))
+    rows = ScoredRows.from_dataset(dataset, np.array([one.scores for one in scored]), ranker.labels)
+    return rows if scored[0].traits is None else replace(rows, traits=np.array([one.traits for one in scored]))
 
 
 def calibrate_ranker(
@@ -112,6 +116,9 @@ def give_thresholds(
     if basis != "cross-fitted":  # whose scores came from other models
         margin = max(margin, _ROUNDING_FACTOR * _rounding(ranker, rows))
     ranker.calibration = with_basis(with_margin(calibration, float(margin)), basis)
+    if rows.traits is not None:
+        reference = Reference.of(rows.traits, measures_of(rows.traits, rows.cut_scores, ranker.scorer.modality))
+        ranker.manifest = replace(ranker.manifest, reference=reference)
     if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
         ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
 

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..artifacts.manifest import Manifest, read_manifest
-from ..artifacts.staging import RANKER_FILE
+from ..artifacts.staging import RANKER_FILE, read_marker
 from ..data.rows import some_of
 from ..evidence.card import write_card_and_results
 from ..evidence.guarantee import state_guarantee
@@ -19,6 +19,7 @@ from ..evidence.results import Results, read_results
 from ..metrics.calibration import Calibration, is_certified, undecided
 from ..metrics.read_outs import best_guesses
 from .exported import Exported, in_service, staged
+from .onnx_scorer import ONNX_FILE, OnnxScorer
 from .scorer import BATCH_SIZE, score_all, score_each
 
 
@@ -37,6 +38,7 @@ class Prediction(TypedDict):
     review: bool | None
     best_guess: int | None
     best_guess_label: str | None
+    unusual: bool | None
 
 
 class Ranker(Exported):
@@ -105,8 +107,8 @@ class Ranker(Exported):
         Returns:
             Dicts with `id`, `scores` and `flags` (one per cut), `certified` and `error`, and three class indices, each
             with its `_label`: the input is at least `grade` and at most `at_most`, and the model's plain estimate is
-            `best_guess`. `review` says that the bounds leave open a cut at which misses are capped. An unreadable
-            input has only `id` and `error`.
+            `best_guess`. `review` says that the bounds leave open a cut at which misses are capped. An `unusual` input
+            is unlike the calibration rows. An unreadable input has only `id` and `error`.
         """
         return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
 
@@ -123,8 +125,11 @@ class Ranker(Exported):
         if not is_certified(calibration := in_service(self)):
             warnings.warn(state_guarantee(calibration, self.manifest.reverse), stacklevel=stacklevel)
         failed, examples = 0, []
-        for name, scores in score_each(self.scorer, inputs, batch_size, progress):
+        reference = self.manifest.reference
+        for name, scores, traits in score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(reference)):
             prediction = self._prediction(name, scores, calibration)
+            if reference and traits is not None and not prediction["error"]:
+                prediction["unusual"] = bool(reference.is_unusual(traits[None])[0])
             if prediction["error"]:
                 failed += 1
                 examples += [name] if failed <= 5 else []
@@ -152,14 +157,17 @@ class Ranker(Exported):
 
     @classmethod
     def _load(cls, folder: Path, device: Any) -> "Ranker":
-        from ..models.plain import load_saved
-        from .torch_scorer import CutScorer
-
         stored = read_manifest(folder)
         options = {"loss": stored.loss, "head": stored.head}
-        scorer = CutScorer(
-            *load_saved(folder, device), len(stored.labels), **options, reduced_jpegs=stored.reduced_jpegs
-        )
+        if ONNX_FILE in read_marker(folder, RANKER_FILE)["files"]:
+            scorer: Any = OnnxScorer(folder, device)
+        else:
+            from ..models.plain import load_saved
+            from .torch_scorer import CutScorer
+
+            scorer = CutScorer(
+                *load_saved(folder, device), len(stored.labels), **options, reduced_jpegs=stored.reduced_jpegs
+            )
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
         ranker.manifest = stored
         return ranker
@@ -187,5 +195,5 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
     manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
     with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
-        write_card_and_results(staging, manifest, results)
+        write_card_and_results(staging, manifest, results, is_onnx=isinstance(ranker.scorer, OnnxScorer))
         yield staging

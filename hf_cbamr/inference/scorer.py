@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -14,13 +14,18 @@ BATCH_SIZE = 32
 # Of the largest score: about a hundred roundings of float32.
 LEAST_ROUNDING = 1e-5
 
-Scored = tuple[str | int, np.ndarray | ValueError]
+
+class Scored(NamedTuple):
+    id: str | int
+    scores: np.ndarray | ValueError
+    traits: np.ndarray | None = None
 
 
 class Scorer(Protocol):
     """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding.
 
-    One for text may also have `takes_pairs`, and `num_cut`, a running count of the texts that were too long.
+    It may also have `traits(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and `num_cut`,
+    a running count of the texts that were too long.
     """
 
     modality: str
@@ -40,18 +45,24 @@ class Scorer(Protocol):
         """Write the model's files."""
 
 
-def score_each(scorer: Scorer, inputs: Any, batch_size: int, progress: bool) -> Iterator[Scored]:
+def score_each(
+    scorer: Scorer, inputs: Any, batch_size: int, progress: bool, *, with_traits: bool = False
+) -> Iterator[Scored]:
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
     named, total = name_inputs(inputs, scorer.modality, getattr(scorer, "takes_pairs", False))
+    describe = getattr(scorer, "traits", None) if with_traits else None
     cut_before = getattr(scorer, "num_cut", 0)
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
         for batch in prepare_batches(named, scorer, batch_size):
             readable = [item for _, item in batch if not isinstance(item, ValueError)]
             rows = iter(scorer(readable) if readable else ())
             for name, item in batch:
-                yield name, item if isinstance(item, ValueError) else _finite(next(rows))
+                if isinstance(item, ValueError):
+                    yield Scored(name, item)
+                else:
+                    yield Scored(name, _finite(next(rows)), describe(item) if describe else None)
             bar.update(len(batch))
     if cut := getattr(scorer, "num_cut", 0) - cut_before:
         warnings.warn(f"{cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=3)
@@ -59,12 +70,15 @@ def score_each(scorer: Scorer, inputs: Any, batch_size: int, progress: bool) -> 
 
 def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
     """The scores of all inputs, shape (N, width). An unreadable input raises."""
-    rows = []
-    for name, scores in score_each(scorer, inputs, batch_size, progress):
-        if isinstance(scores, ValueError):
-            raise ValueError(f"Input {name!r} has no score. {scores}")
-        rows.append(scores)
-    return np.array(rows).reshape(-1, scorer.width)
+    scored = all_readable(score_each(scorer, inputs, batch_size, progress))
+    return np.array([one.scores for one in scored]).reshape(-1, scorer.width)
+
+
+def all_readable(scored: Iterator[Scored]) -> Iterator[Scored]:
+    for one in scored:
+        if isinstance(one.scores, ValueError):
+            raise ValueError(f"Input {one.id!r} has no score. {one.scores}")
+        yield one
 
 
 def _finite(scores: np.ndarray) -> np.ndarray | ValueError:

@@ -17,6 +17,7 @@ from ..models.lora import has_adapters, merged_copy
 from ..models.plain import lay_out, save_model
 from ..models.preprocessing import Preprocessor, describe_processor, modality_of
 from ..models.processors import prepare_tokenizer
+from .traits import of_pixels, of_text
 
 
 class ModelScorer:
@@ -60,6 +61,9 @@ class ModelScorer:
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
         return compute_logits(self.model, self._preprocessor.batch(prepared)).numpy()
+
+    def traits(self, prepared: Any) -> np.ndarray:
+        return of_text(prepared) if self.modality == "text" else of_pixels(self._preprocessor.levels(prepared))
 
     def save(self, folder: Path) -> None:
         save_model(self.model, self.processor, folder)

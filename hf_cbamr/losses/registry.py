@@ -34,6 +34,9 @@ def _expected_class(logits: Tensor, num_classes: int) -> Tensor:
 
 
 def _tail_log_odds(logits: Tensor, num_classes: int) -> Tensor:
+    if torch.onnx.is_in_onnx_export():  # whose cumulative form overflows
+        cuts = range(1, num_classes)
+        return torch.stack([logits[:, k:].logsumexp(1) - logits[:, :k].logsumexp(1) for k in cuts], dim=1)
     return logits.flip(1).logcumsumexp(1).flip(1)[:, 1:] - logits.logcumsumexp(1)[:, :-1]
 
 

@@ -27,6 +27,16 @@ def add_adapters(model: nn.Module, peft_config: Any) -> nn.Module:
     return peft.get_peft_model(model, peft_config)
 
 
+def load_adapter_weights(model: Any, checkpoint: str) -> None:
+    """Into a model that got its adapter from `add_adapter`, which `Trainer` saves but cannot load."""
+    import peft
+
+    weights = {name.removeprefix("base_model.model."): w for name, w in peft.load_peft_weights(checkpoint).items()}
+    report: Any = peft.set_peft_model_state_dict(model, weights, model.active_adapters()[0])
+    if unknown := report.unexpected_keys:
+        raise ValueError(f"{checkpoint} holds another adapter than the model's: it has {unknown[0]}.")
+
+
 def refuse_unmergeable(model: Any) -> None:
     if has_adapters(model) and any(one.is_prompt_learning for one in model.peft_config.values()):
         raise ValueError("Learnt prompts cannot be merged into a plain checkpoint. Use weight adapters, such as LoRA.")

@@ -81,13 +81,25 @@ def load_saved(
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
+    if (is_timm := model.config.model_type == "timm_wrapper") != hasattr(processor, "data_config"):
+        raise ValueError(
+            f"A {type(processor).__name__} would not be loaded again with this model. Use the model's own processor."
+        )
     for name in ADDED_SETTINGS:
         vars(model.config).pop(name, None)
     vars(model.config).update(added_settings(processor))
-    with quiet():
-        model.save_pretrained(folder)
-    if model.config.model_type != "timm_wrapper":  # whose preprocessing is in config.json
+    if not is_timm:
+        with quiet():
+            model.save_pretrained(folder)
         processor.save_pretrained(folder)
+        return
+    own = model.config.pretrained_cfg  # timm's processor has no file, and is loaded from this
+    model.config.pretrained_cfg = own | processor.data_config
+    try:
+        with quiet():
+            model.save_pretrained(folder)
+    finally:
+        model.config.pretrained_cfg = own
 
 
 def lay_out(model: nn.Module, layout: torch.memory_format) -> None:

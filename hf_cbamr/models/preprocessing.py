@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import text_parts
+from ..data.texts import shortened, text_parts
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
@@ -23,8 +23,6 @@ AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
 _PAPER_ERASING = 0.4
 # What a run adds to a processor. A checkpoint keeps these in its config, as timm's processor has no file.
 ADDED_SETTINGS = ("pixel_window", "text_pairs")
-# Far more than any token has, so that cutting a text by characters first changes none of the tokens kept.
-_CHARACTERS_PER_TOKEN = 64
 
 
 def modality_of(processor: Any) -> str:
@@ -86,19 +84,20 @@ class Preprocessor:
         self._augments, side = options is not None, max(self._size)
         # At twice the size, the reduction hardly shows after resizing, so training can afford it.
         self._min_size = side if reduced_jpegs else 2 * side if options else None
+        self._mean, self._std = (255 * torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
         if options is not None or hasattr(processor, "data_config"):
             # timm's prefetcher mode stops at bytes, which are then normalised a batch at a time.
             self._to_bytes = timm.data.create_transform(
                 **config, is_training=options is not None, use_prefetcher=True, **(options or {})
             )
-            self._mean, self._std = (255 * torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
             self._is_grey = config["input_size"][0] == 1
         if augment == "autoaugment":
             self._erase = timm.data.random_erasing.RandomErasing(_PAPER_ERASING, mode="pixel", device="cpu")
 
     def prepare(self, item: Any) -> Any:
         if self.modality == "text":
-            return self._prepare_text(item)
+            limit = self.processor.model_max_length, self.processor.truncation_side
+            return shortened(text_parts(item, self.takes_pairs), *limit)
         image = self._in_proportion(open_image(item, self._min_size, self._window))
         if self._to_bytes is None:
             return self.processor(image, return_tensors="pt")["pixel_values"][0]
@@ -122,11 +121,9 @@ class Preprocessor:
         )
         return {name: tensor.to(device) for name, tensor in self.batch([*map(self.prepare, items)]).items()}
 
-    def _prepare_text(self, item: Any) -> Any:
-        texts = text_parts(item, self.takes_pairs)
-        most = _CHARACTERS_PER_TOKEN * min(self.processor.model_max_length, 2**24)
-        texts = [text[-most:] if self.processor.truncation_side == "left" else text[:most] for text in texts]
-        return texts[0] if len(texts) == 1 else tuple(texts)
+    def levels(self, prepared: Any) -> np.ndarray:
+        """A prepared image from 0 to 255."""
+        return prepared if self._to_bytes else (prepared * self._std + self._mean).round().numpy()
 
     def _in_proportion(self, image: Image.Image) -> Image.Image:
         (width, height), (wanted_width, wanted_height) = image.size, self._size

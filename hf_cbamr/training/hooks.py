@@ -17,7 +17,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 from ..artifacts.staging import SEEN_FILE
 from ..artifacts.writing import writing_to
 from ..data.seen import SeenRows
-from ..models.lora import has_adapters
+from ..models.lora import has_adapters, load_adapter_weights
 from ..models.plain import quiet
 from ..models.preprocessing import Preprocessor
 from . import checkpoints
@@ -228,8 +228,11 @@ class StatefulLossTrainer(Trainer):
 
     def _load_pretrained(self, checkpoint: str) -> bool:
         """`Trainer` skips weights that are saved under other names (ViT, DINOv2); `from_pretrained` maps them."""
-        if not isinstance(self.model, PreTrainedModel) or has_adapters(self.model):
+        if not isinstance(self.model, PreTrainedModel):
             return False
         with quiet():
-            self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())
+            if has_adapters(self.model):
+                load_adapter_weights(self.model, checkpoint)
+            else:
+                self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())
         return True

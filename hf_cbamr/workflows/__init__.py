@@ -5,19 +5,25 @@ from typing import TYPE_CHECKING
 from ..lazy import lazy_names
 
 if TYPE_CHECKING:
+    from .auditing import audit
     from .calibration import calibrate
     from .comparison import compare
     from .evaluation import evaluate
+    from .exporting import export
+    from .monitoring import monitor
     from .prediction import predict
     from .publishing import push
     from .training import train
 
-__all__ = ["calibrate", "compare", "evaluate", "predict", "push", "train"]
+__all__ = ["audit", "calibrate", "compare", "evaluate", "export", "monitor", "predict", "push", "train"]
 
 _MODULES = {
+    "audit": ".auditing",
     "calibrate": ".calibration",
     "compare": ".comparison",
     "evaluate": ".evaluation",
+    "export": ".exporting",
+    "monitor": ".monitoring",
     "predict": ".prediction",
     "push": ".publishing",
     "train": ".training",

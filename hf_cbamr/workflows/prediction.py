@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..artifacts.writing import refuse_existing
+from ..data.files import TABLE_SUFFIXES
 from ..data.spreadsheet import write_csv
-from ..data.tables import TABLE_SUFFIXES
 from ..data.unlabelled import read_inputs
 from ..evidence.guarantee import state_guarantee
 from ..evidence.summary import grade_meaning
@@ -107,7 +107,7 @@ def _open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
 
 def _csv_header(modality: str, num_cuts: int) -> list[str]:
     per_cut = [f"{prefix}_{cut}" for prefix in ("flag", "cut") for cut in range(num_cuts)]
-    last = ["certified", "error", "at_most", "at_most_label", "review", "best_guess", "best_guess_label"]
+    last = ["certified", "error", "at_most", "at_most_label", "review", "best_guess", "best_guess_label", "unusual"]
     return ["id", *(["text"] if modality == "text" else []), "grade", "grade_label", *per_cut, *last]
 
 

@@ -32,6 +32,7 @@ class RecipeArguments:
     prevalence: list[float] | None = option(  # noqa: RUF009
         None, "The share of inputs in service that each cut should flag, for the report's precision."
     )
+    corrections: str | None = option(None, "A table of id and corrected, as from an audit, with labels for train.")
     thumbnails: bool = option(False, "Show the highest-scoring negatives as pictures in the report.")
     overwrite: bool = option(False, "Replace the run that output_dir holds.")
     num_threads: int | None = option(None, "Threads for a CPU run. By default all cores, shared among processes.")

@@ -13,6 +13,7 @@ from datasets import DatasetDict, concatenate_datasets
 
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, to_json
 from ..data.benchmarks import BENCHMARKS
+from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
 from ..data.seen import KEPT_APART, LEARNT, SeenRows
@@ -59,6 +60,7 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
 
     with running(args, RANKER_FILE, recipe.overwrite):
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
+        splits = with_corrections(splits, recipe.corrections) if recipe.corrections else splits
         splits = _with_learnt_rows_in_train(splits, inherited)
         if empty := [name for name, rows in splits.items() if len(rows) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")

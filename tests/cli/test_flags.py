@@ -72,6 +72,7 @@ TRAINING |= {
     "resume_from_checkpoint": "nowhere",
     "hub_model_id": "owner/name",
     "do_eval": "",
+    "corrections": "corrections.csv",
 }
 TINY = "--dataset rows.csv --model base --preset fast --bf16 false --target_fpr 0.4 --output_dir out --max_steps 2"
 TINY += " --image_size 32 --per_device_train_batch_size 16 --disable_tqdm true --save_strategy no --warmup_steps 0"
@@ -107,6 +108,19 @@ CALLS = {
         | {"text": "fine", "input_column": "twin", "output": "out/p.csv", "format": "jsonl"}
         | {"overwrite": ("", "--output taken/README.md")},
     ),
+    "monitor": (
+        "run --dataset rows.csv --output_dir out",
+        RUNNING
+        | {"dataset": "a/0", "output_dir": "moved", "input_column": "absent", "label_column": "second"}
+        | {"subject_column": "who"},
+    ),
+    "audit": (
+        "--dataset rows.csv --model base --output_dir out",
+        DATA
+        | OUTPUT
+        | {"model": "absent/", "image_size": "40", "device": "abacus", "overwrite": ("", "--output_dir audited")},
+    ),
+    "export": ("run --output_dir out", {}),  # test_onnx.py shows the effects of its own; calibrate gets the rest
     "push": ("run owner/name", {}),  # test_push.py shows the effects of --private and --metric
     "register-metric": ("", {}),
 }
@@ -129,6 +143,7 @@ def home(tmp_path_factory):
         rows.assign(image=twin).to_csv("other.csv", index=False)
         pd.concat([rows, rows[:1].assign(image="absent.png")]).to_csv("broken.csv", index=False)
         rows.assign(score=[*range(21)] * 2).to_csv("scores.csv", index=False)
+        pd.DataFrame({"id": first, "corrected": rows["second"]}).to_csv("corrections.csv", index=False)
         Path("more.yaml").write_text("learning_rate: 0.1\n")
         save_base_model("timm", "base")
         outcome("train", TINY.replace("out ", "run "))
@@ -139,6 +154,7 @@ def outcome(command, flags):
     """What a call leaves and prints, and its messages. The record of the command itself does not count."""
     shutil.rmtree("out", ignore_errors=True), shutil.rmtree("moved", ignore_errors=True)
     shutil.copytree("run", "taken", dirs_exist_ok=True) if os.path.isdir("run") else None
+    Path("audited").mkdir(exist_ok=True), Path("audited/audit.csv").touch()
     if command.strip() == "evaluate":
         Path("taken/ranker.json").unlink()
     out, err = io.StringIO(), io.StringIO()
@@ -151,7 +167,7 @@ def outcome(command, flags):
     left = {}
     for path in Path("out").rglob("*.*"):
         if path.suffix in (".safetensors", ".csv", ".html"):
-            left[path.name] = path.read_bytes()
+            left[path.name] = re.sub(rb"[\d :-]+UTC", b"", path.read_bytes())
         elif path.suffix == ".npz" and command == "compare":
             left[len(left)] = re.sub(rb"\{\0\0\0.*\}\0\0\0", b"", path.read_bytes(), flags=re.S)[-3000:]
         elif path.name in ("results.json", "comparison.json"):
@@ -192,10 +208,9 @@ def test_every_flag_is_listed(command, monkeypatch):
         import_module(f"hf_cbamr.cli.{command.replace('-', '_')}").main([])
     inherited = {prefix + field.name for field in dataclasses.fields(TrainingArguments) for prefix in ("", "no_")}
     inherited |= {"channels_last", "no_channels_last"}  # which change only the speed
-    exempt = {
-        "",
-        *(inherited if command in ("train", "compare") else ["private", "metric"] if command == "push" else []),
-    }
+    elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "metric"]}
+    elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision"]
+    exempt = {"", *elsewhere.get(command, [])}
     assert found.value.args[0] - CALLS[command][1].keys() - exempt == set()
 
 

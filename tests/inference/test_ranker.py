@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import transformers
 from datasets import Dataset
 from PIL import Image
 from support.rankers import LABELS, random_rows, read_csv, tiny_ranker
@@ -17,6 +18,7 @@ from support.tiny import tiny_model
 
 from hf_cbamr import Ranker, calibrate
 from hf_cbamr.inference.calibrating import score_rows
+from hf_cbamr.models.processors import fit_processor
 
 
 def plain_logits(ranker, paths):
@@ -202,3 +204,20 @@ print([result["grade_label"] for result in ranker.predict(["abc", "abcd"])], "to
 def test_any_scorer_can_stand_behind_a_ranker_without_torch():
     output = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, text=True)
     assert output.stdout == "['short', 'long'] False\n", output.stderr
+
+
+@pytest.mark.parametrize("kind", ["timm", "vit", "dinov2"])
+@pytest.mark.parametrize("other", ["uncropped", "foreign"])
+def test_the_given_preprocessing_is_saved_and_not_the_models_own(kind, other, photos, tmp_path):
+    model, own = tiny_model(kind, tmp_path)
+    foreign = transformers.ViTImageProcessor(size={"height": 32, "width": 32}, image_mean=[0.1] * 3)
+    processor = foreign if other == "foreign" else fit_processor(own, None, None, whole_image=True)
+    ranker = Ranker(model, processor, labels=LABELS)
+    if (kind, other) == ("timm", "foreign"):
+        with pytest.raises(ValueError, match="own processor"):
+            ranker.save_pretrained(tmp_path / "saved")
+        return
+    ranker.save_pretrained(tmp_path / "saved")
+    np.testing.assert_allclose(
+        Ranker.from_pretrained(tmp_path / "saved").score(photos), ranker.score(photos), atol=1e-5
+    )

@@ -1,0 +1,40 @@
+"""Apply the labels that a person has corrected, to training rows only. docs/audit.md says why."""
+
+import logging
+import warnings
+
+from datasets import DatasetDict
+
+from .labels import rank_labels
+from .rows import some_of
+from .splits import read_column
+from .spreadsheet import from_text
+from .tables import read_table
+
+logger = logging.getLogger(__name__)
+
+
+def with_corrections(splits: DatasetDict, path: str) -> DatasetDict:
+    """`path` is a table of `id` and `corrected`, which is empty for the rows to leave as they are."""
+    table = read_table(path, expected=("id", "corrected")).rename(columns=str.lower)
+    if not {"id", "corrected"} <= set(table):
+        raise ValueError(f"{path} needs the columns id and corrected; it has {some_of(table, 20)}.")
+    table, train = table[table["corrected"] != ""], splits["train"]
+    ranks = rank_labels([from_text(cell) for cell in table["corrected"]], labels=train.features["label"].names)[1]
+    wanted: dict[str, int] = {}
+    for name, rank in zip(map(from_text, table["id"]), ranks, strict=True):
+        if wanted.setdefault(name, rank) != rank:
+            raise ValueError(f"{path} gives {name!r} two different classes. Keep one.")
+    if unknown := wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}:
+        raise ValueError(f"{path} corrects rows that the data does not have: {some_of(sorted(unknown))}.")
+    ids = read_column(train, "id")
+    if held_out := wanted.keys() - set(ids):
+        warnings.warn(f"{len(held_out):,} corrections are of held-out rows, which keep their labels.", stacklevel=3)
+    if not wanted:
+        warnings.warn(f"--corrections will have no effect: the column corrected of {path} is empty.", stacklevel=3)
+    logger.info("Corrected the labels of %d training rows.", len(wanted) - len(held_out))
+    labels = [wanted.get(name, label) for name, label in zip(ids, read_column(train, "label"), strict=True)]
+    corrected = train.remove_columns("label").add_column("label", labels, feature=train.features["label"])
+    corrected = corrected.select_columns(train.column_names)
+    corrected.info.description = train.info.description
+    return DatasetDict({**splits, "train": corrected})

@@ -1,0 +1,64 @@
+"""The rows that `hf-cbamr monitor` reads: inputs from service, of which some may have an audited label."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .files import TABLE_SUFFIXES
+from .labels import fold, parts_of, rank_labels
+from .unlabelled import read_inputs
+
+
+class Arrival(NamedTuple):
+    id: str
+    input: Any
+    rank: int | None
+    subject: str | None
+
+
+def read_traffic(
+    source: str,
+    labels: list[str],
+    modality: str,
+    *,
+    takes_pairs: bool,
+    input_column: str | None,
+    label_column: str | None,
+    subject_column: str | None,
+) -> list[Arrival]:
+    """A table's label cell may be empty. In a folder, the images in a subfolder named after a class have that label."""
+    inputs = list(read_inputs([source], modality, input_column, takes_pairs))
+    if Path(source).suffix.lower() in TABLE_SUFFIXES:
+        cells = list(_table_cells(Path(source), input_column, label_column, subject_column))
+    elif label_column or subject_column or input_column:
+        raise ValueError(f"{source} is no table, so column names do not apply.")
+    else:
+        classes = {fold(part) for label in labels for part in (label, *parts_of(label))}
+        names = [os.path.relpath(name, source) if os.path.isdir(source) else "" for name, _ in inputs]
+        folders = [Path(name).parts[0] if len(Path(name).parts) > 1 else "" for name in names]
+        cells = [(folder if fold(folder) in classes else "", "") for folder in folders]
+        # A file that moves into its class's folder is still the same row.
+        inputs = [(Path(name).name or own, item) for name, (own, item) in zip(names, inputs, strict=True)]
+    given = sorted({label for label, _ in cells} - {""})
+    ranks = dict(zip(given, rank_labels(given, labels=labels)[1], strict=True))
+    return [
+        Arrival(*named, ranks.get(label), subject or None)
+        for named, (label, subject) in zip(inputs, cells, strict=True)
+    ]
+
+
+def _table_cells(
+    path: Path, input_column: str | None, label: str | None, subject: str | None
+) -> Iterator[tuple[str, str]]:
+    from .delimited import column_key
+    from .tables import stream_table
+    from .unlabelled import expected_columns
+
+    for frame in stream_table(path, expected=expected_columns(input_column), verbatim=True):
+        by_key = {column_key(name): frame[name].tolist() for name in frame}
+        if missing := [name for name in (label, subject) if name and column_key(name) not in by_key]:
+            raise ValueError(f"{path} has no column {missing[0]!r}; it has {', '.join(frame)}.")
+        blank = [""] * len(frame)
+        subjects = by_key[column_key(subject)] if subject else blank
+        yield from zip(by_key.get(column_key(label or "label"), blank), subjects, strict=True)

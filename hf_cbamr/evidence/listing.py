@@ -1,0 +1,55 @@
+"""Self-contained pages of tables and thumbnails, and what the report shares with them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from .. import __version__
+from ..data.images import decode_image, is_deep, to_rgb
+from .guarantee import percent
+from .table import Table
+
+_THUMBNAIL_SIZE = 160
+
+
+def write_listing(
+    path: Path,
+    title: str,
+    lines: Sequence[str],
+    *,
+    is_alarm: bool,
+    tables: Sequence[Table] = (),
+    galleries: Mapping[str, Any] | None = None,
+) -> None:
+    page = render(
+        "listing.html.jinja", title=title, lines=lines, is_alarm=is_alarm, tables=tables, galleries=galleries or {}
+    )
+    path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template(template).render(version=__version__, **values)
+
+
+def data_url(content: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def preview(rows: Any, row: int) -> dict[str, str]:
+    [record] = rows.with_format("arrow")[row].to_pylist()
+    if "text" in record:
+        return {"text": record["text"]}
+    image, content = decode_image(record["image"], _THUMBNAIL_SIZE), io.BytesIO()
+    image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
+    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    image.save(content, "JPEG", quality=85, comment=b"")
+    return {"image": data_url(content, "jpeg")}

@@ -1,0 +1,74 @@
+"""A model's preprocessing with NumPy, Pillow and tokenizers alone, from what `describe_preprocessing` stored."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..data.images import open_image, within_aspect
+from ..data.texts import shortened, text_parts
+
+
+class ImageSteps:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = settings
+        self.mean, self.std = (255 * np.float32(settings[key]).reshape(-1, 1, 1) for key in ("mean", "std"))
+
+    def prepare(self, item: Any) -> np.ndarray:
+        """Bytes of shape (channels, height, width)."""
+        settings = self.settings
+        image, size = open_image(item, settings["min_size"], settings["pixel_window"]), settings["resize"]
+        if isinstance(size, int):  # the short side
+            image = within_aspect(image)
+            size = [size if side == min(image.size) else int(size * side / min(image.size)) for side in image.size]
+        image = image.convert("L") if len(self.mean) == 1 else image
+        if settings["library"] == "pillow":
+            pixels = np.atleast_3d(np.asarray(image.resize(size, settings["resample"])))
+        else:
+            pixels = _resize_as_torch(np.atleast_3d(np.asarray(image)), size, settings["resample"])
+        (width, height), nearest = settings["crop"], round if settings["library"] == "pillow" else int
+        top, left = nearest((len(pixels) - height) / 2), nearest((pixels.shape[1] - width) / 2)
+        return pixels[top : top + height, left : left + width].transpose(2, 0, 1)
+
+    def batch(self, prepared: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        return {"pixel_values": (np.stack(prepared).astype(np.float32) - self.mean) / self.std}
+
+
+class TextSteps:
+    def __init__(self, settings: Mapping[str, Any], tokenizer_file: Path) -> None:
+        from tokenizers import Tokenizer
+
+        self.settings, self.num_cut = settings, 0
+        self.tokenizer = Tokenizer.from_file(str(tokenizer_file))
+        self.tokenizer.enable_truncation(**settings["truncation"])
+        self.tokenizer.enable_padding(**settings["padding"])
+
+    def prepare(self, item: Any) -> Any:
+        limit = self.settings["truncation"]
+        return shortened(text_parts(item, self.settings["text_pairs"]), limit["max_length"], limit["direction"])
+
+    def batch(self, prepared: Sequence[Any]) -> dict[str, np.ndarray]:
+        encoded = self.tokenizer.encode_batch(list(prepared))
+        self.num_cut += sum(bool(one.overflowing) for one in encoded)
+        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+        return {name: np.array([getattr(one, fields[name]) for one in encoded]) for name in self.settings["inputs"]}
+
+
+def _resize_as_torch(pixels: np.ndarray, size: Sequence[int], resample: int) -> np.ndarray:
+    """torch resizes bytes as Pillow does, but with 16-bit weights, which moves some pixels by a level."""
+    for axis, new in ((1, size[0]), (0, size[1])):
+        if (old := pixels.shape[axis]) != new:
+            distance = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new) / max(old / new, 1)
+            if resample == Image.Resampling.BILINEAR:
+                weights = np.maximum(1 - distance, 0)
+            else:
+                near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+                weights = np.select([distance < 1, distance < 2], [near, far])
+            weights /= weights.sum(axis=1, keepdims=True)
+            bits = next((n for n in range(22) if int(0.5 + weights.max() * 2 ** (n + 1)) >= 2**15), 22)
+            whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
+            summed = np.moveaxis(np.tensordot(whole, pixels.astype(np.float64), (1, axis)), 0, axis)
+            pixels = np.floor(summed / 2**bits + 0.5).clip(0, 255).astype(np.uint8)
+    return pixels

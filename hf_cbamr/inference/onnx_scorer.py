@@ -1,0 +1,70 @@
+"""An ONNX file with its preprocessing, as a scorer. It needs no torch, transformers or timm."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.digests import digest_of_file, digest_of_json
+from ..artifacts.staging import check_version, read_json
+from .light_preprocessing import ImageSteps, TextSteps
+from .traits import of_pixels, of_text
+
+ONNX_FILE, STEPS_FILE, TOKENIZER_FILE = "model.onnx", "preprocessing.json", "tokenizer.json"
+FORMAT_VERSION = 1
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+class OnnxScorer:
+    """The graph gives cut scores. The thresholds stay outside it."""
+
+    def __init__(self, folder: Path, device: Any = None) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise ValueError("An ONNX ranker needs `pip install onnxruntime`.") from None
+        settings = read_json(folder / STEPS_FILE)
+        check_version(settings, folder / STEPS_FILE, FORMAT_VERSION)
+        self.modality, self.takes_pairs = settings["modality"], settings.get("text_pairs", False)
+        is_text = self.modality == "text"
+        self._steps = TextSteps(settings, folder / TOKENIZER_FILE) if is_text else ImageSteps(settings)
+        self._files = {name: (folder / name).read_bytes() for name in (STEPS_FILE, *[TOKENIZER_FILE][:is_text])}
+        self._path, self._digest = folder / ONNX_FILE, digest_of_file(folder / ONNX_FILE)
+
+        if (provider := _PROVIDERS.get(str(device or "cpu"))) not in onnxruntime.get_available_providers():
+            raise ValueError(f"The device {device!r} is not available to this ONNX Runtime. Use cpu.")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the decoders need those cores
+        try:
+            self._session = onnxruntime.InferenceSession(
+                self._path, options, [(provider, {"use_tf32": 0} if "CUDA" in str(provider) else {})]
+            )
+        except Exception as error:  # its errors share no base class
+            raise ValueError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
+        self.width, self.num_workers = settings["width"], min(8, max(1, (os.cpu_count() or 1) // 4))
+
+    @property
+    def num_cut(self) -> int:
+        return getattr(self._steps, "num_cut", 0)
+
+    def prepare(self, item: Any) -> Any:
+        return self._steps.prepare(item)
+
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
+        return self._session.run(None, self._steps.batch(prepared))[0].astype(np.float64)
+
+    def traits(self, prepared: Any) -> np.ndarray:
+        return of_text(prepared) if self.modality == "text" else of_pixels(prepared)
+
+    def state(self) -> str:
+        return digest_of_json([self._digest, self._steps.settings])
+
+    def save(self, folder: Path) -> None:
+        (folder / ONNX_FILE).write_bytes(self._path.read_bytes())
+        if digest_of_file(folder / ONNX_FILE) != self._digest:
+            raise ValueError(f"{self._path} has changed since it was loaded. Load the ranker again.")
+        for name, content in self._files.items():
+            (folder / name).write_bytes(content)

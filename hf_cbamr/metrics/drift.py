@@ -1,0 +1,84 @@
+"""Compare new inputs with a summary of the calibration rows, which reveals no single one of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+LEAST_ROWS = 100
+_BINS = 8
+# An input is unusual beyond this multiple of the distance that this share of the reference keeps within.
+_USUAL_SHARE, _SLACK = 0.995, 1.25
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A histogram of each measure (traits, then scores), and where and how widely the traits usually lie."""
+
+    edges: list[list[float]]
+    counts: list[list[int]]
+    mean: list[float]
+    precision: list[list[float]]
+    limit: float
+
+    @classmethod
+    def of(cls, traits: np.ndarray, measures: np.ndarray) -> "Reference | None":
+        if len(traits) < LEAST_ROWS:
+            return None
+        edges = [
+            np.unique(_rounded(np.quantile(column, np.arange(1, _BINS) / _BINS))).tolist() for column in measures.T
+        ]
+        mean, precision = _moments(traits)
+        # Each half is measured against the other, as new rows will be.
+        distances = np.concatenate([_distances(traits[half::2], *_moments(traits[1 - half :: 2])) for half in (0, 1)])
+        limit = _SLACK * np.quantile(distances, _USUAL_SHARE)
+        return cls(
+            edges, _histograms(edges, measures), _rounded(mean).tolist(), precision.tolist(), float(_rounded(limit))
+        )
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.mean), np.array(self.precision)
+
+    def is_unusual(self, traits: np.ndarray) -> np.ndarray:
+        return _distances(traits, *self._arrays) > self.limit
+
+    def histograms(self, measures: np.ndarray) -> list[list[int]]:
+        return _histograms(self.edges, measures)
+
+    def p_values(self, histograms: list[list[int]]) -> np.ndarray:
+        """For each measure, Pearson's test that both samples come from one population, times the number of measures."""
+        from scipy.special import chdtrc
+
+        values = []
+        for table in (np.array(pair) for pair in zip(self.counts, histograms, strict=True)):
+            table = table[:, table.any(axis=0)]
+            expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+            values.append(
+                chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) if table.shape[1] > 1 else 1
+            )
+        return np.minimum(1, len(values) * np.array(values))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _rounded(values: Any) -> np.ndarray:
+    """Half precision is too coarse to be any one row's value."""
+    return np.clip(values, -6e4, 6e4).astype(np.float16).astype(float)
+
+
+def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int]]:
+    columns = zip(edges, measures.T, strict=True)
+    return [np.bincount(np.searchsorted(own, column), minlength=len(own) + 1).tolist() for own, column in columns]
+
+
+def _moments(traits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A trait that never varies still gets a little room."""
+    covariance = np.cov(traits, rowvar=False)
+    return traits.mean(axis=0), np.linalg.inv(covariance + np.diag(0.01 * covariance.diagonal() + 1e-3))
+
+
+def _distances(traits: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    return np.sqrt(((traits - mean) @ precision * (traits - mean)).sum(axis=1))

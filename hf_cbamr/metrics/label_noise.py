@@ -1,0 +1,43 @@
+"""Find likely wrong labels, and outliers, from features and the order of the classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_PENALTIES = np.logspace(0, 5, 11)
+_NEIGHBOURS, _OUTLYING_SPREADS = 5, 4.0
+
+
+class Suspicion(NamedTuple):
+    """Per row: how far, in classes, its label lies from what the other rows suggest, and that class."""
+
+    distance: np.ndarray
+    suggested: np.ndarray
+
+
+def suspect_labels(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Suspicion:
+    """Each row's class is predicted by models of the other folds: a ridge regression per cut, made probabilities by a
+    logistic regression. The distance is the expected one, so a label two classes off outranks one next door."""
+    from sklearn.linear_model import LogisticRegression, RidgeCV
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+    from sklearn.preprocessing import scale
+
+    classes, parts = np.unique(labels), PredefinedSplit(folds)
+    above = (labels[:, None] > classes[:-1]).astype(float)
+    fitted = cross_val_predict(RidgeCV(_PENALTIES), scale(features), above, cv=parts).reshape(above.shape)
+    chances = LogisticRegression(max_iter=1000).fit(scale(fitted), labels).predict_proba(scale(fitted))
+    gaps = np.abs(classes - labels[:, None])
+    # Squared, since graders often differ by one class and such a label does little harm.
+    distance = np.sqrt((chances * np.maximum(gaps - 0.5, 0) ** 2).sum(axis=1))
+    return Suspicion(distance, classes[(chances.cumsum(axis=1) < 0.5).sum(axis=1)])
+
+
+def find_outliers(features: np.ndarray) -> np.ndarray:
+    """Rows that are much further from their nearest neighbours than rows usually are."""
+    from sklearn.neighbors import NearestNeighbors
+    from sklearn.preprocessing import normalize
+
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(features) - 1)).fit(normalize(features))
+    distances = search.kneighbors()[0].mean(axis=1)
+    low, middle, high = np.quantile(distances, [0.16, 0.5, 0.84])
+    return distances > middle + _OUTLYING_SPREADS * (high - low) / 2

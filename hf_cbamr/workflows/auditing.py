@@ -1,0 +1,94 @@
+"""List the labels that are likely wrong."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.writing import refuse_existing, staged_files, writing_to
+from ..data.fingerprints import group_copies
+from ..data.options import DataOptions
+from ..data.seen import SeenRows
+from ..data.splits import assign_folds, modality_of_data, read_column
+from ..data.spreadsheet import write_csv
+from ..evidence.listing import preview, write_listing
+from ..metrics.label_noise import find_outliers, suspect_labels
+from ..models.forward import choose_device
+from ..models.loading import load_model
+from ..models.processors import fit_processor
+from ..training.frozen import FrozenBackbone
+from .unused import warn_of_unused
+
+LIST_FILE, PAGE_FILE = "audit.csv", "audit.html"
+FORMAT_VERSION = 1
+_BACKBONES = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+_FOLDS, _SHOWN_PER_ISSUE = 5, 48
+WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree", "outlier"
+_HEADER = ["id", "label", "suggested", "issue", "distance", "corrected", "format_version"]
+_ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, and give that to train as --corrections."
+
+
+def audit(
+    dataset: Any,
+    *,
+    output_dir: str | os.PathLike[str],
+    model: str | None = None,
+    image_size: int | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    **data_options: Any,
+) -> str:
+    """`hf-cbamr audit`: write every row, the most suspect first, and a page of the first. Returns a summary."""
+    with writing_to(folder := Path(output_dir)):
+        for name in (LIST_FILE, PAGE_FILE):
+            refuse_existing(folder / name, overwrite)
+        data = DataOptions(dataset, **data_options)
+        rows = data.load(split=False, link_copies=True)["test"]
+        modality, names = modality_of_data(rows), rows.features["label"].names
+        unused = {"in an audit": ["group_columns"], "on text": ["image_size"] if modality == "text" else []}
+        warn_of_unused([*data_options, *(["image_size"] if image_size else [])], unused)
+        labels, ids = np.array(read_column(rows, "label")), read_column(rows, "id")
+        if len(set(labels)) < 2:
+            raise ValueError("An audit needs rows of at least two classes.")
+        folds = assign_folds(rows, _FOLDS, data.split_seed)
+        backbone, processor = load_model(
+            model or _BACKBONES[modality], modality=modality, output_names=["score"], image_size=image_size
+        )
+        processor = fit_processor(processor, rows, None, whole_image=True)
+        frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, rows, mean_tokens=True)
+        features = frozen.features(rows).features.numpy()
+
+        distance, suggested = suspect_labels(features, labels, folds)
+        found = {WRONG_LABEL: (suggested != labels) & (distance >= 1), COPIES_DISAGREE: _copies_disagree(rows, labels)}
+        found[OUTLIER] = find_outliers(features)
+        issues = ["; ".join(name for name, has in found.items() if has[row]) for row in range(len(rows))]
+        order = np.argsort(-distance, kind="stable").tolist()
+        counts = ", ".join(f"{name}: {has.sum():,}" for name, has in found.items())
+        summary = f"Of {len(rows):,} rows, {counts}."
+
+        def card(row: int) -> dict[str, str]:
+            caption = f"labelled {names[labels[row]]}, suggested {names[suggested[row]]}"
+            return {"id": ids[row], "caption": caption, **preview(rows, row)}
+
+        galleries = {
+            name.capitalize(): [card(row) for row in [r for r in order if has[r]][:_SHOWN_PER_ISSUE]]
+            for name, has in found.items()
+        }
+        with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
+            columns = ids, np.array(names)[labels], np.array(names)[suggested], issues, distance.round(3)
+            cells = list(zip(*(np.asarray(column).tolist() for column in columns), strict=True))
+            with (staging / LIST_FILE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+                write_csv(file, _HEADER, ([*cells[row], None, FORMAT_VERSION] for row in order))
+            title = f"Audit of {Path(data.name).absolute().name}"
+            write_listing(staging / PAGE_FILE, title, [summary, _ADVICE], is_alarm=False, galleries=galleries)
+    return f"{summary}\nThe list and its page are in {folder}."
+
+
+def _copies_disagree(rows: Any, labels: np.ndarray) -> np.ndarray:
+    found = SeenRows.of(rows)
+    groups, classes = group_copies(found.names[:, 1], found.sketches).tolist(), defaultdict[int, Counter](Counter)
+    for group, label in zip(groups, labels.tolist(), strict=True):
+        classes[group][label] += 1
+    return np.array([len(classes[group]) > 1 for group in groups])

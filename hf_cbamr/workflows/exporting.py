@@ -1,0 +1,80 @@
+"""Export a ranker to ONNX, with its certificate if that is still true."""
+
+import os
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.staging import RANKER_FILE, refuse_others_files
+from ..artifacts.writing import writing_to
+from ..evidence.results import Results
+from ..inference.exported import in_service, record_rows, seen_by
+from ..inference.onnx_scorer import OnnxScorer
+from ..inference.ranker import Ranker, staged_ranker
+from ..metrics.calibration import with_basis, with_margin
+from .calibration import calibrate
+from .unused import warn_of_unused
+
+# As for a calibration's own margin.
+_ROUNDING_FACTOR = 10
+
+
+def export(
+    ranker: str | os.PathLike[str],
+    dataset: Any = None,
+    *,
+    output_dir: str | os.PathLike[str],
+    format: str = "onnx",
+    quantize: bool = False,
+    overwrite: bool = False,
+    revision: str | None = None,
+    **data_options: Any,
+) -> Results:
+    """`hf-cbamr export`: write a ranker that runs without torch, calibrated anew if a `dataset` is given."""
+    from ..inference.export import probe_inputs, write_onnx
+    from ..inference.torch_scorer import CutScorer
+
+    if format != "onnx":
+        raise ValueError(f"The only format is onnx; found {format!r}.")
+    if quantize and dataset is None:
+        raise ValueError("A quantised model scores differently, so it needs new thresholds. Give rows with --dataset.")
+    if (folder := Path(output_dir)).resolve() == Path(ranker).resolve():
+        raise ValueError(
+            "The export would replace the only checkpoint that can be trained. Choose another --output_dir."
+        )
+    warn_of_unused(data_options, {"without --dataset": data_options if dataset is None else ()})
+    with writing_to(folder), tempfile.TemporaryDirectory() as scratch:
+        refuse_others_files(folder, RANKER_FILE, overwrite)
+        original = Ranker.from_pretrained(ranker, revision=revision, device="cpu")
+        if not isinstance(original.scorer, CutScorer):
+            raise ValueError(f"{ranker} is an ONNX ranker already.")
+        write_onnx(original.scorer, Path(scratch), quantize=quantize)
+        exported = Ranker(
+            OnnxScorer(Path(scratch)), None, labels=original.labels, loss=original.loss, head=original.head
+        )
+        exported.manifest = original.manifest
+        record_rows(exported, seen_by(original))
+
+        results, footer = Results(original.labels, None, run=original.results.run), f"Wrote the ranker to {folder}."
+        if calibration := in_service(original):
+            with warnings.catch_warnings(action="ignore"):  # some probes are too long on purpose
+                probes = probe_inputs(original.scorer)
+                gap = float(np.abs(exported.score(probes) - original.score(probes)).max())
+            is_within = gap <= calibration.margin and not quantize
+            carried = with_margin(calibration, _ROUNDING_FACTOR * gap) if is_within else with_basis(calibration, "void")
+            exported.calibration = replace(carried, _seal=None)
+            results = replace(original.results if is_within else results, calibration=exported.calibration)
+            footer += f" It scores within {gap:.2g} of the original, whose margin is {calibration.margin:.2g}."
+            if not is_within and dataset is None:
+                warnings.warn(
+                    "The export does not score within the margin. Calibrate it, with --dataset.", stacklevel=2
+                )
+        if dataset is not None:
+            exported.save_pretrained(Path(scratch, "ranker"))
+            return calibrate(Path(scratch, "ranker"), dataset, output_dir=folder, overwrite=overwrite, **data_options)
+        with staged_ranker(exported, folder, results, overwrite=overwrite):
+            return replace(results, footer=footer)

@@ -1,0 +1,237 @@
+"""Watch a ranker in service. docs/monitoring.md describes the tests and the state's format."""
+
+import os
+import warnings
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.digests import digest_of_json
+from ..artifacts.staging import check_version, read_json, write_json
+from ..artifacts.writing import refuse_existing, staged_files, writing_to
+from ..data.fingerprints import digest
+from ..data.rows import some_of
+from ..data.traffic import Arrival, read_traffic
+from ..evidence.guarantee import percent, sides_of
+from ..evidence.listing import write_listing
+from ..evidence.table import Table
+from ..inference.exported import in_service
+from ..inference.ranker import Ranker
+from ..inference.scorer import BATCH_SIZE, score_each
+from ..inference.traits import NAMES, measures_of
+from ..metrics.calibration import Calibration, rates_of
+from ..metrics.drift import LEAST_ROWS, Reference
+from ..metrics.sequential import RateTest
+
+STATE_FILE, PAGE_FILE = "monitor.json", "monitor.html"
+FORMAT_VERSION = 1
+# The budget's level holds over all runs. The comparison of inputs is made anew each time, so it gets a lower one.
+BUDGET_LEVEL, DRIFT_LEVEL = 0.05, 0.01
+
+
+@dataclass
+class State:
+    """`compared` and `audited` are digests of the rows counted so far; `waiting` are histograms of too few to test."""
+
+    ranker: str
+    tests: dict[str, RateTest]
+    compared: list[str] = field(default_factory=list)
+    audited: list[str] = field(default_factory=list)
+    waiting: list[list[int]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+def monitor(
+    ranker: str | os.PathLike[str],
+    dataset: str | os.PathLike[str],
+    *,
+    output_dir: str | os.PathLike[str],
+    input_column: str | None = None,
+    label_column: str | None = None,
+    subject_column: str | None = None,
+    revision: str | None = None,
+    device: str | None = None,
+    batch_size: int = BATCH_SIZE,
+) -> dict[str, Any]:
+    """`hf-cbamr monitor`: count the rows that are new to `output_dir`. Returns `alarms`, `notes` and counts."""
+    with writing_to(folder := Path(output_dir)):
+        loaded = Ranker.from_pretrained(ranker, revision=revision, device=device)
+        if (calibration := in_service(loaded)) is None:
+            raise ValueError(f"{ranker} has no thresholds to watch. Calibrate it first.")
+        state, scorer = _read_state(folder, calibration, loaded.manifest.reverse), loaded.scorer
+        columns = {"input_column": input_column, "label_column": label_column, "subject_column": subject_column}
+        takes_pairs = getattr(scorer, "takes_pairs", False)
+        rows = read_traffic(os.fspath(dataset), loaded.labels, scorer.modality, takes_pairs=takes_pairs, **columns)
+        keys, compared, audited = _keys(rows, scorer.modality), set(state.compared), set(state.audited)
+        units = [
+            digest(f"subject {row.subject}".encode()) if row.subject else key
+            for row, key in zip(rows, keys, strict=True)
+        ]
+        due = [
+            i
+            for i, row in enumerate(rows)
+            if keys[i] not in compared or (row.rank is not None and units[i] not in audited)
+        ]
+        scored = dict(
+            zip(due, score_each(scorer, [rows[i].input for i in due], batch_size, True, with_traits=True), strict=True)
+        )
+        if unreadable := [rows[i].id for i, one in scored.items() if isinstance(one.scores, ValueError)]:
+            warnings.warn(
+                f"{len(unreadable):,} inputs are unreadable, and were not counted: {some_of(unreadable)}.", stacklevel=2
+            )
+        scored = {i: one for i, one in scored.items() if not isinstance(one.scores, ValueError)}
+
+        new = [i for i in scored if keys[i] not in compared]
+        # In the order of their digests: that of the files may follow their labels or their scores.
+        labelled = sorted(
+            (i for i in scored if rows[i].rank is not None and units[i] not in audited), key=units.__getitem__
+        )
+        entry: dict[str, Any] = {
+            "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "rows": len(new),
+            "audited": len(labelled),
+        }
+        entry |= {"alarms": [], "notes": []}
+        _compare_inputs(state, entry, loaded, [scored[i] for i in new])
+        if labelled:
+            ranks, scores = np.array([rows[i].rank for i in labelled]), np.array([scored[i].scores for i in labelled])
+            _audit(state, calibration, loaded.manifest.reverse, ranks, scores, np.array([units[i] for i in labelled]))
+        _judge_budget(state, entry)
+        state.compared += [keys[i] for i in new]
+        state.audited += dict.fromkeys(units[i] for i in labelled)
+        state.history.append(entry)
+        with staged_files(folder, STATE_FILE, overwrite=True) as staging:
+            write_json(staging / STATE_FILE, {"format_version": FORMAT_VERSION, **asdict(state)})
+            _write_page(staging / PAGE_FILE, Path(ranker).name, state)
+    return entry
+
+
+def _read_state(folder: Path, calibration: Calibration, reverse: bool) -> State:
+    identity, path = digest_of_json(calibration.to_dict()), folder / STATE_FILE
+    if not path.exists():
+        refuse_existing(folder / PAGE_FILE, overwrite=False)
+        sides = sides_of(calibration, reverse)
+        rates = {
+            f"{name} at cut {cut}": r for side, name, cuts in sides for cut, r in zip(cuts, rates_of(side), strict=True)
+        }
+        return State(identity, {name: RateTest(float(rate)) for name, rate in rates.items() if rate > 0})
+    check_version(stored := read_json(path), path, FORMAT_VERSION)
+    if stored.get("ranker") != identity:
+        raise ValueError(f"{folder} watches another ranker, or other thresholds. Choose a new --output_dir.")
+    try:
+        tests = {name: RateTest(**test) for name, test in stored["tests"].items()}
+        return State(identity, tests, *(stored[name] for name in ("compared", "audited", "waiting", "history")))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}). Restore it, or choose a new --output_dir.") from None
+
+
+def _keys(rows: list[Arrival], modality: str) -> list[str]:
+    """A row is its content and its name. Rows without names are their content and how often that has occurred."""
+    keys, counts = [], Counter[str]()
+    for row in rows:
+        is_file = modality == "image" and isinstance(row.input, str) and os.path.isfile(row.input)
+        content = digest(Path(row.input).read_bytes() if is_file else repr(row.input).encode(errors="replace"))
+        name = "" if row.id.rpartition(":")[2].isdigit() and ":" in row.id else row.id
+        counts[name + content] += 1
+        keys.append(digest(f"{name} {content} {counts[name + content]}".encode(errors="replace")))
+    return keys
+
+
+def _compare_inputs(state: State, entry: dict[str, Any], ranker: Ranker, scored: list[Any]) -> None:
+    reference: Reference | None = ranker.manifest.reference
+    if reference is None:
+        entry["notes"].append(
+            f"The ranker has no reference to compare inputs with. Calibrate it on {LEAST_ROWS} rows or more."
+        )
+        return
+    if scored:
+        traits, scores = np.array([one.traits for one in scored]), np.array([one.scores for one in scored])
+        counts = reference.histograms(measures_of(traits, scores, ranker.scorer.modality))
+        state.waiting = (
+            [np.add(*pair).tolist() for pair in zip(counts, state.waiting, strict=True)] if state.waiting else counts
+        )
+        entry["unusual"] = int(reference.is_unusual(traits).sum())
+    if (size := sum(state.waiting[0]) if state.waiting else 0) < LEAST_ROWS:
+        entry["notes"].append(f"Inputs are compared once there are {LEAST_ROWS} new ones; {size} are waiting.")
+        return
+    names = [*NAMES[ranker.scorer.modality], *(f"the score at cut {cut}" for cut in range(len(ranker.labels) - 1))]
+    if changed := [name for name, p in zip(names, reference.p_values(state.waiting), strict=True) if p < DRIFT_LEVEL]:
+        entry["alarms"].append(
+            f"The inputs have changed, in {', '.join(changed)}. Audit some labels, or calibrate again."
+        )
+    else:
+        entry["notes"].append(f"No change was found in {size:,} inputs. That does not show that the rate holds.")
+    state.waiting = []
+
+
+def _audit(
+    state: State, calibration: Calibration, reverse: bool, ranks: np.ndarray, scores: np.ndarray, units: np.ndarray
+) -> None:
+    low, high = calibration.grade_bounds(scores)
+    flags = calibration.flags(scores)
+    for side, name, cuts in sides_of(calibration, reverse):
+        for cut in (cut for cut in cuts if f"{name} at cut {cut}" in state.tests):
+            among, errors = (
+                (ranks <= cut, flags[:, cut] | (low > cut)) if side is calibration else (ranks > cut, high <= cut)
+            )
+            _, first, unit = np.unique(units[among], return_index=True, return_inverse=True)
+            by_unit = (
+                errors[among][first] if side.rate_per == "row" else np.bincount(unit, errors[among], len(first)) > 0
+            )
+            state.tests[f"{name} at cut {cut}"].update(by_unit.tolist())
+
+
+def _is_over(state: State, test: RateTest) -> bool:
+    return test.evidence >= len(state.tests) / BUDGET_LEVEL
+
+
+def _judge_budget(state: State, entry: dict[str, Any]) -> None:
+    over = {name: test for name, test in state.tests.items() if _is_over(state, test)}
+    entry["alarms"] += [
+        f"The {name} is over its budget of {percent(test.rate)}: {test.errors:,} errors in {test.rows:,} audited rows."
+        for name, test in over.items()
+    ]
+    if not over:
+        is_audited = any(test.rows for test in state.tests.values())
+        entry["notes"].append(
+            "The audited labels show no rate over its budget." if is_audited else "No labels have been audited."
+        )
+
+
+def _write_page(path: Path, name: str, state: State) -> None:
+    rates = [
+        [
+            name,
+            percent(t.rate),
+            f"{t.rows:,}",
+            f"{t.errors:,}",
+            f"{t.evidence:.3g}",
+            "over budget" if _is_over(state, t) else "no alarm",
+        ]
+        for name, t in state.tests.items()
+    ]
+    note = f"The alarm is raised when the evidence reaches {len(state.tests) / BUDGET_LEVEL:g}, and stays on."
+    runs = [
+        [
+            run["time"],
+            f"{run['rows']:,}",
+            str(run.get("unusual", "")),
+            f"{run['audited']:,}",
+            " ".join(run["alarms"]) or "no alarm",
+        ]
+        for run in reversed(state.history)
+    ]
+    tables = [
+        Table(
+            "The budget, by audited labels", note, ["Rate", "Budget", "Rows", "Errors", "Evidence", "Verdict"], rates
+        ),
+        Table("Runs", "Each row is counted once.", ["Time", "New inputs", "Unusual", "New labels", "Result"], runs),
+    ]
+    last = state.history[-1]
+    write_listing(
+        path, f"Monitor of {name}", [*last["alarms"], *last["notes"]], is_alarm=bool(last["alarms"]), tables=tables
+    )

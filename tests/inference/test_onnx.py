@@ -1,0 +1,110 @@
+import asyncio
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+from PIL import Image
+from support.rankers import LABELS, finished_run
+from support.runs import quick_reports
+from support.tiny import tiny_model
+
+from hf_cbamr import Ranker, workflows
+from hf_cbamr.cli.main import main
+from hf_cbamr.inference import export
+from hf_cbamr.inference.light_preprocessing import ImageSteps
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    run, folder = finished_run(tmp_path_factory)[0], tmp_path_factory.mktemp("onnx")
+    main(["export", str(run), "--format", "onnx", "--output_dir", str(folder)])
+    return run, folder
+
+
+def pictures():
+    rng = np.random.default_rng(1)
+    sizes = [(32, 32), (17, 90), (300, 41), (201, 203), (9, 9)]
+    return [Image.fromarray(rng.integers(256, size=(*size, 3), dtype=np.uint8)) for size in sizes]
+
+
+def test_an_export_scores_as_its_original_and_stays_certified(exported, photos):
+    original, light = map(Ranker.from_pretrained, exported)
+    inputs = [*photos, *pictures()]
+    np.testing.assert_allclose(light.score(inputs), original.score(inputs), atol=original.calibration.margin)
+    assert (light.calibration.thresholds >= original.calibration.thresholds).all()
+    assert light.predict(photos[0])[0]["certified"]
+    assert str(Path(export.__file__).parent).encode() not in (exported[1] / "model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["timm", "vit", "dinov2"])
+def test_the_light_preprocessing_gives_the_same_pixels(kind, tmp_path):
+    scorer = Ranker(*tiny_model(kind, tmp_path), labels=LABELS).scorer
+    steps = ImageSteps(export.describe_preprocessing(scorer, ["pixel_values"]))
+    for picture in pictures():
+        np.testing.assert_array_equal(steps.prepare(picture), scorer._preprocessor.levels(scorer.prepare(picture)))
+
+
+def test_a_text_ranker_with_class_outputs(tmp_path):
+    original = Ranker(*tiny_model("text", tmp_path, LABELS), labels=LABELS, loss="ce")
+    original.save_pretrained(tmp_path / "torch")
+    workflows.export(tmp_path / "torch", output_dir=tmp_path / "onnx")
+    texts = ["good", "the film was awful " * 9, "é great"]
+    np.testing.assert_allclose(Ranker.from_pretrained(tmp_path / "onnx").score(texts), original.score(texts), atol=1e-5)
+
+
+def test_predicting_imports_no_heavy_library(exported, photos):
+    heavy = ["torch", "transformers", "timm", "datasets", "pandas", "pyarrow", "scipy", "sklearn", "matplotlib"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from hf_cbamr.cli.main import main; main()"
+    call = [sys.executable, "-c", code, "predict", exported[1], photos[0], "--format", "jsonl"]
+    done = subprocess.run(call, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["certified"]
+
+
+def test_edited_preprocessing_loses_the_certificate(exported, photos, tmp_path):
+    path = shutil.copytree(exported[1], tmp_path / "copy") / "preprocessing.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"mean": [0, 0, 0]}))
+    with pytest.warns(UserWarning, match="preprocessing.json"):
+        assert not Ranker.from_pretrained(path.parent).predict(photos[0])[0]["certified"]
+
+
+def test_an_export_outside_the_margin_is_not_certified(exported, photos, tmp_path, monkeypatch):
+    def write_another(scorer, folder, quantize):
+        shutil.copy(exported[1] / "model.onnx", folder)
+        steps = json.loads((exported[1] / "preprocessing.json").read_text())
+        (folder / "preprocessing.json").write_text(json.dumps(steps | {"mean": [0, 0, 0]}))
+
+    monkeypatch.setattr(export, "write_onnx", write_another)
+    with pytest.warns(UserWarning, match="within the margin"):
+        workflows.export(exported[0], output_dir=tmp_path / "out")
+        assert not Ranker.from_pretrained(tmp_path / "out").predict(photos[0])[0]["certified"]
+
+
+def test_a_quantised_export_is_calibrated_again(exported, tmp_path, monkeypatch):
+    quick_reports(monkeypatch)
+    run, data = exported[0], exported[0].parent / "photos"
+    with pytest.raises(ValueError, match="new thresholds"):
+        workflows.export(run, output_dir=tmp_path, quantize=True)
+    results = workflows.export(run, data, output_dir=tmp_path, quantize=True)
+    assert results.calibration.certified.all() and results.to_dict()["recalibrated_on"]
+    assert b"MatMulInteger" in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_the_server_batches_and_refuses(exported, photos):
+    ranker = Ranker.from_pretrained(exported[1])
+    app = runpy.run_path(str(Path(__file__).parents[2] / "recipes/serve.py"))["build_app"](ranker, 4, 50_000)
+
+    async def ask(bodies):
+        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
+            answers = await asyncio.gather(*(client.post("/predict", data=body) for body in bodies))
+            return [(answer.status, await answer.json()) for answer in answers]
+
+    *good, unreadable, large = asyncio.run(ask([*(Path(p).read_bytes() for p in photos), b"text", bytes(50_001)]))
+    np.testing.assert_allclose([answer["scores"] for _, answer in good], ranker.score(photos), atol=1e-5)
+    assert (unreadable[0], large[0]) == (422, 413)

@@ -1,0 +1,53 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.tiny import LABELS, save_base_model, write_photos
+
+from hf_cbamr import load_data, workflows
+from hf_cbamr.data.corrections import with_corrections
+from hf_cbamr.metrics.label_noise import find_outliers, suspect_labels
+
+
+def test_moved_labels_lead_the_list():
+    rng = np.random.default_rng(0)
+    labels = np.arange(600) % 5
+    features = rng.normal(labels[:, None], size=(600, 10))
+    labels[:18] = (labels[:18] + 2) % 5
+    distance, suggested = suspect_labels(features, labels, rng.integers(5, size=600))
+    assert np.isin(np.arange(18), np.argsort(-distance)[:36]).all()
+    assert np.mean(suggested[:18] == np.arange(18) % 5) > 0.7
+
+
+def test_a_far_row_is_an_outlier():
+    features = np.random.default_rng(0).normal(3, size=(200, 30))
+    features[7] *= -1
+    assert np.flatnonzero(find_outliers(features)).tolist() == [7]
+
+
+def test_an_audit_lists_a_copy_in_the_wrong_class(tmp_path):
+    photos = write_photos(tmp_path / "photos")
+    shutil.copy(min((tmp_path / "photos/severe").iterdir()), tmp_path / "photos/none/copy.jpg")
+    options = {"output_dir": tmp_path / "audit", "model": save_base_model("timm", tmp_path / "base"), "labels": LABELS}
+    workflows.audit(photos, **options)
+    listed = pd.read_csv(tmp_path / "audit/audit.csv")
+    assert len(listed) == 61
+    assert listed.loc[0, ["id", "suggested"]].tolist() == ["none/copy.jpg", "severe"]
+    assert listed.loc[0, "issue"] == "likely wrong label; copies disagree"
+    with pytest.raises(FileExistsError):
+        workflows.audit(photos, **options)
+
+
+def test_corrections_change_training_rows_only(tmp_path):
+    splits = load_data(write_photos(tmp_path / "photos"), labels=LABELS)
+    wrong = [next(row["id"] for row in splits[name] if row["label"] == 0) for name in ("train", "test")]
+    pd.DataFrame({"id": wrong, "corrected": "severe"}).to_csv(tmp_path / "c.csv", index=False)
+    with pytest.warns(UserWarning, match="1 corrections are of held-out rows"):
+        corrected = with_corrections(splits, tmp_path / "c.csv")
+    expected = [2 if row["id"] == wrong[0] else row["label"] for row in splits["train"]]
+    assert list(corrected["train"]["label"]) == expected
+    assert list(corrected["test"]["label"]) == list(splits["test"]["label"])
+    pd.DataFrame({"id": ["absent"], "corrected": "mild"}).to_csv(tmp_path / "c.csv", index=False)
+    with pytest.raises(ValueError, match="absent"):
+        with_corrections(splits, tmp_path / "c.csv")
