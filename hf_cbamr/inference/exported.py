@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,8 +75,10 @@ class Exported(ABC):
     ) -> Self:
         """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
-        loaded = cls._load(folder, device)
-        marker, change = read_marker(folder, cls._MARKER), check_export(folder, cls._MARKER)
+        with ThreadPoolExecutor(1) as pool:  # the files' digests take a core of their own
+            checked = pool.submit(check_export, folder, cls._MARKER)
+            loaded = cls._load(folder, device)
+        marker, change = read_marker(folder, cls._MARKER), checked.result()
         has_results = (path := folder / RESULTS_FILE).is_file() and not (
             "digests" in marker and has_changed(marker, path)
         )
