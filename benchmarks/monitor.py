@@ -1,0 +1,83 @@
+"""The monitor's power and false alarms: with labels, beside MAPIE; without, on the traits of real inputs."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from _timing import print_table
+from mapie.exchangeability_testing import RiskMonitoring
+from PIL import Image, ImageFilter
+
+from hf_cbamr import load_benchmark
+from hf_cbamr.inference.traits import NAMES, of_pixels, of_text
+from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.metrics.sequential import RateTest
+from hf_cbamr.workflows.monitoring import BUDGET_LEVEL, DRIFT_LEVEL
+
+BUDGET, NEGATIVES, SIDE = 0.01, 4000, 64
+REFERENCE_ROWS, NEW_ROWS, TRIES = 1000, 500, 200
+
+
+def our_alarm(errors: np.ndarray) -> float:
+    test = RateTest(BUDGET)
+    for part in np.split(errors, np.flatnonzero(errors) + 1):  # only an error can raise it
+        test.update(part.tolist())
+        if test.evidence >= 1 / BUDGET_LEVEL:
+            return test.rows
+    return np.inf
+
+
+def mapie_alarm(errors: np.ndarray) -> float:
+    monitor = RiskMonitoring("fpr", threshold=BUDGET, warn=False)
+    monitor.test_level_online = BUDGET_LEVEL
+    monitor.update(np.zeros(len(errors), dtype=int), errors.astype(int))
+    return min(np.flatnonzero(monitor.online_risk_lower_bound_sequence_history > BUDGET) + 1, default=np.inf)
+
+
+def with_labels(alarm: Callable[[np.ndarray], float], trials: int) -> list[object]:
+    rng = np.random.default_rng(0)
+    kept, broken = ([alarm(rng.random(NEGATIVES) < rate) for _ in range(trials)] for rate in (BUDGET, 3 * BUDGET))
+    return [trials, f"{np.isfinite(kept).mean():.1%}", f"{np.median(broken):.0f}"]
+
+
+def without_labels(ordinary: np.ndarray, changed: np.ndarray | None, modality: str) -> list[str]:
+    """`changed` has a row for each of `ordinary`, or is another population."""
+    rng, named, alarms, unusual = np.random.default_rng(0), len(NAMES[modality]), [], []
+    for _ in range(TRIES):
+        old, new = np.split(rng.permutation(len(ordinary))[: REFERENCE_ROWS + NEW_ROWS], [REFERENCE_ROWS])
+        traits = ordinary[new] if changed is None else changed[new % len(changed)]
+        reference = Reference.of(ordinary[old], ordinary[old, :named])
+        assert reference is not None
+        alarms.append(reference.p_values(reference.histograms(traits[:, :named])).min() < DRIFT_LEVEL)
+        unusual.append(reference.is_unusual(traits).mean())
+    return [f"{np.mean(alarms):.1%}", f"{np.mean(unusual):.1%}"]
+
+
+def main() -> None:
+    table = [["monitor", *with_labels(our_alarm, 400)], ["MAPIE", *with_labels(mapie_alarm, 20)]]
+    print_table(["Budget 1%", "Trials", "False alarms", "Median negatives to catch 3%"], table)
+
+    faces, rng = [row["image"].convert("RGB") for row in load_benchmark("utkface")["test"]], np.random.default_rng(0)
+
+    def traits(change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+        return np.array([of_pixels(np.asarray(change(f).resize((SIDE, SIDE))).transpose(2, 0, 1)) for f in faces])
+
+    changes = {
+        "blurred by 2 of 200 pixels": lambda face: face.filter(ImageFilter.GaussianBlur(2)),
+        "10% less blue": lambda face: face.convert("RGB", (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0.9, 0)),
+        "black": lambda face: Image.new("RGB", (SIDE, SIDE)),
+        "noise": lambda face: Image.fromarray(rng.integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)),
+    }
+    ordinary = traits(lambda face: face)
+    table = [["UTKFace, unchanged", *without_labels(ordinary, None, "image")]]
+    table += [[name, *without_labels(ordinary, traits(change), "image")] for name, change in changes.items()]
+    sources = pd.read_csv(f"{os.environ['HF_CBAMR_DATA']}/cefr/sentences.csv").groupby("source")["text"]
+    other, larger = sorted((np.array([*map(of_text, texts)]) for _, texts in sources), key=len)
+    table += [["CEFR's larger source", *without_labels(larger, None, "text")]]
+    table += [["its other source", *without_labels(larger, other, "text")]]
+    print_table(["500 new inputs", "Alarms", "Marked unusual"], table)
+
+
+if __name__ == "__main__":
+    main()
