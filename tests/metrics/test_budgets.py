@@ -33,12 +33,12 @@ def above(grades):
 
 @pytest.mark.parametrize("name", WORLDS)
 def test_every_certified_mode_keeps_its_confidence(name):
-    broken = WORLDS[name].overshoots(TRIALS, population=12_000)
+    broken = WORLDS[name].overshoots(TRIALS)
     assert stats.binomtest(broken, TRIALS, 0.05, alternative="greater").pvalue > 0.001
 
 
 def test_the_simulation_catches_thresholds_without_a_margin_of_safety():
-    assert World(options={"confidence": 0.3}).overshoots(100, population=12_000) > 20
+    assert World(options={"confidence": 0.3}).overshoots(100) > 20
 
 
 @settings(derandomize=True, deadline=None)
@@ -130,7 +130,8 @@ def test_a_repeated_input_is_an_error_each_time_and_evidence_once():
 
 @pytest.mark.parametrize("name", WORLDS)
 def test_every_mode_survives_strict_json(name):
-    calibration, scores = WORLDS[name].calibration(np.random.default_rng(0)), rows_of(WORLDS[name])[1]
+    world = WORLDS[name]
+    calibration, scores = world.calibration(*world.draw(np.random.default_rng(0), world.subjects)), rows_of(world)[1]
     loaded = Calibration.from_dict(json.loads(json.dumps(calibration.to_dict(), allow_nan=False)))
     assert loaded.to_dict() == calibration.to_dict() and loaded.to_dict()["format_version"] == 2
     np.testing.assert_array_equal(loaded.grade_bounds(scores), calibration.grade_bounds(scores))

@@ -32,8 +32,7 @@ class World:
         scores = labels[..., None] * self.signal + noise + self.site_shift * sites[..., None]
         return labels, np.round(scores / self.step) * self.step if self.step else scores, sites
 
-    def calibration(self, rng):
-        labels, scores, sites = self.draw(rng, self.subjects)
+    def calibration(self, labels, scores, sites):
         groups = {None: None, "class": labels.ravel(), "site": np.where(sites.ravel(), "b", "a")}[self.each]
         subjects = np.arange(self.subjects).repeat(self.rows_each) if self.rows_each > 1 else None
         with warnings.catch_warnings(action="ignore"):
@@ -42,8 +41,11 @@ class World:
                 labels.ravel(), scores.reshape(-1, 3), subjects=subjects, groups=groups, num_classes=4, **options
             )
 
-    def overshoots(self, trials, population=40_000, seed=0):
-        """How many of the calibrations break any promise that they certify."""
+    def overshoots(self, trials, population=10_000, seed=0):
+        """How many of the calibrations break any promise that they certify.
+
+        Subjects are drawn from the population itself, so its rates are the true ones, with no error of their own.
+        """
         rng = np.random.default_rng(seed)
         labels, scores, sites = self.draw(rng, population)
         strata = {None: [True], "class": [labels == rank for rank in range(4)], "site": [sites, ~sites]}[self.each]
@@ -58,7 +60,8 @@ class World:
 
         broken = promised = 0
         for _ in range(trials):
-            calibration = self.calibration(rng)
+            drawn = rng.integers(population, size=self.subjects)
+            calibration = self.calibration(labels[drawn], scores[drawn], sites[drawn])
             flags = calibration.flags(scores.reshape(-1, 3)).reshape(scores.shape)
             low, high = (bound.reshape(labels.shape) for bound in calibration.grade_bounds(scores.reshape(-1, 3)))
             promised += calibration.certified.any()
