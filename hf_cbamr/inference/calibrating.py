@@ -16,13 +16,13 @@ from ..metrics.drift import Reference
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
 from .ranker import Ranker
-from .scorer import BATCH_SIZE, LEAST_ROUNDING, all_readable, score_each
+from .scorer import BATCH_SIZE, LEAST_ROUNDING, ROUNDING_FACTOR, all_readable, score_each
 from .traits import measures_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_ROWS_TO_RESCORE, _ROUNDING_FACTOR = 16, 10
+_ROWS_TO_RESCORE = 16
 
 
 class SeenRowsError(ValueError):
@@ -114,7 +114,7 @@ def give_thresholds(
     calibration = rows.calibrate(budget, each, errors_only)
     margin = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
     if basis != "cross-fitted":  # whose scores came from other models
-        margin = max(margin, _ROUNDING_FACTOR * _rounding(ranker, rows))
+        margin = max(margin, ROUNDING_FACTOR * _rounding(ranker, rows))
     ranker.calibration = with_basis(with_margin(calibration, float(margin)), basis)
     if rows.traits is not None:
         reference = Reference.of(rows.traits, measures_of(rows.traits, rows.cut_scores, ranker.scorer.modality))

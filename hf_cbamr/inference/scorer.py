@@ -13,6 +13,8 @@ from .inputs import name_inputs, prepare_batches
 BATCH_SIZE = 32
 # Of the largest score: about a hundred roundings of float32.
 LEAST_ROUNDING = 1e-5
+# A margin is this many times the largest difference in scores that was measured.
+ROUNDING_FACTOR = 10
 
 
 class Scored(NamedTuple):

@@ -1,7 +1,7 @@
 """List the labels that are likely wrong."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +77,13 @@ def audit(
             for name, has in found.items()
         }
         with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
-            columns = ids, np.array(names)[labels], np.array(names)[suggested], issues, distance.round(3)
-            cells = list(zip(*(np.asarray(column).tolist() for column in columns), strict=True))
+            distances = distance.round(3).tolist()
+            cells = (
+                [ids[r], names[labels[r]], names[suggested[r]], issues[r], distances[r], None, FORMAT_VERSION]
+                for r in order
+            )
             with (staging / LIST_FILE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-                write_csv(file, _HEADER, ([*cells[row], None, FORMAT_VERSION] for row in order))
+                write_csv(file, _HEADER, cells)
             title = f"Audit of {Path(data.name).absolute().name}"
             write_listing(staging / PAGE_FILE, title, [summary, _ADVICE], is_alarm=False, galleries=galleries)
     return f"{summary}\nThe list and its page are in {folder}."
@@ -88,7 +91,7 @@ def audit(
 
 def _copies_disagree(rows: Any, labels: np.ndarray) -> np.ndarray:
     found = SeenRows.of(rows)
-    groups, classes = group_copies(found.names[:, 1], found.sketches).tolist(), defaultdict[int, Counter](Counter)
+    groups, classes = group_copies(found.names[:, 1], found.sketches).tolist(), defaultdict[int, set[int]](set)
     for group, label in zip(groups, labels.tolist(), strict=True):
-        classes[group][label] += 1
+        classes[group].add(label)
     return np.array([len(classes[group]) > 1 for group in groups])

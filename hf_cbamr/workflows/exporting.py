@@ -15,12 +15,10 @@ from ..evidence.results import Results
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.onnx_scorer import OnnxScorer
 from ..inference.ranker import Ranker, staged_ranker
+from ..inference.scorer import ROUNDING_FACTOR
 from ..metrics.calibration import with_basis, with_margin
 from .calibration import calibrate
 from .unused import warn_of_unused
-
-# As for a calibration's own margin.
-_ROUNDING_FACTOR = 10
 
 
 def export(
@@ -65,7 +63,7 @@ def export(
                 probes = probe_inputs(original.scorer)
                 gap = float(np.abs(exported.score(probes) - original.score(probes)).max())
             is_within = gap <= calibration.margin and not quantize
-            carried = with_margin(calibration, _ROUNDING_FACTOR * gap) if is_within else with_basis(calibration, "void")
+            carried = with_margin(calibration, ROUNDING_FACTOR * gap) if is_within else with_basis(calibration, "void")
             exported.calibration = replace(carried, _seal=None)
             results = replace(original.results if is_within else results, calibration=exported.calibration)
             footer += f" It scores within {gap:.2g} of the original, whose margin is {calibration.margin:.2g}."

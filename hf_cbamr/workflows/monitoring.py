@@ -71,11 +71,9 @@ def monitor(
             digest(f"subject {row.subject}".encode()) if row.subject else key
             for row, key in zip(rows, keys, strict=True)
         ]
-        due = [
-            i
-            for i, row in enumerate(rows)
-            if keys[i] not in compared or (row.rank is not None and units[i] not in audited)
-        ]
+        is_new = [key not in compared for key in keys]
+        has_new_label = [row.rank is not None and unit not in audited for row, unit in zip(rows, units, strict=True)]
+        due = [i for i in range(len(rows)) if is_new[i] or has_new_label[i]]
         scored = dict(
             zip(due, score_each(scorer, [rows[i].input for i in due], batch_size, True, with_traits=True), strict=True)
         )
@@ -85,11 +83,9 @@ def monitor(
             )
         scored = {i: one for i, one in scored.items() if not isinstance(one.scores, ValueError)}
 
-        new = [i for i in scored if keys[i] not in compared]
+        new = [i for i in scored if is_new[i]]
         # In the order of their digests: that of the files may follow their labels or their scores.
-        labelled = sorted(
-            (i for i in scored if rows[i].rank is not None and units[i] not in audited), key=units.__getitem__
-        )
+        labelled = sorted((i for i in scored if has_new_label[i]), key=units.__getitem__)
         entry: dict[str, Any] = {
             "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "rows": len(new),
