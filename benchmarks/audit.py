@@ -23,7 +23,7 @@ def found_by_each(features: np.ndarray, truth: np.ndarray, folds: np.ndarray, se
     labels[moved] = [rng.choice(classes[np.abs(classes - label) >= 2]) for label in truth[moved]]
     model = LogisticRegression(C=0.01, max_iter=1000)
     chances = cross_val_predict(model, scale(features), labels, cv=PredefinedSplit(folds), method="predict_proba")
-    orders = [-suspect_labels(features, labels, folds).distance]
+    orders = [-suspect_labels(features, labels, folds).odds]
     orders += [get_label_quality_scores(labels, chances, method=method) for method in CLEANLAB_METHODS]
     return [np.isin(moved, np.argsort(order)[: round(LISTED * len(labels))]).mean() for order in orders]
 

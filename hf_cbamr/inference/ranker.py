@@ -113,7 +113,7 @@ class Ranker(Exported):
         return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
 
     def stream(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> Iterator[Prediction]:
-        """`predict` as an iterator, which holds two batches at a time however many inputs there are."""
+        """`predict` as an iterator, which holds a bounded number of batches however many inputs there are."""
         return self._predictions(inputs, batch_size, progress, stacklevel=2)
 
     def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from .inputs import name_inputs, prepare_batches
 
 BATCH_SIZE = 32
+_BATCHES_TO_SORT = 16
 # Of the largest score: about a hundred roundings of float32.
 LEAST_ROUNDING = 1e-5
 # A margin is this many times the largest difference in scores that was measured.
@@ -57,9 +58,10 @@ def score_each(
     describe = getattr(scorer, "traits", None) if with_traits else None
     cut_before = getattr(scorer, "num_cut", 0)
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
-        for batch in prepare_batches(named, scorer, batch_size):
+        span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
+        for batch in prepare_batches(named, scorer, span):
             readable = [item for _, item in batch if not isinstance(item, ValueError)]
-            rows = iter(scorer(readable) if readable else ())
+            rows = iter(_score_by_length(scorer, readable, batch_size))
             for name, item in batch:
                 if isinstance(item, ValueError):
                     yield Scored(name, item)
@@ -81,6 +83,15 @@ def all_readable(scored: Iterator[Scored]) -> Iterator[Scored]:
         if isinstance(one.scores, ValueError):
             raise ValueError(f"Input {one.id!r} has no score. {one.scores}")
         yield one
+
+
+def _score_by_length(scorer: Scorer, prepared: list[Any], batch_size: int) -> Any:
+    """The scores in the given order. Texts of like length share a batch, so that little of it is padding."""
+    if len(prepared) <= batch_size:
+        return scorer(prepared) if prepared else ()
+    order = np.argsort([len("".join(item)) if isinstance(item, str | tuple) else 0 for item in prepared], kind="stable")
+    batches = np.split(order, range(batch_size, len(order), batch_size))
+    return np.concatenate([scorer([prepared[row] for row in rows]) for rows in batches])[np.argsort(order)]
 
 
 def _finite(scores: np.ndarray) -> np.ndarray | ValueError:

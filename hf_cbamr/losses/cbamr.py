@@ -124,7 +124,7 @@ class CBAMRLoss(CutLoss):
         is_negative = (filled & (cuts[:, None, None] >= cuts[:, None])).flatten(1)
 
         if self.rank_by == "score":
-            cached_scores = weight @ stored.T
+            cached_scores = _thin_product(weight, stored)
             # A row's stored copy must not outrank it through rounding, so it takes that copy's score.
             own = cached_scores[:, slots.clamp(max=cache.spare_slot - 1)]
             own = torch.where(slots == cache.spare_slot, weight @ embeddings.T, own)
@@ -136,3 +136,10 @@ class CBAMRLoss(CutLoss):
         cached_ranks = rank_among(cached_scores.expand(num_cuts, -1), cached_scores, is_negative)
         affinity = affinity.div_(cache.norms[:-1].clamp(min=1e-12)).unflatten(1, filled.shape)
         return rank_by_similarity(affinity, cached_ranks.unflatten(1, filled.shape), filled)
+
+
+def _thin_product(few: Tensor, many: Tensor) -> Tensor:
+    """`few @ many.T`. On a CPU, BLAS first copies `many`, and oneDNN only reads it, which is several times faster."""
+    if many.device.type == "cpu" and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return torch.ops.mkldnn._linear_pointwise(many, few.detach(), None, "none", [], "").T.contiguous()
+    return few @ many.T

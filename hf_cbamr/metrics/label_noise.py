@@ -9,15 +9,15 @@ _NEIGHBOURS, _OUTLYING_SPREADS = 5, 4.0
 
 
 class Suspicion(NamedTuple):
-    """Per row: how far, in classes, its label lies from what the other rows suggest, and that class."""
+    """Per row: the odds against its label, weighted by how far off it would be, and the class that others suggest."""
 
-    distance: np.ndarray
+    odds: np.ndarray
     suggested: np.ndarray
 
 
 def suspect_labels(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Suspicion:
     """Each row's class is predicted by models of the other folds: a ridge regression per cut, made probabilities by a
-    logistic regression. The distance is the expected one, so a label two classes off outranks one next door."""
+    logistic regression. A label two classes off outranks one next door."""
     from sklearn.linear_model import LogisticRegression, RidgeCV
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
     from sklearn.preprocessing import scale
@@ -28,8 +28,8 @@ def suspect_labels(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     chances = LogisticRegression(max_iter=1000).fit(scale(fitted), labels).predict_proba(scale(fitted))
     gaps = np.abs(classes - labels[:, None])
     # Squared, since graders often differ by one class and such a label does little harm.
-    distance = np.sqrt((chances * np.maximum(gaps - 0.5, 0) ** 2).sum(axis=1))
-    return Suspicion(distance, classes[(chances.cumsum(axis=1) < 0.5).sum(axis=1)])
+    odds = (chances * np.maximum(gaps - 0.5, 0) ** 2).sum(axis=1) / np.maximum(chances[gaps == 0], 1e-9)
+    return Suspicion(odds, classes[(chances.cumsum(axis=1) < 0.5).sum(axis=1)])
 
 
 def find_outliers(features: np.ndarray) -> np.ndarray:

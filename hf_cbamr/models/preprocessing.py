@@ -20,7 +20,8 @@ AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
     "light": {"scale": (0.7, 1.0), "ratio": (0.9, 1.1), "color_jitter": None},
     "autoaugment": {"auto_augment": "original", "color_jitter": None},
 }
-_PAPER_ERASING = 0.4
+_PAPER_ERASING, _TIMM_CROP_AREAS = 0.4, (0.08, 1.0)
+_BICUBIC = Image.Resampling.BICUBIC
 # What a run adds to a processor. A checkpoint keeps these in its config, as timm's processor has no file.
 ADDED_SETTINGS = ("pixel_window", "text_pairs")
 
@@ -82,6 +83,7 @@ class Preprocessor:
             else bool(dict(processor.size).get("shortest_edge"))
         )
         self._augments, side = options is not None, max(self._size)
+        self._zoom = (options or {}).get("scale", _TIMM_CROP_AREAS)[0] ** -0.5
         # At twice the size, the reduction hardly shows after resizing, so training can afford it.
         self._min_size = side if reduced_jpegs else 2 * side if options else None
         self._mean, self._std = (255 * torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
@@ -98,7 +100,13 @@ class Preprocessor:
         if self.modality == "text":
             limit = self.processor.model_max_length, self.processor.truncation_side
             return shortened(text_parts(item, self.takes_pairs), *limit)
-        image = self._in_proportion(open_image(item, self._min_size, self._window))
+        return self.transform(self.decode(item))
+
+    def decode(self, item: Any) -> Image.Image:
+        """The part of preparing an image that is the same in every epoch."""
+        return self._in_proportion(open_image(item, self._min_size, self._window))
+
+    def transform(self, image: Image.Image) -> Any:
         if self._to_bytes is None:
             return self.processor(image, return_tensors="pt")["pixel_values"][0]
         return np.asarray(self._to_bytes(image.convert("L") if self._is_grey else image))
@@ -129,10 +137,9 @@ class Preprocessor:
         (width, height), (wanted_width, wanted_height) = image.size, self._size
         if self._crops:
             return within_aspect(image)
-        if self._augments and width * wanted_height != height * wanted_width:
-            # Random crops have about the model's proportions, and would lose the ends of a long image.
-            scale = min(2, math.sqrt(width * height / (wanted_width * wanted_height)))
-            return image.resize(
-                (math.ceil(scale * wanted_width), math.ceil(scale * wanted_height)), Image.Resampling.BICUBIC
-            )
+        if self._augments:
+            # Random crops have about the model's proportions, and would lose the ends of a long image. Pixels beyond
+            # what the smallest crop needs would only fill the cache.
+            scale = min(self._zoom, math.sqrt(width * height / (wanted_width * wanted_height)))
+            return image.resize((round(scale * wanted_width) or 1, round(scale * wanted_height) or 1), _BICUBIC)
         return image

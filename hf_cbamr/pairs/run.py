@@ -26,7 +26,7 @@ from ..training.config import option
 from ..training.frozen import FrozenBackbone
 from ..training.history import learnt_at, rows_of
 from ..workflows.release import public_name
-from ..workflows.runs import push_run, run_trainer, running, without_upload
+from ..workflows.runs import drop_training_state, push_run, run_trainer, running, without_upload
 from .evaluation import calibrate_pairs, evaluate_pairs
 from .identities import load_identities, locate
 from .items import Items, check_count
@@ -36,6 +36,7 @@ from .verifier import Verifier, export, format_results, state_pair_guarantee
 
 RESULTS_VERSION = 1
 DEFAULT_MODEL, DEFAULT_IMAGE_SIZE = "timm/resnet18.a1_in1k", 112
+_SAVING = ("save_strategy", "save_steps", "save_total_limit")
 
 
 @dataclass
@@ -135,6 +136,7 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
     results |= _rates_at(calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
     results["settings"] = _settings(args) | loss_settings
     export(verifier, folder, results, overwrite=args.overwrite)
+    drop_training_state(args, [name for name in _SAVING if getattr(args, name) != getattr(RunArguments, name)])
     print(format_results(results), state_pair_guarantee(verifier.calibration), f"Saved to {folder}.", sep="\n")
     if args.push_to_hub:
         print(push_run(args))

@@ -26,8 +26,9 @@ def check_loss_state(signature: dict[str, Any], checkpoint: str | os.PathLike) -
     path = Path(checkpoint, LOSS_STATE_NAME)
     if not path.is_file():
         raise ValueError(
-            f"{checkpoint} has no {LOSS_STATE_NAME}, so training cannot go on from it: it was saved with "
-            "save_only_model or by another trainer. Start a new run with it as the model."
+            f"{checkpoint} has no {LOSS_STATE_NAME}, so training cannot go on from it: its run finished without "
+            "--save_total_limit, or it was saved with save_only_model or by another trainer. Start a new run with it "
+            "as the model."
         )
     with safe_open(path, "pt") as file:
         metadata = file.metadata()

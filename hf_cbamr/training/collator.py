@@ -16,6 +16,7 @@ from transformers import TrainerCallback
 from ..data.raw_rows import raw_columns
 from ..models.lora import base_of
 from ..models.preprocessing import Preprocessor
+from .decoded import DecodedImages
 
 _LABEL_COLUMNS = ("labels", "label")
 
@@ -57,6 +58,7 @@ class Collator:
     needs_labels: bool = True
     # In shared memory, so that persistent workers see it change.
     epoch: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.long).share_memory_())
+    decoded: DecodedImages = field(default_factory=DecodedImages, init=False)
 
     def __call__(self, rows: Sequence[Any]) -> dict[str, Tensor]:
         if not isinstance(rows[0], Mapping):
@@ -107,7 +109,7 @@ class Collator:
                 seed = zlib.crc32(_identify(item, row_id), zlib.crc32(f"{self.seed}:{int(self.epoch)}".encode()))
                 random.seed(seed)
                 torch.default_generator.manual_seed(seed)
-                prepared.append(preprocessor.prepare(item))
+                prepared.append(preprocessor.transform(self.decoded.get(item, preprocessor.decode)))
             return preprocessor.batch(prepared)
 
 

@@ -25,8 +25,9 @@ LIST_FILE, PAGE_FILE = "audit.csv", "audit.html"
 FORMAT_VERSION = 1
 _BACKBONES = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 _FOLDS, _SHOWN_PER_ISSUE = 5, 48
+_LIKELY_WRONG = 10  # odds of 40 to 1 for the class next door, or 4 to 1 for two classes off
 WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree", "outlier"
-_HEADER = ["id", "label", "suggested", "issue", "distance", "corrected", "format_version"]
+_HEADER = ["id", "label", "suggested", "issue", "suspicion", "corrected", "format_version"]
 _ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, and give that to train as --corrections."
 
 
@@ -60,11 +61,14 @@ def audit(
         frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, rows, mean_tokens=True)
         features = frozen.features(rows).features.numpy()
 
-        distance, suggested = suspect_labels(features, labels, folds)
-        found = {WRONG_LABEL: (suggested != labels) & (distance >= 1), COPIES_DISAGREE: _copies_disagree(rows, labels)}
+        odds, suggested = suspect_labels(features, labels, folds)
+        found = {
+            WRONG_LABEL: (suggested != labels) & (odds >= _LIKELY_WRONG),
+            COPIES_DISAGREE: _copies_disagree(rows, labels),
+        }
         found[OUTLIER] = find_outliers(features)
         issues = ["; ".join(name for name, has in found.items() if has[row]) for row in range(len(rows))]
-        order = np.argsort(-distance, kind="stable").tolist()
+        order = np.argsort(-odds, kind="stable").tolist()
         counts = ", ".join(f"{name}: {has.sum():,}" for name, has in found.items())
         summary = f"Of {len(rows):,} rows, {counts}."
 
@@ -77,9 +81,9 @@ def audit(
             for name, has in found.items()
         }
         with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
-            distances = distance.round(3).tolist()
+            suspicions = odds.round(3).tolist()
             cells = (
-                [ids[r], names[labels[r]], names[suggested[r]], issues[r], distances[r], None, FORMAT_VERSION]
+                [ids[r], names[labels[r]], names[suggested[r]], issues[r], suspicions[r], None, FORMAT_VERSION]
                 for r in order
             )
             with (staging / LIST_FILE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:

@@ -3,17 +3,17 @@
 import copy
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from datasets import DatasetDict
 from transformers import TrainingArguments
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from ..artifacts.push import check_credentials, push_folder
-from ..artifacts.staging import SEEN_FILE, refuse_others_files
+from ..artifacts.staging import SEEN_FILE, marker_in, refuse_others_files
 from ..artifacts.writing import refuse_existing, writing_to
 from ..data.checks import digest_of_inputs
 from ..data.seen import SeenRows
@@ -58,8 +58,13 @@ def resumes_release_1(args: TrainingArguments) -> bool:
 
 
 def _checkpoint_of(args: TrainingArguments) -> Any:
-    wanted = args.resume_from_checkpoint
-    return last_whole_checkpoint(args.output_dir) if wanted is True else wanted
+    if (wanted := args.resume_from_checkpoint) is not True:
+        return wanted
+    last = last_whole_checkpoint(args.output_dir)
+    is_spent = (
+        last and read_signature(last) is None and Path(args.output_dir, marker_in(Path(args.output_dir))).exists()
+    )
+    return None if is_spent else last
 
 
 def without_upload(args: TrainingArguments) -> Any:
@@ -80,11 +85,27 @@ def run_trainer(
     trainer.given_rows = learnt
     if args.resume_from_checkpoint is True:
         logger.info("Resuming from %s.", checkpoint or "the start, as there is no whole checkpoint")
-    elif not checkpoint and overwrite and args.should_save:
+    if not checkpoint and overwrite and args.should_save:
         for stale in Path(args.output_dir).glob("checkpoint-[0-9]*"):
-            (stale / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
-            shutil.rmtree(stale)
+            _remove(stale)
     return trainer.train(checkpoint).metrics
+
+
+def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
+    """Leave a finished run only its last weights and their log, unless a `save_*` option was `given`."""
+    if any(name.startswith("save_") for name in given) or not (last := last_whole_checkpoint(args.output_dir)):
+        return
+    for folder in Path(args.output_dir).glob("checkpoint-[0-9]*"):
+        if folder != Path(last):
+            _remove(folder)
+    for name in (LOSS_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME, SCALER_NAME, "rng_state*.pth"):
+        for path in Path(last).glob(name):
+            path.unlink()
+
+
+def _remove(checkpoint: Path) -> None:
+    (checkpoint / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
+    shutil.rmtree(checkpoint)
 
 
 def push_run(args: TrainingArguments) -> str:

@@ -32,7 +32,7 @@ from .parsing import as_flags
 from .planning import SplitPlan, announce
 from .presets import RecipeArguments, preset_settings, split_settings
 from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
-from .runs import push_run, resumes_release_1, running
+from .runs import drop_training_state, push_run, resumes_release_1, running
 from .settings import check_names, default_folder, load_run
 from .unused import unused_in_training, warn_of_unused
 
@@ -85,6 +85,7 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
         with staged_ranker(ranker, Path(args.output_dir), results, overwrite=recipe.overwrite) as staging:
             write_rows(staging, results, test, thumbnails=recipe.thumbnails)
             write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
+        drop_training_state(args, options)
         footer = f"The ranker and its report.html are in {args.output_dir}"
         return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
 

@@ -67,6 +67,15 @@ def test_a_run_leaves_a_calibrated_ranker_and_its_evidence(small, tmp_path, caps
     assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-1"]
 
 
+def test_a_finished_run_keeps_optimiser_state_only_if_asked(small, tmp_path):
+    main([*small, "--output_dir", str(tmp_path)])
+    [checkpoint] = tmp_path.glob("checkpoint-*")
+    assert not [*checkpoint.glob("*.pt"), *checkpoint.glob("loss_state*")]
+    assert (checkpoint / "model.safetensors").is_file() and (checkpoint / "trainer_state.json").is_file()
+    main([*small, "--output_dir", str(tmp_path), "--overwrite", "--resume_from_checkpoint", "--save_total_limit", "2"])
+    assert len(list(tmp_path.glob("checkpoint-*/optimizer.pt"))) == 2
+
+
 def test_the_papers_recipe_runs_on_rexnet_200(data, tmp_path):
     flags = "--preset paper --no_pretrained --image_size 32 --max_steps 1 --per_device_train_batch_size 8"
     main(["train", *data, *flags.split(), "--save_strategy", "no", "--output_dir", str(tmp_path)])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from PIL import Image
+from support.hub_server import running_hub
 from support.rankers import LABELS, finished_run
 from support.runs import quick_reports
 from support.tiny import tiny_model
@@ -65,6 +66,14 @@ def test_predicting_imports_no_heavy_library(exported, photos):
     done = subprocess.run(call, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["certified"]
+
+
+def test_an_export_is_pushed_and_downloaded(exported, photos, tmp_path):
+    with running_hub(tmp_path) as hub:
+        main(["push", str(exported[1]), "owner/light"])
+        assert {"model.onnx", "preprocessing.json"} < set(hub.files("owner/light"))
+        downloaded = Ranker.from_pretrained("owner/light").predict(photos)
+    assert downloaded == Ranker.from_pretrained(exported[1]).predict(photos) and downloaded[0]["certified"]
 
 
 def test_edited_preprocessing_loses_the_certificate(exported, photos, tmp_path):

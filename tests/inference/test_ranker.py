@@ -150,6 +150,17 @@ def test_stream_reads_one_batch_ahead_and_cleans_up(ranker, photos):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("hf-cbamr")]
 
 
+def test_texts_are_batched_by_length_and_returned_in_order(text_ranker):
+    texts, lengths = ["good " * 9, "bad", " ", "the film " * 5, "fine"] * 2, []
+    alone = text_ranker.predict(texts, batch_size=1)
+    text_ranker.model.bert.embeddings.register_forward_hook(lambda *call: lengths.append(call[-1].shape[1]))
+    batched = text_ranker.predict(texts, batch_size=4)
+    assert lengths == [3, 12]
+    assert [one["scores"] for one in batched] == [
+        one["scores"] and pytest.approx(one["scores"], abs=1e-5) for one in alone
+    ]
+
+
 def test_scoring_is_float32_and_leaves_the_model_alone(ranker, photos):
     expected = ranker.score(photos)
     before = {name: tensor.clone() for name, tensor in ranker.model.state_dict().items()}

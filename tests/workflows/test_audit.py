@@ -15,9 +15,18 @@ def test_moved_labels_lead_the_list():
     labels = np.arange(600) % 5
     features = rng.normal(labels[:, None], size=(600, 10))
     labels[:18] = (labels[:18] + 2) % 5
-    distance, suggested = suspect_labels(features, labels, rng.integers(5, size=600))
-    assert np.isin(np.arange(18), np.argsort(-distance)[:36]).all()
+    odds, suggested = suspect_labels(features, labels, rng.integers(5, size=600))
+    assert np.isin(np.arange(18), np.argsort(-odds)[:36]).all()
     assert np.mean(suggested[:18] == np.arange(18) % 5) > 0.7
+
+
+def test_a_wrong_one_of_two_labels_is_suspect():
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    features = rng.normal(2 * labels[:, None], size=(400, 10))
+    labels[:4] = 1 - labels[:4]
+    odds = suspect_labels(features, labels, rng.integers(5, size=400)).odds
+    assert odds[:4].min() > 1 > odds[4:].max()
 
 
 def test_a_far_row_is_an_outlier():
