@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ELPV_IMAGES = $(shell $(BIN)/python -c 'import elpv_dataset; print(elpv_dataset.__path__[0])')/data/images
 
-.PHONY: demo test test-floors lint
+.PHONY: demo docs test test-floors lint
 
 # 5% is a rate that ELPV has enough negatives to certify. The cells are the test split's first defective and sound ones.
 demo: .venv/installed-demo
@@ -11,7 +11,11 @@ demo: .venv/installed-demo
 	$(BIN)/hf-cbamr predict runs/demo $(ELPV_IMAGES)/cell0013.png $(ELPV_IMAGES)/cell0061.png
 	@echo "Open runs/demo/report.html in a browser."
 
-test: lint
+# The site, in build/site. A broken link fails the build.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
+
+test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests on the oldest releases that pyproject.toml allows, in an environment of their own.

@@ -3,9 +3,9 @@
 import argparse
 
 import numpy as np
+from _sources import SOURCES, backbone_of, load_rows
 from _timing import print_table
 from cleanlab.rank import get_label_quality_scores
-from delivered import SOURCES, backbone_of, load_rows
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import scale

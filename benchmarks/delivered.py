@@ -1,78 +1,31 @@
-"""The recall that shipped grades deliver on hidden rows, beside release 1's design and MAPIE.
+"""The recall that shipped grades deliver on hidden rows, beside release 1 and MAPIE.
 
-Each split hides 30% of the subjects. The rest is split, fitted and calibrated as `hf-cbamr train` does it, but for the
-model: a logistic regression on frozen features, run to convergence, with its penalty chosen on training rows. The data
-is read from $HF_CBAMR_DATA, and features are cached, so only the first run is slow.
+Each split hides 30% of the subjects. With --time_budget, `--preset auto` and its rivals get the rest and that time.
+Without it, the designs for setting thresholds are compared on one model: a converged logistic regression on frozen
+features, which are cached. The data is read from $HF_CBAMR_DATA.
 """
 
 import argparse
-import os
+import logging
 import warnings
 from collections import defaultdict
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from _end_to_end import ENTRANTS, Contest, report
+from _rivals import CONFIDENCE, fit_and_score, mapie_flags
+from _sources import SOURCES, Source, backbone_of, load_rows
 from _timing import print_table
 from datasets import Dataset
-from mapie.risk_control import BinaryClassificationController
 from scipy import stats
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import StandardScaler
 
-from hf_cbamr import calibrate, cut_scores, tpr_at_fpr
+from hf_cbamr import calibrate, tpr_at_fpr
 from hf_cbamr.data.sources import load_splits
-from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
+from hf_cbamr.data.splits import assign_folds, read_column
 from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.metrics.budget import Budget
-from hf_cbamr.models.loading import load_model
-from hf_cbamr.training.frozen import FrozenBackbone
 from hf_cbamr.workflows.planning import SplitPlan
-
-PENALTIES = (0.003, 0.01, 0.03, 0.1)
-CONFIDENCE, MAPIE_THRESHOLDS = 0.95, 600
-IMAGES, TEXTS = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
-
-
-class Source(NamedTuple):
-    path: str
-    model: str
-    image_size: int | None = None
-    subject_column: str | None = None
-
-
-SOURCES = {
-    "utkface": Source("utkface", IMAGES, 112),
-    "knee": Source("{data}/knee/knee.tar", IMAGES, 224, "patient"),
-    "elpv": Source("elpv", IMAGES, 224),
-    "sst5": Source("{data}/sst5", TEXTS),
-    "cefr": Source("{data}/cefr/sentences.csv", TEXTS),
-}
-
-
-def load_rows(source: Source) -> Dataset:
-    path = source.path.format(data=os.environ["HF_CBAMR_DATA"])
-    return load_splits(path, subject_column=source.subject_column, split=False, link_copies=True)["test"]
-
-
-def backbone_of(source: Source, rows: Dataset) -> FrozenBackbone:
-    options: dict[str, Any] = {"modality": modality_of_data(rows), "output_names": ["score"]}
-    return FrozenBackbone(*load_model(source.model, **options, image_size=source.image_size), rows, mean_tokens=True)
-
-
-def fit_and_score(features: np.ndarray, labels: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """The cut scores of all rows."""
-    features = StandardScaler().fit(features[train]).transform(features)
-    inner, check = train_test_split(train, test_size=0.2, stratify=labels[train], random_state=0)
-    model, losses = LogisticRegression(max_iter=2000, warm_start=True), []
-    for penalty in PENALTIES:
-        model.set_params(C=penalty).fit(features[inner], labels[inner])
-        losses.append(log_loss(labels[check], model.predict_proba(features[check])))
-        if losses[-1] > min(losses):
-            break
-    model.set_params(C=PENALTIES[np.argmin(losses)]).fit(features[train], labels[train])
-    return cut_scores(model.decision_function(features))
 
 
 def split(given: Dataset, source: Source, seed: int, **how: Any) -> dict[str, np.ndarray]:
@@ -80,27 +33,6 @@ def split(given: Dataset, source: Source, seed: int, **how: Any) -> dict[str, np
     options = {"subject_column": source.subject_column and "subject", "group_columns": ["row"], "seed": seed}
     splits = load_splits(given, labels=given.features["label"].names, **options, **how)
     return {name: np.array(read_column(rows, "row"), dtype=int) for name, rows in splits.items()}
-
-
-def mapie_flags(
-    labels: np.ndarray, scores: np.ndarray, train: np.ndarray, held_out: np.ndarray, fpr: float
-) -> np.ndarray:
-    """Per cut, by fixed-sequence testing, with an equal share of the risk. It takes rows as independent."""
-    flags = np.zeros(scores.shape, dtype=bool)
-    for cut, column in enumerate(scores.T):
-        # Its thresholds are a fixed grid, which training rows spread evenly over the scores.
-        levels = np.searchsorted(np.sort(column[train]), column) / (len(train) + 1)
-        controller = BinaryClassificationController(
-            lambda rows: np.c_[1 - rows, rows],
-            "fpr",
-            target_level=fpr,
-            confidence_level=1 - (1 - CONFIDENCE) / scores.shape[1],
-            list_predict_params=np.linspace(0, 1, MAPIE_THRESHOLDS),
-            fwer_method="fixed_sequence",
-        ).calibrate(levels[held_out], (labels[held_out] > cut).astype(int))
-        if controller.best_predict_param is not None:
-            flags[:, cut] = controller.predict(levels)
-    return flags
 
 
 def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fprs: list[float]) -> dict:
@@ -155,14 +87,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", nargs="+", choices=SOURCES, default=list(SOURCES))
     parser.add_argument("--fpr", nargs="+", type=float, default=[0.03, 0.01])
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--splits", type=int, help="5 by default, or 1 with --time_budget")
+    parser.add_argument("--time_budget", type=float, metavar="MINUTES")
+    parser.add_argument(
+        "--entrants", nargs="*", choices=ENTRANTS, default=ENTRANTS, help="to run; with none, only report"
+    )
+    parser.add_argument("--release_1", type=Path, help="a checkout of release 1, whose `fast` then also runs")
+    parser.add_argument("--output_dir", type=Path, default=Path("runs/delivered"), help="finished runs are kept here")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    if args.time_budget:
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("hf_cbamr").setLevel(logging.INFO)
+        folder, seeds = args.output_dir / f"{args.time_budget:g}-minutes-at-{args.fpr[0]:g}", range(args.splits or 1)
+        contests = [
+            Contest(name, seed, args.fpr[0], args.time_budget, folder) for name in args.datasets for seed in seeds
+        ]
+        for contest in contests:
+            contest.run(args.entrants, args.release_1)
+        return report(contests)
     summary = defaultdict(list)
     for name in args.datasets:
         rows = load_rows(source := SOURCES[name])
         features = backbone_of(source, rows).features(rows).features.numpy()
-        runs = [run_split(rows, features, source, seed, args.fpr) for seed in range(args.splits)]
+        runs = [run_split(rows, features, source, seed, args.fpr) for seed in range(args.splits or 5)]
         for fpr in args.fpr:
             figures = {design: 100 * np.array([run[fpr][design] for run in runs]) for design in runs[0][fpr]}
             table = [[design, *(f"{x:.1f}" for x in (*f.mean(0), f.mean()))] for design, f in figures.items()]

@@ -72,7 +72,9 @@ def main() -> None:
             "CBA-MR, shared score": step(full_loss(7, WIDTH, device), device, outputs=1),
             "CBA-MR, score per cut": step(full_loss(7, WIDTH, device), device),
             "CBA-MR, score per cut, ten times the cache": step(full_loss(7, WIDTH, device, cache_size=10240), device),
-            "CBA-MR, score per cut, ranked by score": step(full_loss(7, WIDTH, device, rank_by="score"), device),
+            "CBA-MR, the trainer's default": step(
+                full_loss(7, WIDTH, device, rank_by="score", pointwise_weight=4), device
+            ),
             "LibAUC's pAUC, per cut": step(libauc_loss(device), device),
         },
         rounds=20,

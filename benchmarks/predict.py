@@ -37,9 +37,9 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "ReXNet-200, 224 px": Case("rexnet_200", 224, 32, (1, 32)),
-    "ResNet-18, 64 px": Case("resnet18", 64, 256, (1, 32)),
-    "MiniLM, 3 to 200 words": Case(MINILM, None, 256, (1, 32)),
+    "ReXNet-200, 224 px": Case("rexnet_200", 224, 16, (1, 8)),
+    "ResNet-18, 64 px": Case("resnet18", 64, 192, (1, 32)),
+    "MiniLM, 3 to 200 words": Case(MINILM, None, 128, (1, 32)),
 }
 
 

@@ -60,7 +60,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         args = RunArguments(folder, dataset="orl", save_strategy="no", disable_tqdm=True)
-        backbone = untrained_verifier(args, faces)[1]
+        backbone = untrained_verifier(args)[1]
         head, embedded = backbone.head, backbone.features(faces)
         for seed in range(num_splits):
             rows = {

@@ -12,7 +12,7 @@ def main(argv: list[str]) -> None:
     add("ranker", help="a run's folder or a Hub id")
     add("--format", choices=("onnx",), help="default: onnx")
     add("--output_dir", required=True, help="where to write the new ranker")
-    add("--quantize", action="store_true", help="store matrix products in int8; needs --dataset for new thresholds")
+    add("--quantize", action="store_true", help="compute in int8; needs --dataset for new thresholds")
     add("--overwrite", action="store_true", help="replace the ranker that is there")
     add("--revision", help="a branch, tag or commit of a ranker on the Hub")
     add_data_arguments(parser)

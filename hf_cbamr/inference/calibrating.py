@@ -2,7 +2,9 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -81,19 +83,22 @@ def calibrate_ranker(
     each: str | None = None,
     batch_size: int = BATCH_SIZE,
     quiet: bool = False,
+    score: Callable[[Ranker, "Dataset"], ScoredRows] | None = None,
 ) -> ScoredRows:
     """Set the thresholds on the rows that are new to the model and not kept apart, and return these, scored.
 
-    Empirical thresholds promise nothing, so they may also use rows that chose the model.
+    Empirical thresholds promise nothing, so they may also use rows that chose the model. `score` is a quicker way to
+    the scores of `score_rows`.
     """
     overlap = Overlap.of(seen := seen_by(ranker), dataset)
     barred = seen.used_as(KEPT_APART | LEARNT)
     if budget.confidence is None and overlap.among(barred).all():
         barred = np.zeros_like(barred)
     is_new = overlap.without(barred, quiet=quiet)
-    rows = score_rows(ranker, dataset.select(np.flatnonzero(is_new)), batch_size=batch_size)
+    score = score or partial(score_rows, batch_size=batch_size)
+    rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
     recurring = _recurring(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
-    errors_only = score_rows(ranker, dataset.select(recurring), batch_size=batch_size) if len(recurring) else None
+    errors_only = score(ranker, dataset.select(recurring)) if len(recurring) else None
     give_thresholds(ranker, rows, budget, "checked" if seen.is_complete else "assumed", each, errors_only)
 
     is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])

@@ -29,17 +29,19 @@ class _Graph(torch.nn.Module):
         super().__init__()
         self.model, self.names = copy.deepcopy(scorer.model).cpu().eval(), names
         self.loss, self.head, self.num_classes = scorer.loss, scorer.head, scorer.width + 1
+        self.mirror = scorer.mirror
         lay_out(self.model, torch.contiguous_format)
 
     def forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
         logits = self.model(**dict(zip(self.names, tensors, strict=True))).logits
+        if self.mirror:
+            logits = (logits + self.model(tensors[0].flip(-1)).logits) / 2
         return read_out(self.loss, logits, self.num_classes, self.head)
 
 
-def write_onnx(scorer: CutScorer, folder: Path, *, quantize: bool) -> None:
+def write_onnx(scorer: CutScorer, folder: Path) -> None:
     try:
         import onnxscript  # noqa: F401
-        from onnxruntime.quantization import quantize_dynamic
     except ImportError:
         raise ValueError("Exporting needs `pip install onnx onnxscript onnxruntime`.") from None
     example = Preprocessor(scorer.processor).example(torch.device("cpu"))
@@ -62,18 +64,6 @@ def write_onnx(scorer: CutScorer, folder: Path, *, quantize: bool) -> None:
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         program.save(folder / ONNX_FILE, external_data=False)
-        if quantize:
-            _drop_shapes(folder / ONNX_FILE)
-            quantize_dynamic(folder / ONNX_FILE, folder / ONNX_FILE, op_types_to_quantize=["MatMul"])
-
-
-def _drop_shapes(path: Path) -> None:
-    """The quantiser infers them again, and stops if its own differ."""
-    import onnx
-
-    model = onnx.load(path)
-    del model.graph.value_info[:]
-    onnx.save(model, path)
 
 
 def describe_preprocessing(scorer: CutScorer, inputs: list[str]) -> dict[str, Any]:

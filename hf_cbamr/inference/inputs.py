@@ -50,7 +50,9 @@ def _read_dataset(dataset: Any, modality: str, takes_pairs: bool) -> Iterator[Na
     return ((row.get("id", position), row if takes_pairs else row[modality]) for position, row in enumerate(rows))
 
 
-def prepare_batches(inputs: Iterable[Named], scorer: "Scorer", batch_size: int) -> Iterator[list[Named]]:
+def prepare_batches(
+    inputs: Iterable[Named], scorer: "Scorer", batch_size: int, total: int | None
+) -> Iterator[list[Named]]:
     """Yield lists of (id, prepared input or ValueError) in order, working one batch ahead."""
 
     def prepare(item: Any) -> Any:
@@ -61,10 +63,12 @@ def prepare_batches(inputs: Iterable[Named], scorer: "Scorer", batch_size: int) 
         except ValueError as error:
             return ValueError(str(error))  # without the traceback, which holds the image
 
+    is_alone = total == 1  # with nothing to overlap, a thread would only take time to start
+
     def start(item: Any) -> Any:
         # A PIL image is the caller's, who may close or reuse it as soon as we ask for the next.
         is_file = scorer.modality == "image" and not isinstance(item, Image.Image)
-        return pool.submit(prepare, item) if is_file else prepare(item)
+        return pool.submit(prepare, item) if is_file and not is_alone else prepare(item)
 
     pool = ThreadPoolExecutor(scorer.num_workers, thread_name_prefix="hf-cbamr-decode")
     started = ((name, start(item)) for name, item in inputs)

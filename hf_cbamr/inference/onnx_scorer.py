@@ -37,7 +37,9 @@ class OnnxScorer:
             raise ValueError(f"The device {device!r} is not available to this ONNX Runtime. Use cpu.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the decoders need those cores
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # between runs, the decoders need the cores
         try:
             self._session = onnxruntime.InferenceSession(
                 self._path, options, [(provider, {"use_tf32": 0} if "CUDA" in str(provider) else {})]
@@ -54,7 +56,8 @@ class OnnxScorer:
         return self._steps.prepare(item)
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        return self._session.run(None, self._steps.batch(prepared))[0].astype(np.float64)
+        batches = [[one] for one in prepared] if self._steps.settings.get("one_at_a_time") else [prepared]
+        return np.concatenate([self._session.run(None, self._steps.batch(one))[0] for one in batches], dtype=np.float64)
 
     def traits(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(prepared)

@@ -165,8 +165,9 @@ class Ranker(Exported):
             from ..models.plain import load_saved
             from .torch_scorer import CutScorer
 
+            (model, processor), how = load_saved(folder, device), {"reduced_jpegs": stored.reduced_jpegs}
             scorer = CutScorer(
-                *load_saved(folder, device), len(stored.labels), **options, reduced_jpegs=stored.reduced_jpegs
+                model, processor, len(stored.labels), stored.loss, stored.head, mirror=stored.mirror, **how
             )
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
         ranker.manifest = stored
@@ -194,6 +195,7 @@ class Ranker(Exported):
 def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: bool) -> Iterator[Path]:
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
     manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
+    manifest = replace(manifest, mirror=getattr(ranker.scorer, "mirror", manifest.mirror))
     with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
         write_card_and_results(staging, manifest, results, is_onnx=isinstance(ranker.scorer, OnnxScorer))
         yield staging

@@ -59,7 +59,7 @@ def score_each(
     cut_before = getattr(scorer, "num_cut", 0)
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
         span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
-        for batch in prepare_batches(named, scorer, span):
+        for batch in prepare_batches(named, scorer, span, total):
             readable = [item for _, item in batch if not isinstance(item, ValueError)]
             rows = iter(_score_by_length(scorer, readable, batch_size))
             for name, item in batch:

@@ -21,9 +21,13 @@ from .traits import of_pixels, of_text
 
 
 class ModelScorer:
-    """Gives the model's own outputs, computed in float32 on the device that the model is on."""
+    """Gives the model's own outputs, computed in float32 on the device that the model is on.
 
-    def __init__(self, model: Any, processor: Any, *, reduced_jpegs: bool = False) -> None:
+    With `mirror`, they are the mean of those for an image and for its mirror image.
+    """
+
+    def __init__(self, model: Any, processor: Any, *, reduced_jpegs: bool = False, mirror: bool = False) -> None:
+        self.mirror = mirror
         model = merged_copy(model) if has_adapters(model) else model
         if not hasattr(model, "save_pretrained"):
             raise ValueError(f"model must be a transformers classifier, but is a {type(model).__name__}.")
@@ -54,13 +58,19 @@ class ModelScorer:
         if described != self._described or self._preprocessor.processor is not self.processor:
             self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs)
             self._described = described
-        return digest_of_json([self._watch(self.model), describe_config(self.model.config), described])
+        return digest_of_json([self._watch(self.model), describe_config(self.model.config), described, self.mirror])
 
     def prepare(self, item: Any) -> Any:
         return self._preprocessor.prepare(item)
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        return compute_logits(self.model, self._preprocessor.batch(prepared)).numpy()
+        outputs = self._outputs(batch := self._preprocessor.batch(prepared))
+        if self.mirror:
+            outputs = (outputs + self._outputs({name: pixels.flip(-1) for name, pixels in batch.items()})) / 2
+        return outputs.numpy()
+
+    def _outputs(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        return compute_logits(self.model, batch)
 
     def traits(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(self._preprocessor.levels(prepared))

@@ -21,8 +21,12 @@ def best_share(
     confidence: float,
     shares: tuple[float, ...],
     frozen: bool,
+    earlier: float | None = None,
 ) -> float:
-    """The share of rows to hold out that certifies most promises, and then is expected to deliver most recall."""
+    """The share of rows to hold out that certifies most promises, and then is expected to deliver most recall.
+
+    An `earlier` share is kept if it certifies as many.
+    """
 
     def worth(share: float) -> tuple[int, float]:
         sizes = np.floor(sizes_at(share)).astype(np.int64)
@@ -32,7 +36,8 @@ def best_share(
             _WORTH_FOR_A_HEAD if frozen else _WORTH_OF_TRAINING
         ) * np.log1p(-share)
 
-    return max(shares, key=worth)
+    best = max(shares, key=worth)
+    return earlier if earlier is not None and worth(earlier)[0] >= worth(best)[0] else best
 
 
 def least_factor(suffices: Callable[[float], bool | np.bool_], most: float) -> float | None:

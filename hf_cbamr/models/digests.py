@@ -34,12 +34,18 @@ class WeightWatch:
     def __init__(self) -> None:
         self._glance: Any = None
         self._checksum = ""
+        self._places: list[tuple] = []
+        self._views: list[Tensor] = []
 
     @torch.no_grad()
     def __call__(self, model: nn.Module) -> str:
         tensors = [t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point() and t.numel()]
-        samples = torch.cat([_as_stored(t, max(1, t.numel() // _GLANCE)).float().cpu() for t in tensors])
         places = [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+        if places != self._places:
+            self._views = [_as_stored(t, max(1, t.numel() // _GLANCE)) for t in tensors]
+            are_views = all(view.data_ptr() == t.data_ptr() for view, t in zip(self._views, tensors, strict=True))
+            self._places = places if are_views else []
+        samples = torch.cat([view if view.is_cpu else view.cpu() for view in self._views]).float()
         if (glance := (places, samples.numpy().tobytes())) != self._glance:
             digest = xxhash.xxh3_128()
             for tensor in tensors:

@@ -32,16 +32,22 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
-def compute_logits(model: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    """The model's outputs in evaluation mode, on the CPU."""
+@contextmanager
+def scoring(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[dict[str, torch.Tensor]]:
+    """Evaluation mode and float32, with the batch on the model's device."""
     device = model.device
-    inputs = {name: _place(tensor, device) for name, tensor in batch.items()}
     with (
         evaluating(model) if any(module.training for module in model.modules()) else nullcontext(),
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
         without_tf32(device),
     ):
+        yield {name: _place(tensor, device) for name, tensor in batch.items()}
+
+
+def compute_logits(model: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """The model's outputs, on the CPU."""
+    with scoring(model, batch) as inputs:
         return model(**inputs).logits.cpu()
 
 

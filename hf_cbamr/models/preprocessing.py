@@ -82,7 +82,7 @@ class Preprocessor:
             if hasattr(processor, "data_config")
             else bool(dict(processor.size).get("shortest_edge"))
         )
-        self._augments, side = options is not None, max(self._size)
+        self.augments, side = options is not None, max(self._size)
         self._zoom = (options or {}).get("scale", _TIMM_CROP_AREAS)[0] ** -0.5
         # At twice the size, the reduction hardly shows after resizing, so training can afford it.
         self._min_size = side if reduced_jpegs else 2 * side if options else None
@@ -137,7 +137,7 @@ class Preprocessor:
         (width, height), (wanted_width, wanted_height) = image.size, self._size
         if self._crops:
             return within_aspect(image)
-        if self._augments:
+        if self.augments:
             # Random crops have about the model's proportions, and would lose the ends of a long image. Pixels beyond
             # what the smallest crop needs would only fill the cache.
             scale = min(self._zoom, math.sqrt(width * height / (wanted_width * wanted_height)))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
@@ -105,7 +104,7 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
     if args.should_save:
         print(_describe_splits(counts, args))
 
-    verifier, backbone = untrained_verifier(args, splits["train"])
+    verifier, backbone = untrained_verifier(args)
     untrained = verifier.embed(splits["test"]) if args.should_save else None
     if args.finetune:
         trainer = build_trainer(
@@ -153,7 +152,7 @@ def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
     )
 
 
-def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, FrozenBackbone]:
+def untrained_verifier(args: RunArguments) -> tuple[Verifier, FrozenBackbone]:
     """The model that training starts from, and its backbone."""
     set_seed(args.seed)
     model, processor = load_model(
@@ -163,7 +162,7 @@ def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, Fro
         image_size=args.image_size,
         pretrained=args.pretrained,
     )
-    backbone = FrozenBackbone(model.to(args.device), processor, rows)
+    backbone = FrozenBackbone(model.to(args.device), processor)
     head = backbone.head
     if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained
         # An orthogonal head that is wide enough keeps every cosine, so training starts from the backbone's embedding.

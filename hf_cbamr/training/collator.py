@@ -17,6 +17,7 @@ from ..data.raw_rows import raw_columns
 from ..models.lora import base_of
 from ..models.preprocessing import Preprocessor
 from .decoded import DecodedImages
+from .teacher import TEACHER_COLUMN
 
 _LABEL_COLUMNS = ("labels", "label")
 
@@ -67,6 +68,8 @@ class Collator:
         if self.needs_labels or has_labels(list(rows[0]), self.label_names):
             label_column = find_label_column(list(rows[0]), self.label_names)
             batch["labels"] = default_collate([row[label_column] for row in rows])
+        if TEACHER_COLUMN in rows[0]:
+            batch[TEACHER_COLUMN] = torch.tensor([row[TEACHER_COLUMN] for row in rows])
         if self.group_column:
             groups = [row[self.group_column] for row in rows]
             codes = [self.group_codes.get(group.item() if isinstance(group, Tensor) else group, -1) for group in groups]
@@ -103,6 +106,8 @@ class Collator:
     def _preprocess(self, preprocessor: Preprocessor, items: list[Any], ids: list[Any]) -> dict[str, Tensor]:
         if self.seed is None or preprocessor.modality == "text":
             return preprocessor.batch([preprocessor.prepare(item) for item in items])
+        if not preprocessor.augments:
+            return preprocessor.batch([self.decoded.get(item, preprocessor.prepare) for item in items])
         with _own_randomness():
             prepared = []
             for item, row_id in zip(items, ids, strict=True):

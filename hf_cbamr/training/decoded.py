@@ -8,7 +8,7 @@ import xxhash
 from PIL import Image
 from torch.utils.data import get_worker_info
 
-MOST_BYTES = 2**30
+MOST_BYTES = 2 * 2**30
 _BYTES_PER_PIXEL = 4  # as Pillow stores RGB
 
 
@@ -16,17 +16,20 @@ class DecodedImages:
     """Fills once and never evicts: each epoch reads every row, so replacing one would gain nothing."""
 
     def __init__(self) -> None:
-        self._images: dict[Any, Image.Image] = {}
+        self._images: dict[Any, Any] = {}
         self.size = 0
 
     def __reduce__(self) -> tuple:
         return type(self), ()  # a loader's worker fills its own
 
-    def get(self, source: Any, decode: Callable[[Any], Image.Image]) -> Image.Image:
+    def get(self, source: Any, decode: Callable[[Any], Any]) -> Any:
+        """`decode` gives a PIL image, an array or a tensor."""
         if (key := _key_of(source)) in self._images:
             return self._images[key]
         image, workers = decode(source), getattr(get_worker_info(), "num_workers", 1)
-        size = self.size + _BYTES_PER_PIXEL * image.width * image.height
+        size = self.size + (
+            _BYTES_PER_PIXEL * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
+        )
         if key is not None and size <= MOST_BYTES / workers:
             self._images[key], self.size = image, size
         return image

@@ -1,6 +1,10 @@
 """Train a head alone: the frozen backbone sees each input once, and its features are cached by content."""
 
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,33 +12,37 @@ import torch
 from datasets import Dataset
 from filelock import FileLock
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from ..data.checks import fingerprints_of
 from ..data.files import cache_entry
 from ..data.splits import read_column
+from ..evidence.scored_rows import ScoredRows
+from ..inference.ranker import Ranker
+from ..inference.scorer import BATCH_SIZE, Scored, all_readable, score_each
+from ..inference.torch_scorer import ModelScorer
+from ..losses import read_out
 from ..models.adapter import ModelAdapter
 from ..models.digests import digest_of_model
-from ..models.forward import evaluating
-from ..models.preprocessing import Preprocessor
-from .collator import Collator, model_input_names
-from .inspection import undecoded
+from ..models.forward import scoring, without_tf32
+from .teacher import TEACHER_COLUMN
 
-_BATCH, _SHARD = 32, 2048
+_CACHE_VERSION, _SHARD = 2, 512
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # such a shard is computed again
 
 
 class Features(torch.utils.data.Dataset):
     """Rows that come already batched, for the collator `dict`: joining them singly would cost more than the step."""
 
-    def __init__(self, features: Tensor, targets: Tensor) -> None:
-        self.features, self.targets = features, targets
+    def __init__(self, features: Tensor, targets: Tensor, **others: Tensor) -> None:
+        self.features, self.targets, self._others = features, targets, others
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Tensor]:
         rows = torch.as_tensor(indices)
-        return {"input": self.features[rows], "labels": self.targets[rows]}
+        columns = {"input": self.features, "labels": self.targets, **self._others}
+        return {name: column[rows] for name, column in columns.items()}
 
 
 class StandardizedHead(nn.Module):
@@ -62,51 +70,62 @@ class StandardizedHead(nn.Module):
 class FrozenBackbone:
     """The features are what the model's own head sees; with `mean_tokens`, a text's averaged tokens."""
 
-    def __init__(self, model: Any, processor: Any, rows: Dataset, *, mean_tokens: bool = False) -> None:
-        self.model, preprocessor = model, Preprocessor(processor)
-        self._collator = Collator(model_input_names(model), preprocessor)
-        self._mean_tokens = mean_tokens and preprocessor.modality == "text"
-        self.adapter = ModelAdapter(model, self._inputs(undecoded(rows.select([0]))))
-        self.head = self.adapter.require_head("training on frozen features")
-        unused = [self.head, *(part for part in model.children() if self._mean_tokens and part is not model.base_model)]
-        self._cache = cache_entry("features", f"{digest_of_model(model, processor, unused)}:{self._mean_tokens}")
+    def __init__(self, model: Any, processor: Any, *, mean_tokens: bool = False, mirror: bool = False) -> None:
+        self._scorer = scorer = _FeatureScorer(model, processor, mean_tokens)
+        scorer.mirror, self.head = mirror, scorer.head
+        unused = [
+            self.head,
+            *(part for part in model.children() if scorer.mean_tokens and part is not model.base_model),
+        ]
+        key = [_CACHE_VERSION, digest_of_model(model, processor, unused), scorer.mean_tokens, mirror]
+        self._cache = cache_entry("features", repr(key))
 
     def features(self, rows: Dataset) -> Features:
-        with FileLock(self._cache.with_suffix(".lock")):  # one process embeds, and the others find it cached
-            return self._features(rows)
+        taught = {name: torch.tensor(read_column(rows, name)) for name in {TEACHER_COLUMN} & set(rows.column_names)}
+        return Features(self._lookup(rows)[0], torch.tensor(read_column(rows, "label")), **taught)
 
-    def _features(self, rows: Dataset) -> Features:
+    def score_rows(self, ranker: Ranker, rows: Dataset) -> ScoredRows:
+        """`score_rows` for a ranker of this backbone and its head."""
+        features, traits = self._lookup(rows)
+        with torch.no_grad(), without_tf32(device := self.head.weight.device):
+            scores = read_out(ranker.loss, self.head(features.to(device)).cpu(), len(ranker.labels), ranker.head)
+        return replace(ScoredRows.from_dataset(rows, scores.double().numpy(), ranker.labels), traits=traits)
+
+    def _lookup(self, rows: Dataset) -> tuple[Tensor, np.ndarray]:
+        """Each row's features and traits."""
         digests = [found.digest for found in fingerprints_of(rows)]
-        known: dict[str, np.ndarray] = {}
-        self._cache.mkdir(exist_ok=True)
-        for path in self._cache.glob("*.npz"):
-            with np.load(path) as shard:
-                known.update(zip(shard["digests"].tolist(), shard["features"], strict=True))
-        missing = list({digest: row for row, digest in enumerate(digests) if digest not in known}.values())
-        with tqdm(total=len(missing), desc="Embedding", delay=2, leave=False) as bar:
-            for start in range(0, len(missing), _SHARD):
-                part = missing[start : start + _SHARD]
-                names, features = [digests[row] for row in part], self._embed(undecoded(rows.select(part)), bar)
-                known.update(zip(names, features, strict=True))
-                with (partial := self._cache / f"{names[0]}.partial").open("wb") as file:
-                    np.savez(file, digests=names, features=features)
+        known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        with FileLock(self._cache.with_suffix(".lock")):  # one process embeds, and the others find it cached
+            self._cache.mkdir(exist_ok=True)
+            for path in self._cache.glob("*.npz"):
+                with suppress(*_DAMAGE), np.load(path) as shard:
+                    parts = zip(shard["features"], shard["traits"], strict=True)
+                    known.update(zip(shard["digests"].tolist(), parts, strict=True))
+            missing = {digest: row for row, digest in enumerate(digests) if digest not in known}
+            embedded = zip(self._embed(rows.select(list(missing.values()))) if missing else (), missing, strict=True)
+            while fresh := {digest: (one.scores, one.traits) for one, digest in islice(embedded, _SHARD)}:
+                known.update(fresh)  # type: ignore[arg-type]
+                features, traits = (np.stack(part) for part in zip(*fresh.values(), strict=True))
+                with (partial := self._cache / f"{next(iter(fresh))}.partial").open("wb") as file:
+                    np.savez(file, digests=list(fresh), features=features, traits=traits)
                 partial.replace(partial.with_suffix(".npz"))
-        return Features(
-            torch.from_numpy(np.stack([known[d] for d in digests])), torch.tensor(read_column(rows, "label"))
-        )
+        features, traits = (np.stack(part) for part in zip(*map(known.__getitem__, digests), strict=True))
+        return torch.from_numpy(features), traits
 
-    def _inputs(self, rows: Dataset) -> dict[str, Tensor]:
-        return {name: t.to(self.model.device) for name, t in self._collator(rows.to_list()).items() if name != "labels"}
+    def _embed(self, rows: Dataset) -> Iterator[Scored]:
+        return all_readable(score_each(self._scorer, rows, BATCH_SIZE, True, with_traits=True))
 
-    def _embed(self, rows: Dataset, bar: tqdm) -> np.ndarray:
-        parts: list[Any] = []
-        with evaluating(self.model):
-            for start in range(0, len(rows), _BATCH):
-                inputs = self._inputs(rows.select(range(start, min(start + _BATCH, len(rows)))))
-                if self._mean_tokens:
-                    tokens, mask = self.model.base_model(**inputs)[0], inputs["attention_mask"][..., None]
-                    parts.append((tokens * mask).sum(1) / mask.sum(1))
-                else:
-                    parts.append(self.adapter(self.model, inputs)[1])
-                bar.update(len(parts[-1]))
-        return torch.cat(parts).float().cpu().numpy()
+
+class _FeatureScorer(ModelScorer):
+    def __init__(self, model: Any, processor: Any, mean_tokens: bool) -> None:
+        super().__init__(model, processor)
+        self.mean_tokens = mean_tokens and self.modality == "text"
+        self._adapter = ModelAdapter(self.model, self._preprocessor.example(model.device))
+        self.head = self._adapter.require_head("training on frozen features")
+
+    def _outputs(self, batch: dict[str, Tensor]) -> Tensor:
+        with scoring(self.model, batch) as inputs:
+            if not self.mean_tokens:
+                return self._adapter(self.model, inputs)[1].cpu()
+            tokens, mask = self.model.base_model(**inputs)[0], inputs["attention_mask"][..., None]
+            return ((tokens * mask).sum(1) / mask.sum(1)).cpu()

@@ -37,6 +37,7 @@ from .gather import gather_with_grad
 from .hooks import StatefulLossTrainer
 from .inspection import check_dataset, example_batch, few_rows, find_classes, find_groups, undecoded
 from .setup import prepare_model, prepare_processor
+from .teacher import TEACHER_COLUMN, distillation_loss
 
 
 class CBAMRTrainer(StatefulLossTrainer):
@@ -189,7 +190,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         """The model's inputs, labels and groups. A model that saw the labels would take its task for regression."""
         inputs = dict(batch)
         labels = inputs.pop(find_label_column(list(inputs), self._label_columns))
-        groups = inputs.pop("groups", None)
+        groups, _ = inputs.pop("groups", None), inputs.pop(TEACHER_COLUMN, None)
         return inputs, labels.long(), groups
 
     def compute_loss(
@@ -200,6 +201,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         num_items_in_batch: Any = None,
     ) -> Any:
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
+        teacher_scores = inputs.get(TEACHER_COLUMN)
         inputs, labels, groups = self._split_batch(inputs)
         local_logits, embeddings = self._adapter(model, inputs)
         logits, training = local_logits, model.training
@@ -211,6 +213,8 @@ class CBAMRTrainer(StatefulLossTrainer):
         cached = (embeddings, self._embedding_head) if self._embedding_head else ()
         with full_precision(logits.device):
             loss = objective(logits, labels, *cached)
+            if teacher_scores is not None:
+                loss = loss + distillation_loss(self._cut_scores(local_logits), teacher_scores)
             if training and self.args.fairness:
                 if groups is None:
                     raise ValueError("With a fairness penalty, your data_collator must return `groups`, as indices.")

@@ -58,7 +58,7 @@ def audit(
             model or _BACKBONES[modality], modality=modality, output_names=["score"], image_size=image_size
         )
         processor = fit_processor(processor, rows, None, whole_image=True)
-        frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, rows, mean_tokens=True)
+        frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, mean_tokens=True)
         features = frozen.features(rows).features.numpy()
 
         odds, suggested = suspect_labels(features, labels, folds)

@@ -26,9 +26,9 @@ from .unused import unused_in_training, warn_of_unused
 _DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no", "calibration_size": 0}
 _FOR_RANKERS = (
     *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "cross_fit", "prevalence"),
-    *("corrections", "thumbnails"),
+    *("corrections", "thumbnails", "mirror", "teacher"),
 )
-_NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen"}
+_NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen", "mirror", "teacher", "time_budget"}
 
 
 def compare(
@@ -48,6 +48,8 @@ def compare(
     """`hf-cbamr compare`: write a table and a plot with paired intervals. The first process returns the table."""
     if unused := sorted({"seed", "overwrite", "push_to_hub", "resume_from_checkpoint"} & options.keys()):
         raise ValueError(f"compare does not take --{unused[0]}. It takes --seeds, always resumes, and exports nothing.")
+    if preset == "auto":
+        raise ValueError("--preset auto chooses by the clock, so its runs are not alike. Compare with another preset.")
     data, frozen = DataOptions.take(dataset, options), options.get("frozen", False)
     splits, settings = load_run(data, preset, _DEFAULTS | options)
     if data.group_columns and not any("fairness" in text for text in (*options, *(losses or ()), *sweep, *tune)):

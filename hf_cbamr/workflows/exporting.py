@@ -11,14 +11,21 @@ import numpy as np
 
 from ..artifacts.staging import RANKER_FILE, refuse_others_files
 from ..artifacts.writing import writing_to
+from ..data.options import DataOptions
+from ..data.seen import LEARNT, SeenRows
+from ..data.splits import read_column
 from ..evidence.results import Results
+from ..inference.calibrating import Overlap
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.onnx_scorer import OnnxScorer
 from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import ROUNDING_FACTOR
 from ..metrics.calibration import with_basis, with_margin
 from .calibration import calibrate
+from .held_out import load_rows
 from .unused import warn_of_unused
+
+_EXAMPLES = 32
 
 
 def export(
@@ -50,12 +57,13 @@ def export(
         original = Ranker.from_pretrained(ranker, revision=revision, device="cpu")
         if not isinstance(original.scorer, CutScorer):
             raise ValueError(f"{ranker} is an ONNX ranker already.")
-        write_onnx(original.scorer, Path(scratch), quantize=quantize)
+        write_onnx(original.scorer, Path(scratch))
+        seen = _quantize(original, Path(scratch), dataset, dict(data_options)) if quantize else seen_by(original)
         exported = Ranker(
             OnnxScorer(Path(scratch)), None, labels=original.labels, loss=original.loss, head=original.head
         )
         exported.manifest = original.manifest
-        record_rows(exported, seen_by(original))
+        record_rows(exported, seen)
 
         results, footer = Results(original.labels, None, run=original.results.run), f"Wrote the ranker to {folder}."
         if calibration := in_service(original):
@@ -76,3 +84,21 @@ def export(
             return calibrate(Path(scratch, "ranker"), dataset, output_dir=folder, overwrite=overwrite, **data_options)
         with staged_ranker(exported, folder, results, overwrite=overwrite):
             return replace(results, footer=footer)
+
+
+def _quantize(original: Ranker, folder: Path, dataset: Any, options: dict[str, Any]) -> SeenRows:
+    """Returns the record of seen rows. Those that fix the ranges shape the model, so they count as learnt."""
+    from ..inference.quantize import needs_examples, quantize
+
+    seen = seen_by(original)
+    if not needs_examples(folder):
+        quantize(folder, [])
+        return seen
+    with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
+        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), [original])
+    is_learnt = Overlap.of(seen, rows).among(seen.used_as(LEARNT))
+    pool = np.flatnonzero(is_learnt) if is_learnt.any() else np.arange(len(rows))
+    count = min(_EXAMPLES, len(pool) if is_learnt.any() else max(1, len(pool) // 10))
+    examples = rows.select(np.random.default_rng(0).choice(pool, count, replace=False))
+    quantize(folder, read_column(examples, "image"))
+    return seen if is_learnt.any() else seen + SeenRows.of(examples, "train", LEARNT)

@@ -3,8 +3,9 @@
 import copy
 import logging
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from datasets import Dataset, DatasetDict
 from ..data.seen import SeenRows
 from ..data.splits import assign_folds
 from ..evidence.scored_rows import ScoredRows
+from ..inference.calibrating import score_rows
 from ..inference.ranker import Ranker
 from ..inference.torch_scorer import ModelScorer
 from ..losses import read_out, resolve_head
@@ -20,6 +22,7 @@ from ..training.config import CBAMRConfig
 from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
 from ..training.inspection import few_rows
+from ..training.last_blocks import only_last_blocks
 from ..training.trainer import CBAMRTrainer
 from .machine import warn_if_slow
 from .presets import RecipeArguments
@@ -30,10 +33,18 @@ logger = logging.getLogger(__name__)
 
 
 class Fitted(NamedTuple):
+    """`recipe` and `args` are as they were settled, `extra` goes into results.json, and `score` gives scored rows."""
+
     ranker: Ranker
-    speed: dict[str, float]
+    extra: dict[str, Any]
     steps: int
     precision: str
+    recipe: RecipeArguments
+    args: CBAMRConfig
+    score: Callable[[Ranker, Dataset], ScoredRows] = score_rows
+
+
+Fit = Callable[[DatasetDict, RecipeArguments, CBAMRConfig, SeenRows], Fitted]
 
 
 def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt: SeenRows) -> Fitted:
@@ -41,33 +52,39 @@ def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt:
     args = without_upload(args)
     train, validation = splits["train"], splits.get("validation")
     model, processor = build_model(recipe, args, train, whole_image=not resumes_release_1(args))
-    labels = train.features["label"].names
+    labels, score = train.features["label"].names, score_rows
     if recipe.frozen:
-        backbone = FrozenBackbone(model.to(args.device), processor, train)
+        backbone = FrozenBackbone(model.to(args.device), processor, mirror=recipe.mirror)
         train, validation = backbone.features(train), validation and backbone.features(validation)
-        head = StandardizedHead(backbone.head, train.features)
+        head, score = StandardizedHead(backbone.head, train.features), backbone.score_rows  # type: ignore[assignment]
         trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
     else:
         args.pixel_window = None  # the processor has it
         trainer = CBAMRTrainer(model, args, None, train, validation, processor, labels=labels)
         warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
-    metrics = run_trainer(trainer, splits, learnt, recipe.overwrite)
+    with only_last_blocks(
+        model, recipe.trainable_blocks, repeats=args.augment == "none" or "text" in splits["train"].features
+    ):
+        fixed = {"trainable_blocks": recipe.trainable_blocks, "a teacher": bool(recipe.teacher)}
+        metrics = run_trainer(trainer, splits, learnt, recipe.overwrite, fixed)
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     if recipe.frozen:
         sample = few_rows(splits["train"])
         expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
         head.fold()
         ranker = Ranker(model, processor, labels=labels, loss=args.loss, head=resolve_head(args.loss, args.head))
+        vars(ranker.scorer)["mirror"] = recipe.mirror
         check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
     else:
         ranker = trainer.to_ranker()
+        vars(ranker.scorer)["mirror"] = recipe.mirror
     if args.device.type == "cuda":
         logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
     speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
-    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision)
+    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, recipe, args, score)
 
 
-def score_out_of_fold(rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, seed: int) -> ScoredRows:
+def score_out_of_fold(fit: Fit, rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, seed: int) -> ScoredRows:
     """Each row's scores from a model that trained on the other folds."""
     labels, folds = rows.features["label"].names, assign_folds(rows, recipe.cross_fit or 0, seed)
     scores = np.empty((len(rows), len(labels) - 1))

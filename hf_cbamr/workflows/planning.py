@@ -15,6 +15,7 @@ from ..evidence.guarantee import percent
 from ..metrics.budget import Budget
 from ..metrics.split_plan import best_share, is_kept, least_factor
 from ..metrics.thresholds import Promise, list_promises
+from .auto.memo import Memo
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +31,15 @@ _SHORTFALL = 0.98
 class SplitPlan:
     """Called by the loader with the rows, it returns `calibration_size` and settles what the other splits are for.
 
-    `selects` is whether validation rows choose the checkpoint; None leaves that to the plan.
+    `selects` is whether validation rows choose the checkpoint; None leaves that to the plan. With a `memo`, the
+    share of an earlier run on these rows is kept where it can be, so that its model serves again.
     """
 
     budget_for: Callable[[list[str]], Budget]
     each: str | None
     selects: bool | None
     frozen: bool = False
+    memo: Memo | None = None
     has_given_test: bool = False
 
     def __call__(self, names: list[str], ranks: list[int], subjects: list[str], listing: Listing) -> float:
@@ -53,10 +56,18 @@ class SplitPlan:
         promises = _promises(budget, len(names), np.array(ranks)[free], np.array(subjects)[free], groups, self.each)
         sizes, rates = _sizes_and_rates(promises)
 
+        memo = self.memo and self.memo.about(names, ranks, subjects)
+        earlier = memo.read() if memo else None
+
         def best(least: float, most: float) -> float:
             shares = tuple(share for share in _SHARES if least - 1e-9 <= share <= most + 1e-9)
             return best_share(
-                lambda share: _SHORTFALL * share * sizes, rates, budget.confidence or 0, shares, self.frozen
+                lambda share: _SHORTFALL * share * sizes,
+                rates,
+                budget.confidence or 0,
+                shares,
+                self.frozen,
+                earlier,
             )
 
         if self.selects is None:
@@ -64,6 +75,8 @@ class SplitPlan:
         drawn = HELD_OUT_SHARE * len({"test", "validation"} - given)
         choosing = HELD_OUT_SHARE * (self.selects and "validation" not in given)
         share = best(drawn - choosing + _LEAST_CALIBRATION_SIZE, max(_SHARES) - choosing)
+        if memo:
+            memo.write(share)
         return round((share - drawn + choosing) * len(free) / len(ranks), 4)
 
 

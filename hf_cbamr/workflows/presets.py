@@ -1,5 +1,6 @@
 """The recipe's own arguments, and the settings that each preset stands for."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -18,6 +19,10 @@ class RecipeArguments:
     pretrained: bool = option(True, "Start from the model's weights; --no_pretrained starts from random ones.")
     image_size: int | None = option(None, "The side of the model's input in pixels. By default the model's own.")
     frozen: bool = option(False, "Embed each input once with the backbone, and train only a head on that.")
+    trainable_blocks: int | None = option(None, "Train only this many of the backbone's last blocks, and the head.")
+    time_budget: float | None = option(None, "The minutes that --preset auto may take: 20 by default.")
+    teacher: str | None = option(None, "A ranker whose scores the model also learns, to make a small model a good one.")
+    mirror: bool = option(False, "Score each image together with its mirror image, at twice the cost.")
     calibration_size: float | None = option(
         None,
         "The share of all rows that alone sets the thresholds; with 0 they are only empirical. By default it is "
@@ -39,6 +44,10 @@ class RecipeArguments:
 
     def __post_init__(self) -> None:
         check_rate(self.confidence, "confidence")
+        if self.time_budget is not None and not 0 < self.time_budget < math.inf:
+            raise ValueError(f"time_budget must be a positive number of minutes, but is {self.time_budget}.")
+        if self.trainable_blocks is not None and (self.frozen or self.trainable_blocks < 1):
+            raise ValueError("Give either --frozen, to train the head alone, or --trainable_blocks of at least 1.")
 
 
 _PAPER_RECIPE = {
@@ -77,12 +86,22 @@ _FAST = _ADAMW | {
     "num_train_epochs": 3,
 }
 _ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10, "sigma": 0.1, "pointwise_weight": 1.0}
+# The search settles the rest.
+_AUTO = {
+    "time_budget": 20.0,
+    "loss": "fh",
+    "weight_decay": 0.05,
+    "per_device_train_batch_size": 16,
+    "save_strategy": "no",
+    "save_total_limit": 1,
+}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {"image": _PAPER_RECIPE, "text": _TEXT},
     "paper": {"image": _PAPER_RECIPE | _PAPER_METHOD, "text": _TEXT | _PAPER_METHOD},
     "fast": {"image": _FAST, "text": _TEXT | {"num_train_epochs": 1}},
     "accurate": {"image": _ACCURATE, "text": _TEXT | {"num_train_epochs": 4}},
+    "auto": {"image": _AUTO, "text": _AUTO},
 }
 # In place of a preset's optimiser settings, when only a head trains.
 _FROZEN = _ADAMW | {
@@ -106,15 +125,15 @@ def preset_settings(
     if preset not in PRESETS:
         raise ValueError(f"Unknown preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     settings = _COMMON | PRESETS[preset][modality]
-    chosen = (_FROZEN if chosen.get("frozen") else {}) | dict(chosen)
+    chosen = (_FROZEN if chosen.get("frozen") and preset != "auto" else {}) | dict(chosen)
     # bf16 speeds up ResNet-18, but slows depthwise convolutions such as ReXNet's.
-    if has_bf16_units and chosen.get("model", settings["model"]) == _FAST["model"] and not chosen.get("fp16"):
+    if has_bf16_units and chosen.get("model", settings.get("model")) == _FAST["model"] and not chosen.get("fp16"):
         settings["bf16"] = True
     # An option that belongs to a replaced choice goes with it.
     for choice, dependent in (("lr_scheduler_type", "lr_scheduler_kwargs"), ("optim", "optim_args")):
         if chosen.get(choice, settings.get(choice)) != settings.get(choice):
             settings.pop(dependent, None)
-    unused = settings_unused_by(str(chosen.get("loss", "cbamr")))
+    unused = settings_unused_by(str((settings | chosen).get("loss", "cbamr")))
     return {name: value for name, value in settings.items() if name not in unused} | dict(chosen)
 
 

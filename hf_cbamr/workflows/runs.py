@@ -75,19 +75,23 @@ def without_upload(args: TrainingArguments) -> Any:
 
 
 def run_trainer(
-    trainer: StatefulLossTrainer, splits: DatasetDict, learnt: SeenRows, overwrite: bool
+    trainer: StatefulLossTrainer,
+    splits: DatasetDict,
+    learnt: SeenRows,
+    overwrite: bool,
+    fixed: dict[str, Any] | None = None,
 ) -> dict[str, float]:
+    """`fixed` is what else a resumed run must share with its checkpoint."""
     args, checkpoint = trainer.args, _checkpoint_of(trainer.args)
     # With other rows, a resumed model might have trained on its calibration or test rows.
-    trainer.data_signature = {_SPLITS: digest_of(splits)}
+    trainer.data_signature = {_SPLITS: digest_of(splits), **(fixed or {})}
     if not resumes_release_1(args):
         trainer.data_signature[_INPUTS] = digest_of_inputs(splits["train"])
     trainer.given_rows = learnt
     if args.resume_from_checkpoint is True:
         logger.info("Resuming from %s.", checkpoint or "the start, as there is no whole checkpoint")
     if not checkpoint and overwrite and args.should_save:
-        for stale in Path(args.output_dir).glob("checkpoint-[0-9]*"):
-            _remove(stale)
+        remove_checkpoints(args.output_dir)
     return trainer.train(checkpoint).metrics
 
 
@@ -95,17 +99,16 @@ def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
     """Leave a finished run only its last weights and their log, unless a `save_*` option was `given`."""
     if any(name.startswith("save_") for name in given) or not (last := last_whole_checkpoint(args.output_dir)):
         return
-    for folder in Path(args.output_dir).glob("checkpoint-[0-9]*"):
-        if folder != Path(last):
-            _remove(folder)
+    remove_checkpoints(args.output_dir, but=Path(last))
     for name in (LOSS_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME, SCALER_NAME, "rng_state*.pth"):
         for path in Path(last).glob(name):
             path.unlink()
 
 
-def _remove(checkpoint: Path) -> None:
-    (checkpoint / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
-    shutil.rmtree(checkpoint)
+def remove_checkpoints(output_dir: str, but: Path | None = None) -> None:
+    for folder in set(Path(output_dir).glob("checkpoint-[0-9]*")) - {but}:
+        (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
+        shutil.rmtree(folder)
 
 
 def push_run(args: TrainingArguments) -> str:

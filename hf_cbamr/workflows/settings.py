@@ -41,7 +41,9 @@ def load_run(
     splits = data.load(**how)
 
     defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(processes)}
-    if (benchmark := BENCHMARKS.get(data.name)) and chosen.get("loss", "cbamr") == "cbamr":
+    if (benchmark := BENCHMARKS.get(data.name)) and chosen.get(
+        "loss", "fh" if preset == "auto" else "cbamr"
+    ) == "cbamr":
         defaults["cache_size"] = benchmark.cache_size
     modality, bf16_units = modality_of_data(splits["train"]), has_bf16_units(processes)
     settings = preset_settings(preset, modality, defaults | chosen, has_bf16_units=bf16_units)

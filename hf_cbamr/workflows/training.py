@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import time
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -20,13 +21,16 @@ from ..data.seen import KEPT_APART, LEARNT, SeenRows
 from ..data.splits import is_reversed, modality_of_data, split_list, write_split_list
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results, RunInfo
-from ..inference.calibrating import Overlap, calibrate_ranker, give_thresholds, score_rows
+from ..inference.calibrating import Overlap, calibrate_ranker, give_thresholds
 from ..inference.exported import record_rows
-from ..inference.ranker import staged_ranker
+from ..inference.ranker import Ranker, staged_ranker
 from ..metrics.budget import Budget, per_cut
 from ..training.config import CBAMRConfig, budget_for, lowest_fpr
 from ..training.history import learnt_at
-from .fitting import Fitted, fit, score_out_of_fold
+from ..training.teacher import learnt_by_teacher, load_teacher, with_teacher_scores
+from .auto.memo import Memo
+from .auto.search import Search
+from .fitting import Fit, Fitted, fit, score_out_of_fold
 from .machine import describe_hardware
 from .parsing import as_flags
 from .planning import SplitPlan, announce
@@ -48,40 +52,48 @@ _ASKS_FOR_SELECTION = {"load_best_model_at_end", "metric_for_best_model"}
 
 def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results | None:
     """`hf-cbamr train`: train, calibrate, evaluate, export and push. Only the first process returns results."""
+    start, preset = time.monotonic(), "auto" if preset == "default" and options.get("time_budget") else preset
     flags = {"preset": None if preset == "default" else preset, **options, "hub_token": None}
     data = DataOptions.take(dataset, options)
     command = shlex.join(["hf-cbamr", "train", "--dataset", data.name, *as_flags(flags)])
-    splits, recipe, args, uses = _plan(data, preset, {"output_dir": default_folder(data, preset)} | options)
-    warn_of_unused(options, unused_in_training(recipe, args, modality_of_data(splits["train"])))
+    splits, recipe, args, uses, memo = _plan(data, preset, {"output_dir": default_folder(data, preset)} | options)
+    modality = modality_of_data(splits["train"])
+    warn_of_unused(options, unused_in_training(recipe, args, modality, is_auto=memo is not None))
+    recipe.mirror &= modality == "image"
     labels = splits["train"].features["label"].names
     is_empirical = recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
     budget = budget_for(args, labels, None if is_empirical else recipe.confidence, recipe.rate_per)
     check_prevalence(recipe.prevalence, ~np.isnan(per_cut(budget.fpr, len(labels) - 1)))
+    deadline = start + 60 * (recipe.time_budget or 0)
+    fitter: Fit = Search(options, memo, deadline, fits=1 + (recipe.cross_fit or 0)) if memo else fit
 
     with running(args, RANKER_FILE, recipe.overwrite):
+        teacher = load_teacher(recipe.teacher, splits["train"], args.device) if recipe.teacher else None
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
+        inherited += learnt_by_teacher(teacher) if teacher else SeenRows()
         splits = with_corrections(splits, recipe.corrections) if recipe.corrections else splits
         splits = _with_learnt_rows_in_train(splits, inherited)
         if empty := [name for name, rows in splits.items() if len(rows) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
         logger.info("%s", describe_cuts(splits, lowest_fpr(args), per_cut(budget.fpr, len(labels) - 1)))
         seen = sum((SeenRows.of(rows, name, uses[name]) for name, rows in splits.items()), inherited)
+        fitter = _taught_by(teacher, fitter) if teacher else fitter
         if recipe.cross_fit:
-            fitted, setting = _cross_fit(splits, recipe, args, budget, seen, uses, data.split_seed)
+            fitted, setting = _cross_fit(fitter, splits, recipe, args, budget, seen, uses, data.split_seed)
         else:
-            fitted, setting = _fit_and_calibrate(splits, recipe, args, budget, seen, uses)
+            fitted, setting = _fit_and_calibrate(fitter, splits, recipe, args, budget, seen, uses)
         if not args.should_save:
             return None
 
         ranker, is_apart = fitted.ranker, uses["test"] == KEPT_APART
         ranker.manifest = replace(ranker.manifest, reverse=is_reversed(splits["train"]))
-        test = setting if recipe.cross_fit and not is_apart else score_rows(ranker, splits["test"])
+        test = setting if recipe.cross_fit and not is_apart else fitted.score(ranker, splits["test"])
         shared_rows = 0 if is_apart else len(test.labels)
         results = measure_ranker(
             ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=setting
         )
-        extra = fitted.speed | ({WITHOUT_TEST: True} if test is setting else {})
-        results = replace(results, run=_describe_run(command, data, recipe, args, fitted), extra=extra)
+        extra = fitted.extra | ({WITHOUT_TEST: True} if test is setting else {})
+        results = replace(results, run=_describe_run(command, data, fitted), extra=extra)
         with staged_ranker(ranker, Path(args.output_dir), results, overwrite=recipe.overwrite) as staging:
             write_rows(staging, results, test, thumbnails=recipe.thumbnails)
             write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
@@ -92,8 +104,8 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
 
 def _plan(
     data: DataOptions, preset: str, chosen: dict[str, Any]
-) -> tuple[DatasetDict, RecipeArguments, CBAMRConfig, dict[str, int]]:
-    """The splits, the settings, and what becomes of each split's rows."""
+) -> tuple[DatasetDict, RecipeArguments, CBAMRConfig, dict[str, int], Memo | None]:
+    """The splits, the settings, what becomes of each split's rows, and for a search its memo."""
     check_names(chosen)
     with warnings.catch_warnings(action="ignore"):  # the final settings warn
         recipe, args = split_settings(preset_settings(preset, "image", chosen))
@@ -106,7 +118,16 @@ def _plan(
     if selects and is_planned and not chosen.keys() & _ASKS_FOR_SELECTION:
         selects = False if preset == "fast" else None  # which is too short to overfit
     confidence = None if recipe.cross_fit else recipe.confidence
-    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects, recipe.frozen)
+    memo = (
+        Memo.for_options({"time_budget": recipe.time_budget} | chosen, args.device.type) if preset == "auto" else None
+    )
+    if memo and args.world_size > 1:
+        raise ValueError(
+            "--preset auto runs in one process. Start it with `hf-cbamr train`, or with --num_processes 1."
+        )
+    # The time, not the rows, bounds what a search can learn, so it spares rows as readily as a head does.
+    selects, spares_rows = False if memo else selects, recipe.frozen or bool(memo)
+    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects, spares_rows, memo)
     splits, settings = load_run(
         data,
         preset,
@@ -121,11 +142,18 @@ def _plan(
     uses["validation"] = LEARNT if args.load_best_model_at_end or not is_planned else 0
     if recipe.cross_fit:
         uses = {name: use or LEARNT for name, use in uses.items()}
-    return splits, recipe, args, uses
+    return splits, recipe, args, uses, memo
+
+
+def _taught_by(teacher: Ranker, fitter: Fit) -> Fit:
+    def fit_student(splits: DatasetDict, *others: Any) -> Fitted:
+        return fitter(DatasetDict(splits | {"train": with_teacher_scores(splits["train"], teacher)}), *others)
+
+    return fit_student
 
 
 def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows) -> DatasetDict:
-    """What the base model has learnt can neither set thresholds nor test them."""
+    """What the base model or the teacher has learnt can neither set thresholds nor test them."""
     if not len(inherited):
         return splits
     kept, moved = DatasetDict(splits), []
@@ -136,8 +164,8 @@ def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows) -> Data
     if moved:
         counts = ", ".join(f"{len(rows):,} from {name}" for name, rows in sorted(moved))
         warnings.warn(
-            f"The base model has already learnt from some held-out rows, so they were moved to train: {counts}. The "
-            "first run's --split_seed would keep its held-out rows.",
+            f"The base model or the teacher has already learnt from some held-out rows, so they were moved to train: "
+            f"{counts}. The first run's --split_seed would keep its held-out rows.",
             stacklevel=3,
         )
         kept["train"] = concatenate_datasets([splits["train"], *(rows for _, rows in sorted(moved))])
@@ -145,6 +173,7 @@ def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows) -> Data
 
 
 def _fit_and_calibrate(
+    fit: Fit,
     splits: DatasetDict,
     recipe: RecipeArguments,
     args: CBAMRConfig,
@@ -159,10 +188,13 @@ def _fit_and_calibrate(
         return fitted, None
     record_rows(fitted.ranker, seen)
     rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
-    return fitted, calibrate_ranker(fitted.ranker, rows, budget, each=recipe.certify_each, quiet=True)
+    return fitted, calibrate_ranker(
+        fitted.ranker, rows, budget, each=recipe.certify_each, quiet=True, score=fitted.score
+    )
 
 
 def _cross_fit(
+    fit: Fit,
     splits: DatasetDict,
     recipe: RecipeArguments,
     args: CBAMRConfig,
@@ -173,19 +205,19 @@ def _cross_fit(
 ) -> tuple[Fitted, Any]:
     rows = concatenate_datasets([splits[name] for name in splits if uses[name] == LEARNT])
     logger.info("The thresholds will be estimated from all %s training rows, and not certified.", f"{len(rows):,}")
-    scored = score_out_of_fold(rows, recipe, args, seed)
+    scored = score_out_of_fold(fit, rows, recipe, args, seed)
     fitted = fit(DatasetDict(train=rows), recipe, args, seen[np.flatnonzero(seen.used_as(LEARNT))])
     record_rows(fitted.ranker, seen)
     give_thresholds(fitted.ranker, scored, budget, "cross-fitted", recipe.certify_each)
     return fitted, scored
 
 
-def _describe_run(
-    command: str, data: DataOptions, recipe: RecipeArguments, args: CBAMRConfig, fitted: Fitted
-) -> RunInfo:
+def _describe_run(command: str, data: DataOptions, fitted: Fitted) -> RunInfo:
+    recipe, args = fitted.recipe, fitted.args
     names = _RECORDED_SETTINGS + (_CBAMR_SETTINGS if args.loss == "cbamr" else ())
     recorded = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in names}
     recorded |= {"head": fitted.ranker.head, "image_size": recipe.image_size, "steps": fitted.steps}
+    recorded |= {"trainable_blocks": recipe.trainable_blocks, "teacher": recipe.teacher and public_name(recipe.teacher)}
     recorded |= {name: fitted.precision == name for name in ("bf16", "fp16")}
     return RunInfo(
         command,

@@ -7,18 +7,21 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from PIL import Image
 from support.hub_server import running_hub
 from support.rankers import LABELS, finished_run
-from support.runs import quick_reports
+from support.runs import quick_reports, write_blocks
 from support.tiny import tiny_model
 
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.cli.main import main
 from hf_cbamr.inference import export
 from hf_cbamr.inference.light_preprocessing import ImageSteps
+from hf_cbamr.inference.onnx_scorer import OnnxScorer
+from hf_cbamr.inference.quantize import quantize
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,11 @@ def test_a_text_ranker_with_class_outputs(tmp_path):
     texts = ["good", "the film was awful " * 9, "é great"]
     np.testing.assert_allclose(Ranker.from_pretrained(tmp_path / "onnx").score(texts), original.score(texts), atol=1e-5)
 
+    quantize(tmp_path / "onnx", [])
+    small = Ranker(OnnxScorer(tmp_path / "onnx"), None, labels=LABELS)
+    assert b"MatMulInteger" in (tmp_path / "onnx/model.onnx").read_bytes()
+    np.testing.assert_array_equal(small.score(texts), small.score(texts, batch_size=1))
+
 
 def test_predicting_imports_no_heavy_library(exported, photos):
     heavy = ["torch", "transformers", "timm", "datasets", "pandas", "pyarrow", "scipy", "sklearn", "matplotlib"]
@@ -84,7 +92,7 @@ def test_edited_preprocessing_loses_the_certificate(exported, photos, tmp_path):
 
 
 def test_an_export_outside_the_margin_is_not_certified(exported, photos, tmp_path, monkeypatch):
-    def write_another(scorer, folder, quantize):
+    def write_another(scorer, folder):
         shutil.copy(exported[1] / "model.onnx", folder)
         steps = json.loads((exported[1] / "preprocessing.json").read_text())
         (folder / "preprocessing.json").write_text(json.dumps(steps | {"mean": [0, 0, 0]}))
@@ -102,7 +110,20 @@ def test_a_quantised_export_is_calibrated_again(exported, tmp_path, monkeypatch)
         workflows.export(run, output_dir=tmp_path, quantize=True)
     results = workflows.export(run, data, output_dir=tmp_path, quantize=True)
     assert results.calibration.certified.all() and results.to_dict()["recalibrated_on"]
-    assert b"MatMulInteger" in (tmp_path / "model.onnx").read_bytes()
+    assert b"QuantizeLinear" in (tmp_path / "model.onnx").read_bytes()
+    scores, exact = (Ranker.from_pretrained(folder).score(data) for folder in (tmp_path, run))
+    assert np.corrcoef(scores[:, 0], exact[:, 0])[0, 1] > 0.9 and len(set(scores[:, 0])) > 0.9 * len(scores)
+
+
+def test_rows_that_fix_the_ranges_set_no_threshold(exported, tmp_path, monkeypatch):
+    quick_reports(monkeypatch)
+    monkeypatch.setattr(
+        export, "write_onnx", lambda _, folder: shutil.copytree(exported[1], folder, dirs_exist_ok=True)
+    )
+    rows = pd.DataFrame({"image": map(str, Path(write_blocks(tmp_path / "new", (50,))).glob("*/*")), "label": "none"})
+    with pytest.warns(UserWarning, match="5 in train"):
+        results = workflows.export(exported[0], rows, output_dir=tmp_path / "out", quantize=True)
+    assert results.calibration.negatives[0] == 45
 
 
 def test_the_server_batches_and_refuses(exported, photos):

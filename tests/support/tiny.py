@@ -23,10 +23,10 @@ def timm_model(num_outputs=2, seed=0, **options):
     return model
 
 
-def save_base_model(kind, folder):
+def save_base_model(kind, folder, layers=1):
     """Write a pretrained-looking "timm", "vit", "dinov2" or "text" model, and return its folder."""
     torch.manual_seed(0)
-    size = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    size = {"hidden_size": 16, "num_hidden_layers": layers, "num_attention_heads": 2}
     if kind == "timm":
         model, processor = wrap_timm(timm_model(4), list("abcd"), 32)
     elif kind == "text":
@@ -49,9 +49,9 @@ def save_base_model(kind, folder):
     return str(folder)
 
 
-def tiny_model(kind, folder, output_names=("above none", "above mild")):
+def tiny_model(kind, folder, output_names=("above none", "above mild"), layers=1):
     """`(model, processor)` with a new head; `folder` is scratch space."""
-    base = save_base_model(kind, Path(folder, f"base-{kind}"))
+    base = save_base_model(kind, Path(folder, f"base-{kind}"), layers)
     torch.manual_seed(0)
     return load_model(base, modality="text" if kind == "text" else "image", output_names=output_names)
 

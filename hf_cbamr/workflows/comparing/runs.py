@@ -24,6 +24,7 @@ from ...metrics import FewNegativesWarning
 from ...training.checkpoints import last_whole_checkpoint
 from ...training.config import CBAMRConfig
 from ...training.frozen import Features, FrozenBackbone, StandardizedHead
+from ...training.last_blocks import only_last_blocks
 from ...training.trainer import CBAMRTrainer
 from ..presets import RecipeArguments, split_settings
 from ..settings import build_model
@@ -126,7 +127,7 @@ class Runs:
             model, args, train_dataset=train, eval_dataset=validation, labels=self.label_names, **options
         )
         trainer.remove_callback(PrinterCallback)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), only_last_blocks(model, recipe.trainable_blocks, repeats=False):
             warnings.simplefilter("ignore", FewNegativesWarning)  # said once, of the pooled rows
             trainer.train(last_whole_checkpoint(args.output_dir))
             return {"validation": trainer.predict(validation).predictions, "test": trainer.predict(test).predictions}
@@ -135,6 +136,6 @@ class Runs:
         if (key := (recipe.model, recipe.pretrained, recipe.image_size)) not in self._features:
             model, processor = build_model(recipe, args, self.rows, seed=0, whole_image=self._whole_image)
             # A text classifier's pooler may be untrained, so the tokens are averaged instead.
-            backbone = FrozenBackbone(model.to(args.device), processor, self.rows, mean_tokens=True)
+            backbone = FrozenBackbone(model.to(args.device), processor, mean_tokens=True)
             self._features[key] = backbone.features(self.rows).features
         return self._features[key]

@@ -1,0 +1,160 @@
+"""`--preset auto` against its rivals, each from the given rows to decisions on the hidden ones."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _rivals import MAPIE_SETTINGS, fine_tune, fit_and_score, mapie_flags
+from _sources import SOURCES, backbone_of, load_rows
+from _timing import print_table
+from filelock import FileLock, Timeout
+
+from hf_cbamr import Ranker, tpr_at_fpr, workflows
+from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
+from hf_cbamr.metrics import partial_auc
+
+ENTRANTS = ["auto", "regression", "trainer", "release_1"]
+TEXT_MODEL, RESAMPLES = "FacebookAI/roberta-base", 1000
+
+
+class Contest:
+    """One split of one data set. Each entrant's result is a file, so the benchmark resumes and can be shared out."""
+
+    def __init__(self, name: str, seed: int, fpr: float, minutes: float, folder: Path) -> None:
+        self.name, self.seed, self.fpr, self.minutes, self.folder = name, seed, fpr, minutes, folder / f"{name}-{seed}"
+        self.source = SOURCES[name]
+        self.rows = load_rows(self.source)
+        self.labels, self.subjects = (np.array(read_column(self.rows, column)) for column in ("label", "subject"))
+        is_hidden = assign_folds(self.rows, 10, seed) < 3
+        self.hidden, self.given = np.flatnonzero(is_hidden), np.flatnonzero(~is_hidden)
+        self.cuts = np.arange(self.labels.max())
+        # The rivals' split: 25% for thresholds, and a tenth to choose between the two models.
+        folds = assign_folds(self.rows.select(self.given), 20, seed)
+        self.calibration, self.validation, self.train = (
+            self.given[(low <= folds) & (folds < high)] for low, high in ((0, 5), (5, 7), (7, 20))
+        )
+
+    def run(self, entrants: Sequence[str], release_1: Path | None) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.release_1 = release_1
+        for entrant in (one for one in entrants if one != "release_1" or release_1):
+            with suppress(Timeout), FileLock(self.folder / f"{entrant}.lock", timeout=0):
+                if not self.result(entrant):
+                    np.savez(partial := self.folder / f"{entrant}.partial.npz", **getattr(self, f"_{entrant}")())
+                    partial.replace(self.folder / f"{entrant}.npz")
+
+    def result(self, entrant: str) -> dict[str, np.ndarray]:
+        return dict(np.load(path)) if (path := self.folder / f"{entrant}.npz").exists() else {}
+
+    def _table(self) -> tuple[str, dict[str, Any]]:
+        """The given rows as a user's file, and the options that read it."""
+        rows, modality = self.rows.select(self.given), modality_of_data(self.rows)
+        inputs = [item["path"] if modality == "image" else item for item in read_column(rows, modality)]
+        table = pd.DataFrame({modality: inputs, "label": self.labels[self.given]})
+        table.assign(patient=self.subjects[self.given]).to_csv(path := self.folder / "rows.csv", index=False)
+        options = {"target_fpr": self.fpr, "split_seed": self.seed}
+        return str(path.absolute()), options | ({"subject_column": "patient"} if self.source.subject_column else {})
+
+    def _decide(self, run: Path) -> dict[str, Any]:
+        ranker = Ranker.from_pretrained(run)
+        scores = ranker.score(self.rows.select(self.hidden))
+        passed = ranker.calibration.grades(scores)[:, None] > self.cuts
+        return {"scores": scores, "passed": passed, "certified": ranker.calibration.certified}
+
+    def _auto(self) -> dict[str, Any]:
+        path, options = self._table()
+        options |= {"preset": "auto", "time_budget": self.minutes, "overwrite": True}
+        start = time.monotonic()
+        chosen = workflows.train(path, output_dir=str(self.folder / "auto"), **options).extra["auto"]
+        result = {"minutes": (time.monotonic() - start) / 60, "chosen": repr(chosen)} | self._decide(
+            self.folder / "auto"
+        )
+        if self.source.subject_column:  # MAPIE keeps the rate per row
+            again = workflows.train(path, output_dir=str(self.folder / "per-row"), rate_per="row", **options)
+            result["passed_per_row"] = again.calibration.grades(result["scores"])[:, None] > self.cuts
+        return result
+
+    def _release_1(self) -> dict[str, Any]:
+        path, options = self._table()
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        command = ["train", "--dataset", path, "--preset", "fast", "--overwrite", *flags]
+        run, environment = (self.folder / "release_1").absolute(), os.environ | {"PYTHONPATH": ""}
+        command = [sys.executable, "-m", "hf_cbamr", *command, "--output_dir", run]
+        subprocess.run(command, cwd=self.release_1, env=environment, check=True)
+        return self._decide(run)
+
+    def _regression(self) -> dict[str, Any]:
+        features = backbone_of(self.source, self.rows).features(self.rows).features.numpy()
+        return {"scores": fit_and_score(features, self.labels, self.train)}
+
+    def _trainer(self) -> dict[str, Any]:
+        others, start = np.concatenate([self.validation, self.calibration]), time.monotonic()
+        ranker = fine_tune(self.rows.select(self.train), self.rows.select(others), TEXT_MODEL, 60 * self.minutes)
+        scores = np.full((len(self.rows), len(self.cuts)), np.nan)
+        scores[others] = ranker.score(self.rows.select(others))
+        minutes, scores[self.hidden] = (time.monotonic() - start) / 60, ranker.score(self.rows.select(self.hidden))
+        return {"scores": scores, "minutes": minutes}
+
+    @cached_property
+    def rival(self) -> tuple[str, np.ndarray] | None:
+        """The model that validates better, and its flags by MAPIE's setting that does best on the hidden rows."""
+        models = {name: result["scores"] for name in ("regression", "trainer") if (result := self.result(name))}
+        if not models:
+            return None
+        name = max(models, key=lambda one: partial_auc(self.labels[self.validation], models[one][self.validation], 0.2))
+        how = self.labels, np.nan_to_num(models[name]), self.validation, self.calibration, self.fpr
+        flags = max((mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS), key=self.recall)
+        return name if len(models) == 2 else f"{name} alone", flags
+
+    def recall(self, passed: np.ndarray, weights: np.ndarray | None = None, side: bool = True) -> Any:
+        """The mean over cuts, in percent, for each row of `weights`. With `side` false, the false positive rate."""
+        among = (self.labels[self.hidden, None] > self.cuts) == side
+        weights = np.ones(len(among)) if weights is None else weights
+        return 100 * (weights @ (passed & among) / (weights @ among)).mean(axis=-1)
+
+    def resampled(self) -> np.ndarray:
+        """Each hidden row's weight in resamples of the subjects."""
+        names, subject = np.unique(self.subjects[self.hidden], return_inverse=True)
+        rng = np.random.default_rng([self.seed, len(names)])
+        return rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)[:, subject].astype(float)
+
+
+def report(contests: list[Contest]) -> None:
+    """The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split."""
+    table, leads = [], {"rival": [], "release 1": []}
+    for contest in (one for one in contests if one.result("auto")):
+        ours, weights = contest.result("auto"), contest.resampled()
+        passed, own = ours["passed"], []
+        others = {"rival": contest.rival and contest.rival[1], "release 1": contest.result("release_1").get("passed")}
+        for name, theirs in others.items():
+            if theirs is None:
+                own += ["not run", ""]
+                continue
+            lead = [contest.recall(passed, by) - contest.recall(theirs, by) for by in (None, weights)]
+            leads[name].append(np.hstack(lead))
+            own += [f"{contest.recall(theirs):.1f}", _with_interval(leads[name][-1])]
+        recall = f"{contest.recall(passed):.1f}"
+        recall += f" ({contest.recall(ours['passed_per_row']):.1f} per row)" if "passed_per_row" in ours else ""
+        ceiling = 100 * tpr_at_fpr(contest.labels[contest.hidden], ours["scores"], contest.fpr).tpr
+        certified = f"{ours['certified'].sum()} of {len(contest.cuts)}"
+        facts = [f"{contest.recall(passed, side=False):.1f}", certified, f"{ceiling:.1f}", f"{ours['minutes']:.1f}"]
+        table.append([contest.name, recall, *facts, contest.rival and contest.rival[0], *own])
+        print(contest.name, ours["chosen"])
+    header = ["Data", "`auto`", "Its FPR", "Certified", "Its ceiling", "Minutes", "Rival's model"]
+    print_table([*header, "Rival", "Lead", "Release 1's `fast`", "Lead"], table)
+    for name, own in leads.items():
+        print(f"Mean lead over the {name}, in {len(own)} run(s): {_with_interval(np.mean(own, axis=0)) if own else ''}")
+
+
+def _with_interval(values: np.ndarray) -> str:
+    """The estimate, then its resamples."""
+    low, high = np.quantile(values[1:], [0.025, 0.975])
+    return f"{values[0]:+.1f} [{low:+.1f}, {high:+.1f}]"

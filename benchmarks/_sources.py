@@ -1,0 +1,39 @@
+"""The five data sets of the benchmarks, read from $HF_CBAMR_DATA, and their frozen features."""
+
+import os
+from typing import Any, NamedTuple
+
+from datasets import Dataset
+
+from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.splits import modality_of_data
+from hf_cbamr.models.loading import load_model
+from hf_cbamr.training.frozen import FrozenBackbone
+
+IMAGES, TEXTS = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Source(NamedTuple):
+    path: str
+    model: str
+    image_size: int | None = None
+    subject_column: str | None = None
+
+
+SOURCES = {
+    "utkface": Source("utkface", IMAGES, 112),
+    "knee": Source("{data}/knee/knee.tar", IMAGES, 224, "patient"),
+    "elpv": Source("elpv", IMAGES, 224),
+    "sst5": Source("{data}/sst5", TEXTS),
+    "cefr": Source("{data}/cefr/sentences.csv", TEXTS),
+}
+
+
+def load_rows(source: Source) -> Dataset:
+    path = source.path.format(data=os.environ["HF_CBAMR_DATA"])
+    return load_splits(path, subject_column=source.subject_column, split=False, link_copies=True)["test"]
+
+
+def backbone_of(source: Source, rows: Dataset) -> FrozenBackbone:
+    options: dict[str, Any] = {"modality": modality_of_data(rows), "output_names": ["score"]}
+    return FrozenBackbone(*load_model(source.model, **options, image_size=source.image_size), mean_tokens=True)

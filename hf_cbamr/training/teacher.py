@@ -1,0 +1,47 @@
+"""Distillation: a student also learns the scores that another ranker gives its training rows."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from datasets import Dataset
+from torch import Tensor
+from torch.nn import functional
+
+from ..data.seen import LEARNT, SeenRows
+from ..data.splits import modality_of_data, read_column
+from ..inference.exported import seen_by
+from ..inference.ranker import Ranker
+from ..metrics.read_outs import fit_guess_thresholds
+
+TEACHER_COLUMN = "_teacher_scores"
+_TEMPERATURE, _WEIGHT = 2.0, 4.0
+
+
+def load_teacher(name: str, rows: Dataset, device: torch.device) -> Ranker:
+    teacher = Ranker.from_pretrained(name, device="cpu" if device.type == "cpu" else None)
+    own = modality_of_data(rows), rows.features["label"].names
+    if (theirs := (teacher.scorer.modality, teacher.labels)) != own:
+        raise ValueError(
+            f"The teacher grades {theirs[0]}s as {theirs[1]}, but the data has {own[0]}s of {own[1]}. Give a teacher "
+            "of the same classes, in the same order."
+        )
+    return teacher
+
+
+def learnt_by_teacher(teacher: Ranker) -> SeenRows:
+    """What it has learnt shows in its scores, so the student counts as having learnt it too."""
+    seen = seen_by(teacher)
+    return seen[np.flatnonzero(seen.used_as(LEARNT))]
+
+
+def with_teacher_scores(rows: Dataset, teacher: Ranker) -> Dataset:
+    """They are shifted, where they need to be, so that zero means even odds."""
+    scores = teacher.score(rows)
+    zeros = fit_guess_thresholds(np.array(read_column(rows, "label")), scores) or 0
+    return rows.add_column(TEACHER_COLUMN, pa.array(list((scores - zeros).astype(np.float32))))
+
+
+def distillation_loss(scores: Tensor, teacher_scores: Tensor) -> Tensor:
+    """A cross-entropy per cut against the teacher's softened probabilities."""
+    targets = (teacher_scores / _TEMPERATURE).sigmoid()
+    return _WEIGHT * _TEMPERATURE**2 * functional.binary_cross_entropy_with_logits(scores / _TEMPERATURE, targets)

@@ -1,0 +1,228 @@
+"""Train the candidates that a choice allows, and keep the one that ranks some set-aside training rows best."""
+
+import copy
+import logging
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset, DatasetDict
+from torch import Tensor, nn
+from transformers import IntervalStrategy
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from ...data.checks import digest_of_inputs
+from ...data.seen import SeenRows
+from ...data.splits import assign_folds, digest_of, modality_of_data, read_column
+from ...inference.ranker import Ranker
+from ...losses import resolve_head
+from ...losses.registry import outputs_are_scores
+from ...metrics import partial_auc
+from ...metrics.budget import per_cut
+from ...models.blocks import find_blocks
+from ...models.digests import digest_of_model
+from ...training.config import CBAMRConfig, budget_for, lowest_fpr
+from ...training.frozen import Features, FrozenBackbone
+from ...training.head import LinearHead, fit_head, refine_head, tune_head
+from ...training.last_blocks import only_last_blocks
+from ...training.paced import PacedTrainer
+from ...training.teacher import TEACHER_COLUMN
+from ..fitting import Fitted
+from ..presets import RecipeArguments
+from ..runs import remove_checkpoints, run_trainer, without_upload
+from .backbones import build
+from .memo import Memo
+from .sizing import FEW_BLOCKS, Choice, Sizing, seconds_to_finish, time_model
+
+logger = logging.getLogger(__name__)
+
+_CHECKED_SHARE, _MOST_CHECKED_ROWS = 1 / 7, 1000
+_LEAST_RANGE_OF_RATES = 0.2
+_LEAST_SECONDS_TO_TRAIN = 5.0
+_MOST_EPOCHS = {"image": 8, "text": 4}
+_RATE_FOR_FEW_BLOCKS, _LEAST_RATE, _RATE_FOR_CONVOLUTIONS = 2e-4, 3e-5, 1e-3
+_HEAD, _SECOND_STAGE, _TRAINED = "A converged head, F&H", "That head, then CBA-MR", "Fine-tuning from that head"
+
+
+@dataclass
+class Search:
+    """`fit` for `--preset auto`. `given` are the user's options.
+
+    The time up to `deadline`, on the monotonic clock, is shared among `fits` calls.
+    """
+
+    given: Mapping[str, Any]
+    memo: Memo
+    deadline: float
+    fits: int = 1
+
+    def __call__(self, splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt: SeenRows) -> Fitted:
+        start, train, args = time.monotonic(), splits["train"], without_upload(args)
+        end, self.fits = start + (self.deadline - start) / self.fits, max(1, self.fits - 1)
+        is_open = self._is_open(recipe, args)
+        held_out = sum(map(len, splits.values())) - len(train)
+        # What is remembered has seen exactly these training rows, and no others.
+        taught = read_column(train, TEACHER_COLUMN) if recipe.teacher else None
+        memo = self.memo.about(digest_of({"train": train}), digest_of_inputs(train), taught)
+        choice, (model, processor) = self._choose(memo, train, held_out, recipe, args, end)
+        recipe = replace(recipe, model=choice.model, image_size=choice.image_size)
+        self._settle(args, model, choice, modality_of_data(train))
+
+        memo = memo.about(asdict(choice), digest_of_model(model, processor))
+        if (found := memo.read()) and (weights := memo.read_weights()):
+            logger.info("An earlier run trained this model on the same rows. Another --seed would train anew.")
+            model.load_state_dict(weights)
+        else:
+            reserve = seconds_to_finish(time_model(model, processor, train), held_out, recipe)
+            trial = _Trial(model, processor, splits, recipe, args, learnt, is_open, "loss" not in self.given)
+            found = trial.run(choice, end - reserve)
+            memo.write_weights(model.state_dict())
+            memo.write(found)
+        remove_checkpoints(args.output_dir)
+        _report(found)
+
+        args.loss = "cbamr" if found["winner"] == _SECOND_STAGE else args.loss
+        labels, head = train.features["label"].names, resolve_head(args.loss, args.head)
+        ranker = Ranker(model.eval(), processor, labels=labels, loss=args.loss, head=head)
+        vars(ranker.scorer)["mirror"] = recipe.mirror
+        extra = {"train_runtime": time.monotonic() - start, "auto": asdict(choice) | found}
+        backbone = FrozenBackbone(model, processor, mirror=recipe.mirror)
+        return Fitted(ranker, extra, found["steps"], found["precision"], recipe, args, backbone.score_rows)
+
+    def _choose(
+        self, memo: Memo, train: Dataset, held_out: int, recipe: RecipeArguments, args: CBAMRConfig, end: float
+    ) -> tuple[Choice, tuple[Any, Any]]:
+        def built(choice: Choice) -> tuple[Choice, tuple[Any, Any]]:
+            return choice, build(choice.model, choice.image_size, choice.depth, recipe, args, train)
+
+        if stored := memo.read():
+            logger.info("As an earlier run chose: %s.", Choice(**stored))
+            return built(Choice(**stored))
+        sizing = Sizing(train, held_out, recipe, args, end)
+        try:
+            found = built(sizing.choose())
+        except FileNotFoundError:
+            logger.warning("%s could not be downloaded, so the choice is made without it.", sizing.large)
+            sizing.large = None
+            found = built(sizing.choose())
+        memo.write(asdict(found[0]))
+        return found
+
+    def _is_open(self, recipe: RecipeArguments, args: CBAMRConfig) -> bool:
+        """Whether a head that no Trainer has fitted may be the result."""
+        is_plain = args.loss == "fh" and args.head != "shared" and not (args.fairness or recipe.teacher)
+        if recipe.frozen and not is_plain:
+            raise ValueError(
+                "--preset auto --frozen fits a head of its own. With --loss, --head, --fairness or --teacher, leave "
+                "out --frozen, or use another preset."
+            )
+        return is_plain
+
+    def _settle(self, args: CBAMRConfig, model: Any, choice: Choice, modality: str) -> None:
+        """The training settings that the user has left open."""
+        blocks = find_blocks(model)
+        rate = max(_RATE_FOR_FEW_BLOCKS * FEW_BLOCKS / (choice.blocks or np.inf), _LEAST_RATE)
+        has_convolutions = any(isinstance(part, nn.Conv2d) for block in blocks for part in block.modules())
+        is_remembered = choice.blocks is not None and args.device.type == "cpu"
+        chosen = {
+            "learning_rate": _RATE_FOR_CONVOLUTIONS if has_convolutions else min(rate, _RATE_FOR_FEW_BLOCKS),
+            "num_train_epochs": _MOST_EPOCHS[modality],
+            "augment": "none" if is_remembered else "light",
+        }
+        for name in chosen.keys() - self.given.keys():
+            setattr(args, name, chosen[name])
+        args.eval_strategy, args.load_best_model_at_end, args.pixel_window = IntervalStrategy.NO, False, None
+
+
+@dataclass
+class _Trial:
+    """Leaves the best candidate's weights in `model`."""
+
+    model: Any
+    processor: Any
+    splits: DatasetDict
+    recipe: RecipeArguments
+    args: CBAMRConfig
+    learnt: SeenRows
+    is_open: bool
+    chooses_loss: bool
+
+    def run(self, choice: Choice, end: float) -> dict[str, Any]:
+        train, backbone = self.splits["train"], FrozenBackbone(self.model, self.processor)
+        is_check, repeats = self._checked_rows(), self.args.augment == "none" or "text" in train.column_names
+        found: dict[str, Any] = {"rows": int(is_check.sum()), "up_to": self._range(), "steps": 0, "precision": "no"}
+        with only_last_blocks(self.model, choice.blocks or None, repeats=repeats) as last:
+            with last.without_recalling() if last else nullcontext():
+                rows = backbone.features(train)
+            head, penalty = tune_head(rows.features, self._above(rows), is_check)
+            labels, checked = rows.targets[is_check], rows.features[is_check]
+            tried = {_HEAD: self._worth(labels, head(checked))} if self.is_open else {}
+            if self.is_open and self.chooses_loss:
+                tried[_SECOND_STAGE] = self._worth(labels, self._refined(head, rows, ~is_check)(checked))
+            if outputs_are_scores(self.args.loss, resolve_head(self.args.loss, self.args.head)):
+                shared = LinearHead(head.weight.mean(0, True), head.bias.mean(0, True))
+                (head if backbone.head.out_features == len(head.bias) else shared).copy_to(backbone.head)
+
+            before = copy.deepcopy(self.model.state_dict())
+            if not tried or (choice.blocks != 0 and end - time.monotonic() > _LEAST_SECONDS_TO_TRAIN):
+                trainer = self._fine_tune(train.select(np.flatnonzero(~is_check)), choice, end)
+                found |= {"steps": trainer.state.global_step, "precision": trainer.accelerator.mixed_precision}
+                found["epochs"] = round(trainer.state.epoch, 1)
+                with warnings.catch_warnings(action="ignore"):  # of these few rows' own rates
+                    logits = trainer.predict(train.select(np.flatnonzero(is_check))).predictions
+                tried[_TRAINED] = self._worth(labels, trainer._cut_scores(torch.from_numpy(logits)))
+                trainer.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+
+        if (winner := max(tried, key=tried.__getitem__)) != _TRAINED:
+            self.model.load_state_dict(before)
+            head = fit_head(rows.features, self._above(rows), penalty, head)
+            head = self._refined(head, rows, torch.ones_like(is_check)) if winner == _SECOND_STAGE else head
+            head.copy_to(backbone.head)
+        return found | {"tried": tried, "winner": winner}
+
+    def _checked_rows(self) -> Tensor:
+        train = self.splits["train"]
+        folds = round(max(1 / _CHECKED_SHARE, len(train) / _MOST_CHECKED_ROWS))
+        folds = min(folds, len(set(read_column(train, "subject"))))
+        return torch.from_numpy(assign_folds(train, folds, self.args.seed) == 0)
+
+    def _above(self, rows: Features) -> Tensor:
+        return (rows.targets[:, None] > torch.arange(self.splits["train"].features["label"].num_classes - 1)).float()
+
+    def _refined(self, head: LinearHead, rows: Features, among: Tensor) -> LinearHead:
+        return refine_head(head, rows.features[among], rows.targets[among], lowest_fpr(self.args), self.args.seed)
+
+    def _range(self) -> float:
+        return min(max(_LEAST_RANGE_OF_RATES, 2 * lowest_fpr(self.args)), 0.99)
+
+    def _worth(self, labels: Tensor, scores: Tensor) -> float:
+        """The mean TPR over a range of low rates, which no few negatives decide."""
+        budget = budget_for(self.args, self.splits["train"].features["label"].names, None)
+        is_on = ~np.isnan(per_cut(budget.fpr, scores.shape[1]))
+        with warnings.catch_warnings(action="ignore"):  # a rare class may be missing from these rows
+            area = partial_auc(labels, scores, self._range(), cut_weights=is_on, num_classes=len(is_on) + 1)
+        return float(np.nan_to_num(area / self._range()))
+
+    def _fine_tune(self, rows: Dataset, choice: Choice, end: float) -> PacedTrainer:
+        seconds = max(end - time.monotonic(), _LEAST_SECONDS_TO_TRAIN)
+        logger.info("Fine-tuning for at most %.1f minutes.", seconds / 60)
+        labels = rows.features["label"].names
+        trainer = PacedTrainer(self.model, self.args, None, rows, None, self.processor, labels=labels, seconds=seconds)
+        if "text" in rows.column_names:
+            lengths = [len(text) for text in read_column(rows, "text")]
+            trainer.train_sampler = LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
+        run_trainer(trainer, self.splits, self.learnt, self.recipe.overwrite, {"the choice": str(choice)})
+        return trainer
+
+
+def _report(found: Mapping[str, Any]) -> None:
+    lines = [f"Mean TPR at rates up to {found['up_to']:.0%}, on {found['rows']:,} training rows that were set aside:"]
+    for name, worth in found["tried"].items():
+        epochs = f", {found['epochs']:g} epoch(s)" if name == _TRAINED else ""
+        lines.append(f"  {100 * worth:5.1f}  {name}{epochs}{'  <- kept' if name == found['winner'] else ''}")
+    logger.info("%s", "\n".join(lines))

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+
+from hf_cbamr import tpr_at_fpr
+from hf_cbamr.training.head import _TIE, LinearHead, fit_head, refine_head, tune_head
+
+
+def rows(count, width, seed=0):
+    torch.manual_seed(seed)
+    labels = torch.arange(count) % 4
+    features = torch.randn(count, width)
+    features[:, :3] += labels[:, None] / 2
+    return 5 * features + 3, labels, (labels[:, None] > torch.arange(3)).float()
+
+
+def test_the_head_is_scikit_learns_regression_on_shared_and_own_weights():
+    features, _, above = rows(200, 5)
+    standardized, penalty = ((features - features.mean(0)) / features.std(0)).numpy(), 0.1
+    # In a basis of the cuts' mean and two contrasts, scaled by their penalties, it is one plain regression.
+    basis = np.linalg.qr(np.c_[np.ones(3), np.eye(3)[:, :2]])[0] / np.sqrt([1, _TIE, _TIE])
+    design = np.c_[np.kron(basis, standardized), 100 * np.kron(np.eye(3), np.ones((200, 1)))]
+    model = LogisticRegression(C=1 / (200 * penalty), fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    expected = model.fit(design, above.T.flatten()).decision_function(design).reshape(3, -1).T
+    np.testing.assert_allclose(fit_head(features, above, penalty)(features), expected, atol=5e-3)
+
+
+def test_fewer_rows_get_a_stronger_penalty():
+    few, many = (tune_head(*rows(count, 100)[::2], torch.arange(count) % 5 == 0)[1] for count in (100, 4000))
+    assert few > many
+
+
+def test_the_second_stage_improves_a_poor_head():
+    features, labels, _ = rows(20_000, 5)
+    poor = LinearHead(torch.tensor([[0.02, 0, 0, 0.02, 0]]).repeat(3, 1), torch.zeros(3))
+    before, after = (
+        tpr_at_fpr(labels, head(features), 0.05).tpr for head in (poor, refine_head(poor, features, labels, 0.05, 0))
+    )
+    assert after > before + 0.1 and before == pytest.approx(0.15, abs=0.05)
