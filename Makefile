@@ -1,15 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ELPV_IMAGES = $(shell $(BIN)/python -c 'import elpv_dataset; print(elpv_dataset.__path__[0])')/data/images
 
 .PHONY: demo docs test test-floors lint
 
-# 5% is a rate that ELPV has enough negatives to certify. The cells are the test split's first defective and sound ones.
 demo: .venv/installed-demo
-	$(BIN)/hf-cbamr train --dataset elpv --preset fast --num_train_epochs 12 \
-		--target_fpr 0.05 --thumbnails --output_dir runs/demo --overwrite
-	$(BIN)/hf-cbamr predict runs/demo $(ELPV_IMAGES)/cell0013.png $(ELPV_IMAGES)/cell0061.png
-	@echo "Open runs/demo/report.html in a browser."
+	$(BIN)/python recipes/demo.py
 
 # The site, in build/site. A broken link fails the build.
 docs: .venv/installed-dev

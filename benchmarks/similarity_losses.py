@@ -21,6 +21,7 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 from hf_cbamr.pairs import PairRankLoss, PointwiseROCLoss, evaluate_pairs, load_identities
 from hf_cbamr.pairs.identities import locate
 from hf_cbamr.pairs.run import RunArguments, build_trainer, untrained_verifier
+from hf_cbamr.pairs.whitening import whiten
 from hf_cbamr.training.frozen import Features
 
 LEARNING_RATES = (1e-3, 3e-4)
@@ -60,7 +61,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         args = RunArguments(folder, dataset="orl", save_strategy="no", disable_tqdm=True)
-        backbone = untrained_verifier(args)[1]
+        backbone = untrained_verifier(args, faces)[1]
         head, embedded = backbone.head, backbone.features(faces)
         for seed in range(num_splits):
             rows = {
@@ -70,8 +71,10 @@ def main() -> None:
             results["Untrained"].append(measure(head, splits["test"]))
             centred = pixels[rows["test"]] - pixels[rows["train"]].mean(axis=0)
             results["Raw pixels less the mean face"].append(figures(centred, splits["test"]))
+            whiten(start := copy.deepcopy(head), splits["train"])
+            results["Whitened, before training"].append(measure(start, splits["test"]))
             for name, losses in LOSSES.items():
-                results[name].append(measure(tune(head, splits, losses, args), splits["test"]))
+                results[name].append(measure(tune(start, splits, losses, args), splits["test"]))
 
     table = []
     for name, values in results.items():

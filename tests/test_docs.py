@@ -1,6 +1,7 @@
 """The docs' Python examples run, their commands parse, and their links lead somewhere."""
 
 import argparse
+import contextlib
 import re
 import runpy
 import shlex
@@ -8,14 +9,18 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from support.tiny import LABELS, save_base_model, write_photos
+from support.runs import quick_reports
+from support.tiny import LABELS, save_base_model, text_rows, write_photos
 
 from hf_cbamr.cli.main import COMMANDS, main
+from hf_cbamr.workflows.auto import search, sizing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "metrics/tpr_at_fpr/README.md", ROOT / "model_cards/README.md"]
 PAGES += sorted(ROOT.glob("docs/**/*.md"))
+WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -33,13 +38,39 @@ def workspace(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if python_blocks(page) and page not in WALKTHROUGHS], ids=lambda page: page.stem
+)
 def test_examples_run(page, workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "work"))
     namespace = {}
     for block in python_blocks(page):
         # A tiny local model stands in for the pretrained one, so that no download is needed.
         exec(compile(block.replace('"timm/resnet18.a1_in1k"', '"tiny-model"'), str(page), "exec"), namespace)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.stem)
+def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
+    """Tiny models stand in for the pretrained ones, so figures differ from the page's. Exit statuses may not."""
+    monkeypatch.chdir(tmp_path)
+    quick_reports(monkeypatch)
+    monkeypatch.setitem(sizing.FAMILIES, "image", (save_base_model("dinov2", "image-model"), None))
+    monkeypatch.setitem(search._MOST_EPOCHS, "image", 1)
+    save_base_model("text", "text-model")
+    rows = pd.DataFrame(text_rows(600))
+    rows.assign(label=rows["label"].map(["negative", "negative", "positive"].__getitem__)).to_csv(
+        "reviews.csv", index=False
+    )
+    text, namespace = re.sub(r"(distilbert|sentence-transformers)/[\w-]+", "text-model", page.read_text()), {}
+    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.S | re.M):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), namespace)
+        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            alarm = pytest.raises(SystemExit, match="3") if "# exits with 3" in line else contextlib.nullcontext()
+            with alarm:
+                main(shlex.split(line, comments=True)[1:])
+    assert "Certified: with 95% confidence" in capsys.readouterr().out
 
 
 @each_page

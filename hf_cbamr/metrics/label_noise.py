@@ -20,8 +20,9 @@ def suspect_labels(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     logistic regression. A label two classes off outranks one next door."""
     from sklearn.linear_model import LogisticRegression, RidgeCV
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
-    from sklearn.preprocessing import scale
+    from sklearn.preprocessing import StandardScaler
 
+    scale = StandardScaler().fit_transform
     classes, parts = np.unique(labels), PredefinedSplit(folds)
     above = (labels[:, None] > classes[:-1]).astype(float)
     fitted = cross_val_predict(RidgeCV(_PENALTIES), scale(features), above, cv=parts).reshape(above.shape)

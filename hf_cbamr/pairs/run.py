@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from datasets import Dataset
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
@@ -21,17 +22,20 @@ from ..metrics.risk import negatives_needed
 from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
+from ..models.processors import fit_processor
 from ..training.config import option
 from ..training.frozen import FrozenBackbone
 from ..training.history import learnt_at, rows_of
+from ..training.last_blocks import only_last_blocks
 from ..workflows.release import public_name
-from ..workflows.runs import drop_training_state, push_run, run_trainer, running, without_upload
+from ..workflows.runs import drop_training_state, push_run, resumes_release_1, run_trainer, running, without_upload
 from .evaluation import calibrate_pairs, evaluate_pairs
 from .identities import load_identities, locate
 from .items import Items, check_count
 from .scoring import PairScorer
 from .trainer import PairTrainer, dimension_names
 from .verifier import Verifier, export, format_results, state_pair_guarantee
+from .whitening import whiten
 
 RESULTS_VERSION = 1
 DEFAULT_MODEL, DEFAULT_IMAGE_SIZE = "timm/resnet18.a1_in1k", 112
@@ -51,13 +55,15 @@ class RunArguments(TrainingArguments):
     skip_unreadable: bool = option(False, "Leave out and count unreadable images.")
     model: str = option(DEFAULT_MODEL, "A Hub id, a folder or a timm architecture.")
     pretrained: bool = option(True, "Start from the model's published weights.")
-    finetune: bool = option(False, "Train the backbone too, not only the head. Few identities overfit it.")
+    frozen: bool = option(False, "Train only the head, on features that are computed once. This is the default.")
+    trainable_blocks: int | None = option(None, "Train this many of the backbone's last blocks too.")
+    finetune: bool = option(False, "Train all of the backbone too. Few identities overfit it.")
     image_size: int | None = option(None, "The input's side in pixels: 112 for the default model, else its own.")
     embedding_dim: int = option(512, "The width of the embedding.")
     target_fpr: float = option(0.01, "The false positive rate to train, calibrate and report for.")
     confidence: float = option(0.95, "The confidence of the guarantee, given --calibration_size.")
     items_per_identity: int = option(4, "How many images of one identity enter a batch together.")
-    augment: str = option("light", "The augmentation of images, with --finetune.", choices=list(AUGMENTATIONS))
+    augment: str = option("light", "The augmentation of images, if the backbone trains.", choices=list(AUGMENTATIONS))
     overwrite: bool = option(False, "Replace a finished run in --output_dir.")
 
     num_train_epochs: float = option(10.0, "The number of passes over the training images.")
@@ -71,6 +77,9 @@ class RunArguments(TrainingArguments):
         self.target_fpr = check_rate(self.target_fpr, "--target_fpr")
         self.confidence = check_rate(self.confidence, "--confidence")
         check_count(self.embedding_dim, "--embedding_dim", 2)
+        if self.frozen + self.finetune + (self.trainable_blocks is not None) > 1:
+            raise ValueError("--frozen, --trainable_blocks and --finetune each say how much to train. Give one.")
+        self.frozen = not self.finetune and self.trainable_blocks is None
         if not (self.pretrained or self.finetune):
             raise ValueError("A backbone with random weights has to be trained: add --finetune to --no_pretrained.")
         self.image_size = self.image_size or (DEFAULT_IMAGE_SIZE if self.model == DEFAULT_MODEL else None)
@@ -104,16 +113,19 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
     if args.should_save:
         print(_describe_splits(counts, args))
 
-    verifier, backbone = untrained_verifier(args)
+    verifier, backbone = untrained_verifier(args, splits["train"])
     untrained = verifier.embed(splits["test"]) if args.should_save else None
-    if args.finetune:
+    if not (args.finetune or Path(args.model, VERIFIER_FILE).is_file()):
+        whiten(backbone.head, backbone.features(splits["train"]))
+    if not args.frozen:
         trainer = build_trainer(
             verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment
         )
     else:
         features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
         trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
-    run_trainer(trainer, splits, learnt, args.overwrite)
+    with only_last_blocks(verifier.model, args.trainable_blocks, repeats=args.augment == "none"):
+        run_trainer(trainer, splits, learnt, args.overwrite, {"trainable_blocks": args.trainable_blocks})
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     if not args.should_save:
         return
@@ -152,7 +164,7 @@ def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
     )
 
 
-def untrained_verifier(args: RunArguments) -> tuple[Verifier, FrozenBackbone]:
+def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, FrozenBackbone]:
     """The model that training starts from, and its backbone."""
     set_seed(args.seed)
     model, processor = load_model(
@@ -162,6 +174,7 @@ def untrained_verifier(args: RunArguments) -> tuple[Verifier, FrozenBackbone]:
         image_size=args.image_size,
         pretrained=args.pretrained,
     )
+    processor = fit_processor(processor, rows, None, whole_image=not resumes_release_1(args))
     backbone = FrozenBackbone(model.to(args.device), processor)
     head = backbone.head
     if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained

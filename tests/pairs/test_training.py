@@ -90,6 +90,12 @@ def test_by_default_only_the_head_is_trained(flags, tmp_path):
     assert torch.equal(trained["fc.weight"], load_file(tmp_path / "checkpoint-3/model.safetensors")["weight"])
 
 
+def test_only_the_last_blocks_are_trained(flags, tmp_path):
+    recipe([*flags, "--output_dir", str(tmp_path), "--max_steps", "2", "--trainable_blocks", "1"])
+    base, trained = (load_file(Path(folder, "model.safetensors")) for folder in (flags[3], tmp_path))
+    assert {name.split(".")[0] for name in base if not torch.equal(base[name], trained[name])} == {"layer4", "fc"}
+
+
 def test_finished_run_is_kept(run, flags):
     with pytest.raises(FileExistsError, match="--overwrite"):
         recipe([*flags, "--output_dir", str(run)])
@@ -180,7 +186,7 @@ def test_the_command_pushes_a_verifier(run, tmp_path):
 
 
 def test_a_run_does_not_resume_on_other_splits(flags, tmp_path):
-    flags = [*flags, "--output_dir", str(tmp_path), "--max_steps", "1"]
+    flags = [*flags, "--output_dir", str(tmp_path), "--save_total_limit", "1", "--max_steps", "1"]
     recipe(flags)
     with pytest.raises(ValueError, match="digest"):
         recipe([*flags, "--overwrite", "--split_seed", "1", "--resume_from_checkpoint", str(tmp_path / "checkpoint-1")])

@@ -1,4 +1,4 @@
-"""The files that release 1 wrote, with the weights and pictures that belong to them. Both come from formulas."""
+"""The files that releases wrote, with the weights and pictures that belong to them. Both come from formulas."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format_1"
+FORMAT_2 = FORMAT_1.with_name("format_2")
 # The command of the stored run and of the stored checkpoint, but for the learning rate and the folder.
 _TRAIN = """train --dataset photos --labels none mild severe --model base --preset fast --image_size 32 --optim sgd
     --target_fpr 0.4 --augment none --bf16 false --cache_size 4 --per_device_train_batch_size 8 --max_steps 4
@@ -37,9 +38,9 @@ def write_weights(folder, model="base"):
     save_file(weights, Path(folder, "model.safetensors"), {"format": "pt"})
 
 
-def restore(name, folder, model="base"):
+def restore(name, folder, model="base", source=FORMAT_1):
     """A copy of a stored folder, with weights beside each config.json."""
-    shutil.copytree(FORMAT_1 / name, folder)
+    shutil.copytree(source / name, folder)
     for config in Path(folder).rglob("config.json"):
         write_weights(config.parent, model)
     return Path(folder)
@@ -52,11 +53,16 @@ def picture(index):
 
 def write_inputs(folder):
     """`photos` and the model `base`. PPM files have the same bytes with any Pillow."""
-    for index in range(105):
-        path = Path(folder, "photos", ("none", "mild", "severe")[index % 3], f"{index}.ppm")
+    write_photos(Path(folder, "photos"), range(105))
+    restore("base", Path(folder, "base"))
+
+
+def write_photos(folder, indices):
+    for index in indices:
+        path = Path(folder, ("none", "mild", "severe")[index % 3], f"{index}.ppm")
         path.parent.mkdir(parents=True, exist_ok=True)
         picture(index).save(path)
-    restore("base", Path(folder, "base"))
+    return str(folder)
 
 
 def graded_texts():

@@ -145,7 +145,7 @@ def test_refusals(train, options, message):
 
 @pytest.mark.parametrize("errors", [[0.8, 0.5], [0.8, 0.79]])
 def test_more_time_never_buys_less_and_each_choice_fits(errors, home, monkeypatch):
-    monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), "large", 4.0))
+    monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), large := f"{home}/dinov2/"))
     monkeypatch.setattr(sizing, "sizes_for", lambda *_: [32, 64, 112, 224, 448])
     monkeypatch.setattr(sizing, "time_model", lambda *_: Speed(0.01, 1.0))
     monkeypatch.setattr(sizing, "_probe", lambda *_: errors)
@@ -157,7 +157,10 @@ def test_more_time_never_buys_less_and_each_choice_fits(errors, home, monkeypatc
         assert sizes.seconds(chosen[-1]) <= seconds
     assert [one.image_size for one in chosen] == sorted(one.image_size for one in chosen)
     assert (chosen[1].depth, chosen[1].blocks) == (None if errors[1] == 0.5 else 5, 2)
-    assert chosen[-1] == sizing.Choice("large", 448, None, None)
+    assert chosen[-1] == sizing.Choice(large, 448, None, None)
+
+    sizes.large = str(home / "absent/folder")
+    assert sizes.choose() == sizing.Choice(str(home / "dinov2"), 448, None, None)
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ from ...training.config import CBAMRConfig
 from ..presets import RecipeArguments
 from ..settings import build_model
 
-# For each kind of input: a small model, a large one, and how much more a block of the large one costs.
+# For each kind of input: a small model, and a large one of twelve blocks.
 FAMILIES = {
-    "image": ("facebook/dinov2-small", "facebook/dinov2-base", 4.0),
-    "english": ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base", 4.0),
-    "multilingual": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "FacebookAI/xlm-roberta-base", 4.0),
+    "image": ("facebook/dinov2-small", "facebook/dinov2-base"),
+    "english": ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"),
+    "multilingual": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "FacebookAI/xlm-roberta-base"),
 }
 USUAL_SIZE = 224
 _PATCH_SIZES = (56, 70, 84, 98, 112, 126, 140, 168, 196, 224, 280, 336, 448)

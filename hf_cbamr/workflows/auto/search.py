@@ -69,7 +69,11 @@ class Search:
         # What is remembered has seen exactly these training rows, and no others.
         taught = read_column(train, TEACHER_COLUMN) if recipe.teacher else None
         memo = self.memo.about(digest_of({"train": train}), digest_of_inputs(train), taught)
-        choice, (model, processor) = self._choose(memo, train, held_out, recipe, args, end)
+        if stored := memo.read():
+            logger.info("As an earlier run chose: %s.", choice := Choice(**stored))
+        else:
+            memo.write(asdict(choice := Sizing(train, held_out, recipe, args, end).choose()))
+        model, processor = build(choice.model, choice.image_size, choice.depth, recipe, args, train)
         recipe = replace(recipe, model=choice.model, image_size=choice.image_size)
         self._settle(args, model, choice, modality_of_data(train))
 
@@ -93,25 +97,6 @@ class Search:
         extra = {"train_runtime": time.monotonic() - start, "auto": asdict(choice) | found}
         backbone = FrozenBackbone(model, processor, mirror=recipe.mirror)
         return Fitted(ranker, extra, found["steps"], found["precision"], recipe, args, backbone.score_rows)
-
-    def _choose(
-        self, memo: Memo, train: Dataset, held_out: int, recipe: RecipeArguments, args: CBAMRConfig, end: float
-    ) -> tuple[Choice, tuple[Any, Any]]:
-        def built(choice: Choice) -> tuple[Choice, tuple[Any, Any]]:
-            return choice, build(choice.model, choice.image_size, choice.depth, recipe, args, train)
-
-        if stored := memo.read():
-            logger.info("As an earlier run chose: %s.", Choice(**stored))
-            return built(Choice(**stored))
-        sizing = Sizing(train, held_out, recipe, args, end)
-        try:
-            found = built(sizing.choose())
-        except FileNotFoundError:
-            logger.warning("%s could not be downloaded, so the choice is made without it.", sizing.large)
-            sizing.large = None
-            found = built(sizing.choose())
-        memo.write(asdict(found[0]))
-        return found
 
     def _is_open(self, recipe: RecipeArguments, args: CBAMRConfig) -> bool:
         """Whether a head that no Trainer has fitted may be the result."""

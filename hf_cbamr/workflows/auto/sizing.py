@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 from torch.nn import functional
 
 from ...data.splits import read_column
@@ -31,6 +31,8 @@ _STEP_IN_FORWARDS, _COST_EXPONENT = 3.3, 2.1
 _SECONDS_TO_FINISH, _SECONDS_PER_ROW_TO_FINISH = 15.0, 0.002
 _SHARE_FOR_PROBING, _LEAST_ROWS_TO_PROBE, _MOST_ROWS_TO_PROBE = 0.15, 100, 400
 _CLEARLY_BETTER = 0.85
+# The large model is downloaded and timed if a guess puts it within this multiple of the time left.
+_LARGE_FACTOR, _WORTH_TIMING = 3.5, 1.5
 # The rows that training should meet, and the least and most epochs that this may come to.
 _ENOUGH_TRAINING = {"image": (8000, 1.5, 3.5), "text": (4000, 1.0, 3.0)}
 
@@ -65,11 +67,13 @@ def time_model(model: Any, processor: Any, rows: Dataset) -> Speed:
     prepared = [scorer.prepare(row if scorer.takes_pairs else row[scorer.modality]) for row in items]
     reading = (time.perf_counter() - start) / scorer.num_workers
     prepared.sort(key=len)  # as texts are batched
-    scorer(prepared[:2])  # which warms up
-    start = time.perf_counter()
-    for first in range(0, len(prepared), _TIMED_BATCH):
-        scorer(prepared[first : first + _TIMED_BATCH])
-    return Speed(reading / len(items), (time.perf_counter() - start) / len(items))
+    times = []
+    for _ in range(2):  # the first warms up, and either may meet a busy moment
+        start = time.perf_counter()
+        for first in range(0, len(prepared), _TIMED_BATCH):
+            scorer(prepared[first : first + _TIMED_BATCH])
+        times.append(time.perf_counter() - start)
+    return Speed(reading / len(items), min(times) / len(items))
 
 
 def seconds_to_finish(speed: Speed, held_out: int, recipe: RecipeArguments) -> float:
@@ -79,12 +83,12 @@ def seconds_to_finish(speed: Speed, held_out: int, recipe: RecipeArguments) -> f
 
 
 class Sizing:
-    """Estimates each choice's time from one timing of the small backbone, or of the user's own."""
+    """Estimates each choice's time from a timing of the backbones."""
 
     def __init__(self, train: Dataset, held_out: int, recipe: RecipeArguments, args: CBAMRConfig, end: float) -> None:
         self.train, self.held_out, self.recipe, self.args, self.end = train, held_out, recipe, args, end
         sample = _spread(train, 200)
-        self.small, large, self.factor = FAMILIES[family_of(sample)]
+        (self.small, large), self.factor = FAMILIES[family_of(sample)], _LARGE_FACTOR
         self.small = recipe.model or self.small
         self.large = None if recipe.model else large
         model, processor = build(self.small, None, None, recipe, args, train)
@@ -103,6 +107,8 @@ class Sizing:
         options = self._options(None)
         if self.modality == "image" and self.can_be_cut and not self._fits(options[-1]):
             options = self._options(self._depth())
+        if any(one.model == self.large and self.seconds(one) < _WORTH_TIMING * self._left() for one in options):
+            options = options if self._time_large() else self._options(options[0].depth)
         chosen = next((option for option in reversed(options) if self._fits(option)), options[0])
         if (needed := self.seconds(replace(chosen, blocks=0)) / 60) > (left := self._left() / 60):
             budget = self.recipe.time_budget or 0
@@ -133,6 +139,17 @@ class Sizing:
         scoring = len(self.train) * sum(speed) + seconds_to_finish(speed, self.held_out, self.recipe)
         return scoring + (training if trained else 0)
 
+    def _time_large(self) -> bool:
+        """Replace the guess at its cost. False if it cannot be had."""
+        try:
+            large = build(str(self.large), self.timed_size, FEW_BLOCKS, self.recipe, self.args, self.train)
+        except FileNotFoundError:
+            logger.warning("%s could not be downloaded, so the choice is made without it.", self.large)
+            self.large = None
+            return False
+        self.factor = time_model(*large, self.train).forward / FEW_BLOCKS / (self.speed.forward / self.num_blocks)
+        return True
+
     def _all_blocks(self, name: str) -> int:
         return 12 if name == self.large else self.num_blocks
 
@@ -149,7 +166,9 @@ class Sizing:
         # RoBERTa's last layers serve its pretraining task, and cost a third of the time.
         large_depth = depth if self.modality == "image" or not self.large else 8
         options = [Choice(self.small, size, depth, FEW_BLOCKS) for size in usual]
-        options += [Choice(self.small, top, depth, more), Choice(last, top, large_depth, FEW_BLOCKS)]
+        options += [Choice(self.small, top, depth, more)]
+        options += [Choice(last, top, large_depth - 1, 1)] if self.large and large_depth else []
+        options += [Choice(last, top, large_depth, FEW_BLOCKS)]
         options += [Choice(last, size, large_depth, more) for size in self.sizes[len(usual) - 1 :]]
         options += [Choice(last, self.sizes[-1], None, None)]
         if self.recipe.frozen or self.recipe.trainable_blocks:
@@ -195,7 +214,9 @@ def _probe(model: Any, processor: Any, rows: Dataset, layers: list[int]) -> list
     features, labels = score_all(scorer, rows).reshape(len(rows), -1, width), np.array(read_column(rows, "label"))
     above = (labels[:, None] > np.arange(rows.features["label"].num_classes - 1)).astype(float)
     ridge, variance = RidgeCV(np.logspace(1, 5, 9)), max(above.var(axis=0).mean(), 1e-9)
-    return [-ridge.fit(scale(features[:, layer]), above).best_score_ / variance for layer in layers]
+    return [
+        -ridge.fit(StandardScaler().fit_transform(features[:, layer]), above).best_score_ / variance for layer in layers
+    ]
 
 
 def _spread(rows: Dataset, count: int) -> Dataset:

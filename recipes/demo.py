@@ -1,0 +1,35 @@
+"""Train on solar-cell images for a few minutes, then grade two cells that the model has never trained on."""
+
+import argparse
+from pathlib import Path
+
+from hf_cbamr import Ranker, load_benchmark, workflows
+from hf_cbamr.cli.main import run
+from hf_cbamr.data.splits import read_column
+from hf_cbamr.evidence.summary import sentences
+from hf_cbamr.evidence.tables import headline
+
+FOLDER = "runs/demo"
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time_budget", type=float, default=2.75, metavar="MINUTES")
+    options = {"target_fpr": 0.05, "thumbnails": True, "overwrite": True} | vars(parser.parse_args(argv))
+    results = workflows.train("elpv", preset="auto", output_dir=FOLDER, **options)
+    print("", *sentences(results)[: len(results.labels) - 1], headline(results), "", sep="\n")
+
+    # The test split is the same in every run. These are its first cells of the lowest and of the highest class.
+    test, ranker = load_benchmark("elpv")["test"], Ranker.from_pretrained(FOLDER)
+    labels = read_column(test, "label")
+    for label in (min(labels), max(labels)):
+        [result] = ranker.predict(test.select([labels.index(label)]))
+        print(
+            f"{Path(result['id']).name}: true grade {ranker.labels[label]}, graded at least {result['grade_label']}, "
+            f"best guess {result['best_guess_label']}"
+        )
+    print(f"\nA grade is the probability of a defect. Open {FOLDER}/report.html in a browser.")
+
+
+if __name__ == "__main__":
+    run(main)
