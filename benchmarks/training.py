@@ -20,12 +20,12 @@ from hf_cbamr.models.preprocessing import AUGMENTATIONS
 from hf_cbamr.workflows.machine import default_workers, has_bf16_units
 from hf_cbamr.workflows.presets import preset_settings, split_settings
 
-BATCH, WARM_UP = 64, 3
+BATCH = 64
 
 
-def bare_step(model: nn.Module, size: int, device: str, bf16: bool, tuned: bool = True) -> Callable[[], None]:
-    """A cross-entropy step on tensors in memory; if `tuned`, with the trainer's layout."""
-    model = copy.deepcopy(model).to(device, memory_format=torch.channels_last if tuned else torch.contiguous_format)
+def bare_step(model: nn.Module, size: int, device: str, bf16: bool) -> Callable[[], None]:
+    """A cross-entropy step on tensors in memory, with the trainer's layout."""
+    model = copy.deepcopy(model).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
     pixels, labels = torch.randn(BATCH, 3, size, size, device=device), torch.arange(BATCH, device=device) % 6
 
@@ -56,25 +56,33 @@ def loss_overhead(architecture: str, size: int, device: str, bf16: bool, rounds:
 
 
 class Stopwatch(TrainerCallback):
-    def __init__(self, device: str) -> None:
-        self.times: list[float] = []
-        self.wait = waiter(device)
+    """Runs a bare step after each of the trainer's, so that a busy moment hits both alike."""
+
+    def __init__(self, bare: Callable[[], None], device: str) -> None:
+        self.bare, self.wait, self.last = bare, waiter(device), 0.0
+        self.times: list[tuple[float, float]] = []
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self.wait()
-        self.times.append(time.perf_counter())
+        stepped = time.perf_counter()
+        self.bare()
+        self.wait()
+        self.times.append((stepped - self.last, time.perf_counter() - stepped))
+        self.last = time.perf_counter()
 
 
-def seconds_per_step(trainer: Trainer, device: str) -> float:
+def against_bare(trainer: Trainer, bare: Callable[[], None], device: str) -> list[str]:
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(watch := Stopwatch(device))
+    trainer.add_callback(watch := Stopwatch(bare, device))
     trainer.train()
-    return (watch.times[-1] - watch.times[WARM_UP - 1]) / (len(watch.times) - WARM_UP)
+    own, theirs = torch.tensor(watch.times[1:]).mean(0).tolist()  # the first step warms up
+    return [f"{BATCH / own:.0f}", f"{BATCH / theirs:.0f}", f"{theirs / own:.2f}"]
 
 
-def throughput(dataset: str, device: str, bf16: bool, steps: int, rounds: int) -> list[list[str]]:
-    train = load_benchmark(dataset)["train"]
-    common = {"max_steps": WARM_UP + steps, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
+def throughput(dataset: str, device: str, bf16: bool, steps: int) -> list[list[str]]:
+    """Three epochs, as in the preset, of `steps` steps each."""
+    train = load_benchmark(dataset)["train"].shuffle(0).select(range(steps * BATCH)).flatten_indices()
+    common = {"num_train_epochs": 3, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
     common |= {"output_dir": tempfile.mkdtemp(), "per_device_train_batch_size": BATCH}
     workers = default_workers(CBAMRConfig(**common))
     settings = preset_settings("fast", "image", common | {"bf16": bf16, "dataloader_num_workers": workers})
@@ -91,42 +99,24 @@ def throughput(dataset: str, device: str, bf16: bool, steps: int, rounds: int) -
         lambda rows: {"pixel_values": [transform(i.convert("RGB")) for i in rows["image"]], "labels": rows["label"]}
     )
 
-    def bare(tuned: bool) -> float:
-        step = bare_step(model.timm_model, recipe.image_size, device, bf16 and tuned, tuned)
-        return time_in_turn({"step": step}, steps, waiter(device))["step"]
-
-    # Each trainer gets new arguments, which reset the precision that Accelerate keeps for the whole process.
-    def fast() -> float:
-        return seconds_per_step(
-            CBAMRTrainer(new_model(classes - 1)[0], split_settings(settings)[1], None, train), device
-        )
-
-    def stock() -> float:
-        stock_args = TrainingArguments(remove_unused_columns=False, **common)
-        return seconds_per_step(Trainer(new_model(classes)[0], stock_args, None, transformed), device)
-
-    rivals = {
-        "`--preset fast`": fast,
-        "Bare model, tuned alike": lambda: bare(True),
-        "Bare model, as timm makes it": lambda: bare(False),
-        "Stock `Trainer`": stock,
-    }
-    times = torch.tensor([[rival() for rival in rivals.values()] for _ in range(rounds)]).mean(0).tolist()
-    return [[name, f"{BATCH / t:.0f}", f"{t / times[0]:.2f}"] for name, t in zip(rivals, times, strict=True)]
+    bare = bare_step(model.timm_model, recipe.image_size, device, bf16)
+    fast = against_bare(CBAMRTrainer(new_model(classes - 1)[0], args, None, train), bare, device)
+    # New arguments reset the precision that Accelerate keeps for the whole process.
+    stock = Trainer(new_model(classes)[0], TrainingArguments(remove_unused_columns=False, **common), None, transformed)
+    return [["`--preset fast`", *fast], ["Stock `Trainer`", *against_bare(stock, bare, device)]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dataset", default="utkface")
-    parser.add_argument("--steps", type=int, default=15, help="timed steps per round")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=10, help="per epoch")
     parser.add_argument("--bf16", action=argparse.BooleanOptionalAction, help="for ResNet-18; default: as the preset")
     args = parser.parse_args()
     bf16 = has_bf16_units(CBAMRConfig(use_cpu=args.device == "cpu")) if args.bf16 is None else args.bf16
 
-    rows = throughput(args.dataset, args.device, bf16, args.steps, args.rounds)
-    print_table(["Training", "Images per second", "`--preset fast` is this many times as fast"], rows)
+    rows = throughput(args.dataset, args.device, bf16, args.steps)
+    print_table(["Training", "Images per second", "The bare model's", "Ratio"], rows)
     defaults = {name: getattr(CBAMRConfig, name) for name in ("rank_by", "sigma", "pointwise_weight")}
     rows = [
         loss_overhead("resnet18", 64, args.device, bf16, 10, **defaults),

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from support.runs import quick_reports
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
+from transformers import AutoConfig
 
 from hf_cbamr.cli.main import COMMANDS, main
 from hf_cbamr.workflows.auto import search, sizing
@@ -57,7 +58,9 @@ def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys
     quick_reports(monkeypatch)
     monkeypatch.setitem(sizing.FAMILIES, "image", (save_base_model("dinov2", "image-model"), None))
     monkeypatch.setitem(search._MOST_EPOCHS, "image", 1)
-    save_base_model("text", "text-model")
+    config = AutoConfig.from_pretrained(save_base_model("text", "text-model"))
+    config.id2label = {0: "NEGATIVE", 1: "POSITIVE"}
+    config.save_pretrained("text-model")
     rows = pd.DataFrame(text_rows(600))
     rows.assign(label=rows["label"].map(["negative", "negative", "positive"].__getitem__)).to_csv(
         "reviews.csv", index=False

@@ -17,7 +17,6 @@ import numpy as np
 from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
 from ..artifacts.history import UNKNOWN, read_seen
-from ..artifacts.push import check_credentials, push_folder
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
 from ..data.seen import SeenRows
 from ..metrics.calibration import Calibration, contradicts_itself, with_basis, with_margin
@@ -95,6 +94,8 @@ class Exported(ABC):
 
     def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
         """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL."""
+        from ..artifacts.push import check_credentials, push_folder  # as slow to import as the Hub's client
+
         check_credentials(repo_id, token, private=private)
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)

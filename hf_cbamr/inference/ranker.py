@@ -13,7 +13,6 @@ import numpy as np
 from ..artifacts.manifest import Manifest, read_manifest
 from ..artifacts.staging import RANKER_FILE, read_marker
 from ..data.rows import some_of
-from ..evidence.card import write_card_and_results
 from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
 from ..metrics.calibration import Calibration, is_certified, undecided
@@ -194,6 +193,8 @@ class Ranker(Exported):
 @contextmanager
 def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: bool) -> Iterator[Path]:
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
+    from ..evidence.card import write_card_and_results  # the Hub's client is slow to import, and predicting needs none
+
     manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
     manifest = replace(manifest, mirror=getattr(ranker.scorer, "mirror", manifest.mirror))
     with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:

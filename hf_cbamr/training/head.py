@@ -33,7 +33,7 @@ class LinearHead(NamedTuple):
 
 def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHead | None = None) -> LinearHead:
     """`targets` has a column per cut: whether the row lies above it."""
-    mean, scale = features.mean(0), features.std(0).clamp(min=1e-6)
+    mean, scale = _moments(features)
     standardized, num_cuts = (features - mean) / scale, targets.shape[1]
     weight = (start.weight * scale if start else torch.zeros(num_cuts, len(mean))).requires_grad_()
     bias = (start(mean) if start else torch.zeros(num_cuts)).requires_grad_()
@@ -68,7 +68,7 @@ def tune_head(features: Tensor, targets: Tensor, is_check: Tensor) -> tuple[Line
 
 def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, seed: int) -> LinearHead:
     """A short second stage with CBA-MR, which trades the rest of the curve for its part near `fpr`."""
-    mean, scale = features.mean(0), features.std(0).clamp(min=1e-6)
+    mean, scale = _moments(features)
     standardized, layer = (features - mean) / scale, nn.Linear(*head.weight.shape[::-1])
     LinearHead(head.weight * scale, head(mean)).copy_to(layer)
     loss = CBAMRLoss(len(head.bias) + 1, len(mean), fpr, sigma=0.1, rank_by="score", pointwise_weight=1.0)
@@ -79,6 +79,12 @@ def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, 
         optimizer.step()
         optimizer.zero_grad()
     return _unstandardized(layer.weight, layer.bias, mean, scale)
+
+
+def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    """A feature that hardly varies here must not be blown up, since it may in other rows."""
+    scale = features.std(0).nan_to_num()
+    return features.mean(0), scale.clamp(min=max(0.01 * scale.mean().item(), 1e-6))
 
 
 def _unstandardized(weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> LinearHead:

@@ -95,9 +95,14 @@ def run_trainer(
     return trainer.train(checkpoint).metrics
 
 
+def keeps_checkpoints(given: Iterable[str]) -> bool:
+    """Whether the options that were `given` ask for them."""
+    return any(name.startswith("save_") for name in given)
+
+
 def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
-    """Leave a finished run only its last weights and their log, unless a `save_*` option was `given`."""
-    if any(name.startswith("save_") for name in given) or not (last := last_whole_checkpoint(args.output_dir)):
+    """Leave a finished run only its last weights and their log, unless it `keeps_checkpoints`."""
+    if keeps_checkpoints(given) or not (last := last_whole_checkpoint(args.output_dir)):
         return
     remove_checkpoints(args.output_dir, but=Path(last))
     for name in (LOSS_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME, SCALER_NAME, "rng_state*.pth"):

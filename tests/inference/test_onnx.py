@@ -69,6 +69,7 @@ def test_a_text_ranker_with_class_outputs(tmp_path):
 
 def test_predicting_imports_no_heavy_library(exported, photos):
     heavy = ["torch", "transformers", "timm", "datasets", "pandas", "pyarrow", "scipy", "sklearn", "matplotlib"]
+    heavy += ["huggingface_hub"]
     code = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from hf_cbamr.cli.main import main; main()"
     call = [sys.executable, "-c", code, "predict", exported[1], photos[0], "--format", "jsonl"]
     done = subprocess.run(call, capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """What earlier searches on the same rows and options found, kept in the cache."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,9 @@ class Memo:
             return None
 
     def write_weights(self, weights: Mapping[str, Tensor]) -> None:
-        save_file({name: one.cpu().contiguous() for name, one in weights.items()}, partial := self._path(".partial"))
+        save_file(
+            {name: one.cpu().contiguous() for name, one in weights.items()}, partial := self._path(f".{os.getpid()}")
+        )
         partial.replace(self._path(".safetensors"))
 
     def _path(self, suffix: str) -> Path:

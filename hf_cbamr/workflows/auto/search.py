@@ -34,10 +34,10 @@ from ...training.paced import PacedTrainer
 from ...training.teacher import TEACHER_COLUMN
 from ..fitting import Fitted
 from ..presets import RecipeArguments
-from ..runs import remove_checkpoints, run_trainer, without_upload
+from ..runs import keeps_checkpoints, remove_checkpoints, run_trainer, without_upload
 from .backbones import build
 from .memo import Memo
-from .sizing import FEW_BLOCKS, Choice, Sizing, seconds_to_finish, time_model
+from .sizing import FEW_BLOCKS, Choice, Sizing, Speed, seconds_to_finish, time_model
 
 logger = logging.getLogger(__name__)
 
@@ -82,12 +82,12 @@ class Search:
             logger.info("An earlier run trained this model on the same rows. Another --seed would train anew.")
             model.load_state_dict(weights)
         else:
-            reserve = seconds_to_finish(time_model(model, processor, train), held_out, recipe)
             trial = _Trial(model, processor, splits, recipe, args, learnt, is_open, "loss" not in self.given)
-            found = trial.run(choice, end - reserve)
+            found = trial.run(choice, end, held_out)
             memo.write_weights(model.state_dict())
             memo.write(found)
-        remove_checkpoints(args.output_dir)
+        if not keeps_checkpoints(self.given):  # they are from the middle of a training
+            remove_checkpoints(args.output_dir)
         _report(found)
 
         args.loss = "cbamr" if found["winner"] == _SECOND_STAGE else args.loss
@@ -137,13 +137,17 @@ class _Trial:
     is_open: bool
     chooses_loss: bool
 
-    def run(self, choice: Choice, end: float) -> dict[str, Any]:
+    def run(self, choice: Choice, end: float, held_out: int) -> dict[str, Any]:
         train, backbone = self.splits["train"], FrozenBackbone(self.model, self.processor)
         is_check, repeats = self._checked_rows(), self.args.augment == "none" or "text" in train.column_names
         found: dict[str, Any] = {"rows": int(is_check.sum()), "up_to": self._range(), "steps": 0, "precision": "no"}
         with only_last_blocks(self.model, choice.blocks or None, repeats=repeats) as last:
             with last.without_recalling() if last else nullcontext():
+                speed, start = time_model(self.model, self.processor, train), time.monotonic()
                 rows = backbone.features(train)
+            # Unless its features were cached, that pass is the better timing.
+            speed = max(speed, Speed(0, (time.monotonic() - start) / len(train)), key=sum)
+            end -= seconds_to_finish(speed, held_out, self.recipe)
             head, penalty = tune_head(rows.features, self._above(rows), is_check)
             labels, checked = rows.targets[is_check], rows.features[is_check]
             tried = {_HEAD: self._worth(labels, head(checked))} if self.is_open else {}

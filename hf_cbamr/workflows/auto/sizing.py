@@ -173,6 +173,8 @@ class Sizing:
         options += [Choice(last, self.sizes[-1], None, None)]
         if self.recipe.frozen or self.recipe.trainable_blocks:
             options = [replace(option, blocks=self.recipe.trainable_blocks or 0) for option in options]
+        elif not self.recipe.pretrained:
+            options = [replace(option, blocks=None) for option in options]
         else:
             is_all = [(one.blocks or 0) >= (one.depth or self._all_blocks(one.model)) for one in options]
             options = [replace(one, blocks=None) if whole else one for one, whole in zip(options, is_all, strict=True)]
