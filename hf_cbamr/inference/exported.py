@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,8 @@ class Exported(ABC):
     ) -> Self:
         """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
+        with suppress(ValueError, FileNotFoundError):  # `_load` reports these, after checking the version
+            read_marker(folder, cls._MARKER)  # which repairs an interrupted swap, before two threads could both try
         with ThreadPoolExecutor(1) as pool:  # the files' digests take a core of their own
             checked = pool.submit(check_export, folder, cls._MARKER)
             loaded = cls._load(folder, device)
