@@ -78,6 +78,9 @@ class SeenRows:
     def used_as(self, use: int) -> np.ndarray:
         return (self.uses & use) > 0
 
+    def learnt(self) -> "SeenRows":
+        return self[np.flatnonzero(self.used_as(LEARNT))]
+
     def in_split(self, split: str) -> np.ndarray:
         return self.splits == SPLITS.index(split)
 

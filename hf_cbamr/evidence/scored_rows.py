@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 GROUP_PREFIX = "group_"
-_OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject")
+OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class ScoredRows:
             cut_scores=cut_scores,
             score=cut_scores.mean(axis=1),
             subjects=subjects,
-            groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in _OWN_COLUMNS},
+            groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in OWN_COLUMNS},
             inputs=dataset.select_columns([name for name in ("image", "text", "text_pair") if name in columns]),
             repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True)),
         )

@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
 from ..artifacts.history import UNKNOWN, read_seen
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
+from ..artifacts.writing import recover
 from ..data.seen import SeenRows
 from ..metrics.calibration import Calibration, contradicts_itself, with_basis, with_margin
 from .scorer import LEAST_ROUNDING, Scorer
@@ -74,8 +75,8 @@ class Exported(ABC):
     ) -> Self:
         """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
-        with suppress(ValueError, FileNotFoundError):  # `_load` reports these, after checking the version
-            read_marker(folder, cls._MARKER)  # which repairs an interrupted swap, before two threads could both try
+        if not (folder / cls._MARKER).is_file():
+            recover(folder)  # before two threads could both try
         with ThreadPoolExecutor(1) as pool:  # the files' digests take a core of their own
             checked = pool.submit(check_export, folder, cls._MARKER)
             loaded = cls._load(folder, device)

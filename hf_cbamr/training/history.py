@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.utils import cached_file
 
@@ -38,7 +37,7 @@ def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
         seen = read_seen(folder)
     else:
         seen = SeenRows()
-    return seen[np.flatnonzero(seen.used_as(LEARNT))]
+    return seen.learnt()
 
 
 def rows_of(dataset: Any, split: str, label_columns: list[str] | None = None) -> SeenRows:

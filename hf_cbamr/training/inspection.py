@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..data.splits import read_column
+from ..evidence.scored_rows import OWN_COLUMNS
 from ..metrics.inputs import check_labels, encode
 from .collator import find_label_column, has_labels
 from .teacher import TEACHER_COLUMN
 
 _EXAMPLE_ROWS = 16
-_OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject", TEACHER_COLUMN)
 
 
 def check_dataset(dataset: Any, name: str) -> None:
@@ -101,7 +101,7 @@ def _looks_alphabetical(names: list[str]) -> bool:
 
 def group_columns(dataset: datasets.Dataset) -> list[str]:
     """The columns that `load_data` kept as groups."""
-    return [name for name in dataset.column_names if name not in _OWN_COLUMNS]
+    return [name for name in dataset.column_names if name not in (*OWN_COLUMNS, TEACHER_COLUMN)]
 
 
 def find_groups(dataset: Any, column: str | None) -> tuple[str, list[Any]]:

@@ -33,6 +33,7 @@ class LastBlocks(ExitStack):
         # Tables of positions may be listed after the blocks that they feed.
         self._frozen = modules[:first] + [module for module in modules[first:] if isinstance(module, nn.Embedding)]
         self._model, self._skipped = model, blocks[:-count]
+        self._evaluated = [one for one in self._frozen if one in self._skipped or next(one.children(), None) is None]
         is_on_cpu = next(model.parameters()).device.type == "cpu"
         self.remembers = remembers and is_on_cpu and count < len(blocks) and stack_of(model, blocks) is not None
         self._recalls = True
@@ -62,9 +63,8 @@ class LastBlocks(ExitStack):
             self._recalls = True
 
     def _begin(self, model: nn.Module, positional: tuple, named: dict[str, Any]) -> None:
-        for module in self._frozen:
-            if next(module.children(), None) is None or any(module is block for block in self._skipped):
-                module.eval()
+        for module in self._evaluated:
+            module.eval()
         if self.remembers:
             mask = self._mask = named["attention_mask"].bool() if "attention_mask" in named else None
             tensors = [tensor for tensor in (*positional, *named.values()) if isinstance(tensor, Tensor)]

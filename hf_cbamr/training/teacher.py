@@ -7,9 +7,7 @@ from datasets import Dataset
 from torch import Tensor
 from torch.nn import functional
 
-from ..data.seen import LEARNT, SeenRows
 from ..data.splits import modality_of_data, read_column
-from ..inference.exported import seen_by
 from ..inference.ranker import Ranker
 from ..metrics.read_outs import fit_guess_thresholds
 
@@ -26,12 +24,6 @@ def load_teacher(name: str, rows: Dataset, device: torch.device) -> Ranker:
             "of the same classes, in the same order."
         )
     return teacher
-
-
-def learnt_by_teacher(teacher: Ranker) -> SeenRows:
-    """What it has learnt shows in its scores, so the student counts as having learnt it too."""
-    seen = seen_by(teacher)
-    return seen[np.flatnonzero(seen.used_as(LEARNT))]
 
 
 def with_teacher_scores(rows: Dataset, teacher: Ranker) -> Dataset:

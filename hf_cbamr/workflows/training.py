@@ -22,12 +22,12 @@ from ..data.splits import is_reversed, modality_of_data, split_list, write_split
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results, RunInfo
 from ..inference.calibrating import Overlap, calibrate_ranker, give_thresholds
-from ..inference.exported import record_rows
+from ..inference.exported import record_rows, seen_by
 from ..inference.ranker import Ranker, staged_ranker
 from ..metrics.budget import Budget, per_cut
 from ..training.config import CBAMRConfig, budget_for, lowest_fpr
 from ..training.history import learnt_at
-from ..training.teacher import learnt_by_teacher, load_teacher, with_teacher_scores
+from ..training.teacher import load_teacher, with_teacher_scores
 from .auto.memo import Memo
 from .auto.search import Search
 from .fitting import Fit, Fitted, fit, score_out_of_fold
@@ -70,7 +70,7 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
     with running(args, RANKER_FILE, recipe.overwrite):
         teacher = load_teacher(recipe.teacher, splits["train"], args.device) if recipe.teacher else None
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
-        inherited += learnt_by_teacher(teacher) if teacher else SeenRows()
+        inherited += seen_by(teacher).learnt() if teacher else SeenRows()  # it shows in the teacher's scores
         splits = with_corrections(splits, recipe.corrections) if recipe.corrections else splits
         splits = _with_learnt_rows_in_train(splits, inherited)
         if empty := [name for name, rows in splits.items() if len(rows) == 0]:
@@ -183,7 +183,7 @@ def _fit_and_calibrate(
 ) -> tuple[Fitted, Any]:
     sources = [name for name in splits if not uses[name]] or ["validation"]
     announce(splits, sources, budget, recipe.certify_each)
-    fitted = fit(splits, recipe, args, seen[np.flatnonzero(seen.used_as(LEARNT))])
+    fitted = fit(splits, recipe, args, seen.learnt())
     if not args.should_save:
         return fitted, None
     record_rows(fitted.ranker, seen)
@@ -206,7 +206,7 @@ def _cross_fit(
     rows = concatenate_datasets([splits[name] for name in splits if uses[name] == LEARNT])
     logger.info("The thresholds will be estimated from all %s training rows, and not certified.", f"{len(rows):,}")
     scored = score_out_of_fold(fit, rows, recipe, args, seed)
-    fitted = fit(DatasetDict(train=rows), recipe, args, seen[np.flatnonzero(seen.used_as(LEARNT))])
+    fitted = fit(DatasetDict(train=rows), recipe, args, seen.learnt())
     record_rows(fitted.ranker, seen)
     give_thresholds(fitted.ranker, scored, budget, "cross-fitted", recipe.certify_each)
     return fitted, scored

@@ -14,7 +14,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
 from torch.nn import functional
 
-from ...data.splits import read_column
+from ...data.splits import modality_of_data, read_column
 from ...inference.scorer import score_all
 from ...inference.torch_scorer import ModelScorer
 from ...models.blocks import can_be_cut, find_blocks
@@ -92,7 +92,7 @@ class Sizing:
         self.small = recipe.model or self.small
         self.large = None if recipe.model else large
         model, processor = build(self.small, None, None, recipe, args, train)
-        self.modality = "image" if "image" in train.column_names else "text"
+        self.modality = modality_of_data(train)
         self.num_blocks, self.can_be_cut = len(find_blocks(model)), can_be_cut(model)
         self.sizes: list[int | None] = [None]
         if self.modality == "image":
