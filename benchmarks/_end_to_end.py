@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -111,14 +112,15 @@ class Contest:
             return None
         name = max(models, key=lambda one: partial_auc(self.labels[self.validation], models[one][self.validation], 0.2))
         how = self.labels, np.nan_to_num(models[name]), self.validation, self.calibration, self.fpr
-        flags = max((mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS), key=self.recall)
+        tried = [mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS]
+        flags = max(tried, key=lambda one: self.recall(one).mean())
         return name if len(models) == 2 else f"{name} alone", flags
 
-    def recall(self, passed: np.ndarray, weights: np.ndarray | None = None, side: bool = True) -> Any:
-        """The mean over cuts, in percent, for each row of `weights`. With `side` false, the false positive rate."""
+    def recall(self, passed: np.ndarray, weights: np.ndarray | None = None, side: bool = True) -> np.ndarray:
+        """Per cut, in percent, for each row of `weights`. With `side` false, the false positive rate."""
         among = (self.labels[self.hidden, None] > self.cuts) == side
         weights = np.ones(len(among)) if weights is None else weights
-        return 100 * (weights @ (passed & among) / (weights @ among)).mean(axis=-1)
+        return 100 * (weights @ (passed & among)) / np.maximum(weights @ among, 1)
 
     def resampled(self) -> np.ndarray:
         """Each hidden row's weight in resamples of the subjects."""
@@ -129,29 +131,37 @@ class Contest:
 
 def report(contests: list[Contest]) -> None:
     """The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split."""
-    table, leads = [], {"rival": [], "release 1": []}
+    own, theirs, leads = [], [], defaultdict(list)
     for contest in (one for one in contests if one.result("auto")):
-        ours, weights = contest.result("auto"), contest.resampled()
-        passed, own = ours["passed"], []
-        others = {"rival": contest.rival and contest.rival[1], "release 1": contest.result("release_1").get("passed")}
-        for name, theirs in others.items():
-            if theirs is None:
-                own += ["not run", ""]
-                continue
-            lead = [contest.recall(passed, by) - contest.recall(theirs, by) for by in (None, weights)]
-            leads[name].append(np.hstack(lead))
-            own += [f"{contest.recall(theirs):.1f}", _with_interval(leads[name][-1])]
-        recall = f"{contest.recall(passed):.1f}"
-        recall += f" ({contest.recall(ours['passed_per_row']):.1f} per row)" if "passed_per_row" in ours else ""
+        ours, first = contest.result("auto"), contest.result("release_1")
+        passed, certified = ours["passed"], ours["certified"]
         ceiling = 100 * tpr_at_fpr(contest.labels[contest.hidden], ours["scores"], contest.fpr).tpr
-        certified = f"{ours['certified'].sum()} of {len(contest.cuts)}"
-        facts = [f"{contest.recall(passed, side=False):.1f}", certified, f"{ceiling:.1f}", f"{ours['minutes']:.1f}"]
-        table.append([contest.name, recall, *facts, contest.rival and contest.rival[0], *own])
-        print(contest.name, ours["chosen"])
-    header = ["Data", "`auto`", "Its FPR", "Certified", "Its ceiling", "Minutes", "Rival's model"]
-    print_table([*header, "Rival", "Lead", "Release 1's `fast`", "Lead"], table)
-    for name, own in leads.items():
-        print(f"Mean lead over the {name}, in {len(own)} run(s): {_with_interval(np.mean(own, axis=0)) if own else ''}")
+        facts = [contest.recall(passed).mean(), contest.recall(passed, side=False).mean(), ceiling, ours["minutes"]]
+        own.append([contest.name, *(f"{x:.1f}" for x in facts), _count(certified), ours["chosen"]])
+
+        pairs = []
+        if contest.rival:
+            model, flags = contest.rival
+            pairs += [("rival", model, passed, flags, slice(None))]
+            pairs += [("rival on certified cuts", model, passed, flags, certified)]
+            pairs += [("rival per row", model, ours.get("passed_per_row", passed), flags, slice(None))]
+        if first:
+            pairs += [("release 1", f"{_count(first['certified'])} certified", passed, first["passed"], slice(None))]
+        weights = np.vstack([np.ones(len(passed)), contest.resampled()])
+        for name, about, *both, cuts in pairs:
+            mine, other = (contest.recall(one, weights)[:, cuts].mean(1) for one in both)
+            leads[name].append(mine - other)
+            rate = contest.recall(both[1], side=False)[cuts].mean()
+            figures = (f"{x:.1f}" for x in (mine[0], other[0], rate))
+            theirs.append([name, contest.name, about, *figures, _with_interval(mine - other)])
+    print_table(["Data", "Grades", "Their FPR", "Ceiling", "Minutes", "Cuts certified", "It chose"], own)
+    print_table(["Against", "Data", "Which is", "`auto`", "The other", "Its FPR", "Lead"], sorted(theirs))
+    for name, each in leads.items():
+        print(f"Mean lead over the {name}, in {len(each)} run(s): {_with_interval(np.mean(each, axis=0))}")
+
+
+def _count(certified: np.ndarray) -> str:
+    return f"{certified.sum()} of {len(certified)}"
 
 
 def _with_interval(values: np.ndarray) -> str:

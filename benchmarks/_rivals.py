@@ -1,6 +1,5 @@
 """What a careful user would assemble without this package: scikit-learn or a stock Trainer, and MAPIE."""
 
-import math
 import tempfile
 import time
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
-from transformers import DataCollatorWithPadding, Trainer, TrainingArguments, set_seed
+from transformers import DataCollatorWithPadding, Trainer, TrainerCallback, TrainingArguments, set_seed
 
 from hf_cbamr import Ranker, cut_scores
 from hf_cbamr.data.splits import modality_of_data
@@ -23,7 +22,8 @@ from hf_cbamr.models.preprocessing import AUGMENTATIONS
 
 PENALTIES, CONFIDENCE = (0.003, 0.01, 0.03, 0.1), 0.95
 MAPIE_SETTINGS = [(method, size) for method in ("fixed_sequence", "bonferroni_holm") for size in (100, 600, 2000)]
-RESNET, IMAGE_SIZES, WANTED_EPOCHS, BATCH = "timm/resnet18.a1_in1k", (224, 192, 160, 128, 96, 64), 5, 32
+RESNET, IMAGE_SIZES, WANTED_EPOCHS = "timm/resnet18.a1_in1k", (224, 192, 160, 128, 96, 64), 5
+STEP_IN_FORWARDS, WARM_UP = 3, 0.1
 
 
 def fit_and_score(features: np.ndarray, labels: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -41,47 +41,64 @@ def fit_and_score(features: np.ndarray, labels: np.ndarray, train: np.ndarray) -
 
 
 def fine_tune(train: Dataset, others: Dataset, text_model: str, seconds: float) -> Ranker:
-    """A stock Trainer with cross-entropy, for as many steps as leave the time to score `others`.
+    """A stock Trainer with cross-entropy, for as long as leaves the time to score `others`.
 
     Images get ResNet-18, at the largest size that allows five epochs.
     """
-    is_text, end = modality_of_data(train) == "text", time.monotonic() + seconds
-    name = text_model if is_text else RESNET
-    per_row = _train(name, None if is_text else IMAGE_SIZES[-1], train, 12)[1]
-    size, rows = None, WANTED_EPOCHS * len(train) + len(others) / 3
-    if not is_text:
+    end, name, size = time.monotonic() + seconds, text_model, None
+    if modality_of_data(train) == "image":
+        name, per_row = RESNET, _train(RESNET, IMAGE_SIZES[-1], train, _Clock(time.monotonic() + 15, 0))[1]
         costs = {side: per_row * (side / IMAGE_SIZES[-1]) ** 2 for side in IMAGE_SIZES}
+        rows = WANTED_EPOCHS * len(train) + len(others) / STEP_IN_FORWARDS
         size = next((side for side, cost in costs.items() if cost * rows < seconds), IMAGE_SIZES[-1])
-        per_row = _train(name, size, train, 6)[1]
-    steps = math.floor(((end - time.monotonic()) / per_row - len(others) / 3) / BATCH)
-    return _train(name, size, train, min(max(steps, 1), 4 * WANTED_EPOCHS * len(train) // BATCH))[0]
+    return _train(name, size, train, _Clock(end, len(others) / STEP_IN_FORWARDS))[0]
 
 
-def _train(name: str, size: int | None, rows: Dataset, steps: int) -> tuple[Ranker, float]:
+class _Clock(TrainerCallback):
+    """The linear schedule, in time instead of steps. It keeps back the time of `spare` rows of training."""
+
+    def __init__(self, end: float, spare: float) -> None:
+        self.end, self.spare, self.progress, self.per_row = end, spare, 0.0, 0.0
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.start = time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        used = time.monotonic() - self.start
+        self.per_row = used / (state.global_step * args.train_batch_size)
+        allowed = max(self.end - self.start - self.spare * self.per_row, (self.end - self.start) / 2)
+        self.progress = max(used / allowed, state.global_step / state.max_steps)
+        control.should_training_stop = self.progress >= 1
+
+    def factor(self, _: int) -> float:
+        return max(0.0, min(self.progress / WARM_UP, (1 - self.progress) / (1 - WARM_UP)))
+
+
+def _train(name: str, size: int | None, rows: Dataset, clock: _Clock) -> tuple[Ranker, float]:
     """The model, and the seconds that a row took."""
     set_seed(0)
     labels, modality = rows.features["label"].names, modality_of_data(rows)
     model, processor = load_model(name, modality=modality, output_names=labels, image_size=size)
-    rows, options = rows.select_columns([modality, "label"]), dict[str, Any](learning_rate=1e-3)
+    rows, options = rows.select_columns([modality, "label"]), dict[str, Any](num_train_epochs=4 * WANTED_EPOCHS)
     if modality == "text":
         rows = rows.map(lambda part: processor(part["text"], truncation=True), batched=True, remove_columns="text")
-        rate = 3e-5 if model.config.hidden_size > 384 else 1e-4
-        options, collator = (
-            {"learning_rate": rate, "train_sampling_strategy": "group_by_length"},
-            DataCollatorWithPadding(processor),
-        )
+        rate, collator = 3e-5, DataCollatorWithPadding(processor)
+        options |= {"per_device_train_batch_size": 16, "train_sampling_strategy": "group_by_length"}
     else:
         transform = timm.data.create_transform(**processor.data_config, is_training=True, **AUGMENTATIONS["light"])
+        rate, options["per_device_train_batch_size"] = 1e-3, 32
+        model.to(memory_format=torch.channels_last)
 
         def collator(part: list[dict]) -> dict:
             pixels = torch.stack([transform(row["image"].convert("RGB")) for row in part])
             return {"pixel_values": pixels, "labels": torch.tensor([row["label"] for row in part])}
 
-    options |= {"max_steps": steps, "per_device_train_batch_size": BATCH, "warmup_steps": 0.1, "weight_decay": 0.05}
+    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
     with tempfile.TemporaryDirectory() as folder:
         args = TrainingArguments(folder, save_strategy="no", remove_unused_columns=False, **options)
-        seconds = Trainer(model, args, collator, rows).train().metrics["train_runtime"]
-    return Ranker(model, processor, labels=labels, loss="ce"), seconds / (steps * BATCH)
+        optimizers = optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.factor)
+        Trainer(model, args, collator, rows, callbacks=[clock], optimizers=optimizers).train()
+    return Ranker(model, processor, labels=labels, loss="ce"), clock.per_row
 
 
 def mapie_flags(

@@ -24,6 +24,7 @@ from ..losses import read_out
 from ..models.adapter import ModelAdapter
 from ..models.digests import digest_of_model
 from ..models.forward import scoring, without_tf32
+from .head import moments, unstandardized
 from .teacher import TEACHER_COLUMN
 
 _CACHE_VERSION, _SHARD = 2, 512
@@ -54,17 +55,15 @@ class StandardizedHead(nn.Module):
     def __init__(self, head: nn.Module, training_features: Tensor) -> None:
         super().__init__()
         self.head: Any = head
-        self.register_buffer("mean", training_features.mean(0))
-        self.register_buffer("scale", training_features.std(0).clamp(min=1e-6))
+        for name, values in zip(("mean", "scale"), moments(training_features), strict=True):
+            self.register_buffer(name, values)
 
     def forward(self, input: Tensor) -> Tensor:
         return self.head((input - self.mean) / self.scale)
 
-    @torch.no_grad()
     def fold(self) -> None:
         """Move the standardisation into a linear head, which then fits its backbone again."""
-        self.head.weight /= self.scale
-        self.head.bias -= self.head.weight @ self.mean
+        unstandardized(self.head.weight, self.head.bias, self.mean, self.scale).copy_to(self.head)
 
 
 class FrozenBackbone:

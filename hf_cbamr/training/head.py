@@ -33,7 +33,7 @@ class LinearHead(NamedTuple):
 
 def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHead | None = None) -> LinearHead:
     """`targets` has a column per cut: whether the row lies above it."""
-    mean, scale = _moments(features)
+    mean, scale = moments(features)
     standardized, num_cuts = (features - mean) / scale, targets.shape[1]
     weight = (start.weight * scale if start else torch.zeros(num_cuts, len(mean))).requires_grad_()
     bias = (start(mean) if start else torch.zeros(num_cuts)).requires_grad_()
@@ -50,7 +50,7 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHea
         return loss
 
     optimizer.step(objective)
-    return _unstandardized(weight, bias, mean, scale)
+    return unstandardized(weight, bias, mean, scale)
 
 
 def tune_head(features: Tensor, targets: Tensor, is_check: Tensor) -> tuple[LinearHead, float]:
@@ -68,7 +68,7 @@ def tune_head(features: Tensor, targets: Tensor, is_check: Tensor) -> tuple[Line
 
 def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, seed: int) -> LinearHead:
     """A short second stage with CBA-MR, which trades the rest of the curve for its part near `fpr`."""
-    mean, scale = _moments(features)
+    mean, scale = moments(features)
     standardized, layer = (features - mean) / scale, nn.Linear(*head.weight.shape[::-1])
     LinearHead(head.weight * scale, head(mean)).copy_to(layer)
     loss = CBAMRLoss(len(head.bias) + 1, len(mean), fpr, sigma=0.1, rank_by="score", pointwise_weight=1.0)
@@ -78,14 +78,14 @@ def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, 
         loss(layer(standardized[rows]), labels[rows], standardized[rows], layer).backward()
         optimizer.step()
         optimizer.zero_grad()
-    return _unstandardized(layer.weight, layer.bias, mean, scale)
+    return unstandardized(layer.weight, layer.bias, mean, scale)
 
 
-def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
+def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     """A feature that hardly varies here must not be blown up, since it may in other rows."""
     scale = features.std(0).nan_to_num()
     return features.mean(0), scale.clamp(min=max(0.01 * scale.mean().item(), 1e-6))
 
 
-def _unstandardized(weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> LinearHead:
+def unstandardized(weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> LinearHead:
     return LinearHead(weight.detach() / scale, bias.detach() - weight.detach() @ (mean / scale))

@@ -5,7 +5,7 @@ import logging
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ from ..data.splits import assign_folds
 from ..evidence.scored_rows import ScoredRows
 from ..inference.calibrating import score_rows
 from ..inference.ranker import Ranker
-from ..inference.torch_scorer import ModelScorer
-from ..losses import read_out, resolve_head
+from ..inference.torch_scorer import CutScorer, ModelScorer
+from ..losses import read_out
 from ..training.config import CBAMRConfig
 from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
@@ -72,16 +72,20 @@ def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt:
         sample = few_rows(splits["train"])
         expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
         head.fold()
-        ranker = Ranker(model, processor, labels=labels, loss=args.loss, head=resolve_head(args.loss, args.head))
-        vars(ranker.scorer)["mirror"] = recipe.mirror
+        ranker = ranker_of(model, processor, labels, recipe, args)
         check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
     else:
         ranker = trainer.to_ranker()
-        vars(ranker.scorer)["mirror"] = recipe.mirror
+        cast(CutScorer, ranker.scorer).mirror = recipe.mirror
     if args.device.type == "cuda":
         logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
     speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
     return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, recipe, args, score)
+
+
+def ranker_of(model: Any, processor: Any, labels: list[str], recipe: RecipeArguments, args: CBAMRConfig) -> Ranker:
+    scorer = CutScorer(model, processor, len(labels), args.loss, args.head, mirror=recipe.mirror)
+    return Ranker(scorer, None, labels=labels, loss=args.loss)
 
 
 def score_out_of_fold(fit: Fit, rows: Dataset, recipe: RecipeArguments, args: CBAMRConfig, seed: int) -> ScoredRows:

@@ -143,8 +143,12 @@ def test_refusals(train, options, message):
         train(**options)
 
 
-@pytest.mark.parametrize("errors", [[0.8, 0.5], [0.8, 0.79]])
-def test_more_time_never_buys_less_and_each_choice_fits(errors, home, monkeypatch):
+@pytest.mark.parametrize(
+    ("errors", "many_rows", "depth"),
+    [([0.8, 0.5], 1, None), ([0.8, 0.6], 1, 5), ([0.8, 0.6], 5000, None), ([0.8, 0.79], 5000, 5)],
+)
+def test_more_time_never_buys_less_and_each_choice_fits(errors, many_rows, depth, home, monkeypatch):
+    monkeypatch.setattr(sizing, "_MANY_ROWS", many_rows)
     monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), large := f"{home}/dinov2/"))
     monkeypatch.setattr(sizing, "sizes_for", lambda *_: [32, 64, 112, 224, 448])
     monkeypatch.setattr(sizing, "time_model", lambda *_: Speed(0.01, 1.0))
@@ -156,7 +160,7 @@ def test_more_time_never_buys_less_and_each_choice_fits(errors, home, monkeypatc
         chosen.append(sizes.choose())
         assert sizes.seconds(chosen[-1]) <= seconds
     assert [one.image_size for one in chosen] == sorted(one.image_size for one in chosen)
-    assert (chosen[1].depth, chosen[1].blocks) == (None if errors[1] == 0.5 else 5, 2)
+    assert (chosen[1].depth, chosen[1].blocks) == (depth, 2)
     assert chosen[-1] == sizing.Choice(large, 448, None, None)
 
     sizes.large = str(home / "absent/folder")

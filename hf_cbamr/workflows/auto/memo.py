@@ -15,7 +15,7 @@ from ...artifacts.staging import to_json
 from ...data.files import cache_entry
 
 # Raise it when the policy or an entry's layout changes.
-_VERSION = 1
+_VERSION = 2
 # These change the thresholds or the files, but not which model is best.
 _AFTER_TRAINING = (
     *("target_fnr", "cuts", "confidence", "certify_each", "rate_per", "prevalence", "thumbnails", "output_dir"),

@@ -19,7 +19,6 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from ...data.checks import digest_of_inputs
 from ...data.seen import SeenRows
 from ...data.splits import assign_folds, digest_of, modality_of_data, read_column
-from ...inference.ranker import Ranker
 from ...losses import resolve_head
 from ...losses.registry import outputs_are_scores
 from ...metrics import partial_auc
@@ -32,7 +31,7 @@ from ...training.head import LinearHead, fit_head, refine_head, tune_head
 from ...training.last_blocks import only_last_blocks
 from ...training.paced import PacedTrainer
 from ...training.teacher import TEACHER_COLUMN
-from ..fitting import Fitted
+from ..fitting import Fitted, ranker_of
 from ..presets import RecipeArguments
 from ..runs import keeps_checkpoints, remove_checkpoints, run_trainer, without_upload
 from .backbones import build
@@ -44,7 +43,8 @@ logger = logging.getLogger(__name__)
 _CHECKED_SHARE, _MOST_CHECKED_ROWS = 1 / 7, 1000
 _LEAST_RANGE_OF_RATES = 0.2
 _LEAST_SECONDS_TO_TRAIN = 5.0
-_MOST_EPOCHS = {"image": 8, "text": 4}
+# Without augmentation, a long training overfits. It meets this many rows, within the least and most epochs.
+_LONGEST_TRAINING = {"image": (16_000, 3, 8), "text": (16_000, 3, 4)}
 _RATE_FOR_FEW_BLOCKS, _LEAST_RATE, _RATE_FOR_CONVOLUTIONS = 2e-4, 3e-5, 1e-3
 _HEAD, _SECOND_STAGE, _TRAINED = "A converged head, F&H", "That head, then CBA-MR", "Fine-tuning from that head"
 
@@ -75,7 +75,7 @@ class Search:
             memo.write(asdict(choice := Sizing(train, held_out, recipe, args, end).choose()))
         model, processor = build(choice.model, choice.image_size, choice.depth, recipe, args, train)
         recipe = replace(recipe, model=choice.model, image_size=choice.image_size)
-        self._settle(args, model, choice, modality_of_data(train))
+        self._settle(args, model, choice, train)
 
         memo = memo.about(asdict(choice), digest_of_model(model, processor))
         if (found := memo.read()) and (weights := memo.read_weights()):
@@ -91,9 +91,7 @@ class Search:
         _report(found)
 
         args.loss = "cbamr" if found["winner"] == _SECOND_STAGE else args.loss
-        labels, head = train.features["label"].names, resolve_head(args.loss, args.head)
-        ranker = Ranker(model.eval(), processor, labels=labels, loss=args.loss, head=head)
-        vars(ranker.scorer)["mirror"] = recipe.mirror
+        ranker = ranker_of(model.eval(), processor, train.features["label"].names, recipe, args)
         extra = {"train_runtime": time.monotonic() - start, "auto": asdict(choice) | found}
         backbone = FrozenBackbone(model, processor, mirror=recipe.mirror)
         return Fitted(ranker, extra, found["steps"], found["precision"], recipe, args, backbone.score_rows)
@@ -108,15 +106,16 @@ class Search:
             )
         return is_plain
 
-    def _settle(self, args: CBAMRConfig, model: Any, choice: Choice, modality: str) -> None:
+    def _settle(self, args: CBAMRConfig, model: Any, choice: Choice, train: Dataset) -> None:
         """The training settings that the user has left open."""
         blocks = find_blocks(model)
         rate = max(_RATE_FOR_FEW_BLOCKS * FEW_BLOCKS / (choice.blocks or np.inf), _LEAST_RATE)
         has_convolutions = any(isinstance(part, nn.Conv2d) for block in blocks for part in block.modules())
         is_remembered = choice.blocks is not None and args.device.type == "cpu"
+        visits, least, most = _LONGEST_TRAINING[modality_of_data(train)]
         chosen = {
             "learning_rate": _RATE_FOR_CONVOLUTIONS if has_convolutions else min(rate, _RATE_FOR_FEW_BLOCKS),
-            "num_train_epochs": _MOST_EPOCHS[modality],
+            "num_train_epochs": int(np.clip(visits // len(train), least, most)) if is_remembered else most,
             "augment": "none" if is_remembered else "light",
         }
         for name in chosen.keys() - self.given.keys():

@@ -30,7 +30,8 @@ _TIMED_SIZE, _ROWS_TO_TIME, _TIMED_BATCH = 112, 32, 16
 _STEP_IN_FORWARDS, _COST_EXPONENT = 3.3, 2.1
 _SECONDS_TO_FINISH, _SECONDS_PER_ROW_TO_FINISH = 15.0, 0.002
 _SHARE_FOR_PROBING, _LEAST_ROWS_TO_PROBE, _MOST_ROWS_TO_PROBE = 0.15, 100, 400
-_CLEARLY_BETTER = 0.85
+# The top stays if its probe's error is under this share of the middle's. With many rows, training makes up for more.
+_CLEARLY_BETTER, _CLEARLY_BETTER_FOR_MANY, _MANY_ROWS = 0.85, 0.7, 5000
 # The large model is downloaded and timed if a guess puts it within this multiple of the time left.
 _LARGE_FACTOR, _WORTH_TIMING = 3.5, 1.5
 # The rows that training should meet, and the least and most epochs that this may come to.
@@ -191,7 +192,7 @@ class Sizing:
         if count < _LEAST_ROWS_TO_PROBE:  # with so few rows in all, the pretrained top is the safer choice
             return None if count == len(self.train) else middle + on_top
         low, high = _probe(*self.timed, _spread(self.train, count), [middle, self.num_blocks])
-        needs_top = high < _CLEARLY_BETTER * low
+        needs_top = high < (_CLEARLY_BETTER if len(self.train) < _MANY_ROWS else _CLEARLY_BETTER_FOR_MANY) * low
         logger.info(
             "On %d training rows, a probe's error is %.2f at the middle layer and %.2f at the top, so the top %s.",
             *(count, low, high, "is needed" if needs_top else "can go"),
