@@ -57,7 +57,7 @@ def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     quick_reports(monkeypatch)
     monkeypatch.setitem(sizing.FAMILIES, "image", (save_base_model("dinov2", "image-model"), None))
-    monkeypatch.setitem(search._MOST_EPOCHS, "image", 1)
+    monkeypatch.setitem(search._LONGEST_TRAINING, "image", (1, 1, 1))
     config = AutoConfig.from_pretrained(save_base_model("text", "text-model"))
     config.id2label = {0: "NEGATIVE", 1: "POSITIVE"}
     config.save_pretrained("text-model")

@@ -82,7 +82,9 @@ class ModelScorer:
 class CutScorer(ModelScorer):
     """Reads the outputs as cut scores, in the way of the objective that trained them."""
 
-    def __init__(self, model: Any, processor: Any, num_classes: int, loss: str, head: str, **options: Any) -> None:
+    def __init__(
+        self, model: Any, processor: Any, num_classes: int, loss: str, head: str | None, **options: Any
+    ) -> None:
         super().__init__(model, processor, **options)
         self.loss, self.head = loss, resolve_head(loss, head)
         if self.width != (needed := num_outputs(loss, num_classes, self.head)):
