@@ -75,6 +75,10 @@ class SeenRows:
     def distinct(self) -> "SeenRows":
         return self[np.sort(np.unique(self.names, axis=0, return_index=True)[1])]
 
+    def digest(self) -> str:
+        """Of the files alone, in any order: what they decode to can depend on the library's version."""
+        return digest(repr((np.unique(self.names[:, 0]).tolist(), self.is_complete)).encode())
+
     def used_as(self, use: int) -> np.ndarray:
         return (self.uses & use) > 0
 

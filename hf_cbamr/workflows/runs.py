@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 _SPLITS, _INPUTS = "the splits' digest", "the inputs' digest"
+_LEARNT = "the digest of the rows learnt, with those of the base model and teacher,"
 
 
 @contextmanager
@@ -83,8 +84,8 @@ def run_trainer(
 ) -> dict[str, float]:
     """`fixed` is what else a resumed run must share with its checkpoint."""
     args, checkpoint = trainer.args, _checkpoint_of(trainer.args)
-    # With other rows, a resumed model might have trained on its calibration or test rows.
-    trainer.data_signature = {_SPLITS: digest_of(splits), **(fixed or {})}
+    # With other rows, a resumed model might have learnt rows that it then takes for new.
+    trainer.data_signature = {_SPLITS: digest_of(splits), _LEARNT: learnt.digest(), **(fixed or {})}
     if not resumes_release_1(args):
         trainer.data_signature[_INPUTS] = digest_of_inputs(splits["train"])
     trainer.given_rows = learnt

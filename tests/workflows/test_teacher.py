@@ -49,6 +49,21 @@ def test_what_the_teacher_learnt_sets_no_threshold(home):
         results = train(home / "blocks", home / "resplit", teacher=str(home / "teacher"), split_seed=1)
     assert ids_in(home / "teacher", "train") <= ids_in(home / "resplit", "train")
     assert results.calibration.basis == "checked"
+    assert "- Teacher: teacher\n" in (home / "resplit/README.md").read_text()
+    assert "Teacher" not in (home / "teacher/README.md").read_text()
+
+
+@pytest.mark.parametrize("role", ["teacher", "model"])
+def test_a_resumed_run_cannot_forget_the_rows_that_it_inherited(role, home):
+    """The weights would still hold the first ranker's rows, and the record would list only the second's."""
+    if not (stranger := home / "stranger").exists():
+        train(write_blocks(home / "other-blocks", seed=1), stranger)
+    data, how = write_blocks(home / "own-blocks", seed=2), {"save_steps": 1, "resume_from_checkpoint": True}
+    train(data, folder := home / f"heir-of-{role}", **how, **{role: str(home / "teacher")})
+    how |= {"max_steps": 2, "overwrite": True}
+    with pytest.raises(ValueError, match=r"Cannot resume.*base model and teacher"):
+        train(data, folder, **how, **{role: str(stranger)})
+    assert train(data, folder, **how, **{role: str(home / "teacher")}).run.settings["steps"] == 2
 
 
 def test_a_teacher_of_other_classes_is_refused(home):
