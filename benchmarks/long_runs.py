@@ -30,6 +30,7 @@ from hf_cbamr.losses import output_names
 from hf_cbamr.metrics import multipartite_auc, partial_auc, tpr_at_fpr
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.training.checkpoints import last_whole_checkpoint
+from hf_cbamr.workflows.machine import has_bf16_units
 
 LEARNING_RATES, TUNING_EPOCHS, BATCH, DECAY = (1e-3, 3e-3), 2, 64, 0.2
 FPRS = (0.003, 0.01, 0.03)
@@ -85,6 +86,7 @@ class Study:
             learning_rate=rate,
             weight_decay=0.05,
             max_grad_norm=0.0,
+            bf16=has_bf16_units(CBAMRConfig()),
             num_train_epochs=epochs,
             per_device_train_batch_size=BATCH,
             lr_scheduler_type="linear" if start else "warmup_stable_decay",
