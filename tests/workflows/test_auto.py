@@ -130,6 +130,24 @@ def test_training_ends_with_its_time_and_resumes_where_it_was(train, monkeypatch
     assert not list((tmp_path / "run").glob("checkpoint-*"))
 
 
+@pytest.mark.parametrize(
+    ("rows", "blocks", "given", "expected"),
+    [
+        (1000, 2, {}, (8, "none")),
+        (4000, 2, {}, (4, "none")),
+        (50_000, 2, {}, (3, "none")),
+        (50_000, None, {}, (8, "light")),
+        (50_000, 2, {"num_train_epochs": 20}, (20, "none")),
+    ],
+)
+def test_large_data_gets_fewer_epochs_unless_it_is_augmented(rows, blocks, given, expected, home):
+    train = load_data(home / "photos", labels=LABELS)["train"].select([0] * rows)
+    args, choice = CBAMRConfig(use_cpu=True, **given), sizing.Choice(str(home / "dinov2"), None, None, blocks)
+    model, _ = search.build(choice.model, None, None, RecipeArguments(), args, train.select(range(8)))
+    search.Search(given, None, 0)._settle(args, model, choice, train)
+    assert (args.num_train_epochs, args.augment) == expected
+
+
 def test_a_budget_that_is_too_small_is_named_at_the_start(train):
     with pytest.warns(UserWarning, match="needs more than 0.01 minutes"):
         assert train(time_budget=0.01, preset="default")[0].extra["auto"]["steps"] == 0
