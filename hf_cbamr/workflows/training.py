@@ -72,7 +72,7 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
         inherited += seen_by(teacher).learnt() if teacher else SeenRows()  # it shows in the teacher's scores
         splits = with_corrections(splits, recipe.corrections) if recipe.corrections else splits
-        splits = _with_learnt_rows_in_train(splits, inherited)
+        splits = _with_learnt_rows_in_train(splits, inherited, uses)
         if empty := [name for name, rows in splits.items() if len(rows) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
         logger.info("%s", describe_cuts(splits, lowest_fpr(args), per_cut(budget.fpr, len(labels) - 1)))
@@ -152,24 +152,35 @@ def _taught_by(teacher: Ranker, fitter: Fit) -> Fit:
     return fit_student
 
 
-def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows) -> DatasetDict:
+def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows, uses: dict[str, int]) -> DatasetDict:
     """What the base model or the teacher has learnt can neither set thresholds nor test them."""
     if not len(inherited):
         return splits
-    kept, moved = DatasetDict(splits), []
-    for name in splits.keys() - {"train"}:
-        is_learnt = Overlap.of(inherited, splits[name]).among(inherited.used_as(LEARNT))
-        kept[name] = splits[name].select(np.flatnonzero(~is_learnt))
-        moved += [(name, splits[name].select(np.flatnonzero(is_learnt)))] if is_learnt.any() else []
-    if moved:
-        counts = ", ".join(f"{len(rows):,} from {name}" for name, rows in sorted(moved))
-        warnings.warn(
-            f"The base model or the teacher has already learnt from some held-out rows, so they were moved to train: "
-            f"{counts}. The first run's --split_seed would keep its held-out rows.",
-            stacklevel=3,
+    kept, moved = DatasetDict(splits), {}
+    for name in sorted(splits.keys() - {"train"}):
+        is_barred = inherited.used_as(LEARNT)
+        if name == "validation" and uses[name] == LEARNT:  # rows that chose that model may choose this one
+            is_barred &= ~inherited.in_split(name)
+        if (is_learnt := Overlap.of(inherited, splits[name]).among(is_barred)).any():
+            moved[name], kept[name] = (splits[name].select(np.flatnonzero(one)) for one in (is_learnt, ~is_learnt))
+    if not moved:
+        return splits
+    setting = [name for name in kept if not uses[name]]
+    if any(len(kept[name]) for name in setting):  # these splits are pooled, so any but the test may go
+        kept = DatasetDict({n: rows for n, rows in kept.items() if len(rows) or n == "test" or n not in setting})
+    if emptied := [name for name in moved if name in kept and not len(kept[name])]:
+        raise ValueError(
+            f"The base model or the teacher has already learnt from every row in: {', '.join(emptied)}. "
+            "Split the data as its run did, or add rows that it has not met."
         )
-        kept["train"] = concatenate_datasets([splits["train"], *(rows for _, rows in sorted(moved))])
-    return kept
+    counts = ", ".join(f"{len(rows):,} from {name}" for name, rows in moved.items())
+    advice = " The first run's --split_seed would keep its held-out rows." if moved.keys() != {"validation"} else ""
+    warnings.warn(
+        "The base model or the teacher has already learnt from some held-out rows, so they were moved to train: "
+        f"{counts}.{advice}",
+        stacklevel=3,
+    )
+    return DatasetDict(kept | {"train": concatenate_datasets([splits["train"], *moved.values()])})
 
 
 def _fit_and_calibrate(

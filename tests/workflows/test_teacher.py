@@ -54,6 +54,38 @@ def test_what_the_teacher_learnt_sets_no_threshold(home):
 
 
 @pytest.mark.parametrize("role", ["teacher", "model"])
+@pytest.mark.parametrize(
+    ("first", "second", "validation_goes_to"),
+    [
+        ({"load_best_model_at_end": True}, {}, "train"),
+        ({"load_best_model_at_end": True}, {"load_best_model_at_end": True}, "validation"),
+        ({"calibration_size": 0.2}, {"calibration_size": 0.2}, "validation"),
+        ({"calibration_size": 0}, {"calibration_size": 0}, "validation"),
+        ({"calibration_size": 0}, {}, "train"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The base model or the teacher")
+def test_rows_that_chose_the_first_model_do_not_stop_the_second(
+    role, first, second, validation_goes_to, home, tmp_path
+):
+    train(home / "blocks", tmp_path / "first", **first)
+    results = train(home / "blocks", tmp_path / "second", **second, **{role: str(tmp_path / "first")})
+    chose = ids_in(tmp_path / "first", "validation")
+    assert chose and chose <= ids_in(tmp_path / "second", validation_goes_to)
+    if second.get("calibration_size") != 0:
+        held_out = ids_in(tmp_path / "second", "calibration")
+        held_out |= set() if "calibration_size" in second else ids_in(tmp_path / "second", "test")
+        assert results.calibration.basis == "checked"
+        assert results.calibration.negatives[0] == sum(name.startswith("0/") for name in held_out)
+
+
+def test_a_teacher_that_has_learnt_every_row_is_named_as_the_cause(home, tmp_path):
+    train(home / "blocks", tmp_path / "first", cross_fit=2)
+    with pytest.raises(ValueError, match="teacher has already learnt from every row in: calibration, test"):
+        train(home / "blocks", tmp_path / "second", teacher=str(tmp_path / "first"))
+
+
+@pytest.mark.parametrize("role", ["teacher", "model"])
 def test_a_resumed_run_cannot_forget_the_rows_that_it_inherited(role, home):
     """The weights would still hold the first ranker's rows, and the record would list only the second's."""
     if not (stranger := home / "stranger").exists():
