@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .onednn import fast_linear_layers
+
 
 @contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
@@ -41,6 +43,7 @@ def scoring(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[dict[str,
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
         without_tf32(device),
+        fast_linear_layers(device),
     ):
         yield {name: _place(tensor, device) for name, tensor in batch.items()}
 
@@ -57,19 +60,22 @@ def _place(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def without_tf32(device: torch.device) -> Iterator[None]:
-    """By default cuDNN rounds float32 to 10 bits, which would move scores across thresholds set on another device."""
-    if device.type != "cuda":
-        yield
-        return
+    """cuDNN rounds float32 to 10 bits by default, and some CPUs to 7 after `set_float32_matmul_precision("medium")`.
+
+    That would move scores across thresholds that were set without it.
+    """
     backends: Any = torch.backends
-    # A flag that is not set reads as its parent's, and writing that value back would set it for good.
-    inherits = backends.cudnn.fp32_precision == backends.fp32_precision
-    before = [(backends.cudnn, "none" if inherits else backends.cudnn.fp32_precision)]
+    if device.type == "cuda":
+        children, others, exact = [backends.cudnn], [backends.cudnn.conv, backends.cuda.matmul], ["ieee"]
+    else:
+        children, others, exact = [backends.mkldnn.conv, backends.mkldnn.matmul], [], ["ieee", "none"]
+    before = []
     try:
-        backends.cudnn.fp32_precision = "ieee"
-        for flags in (backends.cudnn.conv, backends.cuda.matmul):
-            if flags.fp32_precision != "ieee":
-                before.append((flags, flags.fp32_precision))
+        for flags in (*children, *others):
+            if (precision := flags.fp32_precision) not in exact:
+                # A flag that is not set reads as its parent's, and writing that value back would set it for good.
+                inherits = flags in children and precision == backends.fp32_precision
+                before.append((flags, "none" if inherits else precision))
                 flags.fp32_precision = "ieee"
         yield
     finally:

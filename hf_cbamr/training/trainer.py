@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -29,6 +30,7 @@ from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.adapter import ModelAdapter
 from ..models.forward import compute_logits, evaluating, without_tf32
+from ..models.onednn import fast_linear_layers
 from ..models.plain import is_timm_model, lay_out
 from .collator import find_label_column, has_labels
 from .config import CBAMRConfig, budget_for, lowest_fpr
@@ -193,6 +195,10 @@ class CBAMRTrainer(StatefulLossTrainer):
         groups, _ = inputs.pop("groups", None), inputs.pop(TEACHER_COLUMN, None)
         return inputs, labels.long(), groups
 
+    def _may_recompute(self) -> bool:
+        """Only transformers' own models tell whether they use activation checkpointing."""
+        return hasattr(self.model, "timm_model") or getattr(self.model, "is_activation_checkpointing", True)
+
     def compute_loss(
         self,
         model: nn.Module,
@@ -203,7 +209,8 @@ class CBAMRTrainer(StatefulLossTrainer):
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         teacher_scores = inputs.get(TEACHER_COLUMN)
         inputs, labels, groups = self._split_batch(inputs)
-        local_logits, embeddings = self._adapter(model, inputs)
+        with nullcontext() if self._may_recompute() else fast_linear_layers(self.args.device):
+            local_logits, embeddings = self._adapter(model, inputs)
         logits, training = local_logits, model.training
         if training:
             logits, labels = (gather_with_grad(self.accelerator, t) for t in (logits, labels))

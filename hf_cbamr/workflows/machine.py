@@ -15,6 +15,7 @@ from datasets import Dataset
 from transformers import TrainingArguments
 
 from ..inference.scorer import Scorer, score_all
+from ..models.onednn import cpu_capabilities
 
 _SLOW_RUN_HOURS = 12
 _STEP_COST_IN_FORWARDS = 3
@@ -47,8 +48,7 @@ def default_workers(args: TrainingArguments) -> int:
 
 def has_bf16_units(args: TrainingArguments) -> bool:
     """Whether the run is on a CPU with bf16 instructions. Without them, bf16 is slower than float32."""
-    capabilities: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
-    return args.device.type == "cpu" and any(capabilities.get(name) for name in ("amx_bf16", "avx512_bf16"))
+    return args.device.type == "cpu" and any(cpu_capabilities().get(name) for name in ("amx_bf16", "avx512_bf16"))
 
 
 def gpu_precision(args: TrainingArguments) -> dict[str, bool]:

@@ -18,3 +18,27 @@ print(torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, to
 def test_tf32_is_switched_off_and_the_flags_inherit_again_afterwards():
     result = subprocess.run([sys.executable, "-c", FLAGS], capture_output=True, text=True)
     assert result.stdout == "ieee ieee\nieee ieee\nTrue False highest\n", result.stderr
+
+
+CPU_FLAGS = """
+import torch
+from hf_cbamr.models.forward import without_tf32
+
+def show():
+    print(torch.backends.mkldnn.conv.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision)
+
+torch.backends.fp32_precision = "tf32"
+with without_tf32(torch.device("cpu")):
+    show()
+torch.backends.fp32_precision = "none"
+show()
+torch.set_float32_matmul_precision("medium")
+with without_tf32(torch.device("cpu")):
+    show()
+print(torch.get_float32_matmul_precision())
+"""
+
+
+def test_a_cpu_scores_in_float32_whatever_precision_the_caller_allows():
+    result = subprocess.run([sys.executable, "-c", CPU_FLAGS], capture_output=True, text=True)
+    assert result.stdout == "ieee ieee\nnone none\nnone ieee\nmedium\n", result.stderr
