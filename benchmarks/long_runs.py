@@ -43,6 +43,10 @@ AFTER_FH: dict[str, dict[str, Any]] = {
     "second-shared": {"loss": "cbamr", "head": "shared", "sigma": 0.1, "pointwise_weight": 0.0},
     "second-per_cut": {"loss": "cbamr", "head": "per_cut", "sigma": 0.1, "pointwise_weight": 1.0},
 }
+AS_ONE_SCORE: dict[str, Callable] = {
+    "sum of probabilities": lambda scores: special.expit(scores).sum(1),
+    "mean of logits": lambda scores: scores.mean(1),
+}
 
 
 @dataclass
@@ -97,7 +101,8 @@ class Study:
         trainer = CBAMRTrainer(model, args, train_dataset=rows, processing_class=processor)
         trainer.train(last_whole_checkpoint(folder))
         ranker = trainer.to_ranker()
-        scores = {split: ranker.score(self.splits[split]) for split in ("validation", "test")}
+        wanted = ("validation", "test") if "-seed" in name else ("validation",)
+        scores = {split: ranker.score(self.splits[split]) for split in wanted}
         np.savez(partial := folder / "scores.npz", **scores)
         partial.replace(self.folder / f"{name}.npz")
         if not name.startswith("fh-seed"):
@@ -117,25 +122,43 @@ class Study:
                     start = min((self.folder / first).glob("checkpoint-*"), key=lambda path: int(path.name[11:]))
                     self.train(f"{line}-seed{seed}", AFTER_FH[line], best, seed, round(DECAY * self.epochs), start)
 
+    def runs(self, line: str, seeds: int) -> list[str]:
+        return [name for seed in range(seeds) if self.is_done(name := f"{line}-seed{seed}")]
+
+    def shared_read_out(self, seeds: int) -> str:
+        """F&H's scores can be made one in two ways, and it gets the better."""
+        labels, runs = read_column(self.splits["validation"], "label"), self.runs("fh", seeds)
+
+        def area(way: str) -> float:
+            return sum(partial_auc(labels, AS_ONE_SCORE[way](self.scores(name, "validation")), 0.1) for name in runs)
+
+        return max(AS_ONE_SCORE, key=area)
+
     def report(self, seeds: int) -> None:
-        labels = read_column(self.splits["test"], "label")
+        labels, way = read_column(self.splits["test"], "label"), self.shared_read_out(seeds)
 
         def figures(line: str, read: Callable = np.asarray) -> np.ndarray:
-            runs = [read(self.scores(name)) for seed in range(seeds) if self.is_done(name := f"{line}-seed{seed}")]
+            runs = [read(self.scores(name)) for name in self.runs(line, seeds)]
             rows = [[*(tpr_at_fpr(labels, s, fpr).tpr for fpr in FPRS), multipartite_auc(labels, s)] for s in runs]
             return 100 * np.array(rows).reshape(-1, len(FPRS) + 1)
 
         table = []
-        for head, read in (("shared", lambda scores: special.expit(scores).sum(1)), ("per_cut", np.asarray)):
-            base = figures("fh", read)
-            lines = {"F&H": base, "CBA-MR": figures(f"cbamr-{head}"), "F&H, then CBA-MR": figures(f"second-{head}")}
+        for head in ("shared", "per_cut"):
+            if head == "shared":
+                lines = {f"F&H, {name}": figures("fh", read) for name, read in AS_ONE_SCORE.items()}
+                base = lines[f"F&H, {way}"]
+            else:
+                lines = {"F&H": (base := figures("fh"))}
+            lines |= {"CBA-MR": figures(f"cbamr-{head}"), "F&H, then CBA-MR": figures(f"second-{head}")}
             for line, own in lines.items():
                 if count := min(len(own), len(base)):
                     lead = (own[:count] - base[:count])[:, : len(FPRS)].mean(1)
                     half = stats.t.ppf(0.975, count - 1) * stats.sem(lead) if count > 1 else np.nan
                     means = (f"{x:.1f}" for x in own.mean(0))
-                    table.append([head, line, len(own), *means, f"{lead.mean():+.1f} ± {half:.1f}"])
+                    shown = "" if own is base else f"{lead.mean():+.1f} ± {half:.1f}"
+                    table.append([head, line, len(own), *means, shown])
         print_table(["Score", "Loss", "Seeds", *(f"TPR at {fpr:g}" for fpr in FPRS), "AUC", "Mean TPR over F&H"], table)
+        print("Learning rates:", {line: self.best_rate(line) for line in FROM_THE_START})
 
 
 def _take_over(model: torch.nn.Module, checkpoint: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .onednn import fast_linear_layers
+from .cpu_routes import fast_routes
 
 
 @contextmanager
@@ -38,14 +38,15 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 def scoring(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[dict[str, torch.Tensor]]:
     """Evaluation mode and float32, with the batch on the model's device."""
     device = model.device
+    placed = {name: _place(tensor, device) for name, tensor in batch.items()}
     with (
         evaluating(model) if any(module.training for module in model.modules()) else nullcontext(),
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
         without_tf32(device),
-        fast_linear_layers(device),
+        fast_routes(placed),
     ):
-        yield {name: _place(tensor, device) for name, tensor in batch.items()}
+        yield placed
 
 
 def compute_logits(model: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:

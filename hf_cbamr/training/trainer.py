@@ -29,8 +29,8 @@ from ..metrics.budget import per_cut
 from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.adapter import ModelAdapter
+from ..models.cpu_routes import fast_routes
 from ..models.forward import compute_logits, evaluating, without_tf32
-from ..models.onednn import fast_linear_layers
 from ..models.plain import is_timm_model, lay_out
 from .collator import find_label_column, has_labels
 from .config import CBAMRConfig, budget_for, lowest_fpr
@@ -196,8 +196,10 @@ class CBAMRTrainer(StatefulLossTrainer):
         return inputs, labels.long(), groups
 
     def _may_recompute(self) -> bool:
-        """Only transformers' own models tell whether they use activation checkpointing."""
-        return hasattr(self.model, "timm_model") or getattr(self.model, "is_activation_checkpointing", True)
+        """Only timm's and transformers' models tell whether they use activation checkpointing."""
+        if hasattr(self.model, "timm_model") or is_timm_model(self.model):
+            return any(vars(module).get("grad_checkpointing") for module in self.model.modules())
+        return getattr(self.model, "is_activation_checkpointing", True)
 
     def compute_loss(
         self,
@@ -209,7 +211,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         teacher_scores = inputs.get(TEACHER_COLUMN)
         inputs, labels, groups = self._split_batch(inputs)
-        with nullcontext() if self._may_recompute() else fast_linear_layers(self.args.device):
+        with nullcontext() if self.args.torch_compile or self._may_recompute() else fast_routes(inputs):
             local_logits, embeddings = self._adapter(model, inputs)
         logits, training = local_logits, model.training
         if training:

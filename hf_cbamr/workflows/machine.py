@@ -15,7 +15,7 @@ from datasets import Dataset
 from transformers import TrainingArguments
 
 from ..inference.scorer import Scorer, score_all
-from ..models.onednn import cpu_capabilities
+from ..models.cpu_routes import cpu_capabilities
 
 _SLOW_RUN_HOURS = 12
 _STEP_COST_IN_FORWARDS = 3

@@ -1,0 +1,84 @@
+"""Other ways to compute a float32 layer, on the CPUs with AVX-512 where torch's own way is slow."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+# Beyond these, a route costs more than it gains.
+_LEAST_WEIGHTS, _LEAST_ROWS, _LEAST_IMAGES = 2**16, 64, 16
+_MOST_IMAGE_PIXELS, _MOST_OUTPUT_PIXELS = 128**2, 4**2
+
+
+@cache
+def cpu_capabilities() -> dict[str, Any]:
+    return getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
+
+
+def fast_routes(batch: Mapping[str, Any]) -> AbstractContextManager:
+    """For a model's pass over `batch`. Not with activation checkpointing, whose second pass would run outside it."""
+    capabilities, inputs = cpu_capabilities(), next(iter(batch.values()), None)
+    if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx512_f")):
+        return nullcontext()
+    if capabilities.get("sse4a"):  # only AMD's CPUs have it
+        return _Rerouting(functional.linear, _linear_by_onednn)
+    if inputs.ndim == 4 and len(inputs) >= _LEAST_IMAGES and inputs.shape[2:].numel() <= _MOST_IMAGE_PIXELS:
+        return _Rerouting(torch.conv2d, _convolution_as_product)
+    return nullcontext()
+
+
+class _Rerouting(TorchFunctionMode):
+    """`route` takes the arguments of `function`, and gives None where it leaves them to torch."""
+
+    def __init__(self, function: Callable, route: Callable[..., Tensor | None]) -> None:
+        super().__init__()
+        self.function, self.route = function, route
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        may_reroute = func is self.function and not kwargs and _is_large_and_plain(*args[:3])
+        outputs = self.route(*args) if may_reroute else None
+        return func(*args, **kwargs or {}) if outputs is None else outputs
+
+
+def _is_large_and_plain(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not has_onednn:
+        return False
+    is_plain = all(
+        type(one) in (Tensor, nn.Parameter) and one.dtype == torch.float32 and one.is_cpu and not one.is_nested
+        for one in (inputs, weight, weight if bias is None else bias)
+    )
+    return is_plain and weight.numel() >= _LEAST_WEIGHTS
+
+
+def _linear_by_onednn(inputs: Tensor, *parameters: Any) -> Tensor | None:
+    """torch gives products to MKL, which leaves AVX-512 unused on AMD's CPUs."""
+    if inputs.shape[:-1].numel() < _LEAST_ROWS:
+        return None
+    return functional.linear(inputs.to_mkldnn(), *parameters).to_dense()
+
+
+def _convolution_as_product(maps: Tensor, weight: Tensor, bias: Tensor | None = None, *layout: Any) -> Tensor | None:
+    """oneDNN repacks the weights on every call, which on a small image's last maps takes longer than the arithmetic.
+
+    Channels-last weights already are the matrix that a product with the patches needs.
+    """
+    match layout:  # as nn.Conv2d passes it
+        case [(int(), int()) as stride, (int(), int()) as padding, (1, 1), 1]:
+            if maps.ndim != 4 or not weight.is_contiguous(memory_format=torch.channels_last):
+                return None
+        case _:
+            return None
+    sizes = [(maps.shape[2 + i] + 2 * padding[i] - weight.shape[2 + i]) // stride[i] + 1 for i in range(2)]
+    if min(sizes) < 1 or sizes[0] * sizes[1] > _MOST_OUTPUT_PIXELS:
+        return None
+    padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    down, across = (torch.arange(sizes[i])[:, None] * stride[i] + torch.arange(weight.shape[2 + i]) for i in range(2))
+    taps = down[:, None, :, None] * padded.shape[2] + across[None, :, None, :]
+    patches = padded.flatten(1, 2).index_select(1, taps.flatten()).unflatten(1, (*sizes, -1)).flatten(3)
+    return functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)

@@ -1,0 +1,133 @@
+"""Each route is switched on here whatever the CPU, and on tiny layers."""
+
+import copy
+
+import pytest
+import torch
+from datasets import Dataset
+from support.tiny import LABELS, save_base_model, text_rows, write_photos
+from torch import nn
+
+from hf_cbamr import CBAMRConfig, CBAMRTrainer
+from hf_cbamr.data.sources import load_splits
+from hf_cbamr.models import cpu_routes
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+CPUS = {"AMD": {"avx512_f": True, "sse4a": True}, "Intel": {"avx512_f": True}, "older": {}}
+
+
+@pytest.fixture
+def on(monkeypatch):
+    """`on(cpu)` stands in for that CPU, and gives a list that gains an item whenever a layer takes a route."""
+    taken = []
+
+    def counting(route):
+        def counted(*given):
+            if (outputs := route(*given)) is not None:
+                taken.append(route)
+            return outputs
+
+        return counted
+
+    for name in ("_linear_by_onednn", "_convolution_as_product"):
+        monkeypatch.setattr(cpu_routes, name, counting(getattr(cpu_routes, name)))
+    monkeypatch.setattr(cpu_routes, "_LEAST_WEIGHTS", 1)
+
+    def switch(cpu):
+        monkeypatch.setattr(cpu_routes, "cpu_capabilities", lambda: CPUS[cpu])
+        return taken
+
+    return switch
+
+
+def assert_as_in_float64(layer, inputs):
+    inputs = inputs.requires_grad_()
+    exact, exact_inputs = copy.deepcopy(layer).double(), inputs.detach().double().requires_grad_()
+    with cpu_routes.fast_routes({"inputs": inputs}):
+        outputs = layer(inputs)
+    expected = exact(exact_inputs)
+    (outputs.sin().sum() + expected.sin().sum()).backward()
+    torch.testing.assert_close(outputs, expected.float())
+    for own, other in zip([inputs, *layer.parameters()], [exact_inputs, *exact.parameters()], strict=True):
+        torch.testing.assert_close(own.grad, other.grad, check_dtype=False, atol=1e-4, rtol=1e-5)
+
+
+def convolution(*given, **options):
+    torch.manual_seed(0)
+    return nn.Conv2d(4, 6, *given, **options).to(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("shape", [(70, 24), (5, 14, 24), (2, 3, 12, 24)])
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("learns", [True, False])
+def test_linear_layers(shape, bias, learns, on):
+    taken = on("AMD")
+    torch.manual_seed(0)
+    assert_as_in_float64(
+        nn.Linear(24, 9, bias).requires_grad_(learns), torch.randn(shape[::-1]).permute(*range(len(shape))[::-1])
+    )
+    assert len(taken) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "padding"),
+    [((2, 2), 3, 1, 1), ((1, 1), 3, 1, 1), ((7, 8), 3, 2, 1), ((4, 4), 1, 2, 0), ((6, 3), (3, 2), (2, 1), (0, 1))],
+)
+@pytest.mark.parametrize("bias", [True, False])
+def test_convolutions(size, kernel, stride, padding, bias, on):
+    taken = on("Intel")
+    assert_as_in_float64(convolution(kernel, stride, padding, bias=bias), torch.randn(16, 4, *size))
+    assert len(taken) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ({"groups": 2}, (16, 4, 4, 4)),
+        ({"dilation": 2}, (16, 4, 5, 5)),
+        ({"padding": "same"}, (16, 4, 4, 4)),
+        ({}, (16, 4, 9, 9)),
+        ({}, (1, 4, 4, 4)),
+    ],
+)
+def test_other_convolutions_are_left_to_torch(options, shape, on):
+    taken = on("Intel")
+    assert_as_in_float64(convolution(3, **options), torch.randn(shape))
+    assert not taken
+
+
+def test_other_precisions_and_few_rows_are_left_to_torch(on):
+    taken, layer, inputs = on("AMD"), nn.Linear(4, 4), torch.ones(70, 4)
+    with cpu_routes.fast_routes({"inputs": inputs}):
+        layer(inputs[:3])
+        with torch.autocast("cpu"):
+            assert layer(inputs).dtype == torch.bfloat16
+        layer.double()(inputs.double())
+    assert not taken
+
+
+@pytest.mark.parametrize(("cpu", "kind"), [("AMD", "text"), ("Intel", "timm")])
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_a_training_gives_the_same_ranker(cpu, kind, recomputes, on, tmp_path):
+    base = save_base_model(kind, tmp_path / "base")
+    if kind == "text":
+        rows = Dataset.from_dict(text_rows(64))
+    else:
+        rows = load_splits(write_photos(tmp_path / "photos", per_class=30), labels=LABELS, calibration_size=0)["train"]
+    settings = {"optim": "sgd", "learning_rate": 0.01, "max_steps": 2, "per_device_train_batch_size": 32}
+    args = CBAMRConfig(str(tmp_path), save_strategy="no", activation_checkpointing=recomputes, use_cpu=True, **settings)
+
+    def train(cpu):
+        taken = on(cpu)
+        torch.manual_seed(0)
+        trainer = CBAMRTrainer(base, args, train_dataset=rows, labels=LABELS)
+        trainer.train()
+        in_training = len(taken)
+        scores = trainer.to_ranker().score(rows)
+        return scores, in_training, len(taken) - in_training
+
+    plain, *counts = train("older")
+    assert counts == [0, 0]
+    scores, in_training, in_scoring = train(cpu)
+    assert in_scoring and bool(in_training) != recomputes
+    assert scores == pytest.approx(plain, abs=1e-4)
