@@ -128,7 +128,8 @@ def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) ->
         example = some_of(rows[index].id for index in (conflicts or groups)[0])
         warnings.warn(
             f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
-            f"them with conflicting labels (for example {example}). All are kept; each group stays in one split.",
+            f"them with conflicting labels (for example {example}). All are kept, and a split that is drawn "
+            "keeps each group together.",
             stacklevel=4,
         )
 
