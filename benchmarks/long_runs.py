@@ -44,8 +44,8 @@ AFTER_FH: dict[str, dict[str, Any]] = {
     "second-per_cut": {"loss": "cbamr", "head": "per_cut", "sigma": 0.1, "pointwise_weight": 1.0},
 }
 AS_ONE_SCORE: dict[str, Callable] = {
-    "sum of probabilities": lambda scores: special.expit(scores).sum(1),
-    "mean of logits": lambda scores: scores.mean(1),
+    "F&H, sum of probabilities": lambda scores: special.expit(scores).sum(1),
+    "F&H, mean of logits": lambda scores: scores.mean(1),
 }
 
 
@@ -122,43 +122,34 @@ class Study:
                     start = min((self.folder / first).glob("checkpoint-*"), key=lambda path: int(path.name[11:]))
                     self.train(f"{line}-seed{seed}", AFTER_FH[line], best, seed, round(DECAY * self.epochs), start)
 
-    def runs(self, line: str, seeds: int) -> list[str]:
-        return [name for seed in range(seeds) if self.is_done(name := f"{line}-seed{seed}")]
-
-    def shared_read_out(self, seeds: int) -> str:
-        """F&H's scores can be made one in two ways, and it gets the better."""
-        labels, runs = read_column(self.splits["validation"], "label"), self.runs("fh", seeds)
-
-        def area(way: str) -> float:
-            return sum(partial_auc(labels, AS_ONE_SCORE[way](self.scores(name, "validation")), 0.1) for name in runs)
-
-        return max(AS_ONE_SCORE, key=area)
+    def figures(self, line: str, seeds: int, read: Callable = np.asarray) -> np.ndarray:
+        """Per seed, in percent: the test TPRs, the test AUC, and the mean TPR up to 10% on validation rows."""
+        labels, checks = (read_column(self.splits[split], "label") for split in ("test", "validation"))
+        rows = []
+        for name in filter(self.is_done, (f"{line}-seed{seed}" for seed in range(seeds))):
+            scores, checked = (read(self.scores(name, split)) for split in ("test", "validation"))
+            rates = [tpr_at_fpr(labels, scores, fpr).tpr for fpr in FPRS]
+            rows.append([*rates, multipartite_auc(labels, scores), partial_auc(checks, checked, 0.1) / 0.1])
+        return 100 * np.array(rows).reshape(-1, len(FPRS) + 2)
 
     def report(self, seeds: int) -> None:
-        labels, way = read_column(self.splits["test"], "label"), self.shared_read_out(seeds)
-
-        def figures(line: str, read: Callable = np.asarray) -> np.ndarray:
-            runs = [read(self.scores(name)) for name in self.runs(line, seeds)]
-            rows = [[*(tpr_at_fpr(labels, s, fpr).tpr for fpr in FPRS), multipartite_auc(labels, s)] for s in runs]
-            return 100 * np.array(rows).reshape(-1, len(FPRS) + 1)
-
         table = []
-        for head in ("shared", "per_cut"):
-            if head == "shared":
-                lines = {f"F&H, {name}": figures("fh", read) for name, read in AS_ONE_SCORE.items()}
-                base = lines[f"F&H, {way}"]
-            else:
-                lines = {"F&H": (base := figures("fh"))}
-            lines |= {"CBA-MR": figures(f"cbamr-{head}"), "F&H, then CBA-MR": figures(f"second-{head}")}
+        for head, ways in (("shared", AS_ONE_SCORE), ("per_cut", {"F&H": np.asarray})):
+            lines = {name: self.figures("fh", seeds, read) for name, read in ways.items()}
+            base = max(lines.values(), key=lambda own: own[:, -1].sum())
+            lines["CBA-MR"] = self.figures(f"cbamr-{head}", seeds)
+            lines["F&H, then CBA-MR"] = self.figures(f"second-{head}", seeds)
             for line, own in lines.items():
                 if count := min(len(own), len(base)):
                     lead = (own[:count] - base[:count])[:, : len(FPRS)].mean(1)
                     half = stats.t.ppf(0.975, count - 1) * stats.sem(lead) if count > 1 else np.nan
+                    shown = f"{lead.mean():+.1f} ± {half:.1f}, ahead in {(lead > 0).sum()}"
                     means = (f"{x:.1f}" for x in own.mean(0))
-                    shown = "" if own is base else f"{lead.mean():+.1f} ± {half:.1f}"
-                    table.append([head, line, len(own), *means, shown])
-        print_table(["Score", "Loss", "Seeds", *(f"TPR at {fpr:g}" for fpr in FPRS), "AUC", "Mean TPR over F&H"], table)
+                    table.append([head, line, len(own), *means, "" if own is base else shown])
+        rates = (f"TPR@{fpr:g}" for fpr in FPRS)
+        print_table(["Score", "Loss", "Seeds", *rates, "AUC", "Validation", "Lead over F&H"], table)
         print("Learning rates:", {line: self.best_rate(line) for line in FROM_THE_START})
+        print("Rows:", self.splits.num_rows)
 
 
 def _take_over(model: torch.nn.Module, checkpoint: Path) -> None:
