@@ -12,7 +12,7 @@ from hf_cbamr.models.cpu_routes import fast_routes
 
 
 def run(model: Any, inputs: torch.Tensor, trains: bool, reroutes: bool) -> None:
-    with torch.set_grad_enabled(trains), fast_routes({"inputs": inputs} if reroutes else {}):
+    with torch.set_grad_enabled(trains), fast_routes(model, {"inputs": inputs} if reroutes else {}):
         outputs = model.train(trains)(inputs)
     if trains:
         getattr(outputs, "last_hidden_state", outputs).square().mean().backward()

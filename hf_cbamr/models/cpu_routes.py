@@ -20,16 +20,24 @@ def cpu_capabilities() -> dict[str, Any]:
     return getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
 
 
-def fast_routes(batch: Mapping[str, Any]) -> AbstractContextManager:
+def fast_routes(model: nn.Module, batch: Mapping[str, Any]) -> AbstractContextManager:
     """For a model's pass over `batch`. Not with activation checkpointing, whose second pass would run outside it."""
     capabilities, inputs = cpu_capabilities(), next(iter(batch.values()), None)
     if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx512_f")):
         return nullcontext()
     if capabilities.get("sse4a"):  # only AMD's CPUs have it
         return _Rerouting(functional.linear, _linear_by_onednn)
-    if inputs.ndim == 4 and len(inputs) >= _LEAST_IMAGES and inputs.shape[2:].numel() <= _MOST_IMAGE_PIXELS:
+    has_small_maps = inputs.ndim == 4 and inputs.shape[2:].numel() <= _MOST_IMAGE_PIXELS
+    # Rerouting slows every other operation a little, so a ReXNet or a transformer would lose by it.
+    if has_small_maps and len(inputs) >= _LEAST_IMAGES and any(map(_is_wide_convolution, model.modules())):
         return _Rerouting(torch.conv2d, _convolution_as_product)
     return nullcontext()
+
+
+def _is_wide_convolution(layer: nn.Module) -> bool:
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.groups == 1 and layer.kernel_size == (3, 3) and layer.weight.numel() >= _LEAST_WEIGHTS
 
 
 class _Rerouting(TorchFunctionMode):

@@ -44,7 +44,7 @@ def scoring(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[dict[str,
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
         without_tf32(device),
-        fast_routes(placed),
+        fast_routes(model, placed),
     ):
         yield placed
 

@@ -211,7 +211,8 @@ class CBAMRTrainer(StatefulLossTrainer):
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         teacher_scores = inputs.get(TEACHER_COLUMN)
         inputs, labels, groups = self._split_batch(inputs)
-        with nullcontext() if self.args.torch_compile or self._may_recompute() else fast_routes(inputs):
+        stays_on_torch = self.args.torch_compile or self._may_recompute()
+        with nullcontext() if stays_on_torch else fast_routes(self.model, inputs):
             local_logits, embeddings = self._adapter(model, inputs)
         logits, training = local_logits, model.training
         if training:

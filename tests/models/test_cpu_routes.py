@@ -43,7 +43,7 @@ def on(monkeypatch):
 def assert_as_in_float64(layer, inputs):
     inputs = inputs.requires_grad_()
     exact, exact_inputs = copy.deepcopy(layer).double(), inputs.detach().double().requires_grad_()
-    with cpu_routes.fast_routes({"inputs": inputs}):
+    with cpu_routes.fast_routes(nn.Sequential(layer, nn.Conv2d(1, 1, 3)), {"inputs": inputs}):
         outputs = layer(inputs)
     expected = exact(exact_inputs)
     (outputs.sin().sum() + expected.sin().sum()).backward()
@@ -96,9 +96,17 @@ def test_other_convolutions_are_left_to_torch(options, shape, on):
     assert not taken
 
 
+def test_a_model_of_pointwise_and_depthwise_convolutions_is_left_to_torch(on):
+    taken, inputs = on("Intel"), torch.ones(16, 4, 2, 2)
+    model = nn.Sequential(convolution(1), nn.Conv2d(6, 6, 3, padding=1, groups=6))
+    with cpu_routes.fast_routes(model, {"inputs": inputs}):
+        model(inputs)
+    assert not taken
+
+
 def test_other_precisions_and_few_rows_are_left_to_torch(on):
     taken, layer, inputs = on("AMD"), nn.Linear(4, 4), torch.ones(70, 4)
-    with cpu_routes.fast_routes({"inputs": inputs}):
+    with cpu_routes.fast_routes(layer, {"inputs": inputs}):
         layer(inputs[:3])
         with torch.autocast("cpu"):
             assert layer(inputs).dtype == torch.bfloat16
