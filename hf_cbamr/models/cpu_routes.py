@@ -76,12 +76,14 @@ def _convolution_as_product(maps: Tensor, weight: Tensor, bias: Tensor | None = 
 
     Channels-last weights already are the matrix that a product with the patches needs.
     """
+    is_matrix = maps.ndim == 4 and weight.is_contiguous(memory_format=torch.channels_last)
     match layout:  # as nn.Conv2d passes it
-        case [(int(), int()) as stride, (int(), int()) as padding, (1, 1), 1]:
-            if maps.ndim != 4 or not weight.is_contiguous(memory_format=torch.channels_last):
-                return None
-        case _:
-            return None
+        case [(int(), int()) as stride, (int(), int()) as padding, (1, 1), 1] if is_matrix:
+            return _multiply_patches(maps, weight, bias, stride, padding)
+    return None
+
+
+def _multiply_patches(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor | None:
     sizes = [(maps.shape[2 + i] + 2 * padding[i] - weight.shape[2 + i]) // stride[i] + 1 for i in range(2)]
     if min(sizes) < 1 or sizes[0] * sizes[1] > _MOST_OUTPUT_PIXELS:
         return None

@@ -122,7 +122,7 @@ def test_a_training_gives_the_same_ranker(cpu, kind, recomputes, on, tmp_path):
         rows = Dataset.from_dict(text_rows(64))
     else:
         rows = load_splits(write_photos(tmp_path / "photos", per_class=30), labels=LABELS, calibration_size=0)["train"]
-    settings = {"optim": "sgd", "learning_rate": 0.01, "max_steps": 2, "per_device_train_batch_size": 32}
+    settings = {"optim": "sgd", "learning_rate": 0.1, "max_steps": 3, "per_device_train_batch_size": 32}
     args = CBAMRConfig(str(tmp_path), save_strategy="no", activation_checkpointing=recomputes, use_cpu=True, **settings)
 
     def train(cpu):
