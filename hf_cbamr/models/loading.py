@@ -7,6 +7,7 @@ from typing import Any
 
 import timm
 import transformers
+from torch import nn
 from transformers import AutoConfig, PreTrainedModel
 
 from .plain import AUTO_CLASSES, MODEL_TYPES, load_processor, name_outputs, quiet, with_settings, wrap_timm
@@ -47,7 +48,18 @@ def _load_timm(
         model = timm.create_model(source, pretrained=pretrained, num_classes=len(output_names), **options)
     except Exception as error:  # timm passes on whatever its several download routes raise
         raise OSError(str(error) or type(error).__name__) from error
+    if not pretrained or model.pretrained_cfg.get("num_classes") != len(output_names):
+        _shrink_new_head(model)
     return wrap_timm(model, output_names, image_size)
+
+
+def _shrink_new_head(model: Any) -> None:
+    """ReXNet, EfficientNet and MobileNet draw a head at 1 / sqrt(outputs), which suits 1,000 classes.
+
+    With a few, the first scores are large and random, and training spends long on undoing them.
+    """
+    if isinstance(head := model.get_classifier(), nn.Linear):
+        head.weight.data /= head.weight.data.square().sum(1).mean().sqrt().clamp(min=1)
 
 
 def _load_transformers(

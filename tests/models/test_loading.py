@@ -5,6 +5,7 @@ from support.tiny import save_base_model, tiny_model, write_photos
 from transformers.image_utils import load_image
 
 from hf_cbamr.models.loading import load_model
+from hf_cbamr.models.plain import save_model, wrap_timm
 from hf_cbamr.models.preprocessing import Preprocessor
 
 
@@ -25,6 +26,27 @@ def test_random_weights_keep_timms_initialisation():
         model.timm_model.state_dict(), timm.create_model("resnet10t", num_classes=1).state_dict()
     )
     assert processor.data_config["input_size"] == (3, 48, 48)
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"), [("rexnet_100", "abcdef"), ("test_efficientnet", "a"), ("mobilenetv3_small_050", "ab")]
+)
+def test_a_new_head_starts_near_even_odds(name, outputs):
+    torch.manual_seed(0)
+    model = load_model(name, modality="image", output_names=outputs, image_size=32, pretrained=False)[0]
+    head = model.timm_model.get_classifier()
+    assert head(torch.randn(4000, head.in_features)).std().item() == pytest.approx(1, abs=0.05)
+
+
+def test_a_trained_head_is_kept_and_one_that_replaces_it_is_small(tmp_path):
+    trained = timm.create_model("test_efficientnet", num_classes=2)
+    save_model(*wrap_timm(trained, "ab"), tmp_path)
+    same, other = (
+        load_model(str(tmp_path), modality="image", output_names=names)[0].timm_model.get_classifier().weight
+        for names in ("ab", "a")
+    )
+    assert torch.equal(same, trained.get_classifier().weight) and same.norm() > 5
+    assert other.norm().item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
