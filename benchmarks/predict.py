@@ -95,7 +95,8 @@ def main() -> None:
             inputs = write_jpegs(folder, case.count, args.file_size) if is_image else make_texts(case.count)
             exports, task = export_all(case, inputs, folder), f"{'image' if is_image else 'text'}-classification"
             calls = [pipeline(task, str(exports["torch"]), device=args.device)]
-            calls += [Ranker.from_pretrained(path, device=args.device).predict for path in exports.values()]
+            devices = {"torch": args.device}  # ONNX stays on the CPU, as the `onnx` extra's runtime does
+            calls += [Ranker.from_pretrained(path, device=devices.get(kind)).predict for kind, path in exports.items()]
             for size in case.batch_sizes:
                 some = inputs[: len(inputs) // 4] if size == 1 else inputs
                 rivals = {str(index): partial(grade, call, some, size) for index, call in enumerate(calls)}

@@ -17,7 +17,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.preprocessing import AUGMENTATIONS
-from hf_cbamr.workflows.machine import default_workers, has_bf16_units
+from hf_cbamr.workflows.machine import default_workers, gpu_precision, has_bf16_units
 from hf_cbamr.workflows.presets import preset_settings, split_settings
 
 BATCH = 64
@@ -113,14 +113,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10, help="per epoch")
     parser.add_argument("--bf16", action=argparse.BooleanOptionalAction, help="for ResNet-18; default: as the preset")
     args = parser.parse_args()
-    bf16 = has_bf16_units(CBAMRConfig(use_cpu=args.device == "cpu")) if args.bf16 is None else args.bf16
+    machine = CBAMRConfig(use_cpu=args.device == "cpu")
+    gpu_bf16 = "bf16" in gpu_precision(machine)
+    bf16 = gpu_bf16 or has_bf16_units(machine) if args.bf16 is None else args.bf16
 
     rows = throughput(args.dataset, args.device, bf16, args.steps)
     print_table(["Training", "Images per second", "The bare model's", "Ratio"], rows)
     defaults = {name: getattr(CBAMRConfig, name) for name in ("rank_by", "sigma", "pointwise_weight")}
     rows = [
         loss_overhead("resnet18", 64, args.device, bf16, 10, **defaults),
-        loss_overhead("rexnet_200", 224, args.device, False, 1),
+        loss_overhead("rexnet_200", 224, args.device, gpu_bf16, 1 if args.device == "cpu" else 10),
     ]
     print_table(["Model", "Step, ms", "CBA-MR, ms", "Added"], rows)
 
