@@ -13,6 +13,7 @@ from datasets import Dataset
 from filelock import FileLock
 from torch import Tensor, nn
 
+from ..artifacts.digests import digest_of_json
 from ..data.checks import fingerprints_of
 from ..data.files import cache_entry
 from ..data.splits import read_column
@@ -94,8 +95,9 @@ class FrozenBackbone:
         """Each row's features and traits."""
         digests = [found.digest for found in fingerprints_of(rows)]
         known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        with FileLock(self._cache.with_suffix(".lock")):  # one process embeds, and the others find it cached
-            self._cache.mkdir(exist_ok=True)
+        self._cache.mkdir(exist_ok=True)
+        # Of processes with the same rows one embeds, and the others find them cached. Other data need not wait.
+        with FileLock(lock := self._cache / f"{digest_of_json(digests)}.lock"):
             for path in self._cache.glob("*.npz"):
                 with suppress(*_DAMAGE), np.load(path) as shard:
                     parts = zip(shard["features"], shard["traits"], strict=True)
@@ -105,9 +107,9 @@ class FrozenBackbone:
             while fresh := {digest: (one.scores, one.traits) for one, digest in islice(embedded, _SHARD)}:
                 known.update(fresh)  # type: ignore[arg-type]
                 features, traits = (np.stack(part) for part in zip(*fresh.values(), strict=True))
-                with (partial := self._cache / f"{next(iter(fresh))}.partial").open("wb") as file:
+                with (partial := lock.with_suffix(".partial")).open("wb") as file:
                     np.savez(file, digests=list(fresh), features=features, traits=traits)
-                partial.replace(partial.with_suffix(".npz"))
+                partial.replace(self._cache / f"{digest_of_json(list(fresh))}.npz")
         features, traits = (np.stack(part) for part in zip(*map(known.__getitem__, digests), strict=True))
         return torch.from_numpy(features), traits
 
