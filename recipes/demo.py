@@ -9,7 +9,7 @@ from hf_cbamr.data.splits import read_column
 from hf_cbamr.evidence.summary import sentences
 from hf_cbamr.evidence.tables import headline
 
-FOLDER = "runs/demo"
+FOLDER, CELLS_PER_GRADE = "runs/demo", 15
 
 
 def main(argv: list[str]) -> None:
@@ -19,11 +19,13 @@ def main(argv: list[str]) -> None:
     results = workflows.train("elpv", preset="auto", output_dir=FOLDER, **options)
     print("", *sentences(results)[: len(results.labels) - 1], headline(results), "", sep="\n")
 
-    # The test split is the same in every run. These are its first cells of the lowest and of the highest class.
+    # Any one cell can be among the false alarms that the budget allows, so it shows the median of several.
+    print(f"Typical cells that it never trained on, each with the middle score of {CELLS_PER_GRADE}:")
     test, ranker = load_benchmark("elpv")["test"], Ranker.from_pretrained(FOLDER)
     labels = read_column(test, "label")
     for label in (min(labels), max(labels)):
-        [result] = ranker.predict(test.select([labels.index(label)]))
+        cells = test.select([row for row, own in enumerate(labels) if own == label][:CELLS_PER_GRADE])
+        [result] = ranker.predict(cells.select([ranker.score(cells).mean(1).argsort()[len(cells) // 2]]))
         print(
             f"{Path(result['id']).name}: true grade {ranker.labels[label]}, graded at least {result['grade_label']}, "
             f"best guess {result['best_guess_label']}"
