@@ -1,8 +1,9 @@
-"""Other ways to compute a float32 layer, on the CPUs with AVX-512 where torch's own way is slow."""
+"""Other ways to compute a float32 layer, on the x86 CPUs where torch's own way is slow."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from itertools import product
 from typing import Any
 
 import torch
@@ -23,9 +24,9 @@ def cpu_capabilities() -> dict[str, Any]:
 def fast_routes(model: nn.Module, batch: Mapping[str, Any]) -> AbstractContextManager:
     """For a model's pass over `batch`. Not with activation checkpointing, whose second pass would run outside it."""
     capabilities, inputs = cpu_capabilities(), next(iter(batch.values()), None)
-    if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx512_f")):
+    if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx2")):
         return nullcontext()
-    if capabilities.get("sse4a"):  # only AMD's CPUs have it
+    if capabilities.get("avx512_f") and capabilities.get("sse4a"):  # only AMD's CPUs have the second
         return _Rerouting(functional.linear, _linear_by_onednn)
     has_small_maps = inputs.ndim == 4 and inputs.shape[2:].numel() <= _MOST_IMAGE_PIXELS
     # Rerouting slows every other operation a little, so a ReXNet or a transformer would lose by it.
@@ -74,21 +75,35 @@ def _linear_by_onednn(inputs: Tensor, *parameters: Any) -> Tensor | None:
 def _convolution_as_product(maps: Tensor, weight: Tensor, bias: Tensor | None = None, *layout: Any) -> Tensor | None:
     """oneDNN repacks the weights on every call, which on a small image's last maps takes longer than the arithmetic.
 
-    Channels-last weights already are the matrix that a product with the patches needs.
+    Channels-last weights already are a matrix for each tap of the kernel.
     """
     is_matrix = maps.ndim == 4 and weight.is_contiguous(memory_format=torch.channels_last)
     match layout:  # as nn.Conv2d passes it
         case [(int(), int()) as stride, (int(), int()) as padding, (1, 1), 1] if is_matrix:
-            return _multiply_patches(maps, weight, bias, stride, padding)
+            return _multiply_taps(maps, weight, bias, stride, padding)
     return None
 
 
-def _multiply_patches(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor | None:
+def _multiply_taps(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor | None:
+    """Each tap multiplies only the pixels that it meets: on a map of 2 x 2, more than half would be padding."""
     sizes = [(maps.shape[2 + i] + 2 * padding[i] - weight.shape[2 + i]) // stride[i] + 1 for i in range(2)]
     if min(sizes) < 1 or sizes[0] * sizes[1] > _MOST_OUTPUT_PIXELS:
         return None
-    padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
-    down, across = (torch.arange(sizes[i])[:, None] * stride[i] + torch.arange(weight.shape[2 + i]) for i in range(2))
-    taps = down[:, None, :, None] * padded.shape[2] + across[None, :, None, :]
-    patches = padded.flatten(1, 2).index_select(1, taps.flatten()).unflatten(1, (*sizes, -1)).flatten(3)
-    return functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+    down, across = (
+        [_reach(tap - padding[i], stride[i], maps.shape[2 + i], sizes[i]) for tap in range(weight.shape[2 + i])]
+        for i in range(2)
+    )
+    pixels, taps = maps.permute(2, 3, 0, 1).contiguous(), weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)
+    outputs = maps.new_zeros(()) if bias is None else bias
+    for tap, ((rows, row_margins), (columns, column_margins)) in zip(taps, product(down, across), strict=True):
+        products = functional.linear(pixels[rows, columns].contiguous(), tap)
+        outputs = outputs + functional.pad(products, (0, 0, 0, 0, *column_margins, *row_margins))
+    return outputs.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _reach(offset: int, stride: int, inputs: int, outputs: int) -> tuple[slice, tuple[int, int]]:
+    """Along one axis: the inputs that a tap meets, and how many outputs at each end have it on the padding."""
+    met = [place for place in range(outputs) if 0 <= offset + place * stride < inputs]
+    if not met:
+        return slice(0), (outputs, 0)
+    return slice(offset + met[0] * stride, offset + met[-1] * stride + 1, stride), (met[0], outputs - 1 - met[-1])

@@ -1,6 +1,7 @@
 """Each route is switched on here whatever the CPU, and on tiny layers."""
 
 import copy
+import random
 
 import pytest
 import torch
@@ -13,7 +14,12 @@ from hf_cbamr.data.sources import load_splits
 from hf_cbamr.models import cpu_routes
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-CPUS = {"AMD": {"avx512_f": True, "sse4a": True}, "Intel": {"avx512_f": True}, "older": {}}
+CPUS = {
+    "AMD": {"avx2": True, "avx512_f": True, "sse4a": True},
+    "AMD without AVX-512": {"avx2": True, "sse4a": True},
+    "Intel": {"avx2": True, "avx512_f": True},
+    "older": {},
+}
 
 
 @pytest.fixture
@@ -80,6 +86,16 @@ def test_convolutions(size, kernel, stride, padding, bias, on):
     assert len(taken) == 1
 
 
+def test_convolutions_of_any_geometry(on):
+    taken, draw = on("Intel"), random.Random(0)
+    for _ in range(200):
+        size, kernel, stride = (tuple(draw.choices(range(1, 6), k=2)) for _ in range(3))
+        padding = tuple(draw.choices(range(4), k=2))
+        if all(size[i] + 2 * padding[i] >= kernel[i] for i in range(2)):
+            assert_as_in_float64(convolution(kernel, stride, padding), torch.randn(16, 4, *size))
+    assert len(taken) > 100
+
+
 @pytest.mark.parametrize(
     ("options", "shape"),
     [
@@ -114,7 +130,7 @@ def test_other_precisions_and_few_rows_are_left_to_torch(on):
     assert not taken
 
 
-@pytest.mark.parametrize(("cpu", "kind"), [("AMD", "text"), ("Intel", "timm")])
+@pytest.mark.parametrize(("cpu", "kind"), [("AMD", "text"), ("AMD without AVX-512", "timm")])
 @pytest.mark.parametrize("recomputes", [False, True])
 def test_a_training_gives_the_same_ranker(cpu, kind, recomputes, on, tmp_path):
     base = save_base_model(kind, tmp_path / "base")
