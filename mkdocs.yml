@@ -63,5 +63,4 @@ nav:
       - glossary.md
       - api.md
       - reference.md
-      - upgrading.md
       - architecture.md

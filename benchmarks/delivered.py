@@ -9,10 +9,12 @@ import argparse
 import logging
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from _borrow_first import borrow_first
 from _end_to_end import ENTRANTS, Contest, report
 from _rivals import CONFIDENCE, fit_and_score, mapie_flags
 from _sources import SOURCES, Source, backbone_of, load_rows
@@ -24,8 +26,12 @@ from hf_cbamr import calibrate, tpr_at_fpr
 from hf_cbamr.data.sources import load_splits
 from hf_cbamr.data.splits import assign_folds, read_column
 from hf_cbamr.evidence.scored_rows import ScoredRows
+from hf_cbamr.metrics import Calibration
 from hf_cbamr.metrics.budget import Budget
+from hf_cbamr.metrics.orders import OtherScores
 from hf_cbamr.workflows.planning import SplitPlan
+
+RIVALS = ("Borrow first, grades", "Chained grades", "Release 1, grades", "MAPIE, grades", "Ceiling")
 
 
 def split(given: Dataset, source: Source, seed: int, **how: Any) -> dict[str, np.ndarray]:
@@ -33,6 +39,19 @@ def split(given: Dataset, source: Source, seed: int, **how: Any) -> dict[str, np
     options = {"subject_column": source.subject_column and "subject", "group_columns": ["row"], "seed": seed}
     splits = load_splits(given, labels=given.features["label"].names, **options, **how)
     return {name: np.array(read_column(rows, "row"), dtype=int) for name, rows in splits.items()}
+
+
+def scores_among(labels: np.ndarray, scores: np.ndarray) -> OtherScores:
+    order = np.random.default_rng(0).permutation(len(labels))
+    return lambda classes, most: scores[order[np.isin(labels[order], classes)][:most]]
+
+
+def with_equal_risks(labels: np.ndarray, scores: np.ndarray, fpr: float, subjects: np.ndarray) -> Calibration:
+    """Release 1's thresholds: chained, with each cut at an equal share of the risk."""
+    confidence = 1 - (1 - CONFIDENCE) / scores.shape[1]
+    cuts = [calibrate(labels > cut, column, fpr, confidence, subjects) for cut, column in enumerate(scores.T)]
+    names = ("thresholds", "certified", "certified_fpr", "negatives")
+    return replace(cuts[0], **{name: np.concatenate([getattr(one, name) for one in cuts]) for name in names})
 
 
 def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fprs: list[float]) -> dict:
@@ -49,19 +68,23 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
     old = split(given, source, seed, calibration_size=0.1)
     old_scores, figures = fit_and_score(features, labels, old["train"]), {}
     for fpr in fprs:
-        budget = Budget(fpr, CONFIDENCE, grading="nested")
+        budget = Budget(fpr, CONFIDENCE)
         plan = SplitPlan(lambda _, budget=budget: budget, each=None, selects=False, frozen=True)
         new = split(given, source, seed, calibration_size=plan, link_copies=True)
         held_out = np.concatenate([new[name] for name in new if name != "train"])
         scores = fit_and_score(features, labels, new["train"])
-        ours = ScoredRows.from_dataset(rows.select(held_out), scores[held_out], names).calibrate(budget)
+        scored = ScoredRows.from_dataset(rows.select(held_out), scores[held_out], names)
+        ours = scored.calibrate(budget, other_scores=scores_among(labels[new["train"]], scores[new["train"]]))
         few = old["calibration"]
-        release_1 = calibrate(labels[few], old_scores[few], fpr, CONFIDENCE, subjects[few], num_classes=len(names))
-        plain = calibrate(labels[held_out], scores[held_out], [fpr] * len(cuts), CONFIDENCE, subjects[held_out])
+        release_1 = with_equal_risks(labels[few], old_scores[few], fpr, subjects[few])
+        plain = calibrate(labels[held_out], scores[held_out], fpr, CONFIDENCE, subjects[held_out], grading="chained")
+        borrowing = borrow_first(labels[held_out], scores[held_out], fpr, subjects[held_out])
         theirs, grades = mapie_flags(labels, scores, new["train"], held_out, fpr), ours.grades(scores)[:, None] > cuts
         figures[fpr] = {
             "Ceiling": tpr_at_fpr(labels[is_hidden], scores[is_hidden], fpr).cut_tpr,
             "Grades": share(grades),
+            "Chained grades": share(plain.grades(scores)[:, None] > cuts),
+            "Borrow first, grades": share(borrowing.grades(scores)[:, None] > cuts),
             "Flags": share(ours.flags(scores)),
             "Each cut on its own": share(plain.flags(scores)),
             "Release 1, grades": share(release_1.grades(old_scores)[:, None] > cuts),
@@ -115,10 +138,10 @@ def main() -> None:
             figures = {design: 100 * np.array([run[fpr][design] for run in runs]) for design in runs[0][fpr]}
             table = [[design, *(f"{x:.1f}" for x in (*f.mean(0), f.mean()))] for design, f in figures.items()]
             print_table([f"{name} at {fpr:g}, %", *map("Cut {}".format, range(len(table[0]) - 2)), "Mean"], table)
-            leads = [figures["Grades"] - figures[rival] for rival in ("Release 1, grades", "MAPIE, grades", "Ceiling")]
+            leads = [figures["Grades"] - figures[rival] for rival in RIVALS]
             summary[fpr].append([name, *(with_interval(lead.mean(1)) for lead in leads)])
     for fpr, table in summary.items():
-        print_table([f"Grades at {fpr:g}", "Over release 1", "Over MAPIE's grades", "Against the ceiling"], table)
+        print_table([f"Grades at {fpr:g}", *(f"Less: {rival}" for rival in RIVALS)], table)
 
 
 if __name__ == "__main__":

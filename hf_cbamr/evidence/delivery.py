@@ -14,6 +14,7 @@ from ..metrics.groups import binomial_bounds
 from ..metrics.read_outs import best_guesses
 from .results import Delivery
 from .scored_rows import ScoredRows
+from .shortfalls import find_shortfalls
 
 _RATES_TO_CHOOSE_FROM = (0.003, 0.01, 0.03, 0.05, 0.1)
 
@@ -41,6 +42,7 @@ def measure_delivery(
         shared_rows=shared_rows,
         prevalence=check_prevalence(prevalence, ~np.isnan(rates_of(calibration))),
         by_budget=_by_budget(calibration_rows or rows, calibration),
+        shortfalls=find_shortfalls(rows, calibration_rows or rows, calibration),
     )
 
 
@@ -85,7 +87,7 @@ def _by_budget(rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any
     for rate in sorted({*_RATES_TO_CHOOSE_FROM, *distinct_rates(calibration.fpr)}):
         rates = rate if isinstance(budget.fpr, float) else tuple(rate if on else None for on in is_on)
         with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
-            other = rows.calibrate(replace(budget, fpr=rates), calibration.each)
+            other = calibration if rates == budget.fpr else rows.calibrate(replace(budget, fpr=rates), calibration.each)
         grades = other.grades(rows.cut_scores)
         above = [grades[rows.labels > cut] > cut for cut in range(len(is_on))]
         recall = [float(found.mean()) if len(found) and on else None for found, on in zip(above, is_on, strict=True)]

@@ -36,7 +36,9 @@ def measure(
     `baseline` holds another model's scores for the same rows in the same order. The other options are those of
     `measure_delivery`.
     """
-    used = calibration or calibrate(rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names))
+    used = calibration or calibrate(
+        rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names), grading="chained"
+    )
     ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
     delivery = measure_delivery(rows, calibration, **delivery_options) if calibration else None
     return Results(

@@ -113,6 +113,7 @@ class Delivery:
         best_guess: Its `accuracy`, `mae` and quadratic `kappa`.
         shared_rows: The rows that also set the thresholds. With any, the capped rates are no independent check.
         by_budget: For other values of `fpr`, each cut's `recall` and whether it would be `certified`.
+        shortfalls: Each `cut` that delivers under half of its `ceiling`, with the likely `cause`.
     """
 
     confusion: list[list[int]]
@@ -123,6 +124,7 @@ class Delivery:
     shared_rows: int
     prevalence: list[float | None] | None
     by_budget: list[dict[str, Any]]
+    shortfalls: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Delivery":
@@ -160,7 +162,9 @@ class Results:
         stored["calibration"] = self.calibration and self.calibration.to_dict()
         stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
         optional: dict[str, Any] = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
-        optional["delivered"] = self.delivery and vars(self.delivery)
+        optional["delivered"] = self.delivery and {
+            name: value for name, value in vars(self.delivery).items() if value or name != "shortfalls"
+        }
         return to_json(stored | {key: value for key, value in optional.items() if value} | dict(self.extra))
 
     @classmethod

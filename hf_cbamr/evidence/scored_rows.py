@@ -14,6 +14,7 @@ from ..data.spreadsheet import write_csv
 from ..metrics import Calibration
 from ..metrics.budget import Budget
 from ..metrics.inputs import check_inputs
+from ..metrics.orders import OtherScores
 from ..metrics.thresholds import set_thresholds
 
 if TYPE_CHECKING:
@@ -71,7 +72,11 @@ class ScoredRows:
         )
 
     def calibrate(
-        self, budget: Budget, each: str | None = None, errors_only: "ScoredRows | None" = None
+        self,
+        budget: Budget,
+        each: str | None = None,
+        errors_only: "ScoredRows | None" = None,
+        other_scores: OtherScores | None = None,
     ) -> Calibration:
         """`each` is "class" or a group column. `errors_only` rows can raise a threshold, but are no evidence."""
         if each not in (None, "class", *self.groups):
@@ -88,6 +93,7 @@ class ScoredRows:
             groups=labels if each == "class" else each and [group for part in parts for group in part.groups[each]],
             repeats=np.concatenate(repeats),
             num_classes=len(self.label_names),
+            other_scores=other_scores,
         )
 
     def events(self) -> list[Any] | None:

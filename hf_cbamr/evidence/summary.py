@@ -5,6 +5,7 @@ import numpy as np
 from ..metrics.calibration import Calibration, rates_of
 from .guarantee import NOT_A_CHECK, percent
 from .results import Delivery, Results
+from .shortfalls import describe_shortfall, stale_grades_advice
 from .table import Table, format_interval, format_number
 
 
@@ -37,7 +38,9 @@ def sentences(results: Results) -> list[str]:
     else:
         lines.append("Nothing goes to review, as only one kind of error is capped.")
     lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
-    return lines
+    for found in delivery.shortfalls:
+        lines.append(describe_shortfall(found, _beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
+    return lines + stale_grades_advice(calibration, results.labels)
 
 
 def delivery_tables(results: Results) -> list[Table]:

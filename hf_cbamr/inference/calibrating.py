@@ -15,6 +15,7 @@ from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
 from ..metrics.calibration import with_basis, with_margin
 from ..metrics.drift import Reference
+from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
 from .ranker import Ranker
@@ -99,7 +100,11 @@ def calibrate_ranker(
     rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
     recurring = _recurring(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
     errors_only = score(ranker, dataset.select(recurring)) if len(recurring) else None
-    give_thresholds(ranker, rows, budget, "checked" if seen.is_complete else "assumed", each, errors_only)
+    learnt = np.flatnonzero(~is_new & overlap.among(seen.used_as(LEARNT)))
+    # Rows that only chose the model come first, as they score like new ones. Digests shuffle each kind.
+    learnt = learnt[np.lexsort((overlap.found.names[learnt, 1], overlap.among(seen.in_split("train"))[learnt]))]
+    other_scores = _scores_on_demand(partial(score, ranker), dataset.select(learnt))
+    give_thresholds(ranker, rows, budget, "checked" if seen.is_complete else "assumed", each, errors_only, other_scores)
 
     is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])
     uses = np.where(is_setting, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
@@ -115,8 +120,9 @@ def give_thresholds(
     basis: str,
     each: str | None,
     errors_only: ScoredRows | None = None,
+    other_scores: OtherScores | None = None,
 ) -> None:
-    calibration = rows.calibrate(budget, each, errors_only)
+    calibration = rows.calibrate(budget, each, errors_only, other_scores)
     margin = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
     if basis != "cross-fitted":  # whose scores came from other models
         margin = max(margin, ROUNDING_FACTOR * _rounding(ranker, rows))
@@ -126,6 +132,19 @@ def give_thresholds(
         ranker.manifest = replace(ranker.manifest, reference=reference)
     if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
         ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
+
+
+def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Dataset") -> OtherScores:
+    """Scores the first rows of the classes that are asked for, and none twice."""
+    labels, known = read_column(dataset, "label"), dict[int, np.ndarray]()
+
+    def scores_of(classes: range, most: int) -> np.ndarray:
+        rows = [row for row, label in enumerate(labels) if label in classes][:most]
+        if missing := [row for row in rows if row not in known]:
+            known.update(zip(missing, score(dataset.select(missing)).cut_scores, strict=True))
+        return np.array([known[row] for row in rows], ndmin=2)[: len(rows)]
+
+    return scores_of
 
 
 def _recurring(contents: np.ndarray, labels: list[int], is_new: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from ..artifacts.staging import RANKER_FILE, read_marker
 from ..data.rows import some_of
 from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
+from ..evidence.shortfalls import stale_grades_advice
 from ..metrics.calibration import Calibration, is_certified, undecided
 from ..metrics.read_outs import best_guesses
 from .exported import Exported, in_service, staged
@@ -170,6 +171,8 @@ class Ranker(Exported):
             )
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
         ranker.manifest = stored
+        for advice in stale_grades_advice(stored.calibration, stored.labels):
+            warnings.warn(advice, stacklevel=3)
         return ranker
 
     def _read_results(self, folder: Path) -> Results | None:

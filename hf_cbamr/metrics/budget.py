@@ -22,7 +22,7 @@ class Budget:
     fpr: Rates = 0.01
     confidence: float | None = 0.95
     fnr: Rates = None
-    grading: str = "chained"
+    grading: str = "nested"
     rate_per: str = "subject"
 
     def __post_init__(self) -> None:

@@ -28,6 +28,7 @@ class Calibration:
         negatives_needed: With this many, any cut is certified. None for empirical thresholds.
         grading: "chained" or "nested".
         borrowed: Shape (cuts, cuts), for nested grading: cut k also flags a score at cut j above `borrowed[k, j]`.
+        orders: With `borrowed`, the number of orders that each cut compared.
         misses: The cap on misses, as a calibration of the negated scores with classes and cuts in reverse order.
         each: "class" or "group" if the rates hold within each; None if they hold over all negatives.
         rate_per: "subject" or "row".
@@ -45,6 +46,7 @@ class Calibration:
     negatives_needed: int | None
     grading: str = field(default="chained", kw_only=True)
     borrowed: np.ndarray | None = field(default=None, kw_only=True)
+    orders: np.ndarray | None = field(default=None, kw_only=True)
     misses: "Calibration | None" = field(default=None, kw_only=True)
     each: str | None = field(default=None, kw_only=True)
     rate_per: str = field(default="subject", kw_only=True)
@@ -97,6 +99,7 @@ class Calibration:
         added["misses"] = self.misses and self.misses.to_dict()
         if isinstance(self.fpr, float) and all(value == getattr(Calibration, name) for name, value in added.items()):
             return stored
+        added |= {} if self.orders is None else {"orders": self.orders.tolist()}
         return stored | added | {"format_version": FORMAT_VERSION}
 
     @classmethod
@@ -110,6 +113,8 @@ class Calibration:
         added = {name: stored[name] for name in _SINCE_FORMAT_2 if version > 1 and stored[name] is not None}
         if "borrowed" in added:
             added["borrowed"] = _from_nulls(added["borrowed"])
+        if "orders" in stored:
+            added["orders"] = np.array(stored["orders"], dtype=np.int64)
         if "misses" in added:
             added["misses"] = cls.from_dict(added["misses"])
         return cls(

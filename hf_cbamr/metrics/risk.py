@@ -1,6 +1,7 @@
-"""Share the risk of a miss of the budget among promises, from counts alone. docs/guarantee.md has the argument.
+"""Share the risk of exceeding a budget among its constraints, from counts alone. docs/guarantee.md has the argument.
 
-A promise is a rate to keep among n independent rows. Allowing c errors there risks BinomialCDF(c; n, rate).
+A constraint is a rate to keep among n independent rows. Allowing c errors there, in whichever of m orders is best,
+risks m BinomialCDF(c; n, rate).
 """
 
 import bisect
@@ -9,32 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Of an equal share: what a promise that cannot be kept gets at least, to state the rate that it does keep.
+# Of an equal share: what a constraint that cannot be kept gets at least, to state the rate that it does keep.
 _LEAST_SHARE = 0.1
 # Of the risk: what is too little to be worth planning, and the number of parts that the rest is planned in.
 _NEGLIGIBLE, _RISK_STEPS = 1e-3, 1000
+# What comparing one to four orders is worth, on the scale of `log_utility`. A second order saves a cut from collapse.
+_UTILITY_OF_ORDERS = np.array([0, 1.2, 1.4, 1.5])
+MAX_ORDERS = len(_UTILITY_OF_ORDERS)
 
 
 class Allowance(NamedTuple):
-    """For each promise, the errors to allow, and the rate that this keeps: its own, or else a higher one."""
+    """For each constraint, the errors to allow, the rate that this keeps (its own, or a higher one), and the orders."""
 
     errors: np.ndarray
-    kept: np.ndarray
+    certified_rate: np.ndarray
+    orders: np.ndarray
 
 
-def negatives_needed(fpr: float, confidence: float, num_promises: int) -> int:
-    """With this many independent rows each, all promises can be kept."""
-    return math.ceil(math.log((1 - confidence) / num_promises) / math.log1p(-fpr))
+def negatives_needed(fpr: float, confidence: float, num_constraints: int) -> int:
+    """With this many independent rows each, all constraints can be kept."""
+    return math.ceil(math.log((1 - confidence) / num_constraints) / math.log1p(-fpr))
 
 
-def share_equally(sizes: np.ndarray, rates: np.ndarray, risk: float) -> Allowance:
-    share = risk / len(sizes)
-    errors = np.array([_most_errors(size, rate, share) for size, rate in zip(sizes.tolist(), rates, strict=True)])
-    return Allowance(errors, np.where((1 - rates) ** sizes <= share, rates, _rate_without_errors(sizes, share)))
-
-
-def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float) -> Allowance:
-    """Keep as many promises as the risk allows, then spend the rest where it gains most."""
+def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float, max_orders: np.ndarray | int = 1) -> Allowance:
+    """Keep as many constraints as the risk allows, then spend the rest where it gains most."""
     costs, share = (1 - rates) ** sizes, risk / len(sizes)
     is_kept = sizes > 0
     for dearest in np.argsort(-costs, kind="stable"):
@@ -43,45 +42,58 @@ def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float) -> Allowanc
         is_kept[dearest] = False
     left, short = risk - costs[is_kept].sum(), np.count_nonzero(~is_kept & (sizes > 0))
     reserved = min(share, left / max(short, 1))
-    errors = np.zeros(len(sizes), dtype=np.int64)
-    errors[is_kept] = _spend(sizes[is_kept].tolist(), rates[is_kept].tolist(), left - short * reserved)
-    return Allowance(errors, np.where(is_kept, rates, np.maximum(rates, _rate_without_errors(sizes, reserved))))
+    errors, orders = np.zeros(len(sizes), dtype=np.int64), np.ones(len(sizes), dtype=np.int64)
+    wanted = (values[is_kept].tolist() for values in np.broadcast_arrays(sizes, rates, max_orders))
+    errors[is_kept], orders[is_kept] = _spend(list(zip(*wanted, strict=True)), left - short * reserved)
+    certified_rate = np.where(is_kept, rates, np.maximum(rates, _rate_without_errors(sizes, reserved)))
+    return Allowance(errors, certified_rate, orders)
 
 
-def worth_of(errors: np.ndarray) -> np.ndarray:
+def errors_with_fewer_orders(size: int, rate: float, errors: int, planned: int, used: int) -> int:
+    """The errors that a constraint's risk allows when it has only `used` of its `planned` orders to pay for."""
+    from scipy.special import bdtr
+
+    if used == planned:
+        return errors
+    return max(errors, _most_errors(size, rate, bdtr(errors, size, rate) * planned / used))
+
+
+def log_utility(errors: np.ndarray) -> np.ndarray:
     """Recall grows about as the logarithm of the errors allowed; faster at first, as wrong labels top the negatives."""
     return np.log(errors + 0.5)
 
 
-def _spend(sizes: list[int], rates: list[float], spare: float) -> list[int]:
-    """The counts of the greatest total worth, as a knapsack: half of `spare` is split evenly if there are very many."""
+def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int], list[int]]:
+    """The errors and orders of the greatest utility, as a knapsack. Very many constraints split half of it evenly."""
     from scipy.special import bdtr  # not at the top: SciPy would treble the metric's import time
 
-    prepaid = spare * (_NEGLIGIBLE if len(sizes) < _RISK_STEPS / 10 else 0.5)
-    step, best, choices = (spare - prepaid) / _RISK_STEPS, np.zeros(_RISK_STEPS + 1), []
-    for size, rate in zip(sizes, rates, strict=True):
-        # Past the mean less one, the binomial no longer bounds a mix of classes.
-        most = min(_most_errors(size, rate, spare + bdtr(0, size, rate)), max(0, math.floor(size * rate) - 1))
-        counts = np.arange(min(most, _most_errors(size, rate, prepaid / len(sizes))), most + 1)
-        risks = bdtr(counts, size, rate)
-        costs = np.ceil((risks - risks[0]) / step).astype(int) if len(counts) > 1 else np.zeros(1, dtype=int)
+    prepaid = spare * (_NEGLIGIBLE if len(wanted) < _RISK_STEPS / 10 else 0.5)
+    step, best, choices = max(spare - prepaid, 1e-300) / _RISK_STEPS, np.zeros(_RISK_STEPS + 1), []
+    for size, rate, max_orders in wanted:
+        paid = bdtr(0, size, rate) + prepaid / len(wanted)
+        least, most = (_most_errors(size, rate, risk) for risk in (paid / max_orders, paid + spare - prepaid))
+        counts, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
+        costs = np.ceil((orders * bdtr(counts, size, rate) - paid) / step).clip(0, _RISK_STEPS + 1).astype(int)
+        utilities = log_utility(counts) + _UTILITY_OF_ORDERS[orders - 1]
         totals = np.full((len(counts), len(best)), -np.inf)
         for option in np.flatnonzero(costs <= _RISK_STEPS):
-            totals[option, costs[option] :] = best[: len(best) - costs[option]] + worth_of(counts[option])
+            totals[option, costs[option] :] = best[: len(best) - costs[option]] + utilities[option]
         best = totals.max(axis=0)
-        choices.append((counts, costs, totals.argmax(axis=0)))
-    errors, left = [], _RISK_STEPS
-    for counts, costs, chosen in reversed(choices):
+        choices.append((counts, orders, costs, totals.argmax(axis=0)))
+    errors, chosen_orders, left = [], [], _RISK_STEPS
+    for counts, orders, costs, chosen in reversed(choices):
         errors.append(int(counts[chosen[left]]))
+        chosen_orders.append(int(orders[chosen[left]]))
         left -= costs[chosen[left]]
-    return errors[::-1]
+    return errors[::-1], chosen_orders[::-1]
 
 
 def _most_errors(size: int, rate: float, risk: float) -> int:
     """The largest count c with BinomialCDF(c; size, rate) <= risk, or 0."""
     from scipy.special import bdtr
 
-    return bisect.bisect_right(range(1, size), risk, key=lambda count: bdtr(count, size, rate))
+    # Past the mean less one, the binomial no longer bounds a mix of classes.
+    return bisect.bisect_right(range(1, math.floor(size * rate)), risk, key=lambda count: bdtr(count, size, rate))
 
 
 def _rate_without_errors(sizes: np.ndarray, risk: float) -> np.ndarray:

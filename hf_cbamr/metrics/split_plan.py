@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .risk import share_by_need, worth_of
+from .risk import log_utility, share_by_need
 
 # Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about these ratios.
 _WORTH_OF_TRAINING, _WORTH_FOR_A_HEAD = 0.5, 0.2
@@ -12,7 +12,7 @@ _WORTH_OF_TRAINING, _WORTH_FOR_A_HEAD = 0.5, 0.2
 
 def is_kept(sizes: np.ndarray, rates: np.ndarray, confidence: float) -> np.ndarray:
     """Whether each promise is certified with these numbers of independent rows."""
-    return share_by_need(np.floor(sizes).astype(np.int64), rates, 1 - confidence).kept <= rates
+    return share_by_need(np.floor(sizes).astype(np.int64), rates, 1 - confidence).certified_rate <= rates
 
 
 def best_share(
@@ -30,8 +30,8 @@ def best_share(
 
     def worth(share: float) -> tuple[int, float]:
         sizes = np.floor(sizes_at(share)).astype(np.int64)
-        errors, kept = share_by_need(sizes, rates, 1 - confidence)
-        reached = np.minimum(worth_of(errors) - np.log1p(sizes), np.log(rates))
+        errors, kept, _ = share_by_need(sizes, rates, 1 - confidence)
+        reached = np.minimum(log_utility(errors) - np.log1p(sizes), np.log(rates))
         return int((kept <= rates).sum()), reached.mean() + (
             _WORTH_FOR_A_HEAD if frozen else _WORTH_OF_TRAINING
         ) * np.log1p(-share)

@@ -135,4 +135,4 @@ def budget_for(args: CBAMRConfig, labels: Sequence[str], confidence: float | Non
     if cuts is None and not weights.all() and not isinstance(args.target_fpr, list):
         cuts = [label for label, weight in zip(labels[1:], weights, strict=True) if weight]
     fpr, fnr = (rates_by_name(labels, cuts, getattr(args, name), name) for name in ("target_fpr", "target_fnr"))
-    return Budget(fpr, confidence, fnr, "nested", rate_per)
+    return Budget(fpr, confidence, fnr, rate_per=rate_per)

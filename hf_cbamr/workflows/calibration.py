@@ -113,7 +113,7 @@ def calibrate(
 
 def _budget(old: Calibration | None, labels: list[str], cuts: Sequence[str] | None, fpr: Any, fnr: Any) -> Budget:
     """What is not given stays as the ranker has it."""
-    budget = budget_of(old) if old else Budget(grading="nested")
+    budget = budget_of(old) if old else Budget()
     kept = [label for label, on in zip(labels[1:], cuts_in_use(old), strict=True) if on] if old else labels[1:]
     named = [cuts] if isinstance(cuts, str) else cuts or (kept if len(kept) < len(labels) - 1 else None)
     rates: dict[str, Any] = {}

@@ -13,8 +13,8 @@ from ..data.rows import Listing
 from ..data.splits import HELD_OUT_SHARE, read_column
 from ..evidence.guarantee import percent
 from ..metrics.budget import Budget
+from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
 from ..metrics.split_plan import best_share, is_kept, least_factor
-from ..metrics.thresholds import Promise, list_promises
 from .auto.memo import Memo
 
 logger = logging.getLogger(__name__)
@@ -53,8 +53,8 @@ class SplitPlan:
         if not len(free):
             return 0.0
         groups = {name: [listing.rows[row].groups[i] for row in free] for i, name in enumerate(listing.group_names)}
-        promises = _promises(budget, len(names), np.array(ranks)[free], np.array(subjects)[free], groups, self.each)
-        sizes, rates = _sizes_and_rates(promises)
+        sides = _sides(budget, len(names), np.array(ranks)[free], np.array(subjects)[free], groups, self.each)
+        sizes, rates = sizes_and_rates(sides)
 
         memo = self.memo and self.memo.about(names, ranks, subjects)
         earlier = memo.read() if memo else None
@@ -89,9 +89,9 @@ def announce(splits: Mapping[str, Dataset], sources: list[str], budget: Budget, 
         return
     names, labels = rows.features["label"].names, np.array(read_column(rows, "label"))
     groups = {name: read_column(rows, name) for name in rows.column_names if name == each}
-    promises = _promises(budget, len(names), labels, np.array(read_column(rows, "subject")), groups, each)
-    sizes, rates = _sizes_and_rates(promises)
-    cuts = np.array([len(names) - 2 - p.cut if p.side else p.cut for p in promises])
+    sides = _sides(budget, len(names), labels, np.array(read_column(rows, "subject")), groups, each)
+    sizes, rates = sizes_and_rates(sides)
+    cuts = np.array([side.original_cut(constraint.cut) for side in sides for constraint in side.constraints])
     short = sorted(set(cuts[~is_kept(sizes, rates, confidence)].tolist()))
     if sound := sorted(set(cuts.tolist()) - set(short)):
         logger.info("Cut(s) %s will be certified with %s confidence.", sound, percent(confidence))
@@ -113,14 +113,10 @@ def announce(splits: Mapping[str, Dataset], sources: list[str], budget: Budget, 
     )
 
 
-def _promises(
+def _sides(
     budget: Budget, num_classes: int, labels: np.ndarray, subjects: np.ndarray, groups: dict[str, Any], each: str | None
-) -> list[Promise]:
+) -> list[Side]:
     if each not in (None, "class", *groups):
         raise ValueError(f"--certify_each takes class or a column of --group_columns, but is {each!r}.")
     values = labels if each == "class" else each and groups[each]
-    return list_promises(replace(budget, rate_per="subject"), labels, num_classes, subjects, values)
-
-
-def _sizes_and_rates(promises: list[Promise]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([promise.size for promise in promises]), np.array([promise.rate for promise in promises])
+    return sides_without_scores(replace(budget, rate_per="subject"), labels, num_classes, subjects, values)

@@ -43,10 +43,11 @@ def test_the_simulation_catches_thresholds_without_a_margin_of_safety():
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 4000), st.sampled_from([0.003, 0.01, 0.05, 0.4])), min_size=1, max_size=6))
-def test_the_risk_is_never_overspent_and_certifies_as_many_as_equal_shares(promises):
+@pytest.mark.parametrize("max_orders", [1, 4])
+def test_the_risk_is_never_overspent_and_certifies_as_many_as_equal_shares(max_orders, promises):
     sizes, rates = map(np.array, zip(*promises, strict=True))
-    errors, kept = share_by_need(sizes, rates, 0.05)
-    assert stats.binom.cdf(errors, sizes, kept)[sizes > 0].sum() <= 0.05 + 1e-9
+    errors, kept, orders = share_by_need(sizes, rates, 0.05, max_orders)
+    assert (orders * stats.binom.cdf(errors, sizes, kept))[sizes > 0].sum() <= 0.05 + 1e-9
     assert (kept >= rates).all() and (kept == rates).sum() >= ((1 - rates) ** sizes <= 0.05 / len(sizes)).sum()
 
 
@@ -59,27 +60,13 @@ def test_the_plan_is_the_best_of_all_plans():
 
 def test_a_scarce_cut_gets_the_risk_that_the_others_do_not_need():
     labels = np.repeat([0, 1, 2, 3], [320, 3000, 3000, 10])
-    with pytest.warns(FewNegativesWarning):
-        assert calibrate(labels, labels).certified.tolist() == [False, True, True]
-    assert calibrate(labels, labels, grading="nested").certified.all()
-
-
-def test_nested_thresholds_follow_the_written_rule():
-    labels, scores = rows_of(World(signal=(0.5, 1, 1)), 900)
-    calibration = calibrate(labels, scores, 0.1, grading="nested")
-    allowed = share_by_need(np.cumsum(np.bincount(labels))[:3], np.full(3, 0.1), 0.05).errors
-    for k in range(3):
-        bounds = {j: sorted(scores[(labels > k) & (labels <= j), j])[-1 - allowed[j]] for j in range(k + 1, 3)}
-        excess = [max((row[j] - bound for j, bound in bounds.items()), default=0) for row in scores]
-        keys = [(True, over) if over > 0 else (False, row[k]) for row, over in zip(scores, excess, strict=True)]
-        limit = sorted(key for key, label in zip(keys, labels, strict=True) if label <= k)[-1 - allowed[k]]
-        assert calibration.flags(scores)[:, k].tolist() == [key > limit for key in keys]
+    assert calibrate(labels, labels).certified.all() and calibrate(labels, labels, [0.01] * 3).certified.all()
 
 
 @pytest.mark.parametrize("signal", [(0, 1.5, 1.5), (1.5, 0, 1.5), (1.5, 1.5, 0)])
 def test_a_useless_cut_erases_no_other(signal):
     (labels, scores), (truth, new) = (rows_of(World(signal=signal), 6000, seed) for seed in (0, 1))
-    alone = recall(truth, calibrate(labels, scores, [0.03] * 3).flags(new))
+    alone = recall(truth, calibrate(labels, scores, 0.03, grading="chained").flags(new))
     nested = recall(truth, above(calibrate(labels, scores, 0.03, grading="nested").grades(new)))
     assert (nested > alone - 0.03).all() and np.sort(alone)[1] > 0.4
 
@@ -110,6 +97,12 @@ def test_a_cut_is_certified_only_if_both_sides_are():
     labels = np.repeat([0, 1], [500, 5])
     with pytest.warns(FewNegativesWarning, match=r"\[5\] independent positives"):
         assert not calibrate(labels, labels, 0.05, fnr=0.05).certified[0]
+
+
+def test_each_rate_names_the_rows_that_it_needs_itself():
+    labels = np.repeat([0, 1], [5000, 20])
+    with pytest.warns(FewNegativesWarning, match="needs 72"):  # 0.95 ** 72 < 0.05 / 2 < 0.95 ** 71
+        assert calibrate(labels, labels, 0.01, fnr=0.05).negatives_needed == 368
 
 
 def test_each_class_is_protected_and_an_absent_one_is_not_certified():

@@ -76,7 +76,7 @@ def test_round_trip_through_strict_json(confidence):
     assert Calibration.from_dict(stored).thresholds.tolist() == [np.inf, 1 / 3]
     assert Calibration.from_dict(stored).to_dict() == stored
     with pytest.raises(ValueError, match="Upgrade"):
-        Calibration.from_dict(stored | {"format_version": 2})
+        Calibration.from_dict(stored | {"format_version": 3})
 
 
 @pytest.mark.parametrize(

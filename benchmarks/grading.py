@@ -1,0 +1,132 @@
+"""The recall of nested grades against two simpler rules, and their overshoot, in populations that nobody picked."""
+
+import argparse
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from _borrow_first import borrow_first
+from _populations import Population, Sample
+from _timing import print_table
+from scipy import stats
+
+from hf_cbamr import calibrate
+from hf_cbamr.metrics import Calibration
+from hf_cbamr.metrics.budget import Budget
+from hf_cbamr.metrics.risk import share_by_need
+from hf_cbamr.metrics.thresholds import set_thresholds
+
+RATES = (0.003, 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1)
+AMPLE_ERRORS = 5
+
+
+@dataclass
+class Outcome:
+    """Of one population. Recall is in points, as the mean over the cuts and the trials."""
+
+    seed: int
+    is_ample: bool  # whether every cut allows five errors, in most trials
+    is_certified: bool
+    recall: dict[str, float]
+    overshoots: dict[str, int]  # the trials in which a certified rate is exceeded
+    fall: float  # the most that a higher rate costs, while the same cuts are certified
+
+    def lead(self, rule: str) -> float:
+        return self.recall[rule] - max(self.recall["chained"], self.recall["borrow first"])
+
+
+def recall_of(calibration: Calibration, new: Sample) -> float:
+    grades = calibration.grades(new.scores)
+    return 100 * float(np.mean([np.mean(grades[new.labels > cut] > cut) for cut in range(new.scores.shape[1])]))
+
+
+def exceeds(calibration: Calibration, new: Sample, fpr: float) -> bool:
+    flags = calibration.flags(new.scores)
+    return any(
+        len(np.unique(new.subjects[(new.labels <= cut) & flags[:, cut]]))
+        > fpr * len(np.unique(new.subjects[new.labels <= cut]))
+        for cut in np.flatnonzero(calibration.certified)
+    )
+
+
+def run(seed: int, trials: int, size: int = 60_000, rates: tuple[float, ...] = RATES) -> Outcome:
+    """Calibration subjects are drawn from `size` rows of the population, so that its rates are exact."""
+    population, rng = Population.from_seed(seed), np.random.default_rng([seed, 1])
+    everyone, fpr, each = population.draw(rng, size), population.fpr, population.rows_per_subject
+    classes = len(population.shares)
+
+    def sample() -> Sample:
+        drawn = rng.integers(len(everyone.labels) // each, size=population.rows // each)
+        rows = (drawn[:, None] * each + np.arange(each)).ravel()
+        return Sample(everyone.labels[rows], everyone.scores[rows], np.arange(len(drawn)).repeat(each))
+
+    made: dict[str, list[Calibration]] = {"nested": [], "other rows": [], "chained": [], "borrow first": []}
+    by_rate = []
+    for _ in range(trials):
+        (labels, scores, subjects), other = sample(), sample()
+        options = {"subjects": subjects, "num_classes": classes}
+        made["nested"].append(calibrate(labels, scores, fpr, **options))
+        made["chained"].append(calibrate(labels, scores, fpr, grading="chained", **options))
+        made["borrow first"].append(borrow_first(labels, scores, fpr, subjects))
+        made["other rows"].append(
+            set_thresholds(
+                Budget(fpr),
+                labels,
+                scores,
+                other_scores=lambda wanted, most, other=other: other.scores[np.isin(other.labels, wanted)][:most],
+                **options,
+            )
+        )
+        by_rate.append([calibrate(labels, scores, rate, **options) for rate in rates])
+
+    recalls = np.array([[recall_of(one, everyone) for one in trial] for trial in by_rate])
+    falls = [
+        np.mean(np.where([(t[low].certified == t[high].certified).all() for t in by_rate], gap, 0))
+        for high in range(len(rates))
+        for low in range(high)
+        for gap in [recalls[:, low] - recalls[:, high]]
+    ]
+    least = [share_by_need(one.negatives, np.full(classes - 1, fpr), 0.05).errors.min() for one in made["chained"]]
+    return Outcome(
+        seed,
+        bool(np.median(least) >= AMPLE_ERRORS),
+        bool(np.mean([one.certified.all() for one in made["nested"]]) > 0.5),
+        {rule: float(np.mean([recall_of(one, everyone) for one in own])) for rule, own in made.items()},
+        {rule: sum(exceeds(one, everyone, fpr) for one in made[rule]) for rule in ("nested", "other rows")},
+        float(max(falls, default=0)),
+    )
+
+
+def report(outcomes: list[Outcome], trials: int) -> None:
+    parts = {
+        "Every cut allows five errors": [one for one in outcomes if one.is_ample],
+        "The others": [one for one in outcomes if not one.is_ample],
+        "Those of them that are certified": [one for one in outcomes if not one.is_ample and one.is_certified],
+    }
+    table = []
+    for name, part in parts.items():
+        for rule in ("chained", "borrow first", "nested", "other rows") if part else ():
+            leads = np.array([one.lead(rule) for one in part])
+            shares = [f"{np.mean(leads >= -points):.1%}" for points in (3, 8)]
+            worst = f"{leads.min():+.1f} (seed {part[leads.argmin()].seed})"
+            table.append([f"{name} ({len(part)})", rule, f"{leads.mean():+.1f}", *shares, worst])
+    print_table(["Populations", "Rule", "Mean lead", "Within 3", "Within 8", "Worst"], table)
+    for rule in ("nested", "other rows"):
+        test = stats.binomtest(sum(one.overshoots[rule] for one in outcomes), trials * len(outcomes))
+        print(f"Overshoots, {rule}: {test.statistic:.1%}", "({:.1%} to {:.1%})".format(*test.proportion_ci()))
+    worst_fall = max(outcomes, key=lambda one: one.fall)
+    print(f"A higher rate costs at most {worst_fall.fall:.1f} points (seed {worst_fall.seed}).")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--populations", type=int, default=300)
+    parser.add_argument("--first_seed", type=int, default=0, help="The rule was tuned on the seeds from 10000 on.")
+    parser.add_argument("--trials", type=int, default=20)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    report([run(args.first_seed + seed, args.trials) for seed in range(args.populations)], args.trials)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Find the cuts whose grades deliver far less than their scores could, with the likely cause and the remedy."""
+
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ..metrics.calibration import Calibration, rates_of
+from ..metrics.operating_point import false_positive_budget, kth_largest
+from .scored_rows import ScoredRows
+
+_CAUSES = {
+    "ties": "negatives tie at the top of the scale, so no threshold separates them from the cases. Give scores that "
+    "are not rounded or clipped, such as logits, or allow a higher rate.",
+    "outliers": "a few negatives score far above the rest, and may be mislabelled. Check them in the report or with "
+    "`hf-cbamr audit`, and correct those that are wrong.",
+    "few negatives": "there are too few independent negatives to place the threshold near the rate. Calibrate on more "
+    "of them, or allow a higher rate.",
+    "lower cut": "a weak lower cut stops these cases before they get this grade. Leave that cut out with --cuts, merge "
+    "its classes with --labels a+b, or calibrate on more rows with --grading nested.",
+}
+
+
+def find_shortfalls(rows: ScoredRows, calibration_rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any]]:
+    """The cuts at which `rows` get under half of their TPR@FPR, unless that is itself little better than chance."""
+    grades, rates, found = calibration.grades(rows.cut_scores), rates_of(calibration), []
+    for cut in np.flatnonzero(~np.isnan(rates)).tolist():
+        negatives, positives = rows.sides(cut)
+        if not len(negatives) or not len(positives):
+            continue
+        ceiling = _recall_along_ties(negatives, positives, rates[cut])
+        if ceiling > 2 * rates[cut] and np.mean(grades[rows.labels > cut] > cut) < ceiling / 2:
+            cause = _likely_cause(rows, calibration_rows, calibration, cut, ceiling)
+            found.append({"cut": cut, "ceiling": ceiling, "cause": cause})
+    return found
+
+
+def describe_shortfall(shortfall: Mapping[str, Any], cases: str, recall: float) -> str:
+    return (
+        f"Poor result: the grades find {100 * recall:.0f} of 100 cases {cases}, under half of the "
+        f"{100 * shortfall['ceiling']:.0f} that the scores could reach at this rate. Most likely "
+        f"{_CAUSES[shortfall['cause']]}"
+    )
+
+
+def stale_grades_advice(calibration: Calibration | None, labels: Sequence[str]) -> list[str]:
+    """What to do about stored thresholds that shut out a cut's own score without having tried it."""
+    if calibration is None or calibration.borrowed is None or calibration.orders is not None:
+        return []
+    is_shut_out = np.isinf(calibration.thresholds) & np.isfinite(calibration.borrowed).any(axis=1)
+    if not is_shut_out.any():
+        return []
+    names = ", ".join(f'"{labels[cut + 1]}"' for cut in np.flatnonzero(is_shut_out))
+    return [
+        f"These thresholds never use the model's own score for {names}, so they can miss most such cases. To set them "
+        "again without training, run `hf-cbamr calibrate RANKER --dataset DATA --output_dir NEW`."
+    ]
+
+
+def _recall_along_ties(negatives: np.ndarray, positives: np.ndarray, fpr: float) -> float:
+    """TPR@FPR if ties were broken at random, so that a scale which is too coarse does not hide its own cost."""
+    allowed = false_positive_budget(fpr, len(negatives))
+    threshold = kth_largest(negatives, allowed + 1)
+    share = (allowed - np.count_nonzero(negatives > threshold)) / np.count_nonzero(negatives == threshold)
+    return float(np.mean(positives > threshold) + share * np.mean(positives == threshold))
+
+
+def _likely_cause(rows: ScoredRows, setting: ScoredRows, calibration: Calibration, cut: int, ceiling: float) -> str:
+    if np.mean(calibration.flags(rows.cut_scores)[rows.labels > cut, cut]) >= ceiling / 2:
+        return "lower cut"
+    negatives, positives = setting.sides(cut)[0], rows.sides(cut)[1]
+    if len(negatives) < 2:
+        return "few negatives"
+    threshold = negatives.max(initial=negatives.min(), where=negatives <= calibration.thresholds[cut])
+    if np.count_nonzero(negatives == threshold) > 1 and np.mean(positives == threshold) >= ceiling / 4:
+        return "ties"
+    # Where the threshold would lie if the negatives' upper tail were Gaussian.
+    normal, (median, decile) = NormalDist(), np.quantile(negatives, [0.5, 0.9])
+    expected = normal.inv_cdf(1 - np.count_nonzero(negatives >= threshold) / (len(negatives) + 1))
+    is_far = threshold > median + (expected + 1) * (decile - median) / normal.inv_cdf(0.9)
+    return "outliers" if is_far and np.isfinite(calibration.thresholds[cut]) else "few negatives"

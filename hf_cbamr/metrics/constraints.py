@@ -1,0 +1,84 @@
+"""The rates that a budget asks for, each with the rows that it is measured on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .budget import Budget, Rates, mirrored, per_cut
+from .inputs import check_subjects, encode
+
+
+@dataclass(frozen=True)
+class RateConstraint:
+    """One rate, among the negatives of one cut in one group. `size` counts those that are independent."""
+
+    cut: int
+    rate: float
+    rows: np.ndarray
+    size: int
+
+
+@dataclass(frozen=True)
+class Side:
+    """The rows as one kind of error sees them. For misses, the scores are negated and the order is reversed."""
+
+    rates: Rates
+    is_mirrored: bool
+    labels: np.ndarray
+    scores: np.ndarray
+    subjects: np.ndarray
+    events: np.ndarray  # Rows that share one make at most one error together. A repeat has its own.
+    each: str | None
+    constraints: list[RateConstraint]
+
+    def original_cut(self, cut: int) -> int:
+        return self.scores.shape[1] - 1 - cut if self.is_mirrored else cut
+
+
+def split_into_sides(
+    budget: Budget, labels: np.ndarray, scores: np.ndarray, subjects: Any, groups: Any, repeats: np.ndarray | None
+) -> list[Side]:
+    """The side of false positives and, if they are capped, that of misses."""
+    subjects, num_cuts = check_subjects(subjects, len(labels)), scores.shape[1]
+    events = subjects if repeats is None else np.unique(subjects + repeats * len(labels), return_inverse=True)[1]
+    is_first = np.ones(len(labels), dtype=bool) if repeats is None else repeats == 0
+    codes, each = np.zeros(len(labels), dtype=int), None
+    if groups is not None:
+        codes, names = encode(groups, len(labels), "groups")
+        each = "class" if -1 not in codes and [names[code] for code in codes] == labels.tolist() else "group"
+    # A fixed seed: the draw only has to be blind to the scores.
+    shuffled = np.random.default_rng(0).permutation(len(labels)) if budget.rate_per == "row" else np.arange(len(labels))
+
+    def side(rates: Rates, is_mirrored: bool, labels: np.ndarray, scores: np.ndarray) -> Side:
+        constraints = []
+        for cut, rate in enumerate(per_cut(rates, num_cuts).tolist()):
+            negatives = shuffled[labels[shuffled] <= cut]
+            values, wanted = (labels, range(cut + 1)) if each == "class" else (codes, np.unique(codes))
+            for value in () if np.isnan(rate) else wanted:
+                rows = negatives[values[negatives] == value]
+                if budget.rate_per == "row":
+                    rows = rows[np.unique(events[rows], return_index=True)[1]]
+                size = np.count_nonzero(np.bincount(subjects[rows[is_first[rows]]]))
+                constraints.append(RateConstraint(cut, rate, rows, int(size)))
+        return Side(rates, is_mirrored, labels, scores, subjects, events, each, constraints)
+
+    sides = [side(budget.fpr, False, labels, scores)]
+    if budget.fnr is not None:
+        per_cut(budget.fnr, num_cuts, "fnr")
+        sides.append(side(mirrored(budget.fnr), True, num_cuts - labels, -scores[:, ::-1]))
+    return sides
+
+
+def sides_without_scores(
+    budget: Budget, labels: np.ndarray, num_classes: int, subjects: Any, groups: Any
+) -> list[Side]:
+    """What calibrating on such rows would have to keep."""
+    return split_into_sides(
+        budget, labels, np.broadcast_to(0.0, (len(labels), num_classes - 1)), subjects, groups, None
+    )
+
+
+def sizes_and_rates(sides: list[Side]) -> tuple[np.ndarray, np.ndarray]:
+    constraints = [constraint for side in sides for constraint in side.constraints]
+    return np.array([one.size for one in constraints]), np.array([one.rate for one in constraints])

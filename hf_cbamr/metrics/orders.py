@@ -1,0 +1,177 @@
+"""Choose each cut's thresholds from a few fixed orders of the inputs. docs/guarantee.md has the argument.
+
+An order is a bound on each higher cut's score. Inputs above a bound come first, by their greatest excess, and the
+others follow by the cut's own score. With infinite bounds, that is the own score alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .auc import binary_auc
+from .constraints import RateConstraint, Side
+from .operating_point import kth_largest
+from .risk import MAX_ORDERS, errors_with_fewer_orders
+
+# The scores of at most so many rows of these classes, which are independent of the calibration rows.
+OtherScores = Callable[[range, int], np.ndarray]
+
+# A higher cut's score that ranks worse than this would only use up a lower cut's false positives.
+_LEAST_AUC_TO_BORROW = 0.6
+_ROUNDING = 4 * np.finfo(float).eps
+_MAX_OTHER_ROWS = 1000
+
+
+class Grant(NamedTuple):
+    """A constraint with the errors that it may make in each of so many orders."""
+
+    constraint: RateConstraint
+    errors: int
+    orders: int
+
+
+def choose_thresholds(
+    side: Side, grants: Mapping[int, list[Grant]], nests: bool, other_scores: OtherScores | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A threshold for each cut (row) on each score (column), and the number of orders that each cut compared."""
+    num_cuts, candidates = side.scores.shape[1], {}
+    for cut, own in grants.items():
+        orders = _menu(side, cut, grants, other_scores) if nests else [np.full(num_cuts, np.inf)]
+        allowed = [
+            (one, errors_with_fewer_orders(one.size, one.rate, errors, planned, len(orders)))
+            for one, errors, planned in own
+        ]
+        candidates[cut] = [_stop_within_all(side, cut, bounds, allowed) for bounds in orders]
+    thresholds, compared = np.full((num_cuts, num_cuts), np.inf), np.zeros(num_cuts, dtype=np.int64)
+    for (cut, options), chosen in zip(candidates.items(), _best_combination(side, candidates), strict=True):
+        thresholds[cut], compared[cut] = options[chosen], len(options)
+    return thresholds, compared
+
+
+def _menu(side: Side, cut: int, grants: Mapping[int, list[Grant]], other: OtherScores | None) -> list[np.ndarray]:
+    """The orders that `cut` can afford. They must not depend on its negatives, so only free subjects shape them."""
+    is_free = ~np.isin(side.subjects, side.subjects[side.labels <= cut])
+    bounds = np.full(side.scores.shape[1], np.inf)
+    for higher in (one for one in grants if one > cut):
+        bounds[higher] = _estimate_threshold(side, cut, higher, grants[higher], is_free)
+    excess = _excess(side.scores, bounds)[is_free]
+    if not len(reach := excess[excess > 0]):
+        return [np.full_like(bounds, np.inf)]
+
+    def raised(count: int) -> list[np.ndarray]:
+        """From borrowing all to borrowing nothing, in equal steps of the free rows that are borrowed."""
+        return [bounds + rise for rise in (0, *np.quantile(reach, np.arange(1, count - 1) / (count - 1)), np.inf)]
+
+    if (count := min(grant.orders for grant in grants[cut])) > 1:
+        return raised(count)
+    return [bounds if other is None else _choose_on_other_rows(side, cut, raised(MAX_ORDERS), grants, is_free, other)]
+
+
+def _estimate_threshold(side: Side, cut: int, higher: int, grants: list[Grant], is_free: np.ndarray) -> float:
+    """About the threshold of `higher`, were the negatives of `cut` to score low. Infinite if its score is useless."""
+    scores, is_positive = side.scores[:, higher], side.labels > higher
+    between, above = scores[is_free & ~is_positive], scores[is_free & is_positive]
+    if not len(above) or binary_auc(between, above) < _LEAST_AUC_TO_BORROW:
+        return np.inf
+    bound = scores[is_free].min()  # With too few rows between the cuts, all that this score could flag is borrowed.
+    for constraint, errors, _ in grants:
+        rows = constraint.rows[is_free[constraint.rows]]
+        errors = errors * len(rows) // max(1, np.count_nonzero(side.labels[constraint.rows] > cut))
+        if errors < len(highest := _highest_per_event(scores[rows], side.events[rows])):
+            bound = max(bound, kth_largest(highest, errors + 1))
+    return float(bound)
+
+
+def _choose_on_other_rows(
+    side: Side,
+    cut: int,
+    orders: list[np.ndarray],
+    grants: Mapping[int, list[Grant]],
+    is_free: np.ndarray,
+    other_scores: OtherScores,
+) -> np.ndarray:
+    """The order that delivers most on the free rows, when other rows stand in for the negatives. The first on a tie."""
+    from scipy.special import gammaincinv
+
+    constraint, errors, _ = min(grants[cut], key=lambda grant: (grant.errors + 1) / (len(grant.constraint.rows) + 1))
+    if not constraint.size or not len(negatives := other_scores(range(cut + 1), _MAX_OTHER_ROWS)):
+        return orders[0]
+    # The real threshold will land at one of a range of rates, so each order is tried across that range.
+    rates = gammaincinv(errors + 1, np.linspace(0.1, 0.9, 4)) / len(constraint.rows)
+    counts = np.minimum(rates * len(negatives), len(negatives) - 1).astype(int)
+    labels, scores = side.labels[is_free], side.scores[is_free]
+    gains = sum(
+        _recall_weights(labels, one) * (one == cut or scores[:, one] > orders[0][one]) for one in grants if one >= cut
+    )
+
+    def delivered(bounds: np.ndarray) -> float:
+        stops = [_stop(negatives, np.arange(len(negatives)), cut, bounds, count) for count in counts]
+        # One real negative among the borrowed rows would shut out the own score, and these rows may show none.
+        stops.append(np.where(np.isfinite(bounds).any(), np.fmax(bounds, stops[0]), stops[0]))
+        return float(sum(np.sum(gains * (_excess(scores, stop) > 0)) for stop in stops))
+
+    return max(orders, key=delivered)
+
+
+def _stop_within_all(side: Side, cut: int, bounds: np.ndarray, allowed: list[tuple[RateConstraint, int]]) -> np.ndarray:
+    """Thresholds that flag as much of an order as every constraint allows."""
+    stops = [_stop(side.scores[one.rows], side.events[one.rows], cut, bounds, n) for one, n in allowed if one.size]
+    return np.max(stops, axis=0) if stops else np.full_like(bounds, np.inf)
+
+
+def _stop(negatives: np.ndarray, events: np.ndarray, cut: int, bounds: np.ndarray, errors: int) -> np.ndarray:
+    """A threshold on each score, which together flag all that precedes error number `errors` + 1 in the order."""
+    excess = _excess(negatives, bounds)
+    if len(borrowed := _highest_per_event(excess[excess > 0], events[excess > 0])) > errors:
+        rise = kth_largest(borrowed, errors + 1)
+        return bounds + rise + _ROUNDING * (np.abs(bounds) + rise)  # never rounded below the row that set it
+    thresholds = bounds.copy()
+    thresholds[cut] = kth_largest(
+        _highest_per_event(np.where(excess > 0, np.inf, negatives[:, cut]), events), errors + 1
+    )
+    return thresholds
+
+
+def _best_combination(side: Side, candidates: Mapping[int, list[np.ndarray]]) -> list[int]:
+    """A candidate for each cut, such that no other at any one cut gives the grades more recall on these rows."""
+    if all(len(options) == 1 for options in candidates.values()):
+        return [0] * len(candidates)
+    flags = [[_excess(side.scores, thresholds) > 0 for thresholds in options] for options in candidates.values()]
+    weights = [_recall_weights(side.labels, cut) for cut in candidates]
+
+    def gains(choice: Sequence[int]) -> list[np.ndarray]:
+        """For each cut, the recall that each row adds from there on if it passes it."""
+        found = [weights[-1]]
+        for place in range(len(flags) - 1, 0, -1):
+            found.append(weights[place - 1] + flags[place][choice[place]] * found[-1])
+        return found[::-1]
+
+    # One cut's change can be worthless until its neighbours change too, so the search starts from the best of a kind.
+    alike = [[step * (len(own) - 1) // (MAX_ORDERS - 1) for own in flags] for step in range(MAX_ORDERS)][::-1]
+    choice, previous = max(alike, key=lambda picks: gains(picks)[0][flags[0][picks[0]]].sum()), None
+    while choice != previous:
+        previous, has_passed = choice.copy(), np.ones(len(side.labels), dtype=bool)
+        for place, gain in enumerate(gains(previous)):
+            recalls = [gain[has_passed & option].sum() for option in flags[place]]
+            choice[place] = int(np.argmax(recalls)) if max(recalls) > recalls[choice[place]] + 1e-12 else choice[place]
+            has_passed &= flags[place][choice[place]]
+    return choice
+
+
+def _recall_weights(labels: np.ndarray, cut: int) -> np.ndarray:
+    return (labels > cut) / max(1, np.count_nonzero(labels > cut))
+
+
+def _excess(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """How far each row lies above the bound that it exceeds most."""
+    excess = np.full(len(scores), -np.inf)
+    for column in np.flatnonzero(bounds < np.inf):
+        np.maximum(excess, scores[:, column] - bounds[column], out=excess)
+    return excess
+
+
+def _highest_per_event(values: np.ndarray, events: np.ndarray) -> np.ndarray:
+    highest = np.full(events.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, events, values)
+    return highest[highest > -np.inf]

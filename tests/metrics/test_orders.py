@@ -1,0 +1,97 @@
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from support.worlds import World
+
+from hf_cbamr import calibrate
+from hf_cbamr.metrics.budget import Budget
+from hf_cbamr.metrics.risk import share_by_need
+from hf_cbamr.metrics.thresholds import set_thresholds
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
+import grading
+
+pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+
+
+def small_lowest_class(rng, count):
+    """The top score ranks the lowest class above the middle one, so borrowing it wastes the first cut's errors."""
+    labels = rng.choice(3, count, p=[0.17, 0.77, 0.06])
+    return labels, np.c_[3.0 * (labels > 0), 1.2 * (labels > 1) + 0.8 * (labels == 0)] + rng.normal(size=(count, 2))
+
+
+def useless_lowest_cut(rng, count):
+    labels = rng.choice(3, count, p=[0.17, 0.43, 0.4])
+    return labels, np.c_[0.0 * labels, 4.0 * (labels > 1) - 2 * (labels == 0)] + rng.normal(size=(count, 2))
+
+
+def recall(grades, labels):
+    return np.mean([np.mean(grades[labels > cut] > cut) for cut in range(labels.max())])
+
+
+@pytest.mark.parametrize("signal", [(0.5, 1, 1), (1.5, 0.6, 1), (0.1, 0.5, 2)])
+def test_nested_thresholds_follow_the_written_rule(signal):
+    labels, scores, _ = World(signal=signal).draw(np.random.default_rng(0), 1500)
+    labels, scores = labels.ravel(), scores.reshape(-1, 3)
+    plan = share_by_need(np.cumsum(np.bincount(labels))[:3], np.full(3, 0.1), 0.05, np.array([4, 4, 1]))
+    menus = []
+    for k in range(3):
+        bounds = {j: sorted(scores[(labels > k) & (labels <= j), j])[-1 - plan.errors[j]] for j in range(k + 1, 3)}
+        excess = np.array([max((row[j] - bound for j, bound in bounds.items()), default=0) for row in scores])
+        rises = [0, *np.quantile(excess[(labels > k) & (excess > 0)], [1 / 3, 2 / 3]), np.inf] if bounds else [0]
+        assert len(rises) == plan.orders[k]
+        menus.append([])
+        for rise in rises:
+            keys = [(True, over) if over > rise else (False, row[k]) for row, over in zip(scores, excess, strict=True)]
+            limit = sorted(key for key, label in zip(keys, labels, strict=True) if label <= k)[-1 - plan.errors[k]]
+            menus[k].append([key > limit for key in keys])
+    best = max(recall(np.cumprod(flags, axis=0).sum(axis=0), labels) for flags in itertools.product(*menus))
+    calibration = calibrate(labels, scores, 0.1)
+    assert all(calibration.flags(scores)[:, k].tolist() in menus[k] for k in range(3))
+    assert recall(calibration.grades(scores), labels) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("draw", [small_lowest_class, useless_lowest_cut])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_other_rows_choose_the_order_of_a_cut_that_affords_only_one(draw, mirrored):
+    rng, recalls = np.random.default_rng(0), []
+    truth, new = draw(rng, 20_000)
+    for _ in range(20):
+        (labels, scores), (other_labels, other) = draw(rng, 1900), draw(rng, 1900)
+        chained = calibrate(labels, scores, 0.01, grading="chained")
+        rivals = [recall(rule.grades(new), truth) for rule in (chained, calibrate(labels, scores, 0.01))]
+        if mirrored:
+            labels, scores, other_labels, other = 2 - labels, -scores[:, ::-1], 2 - other_labels, -other[:, ::-1]
+        chosen = set_thresholds(
+            Budget(None, fnr=0.01) if mirrored else Budget(0.01),
+            labels,
+            scores,
+            other_scores=lambda classes, most, y=other_labels, s=other: s[np.isin(y, classes)][:most],
+        )
+        recalls.append([recall((chosen.misses or chosen).grades(new), truth), *rivals])
+    ours, *rivals = np.mean(recalls, axis=0)
+    assert ours > max(rivals) - 0.03 and ours > min(rivals) + 0.2
+
+
+def test_a_cut_with_nothing_to_borrow_spends_its_risk_on_its_own_score():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=6000)
+    scores = rng.normal(np.c_[labels > 0, 0 * labels])
+    nested, chained = (calibrate(labels, scores, 0.05, grading=name).flags(scores) for name in ("nested", "chained"))
+    assert nested[labels == 0, 0].sum() >= chained[labels == 0, 0].sum() - 1
+
+
+def test_nested_grades_are_useful_and_valid_in_populations_that_nobody_picked():
+    outcomes = [grading.run(seed, trials=5, size=8000, rates=(0.02, 0.1)) for seed in range(50)]
+    ample = [one.lead("nested") for one in outcomes if one.is_ample]
+    scarce = np.array([[one.lead("nested"), one.lead("other rows")] for one in outcomes if not one.is_ample])
+    assert len(ample) > 10 and np.mean(ample) > 1.5 and min(ample) > -8
+    assert len(scarce) > 10 and -1.5 < scarce[:, 0].mean() < scarce[:, 1].mean()
+    assert max(one.fall for one in outcomes) < 2
+    for rule in ("nested", "other rows"):
+        overshoots = sum(one.overshoots[rule] for one in outcomes)
+        assert stats.binomtest(overshoots, 5 * len(outcomes), 0.05, alternative="greater").pvalue > 0.01
