@@ -114,8 +114,10 @@ def report(outcomes: list[Outcome], trials: int) -> None:
     for rule in ("nested", "other rows"):
         test = stats.binomtest(sum(one.overshoots[rule] for one in outcomes), trials * len(outcomes))
         print(f"Overshoots, {rule}: {test.statistic:.1%}", "({:.1%} to {:.1%})".format(*test.proportion_ci()))
-    worst_fall = max(outcomes, key=lambda one: one.fall)
-    print(f"A higher rate costs at most {worst_fall.fall:.1f} points (seed {worst_fall.seed}).")
+    falls = {one.seed: round(one.fall, 1) for one in outcomes if one.fall > 2}
+    print(
+        f"A higher rate costs at most {max(one.fall for one in outcomes):.1f} points, and over 2 at the seeds {falls}."
+    )
 
 
 def main() -> None:

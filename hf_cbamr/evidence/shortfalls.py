@@ -51,7 +51,7 @@ def stale_grades_advice(calibration: Calibration | None, labels: Sequence[str]) 
     is_shut_out = np.isinf(calibration.thresholds) & np.isfinite(calibration.borrowed).any(axis=1)
     if not is_shut_out.any():
         return []
-    names = ", ".join(f'"{labels[cut + 1]}"' for cut in np.flatnonzero(is_shut_out))
+    names = ", ".join(f'"{labels[cut + 1]}"' for cut in np.flatnonzero(is_shut_out).tolist())
     return [
         f"These thresholds never use the model's own score for {names}, so they can miss most such cases. To set them "
         "again without training, run `hf-cbamr calibrate RANKER --dataset DATA --output_dir NEW`."

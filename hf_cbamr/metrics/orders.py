@@ -20,7 +20,10 @@ OtherScores = Callable[[range, int], np.ndarray]
 # A higher cut's score that ranks worse than this would only use up a lower cut's false positives.
 _LEAST_AUC_TO_BORROW = 0.6
 _ROUNDING = 4 * np.finfo(float).eps
-_MAX_OTHER_ROWS = 1000
+# Of a cut's errors: what cautious bounds would use, were its negatives to score like the rows just above them.
+_CAUTIOUS_SHARE = 0.4
+_MAX_OTHER_NEGATIVES, _MAX_OTHER_POSITIVES = 1000, 200
+_AUC_OF_MEMORISED_ROWS = 0.65
 
 
 class Grant(NamedTuple):
@@ -52,66 +55,71 @@ def choose_thresholds(
 def _menu(side: Side, cut: int, grants: Mapping[int, list[Grant]], other: OtherScores | None) -> list[np.ndarray]:
     """The orders that `cut` can afford. They must not depend on its negatives, so only free subjects shape them."""
     is_free = ~np.isin(side.subjects, side.subjects[side.labels <= cut])
-    bounds = np.full(side.scores.shape[1], np.inf)
+    constraint, errors, _ = min(grants[cut], key=lambda grant: (grant.errors + 1) / (grant.constraint.size + 1))
+    own, full, cautious = np.full((3, side.scores.shape[1]), np.inf)
     for higher in (one for one in grants if one > cut):
-        bounds[higher] = _estimate_threshold(side, cut, higher, grants[higher], is_free)
-    excess = _excess(side.scores, bounds)[is_free]
+        max_rate = _CAUTIOUS_SHARE * (errors + 1) / (constraint.size + 1)
+        full[higher], cautious[higher] = _bounds_on(side, cut, higher, grants[higher], is_free, max_rate)
+    excess = _excess(side.scores, full)[is_free]
     if not len(reach := excess[excess > 0]):
-        return [np.full_like(bounds, np.inf)]
-
-    def raised(count: int) -> list[np.ndarray]:
-        """From borrowing all to borrowing nothing, in equal steps of the free rows that are borrowed."""
-        return [bounds + rise for rise in (0, *np.quantile(reach, np.arange(1, count - 1) / (count - 1)), np.inf)]
-
+        return [own]
+    orders = [own, full, full + np.median(reach), cautious]
     if (count := min(grant.orders for grant in grants[cut])) > 1:
-        return raised(count)
-    return [bounds if other is None else _choose_on_other_rows(side, cut, raised(MAX_ORDERS), grants, is_free, other)]
+        return orders[:count]
+    if other is None or not constraint.size or _is_memorised(side, cut, is_free, other):
+        return [cautious]
+    if not len(negatives := other(range(cut + 1), _MAX_OTHER_NEGATIVES)):
+        return [cautious]
+    labels, scores = side.labels[is_free], side.scores[is_free]
+    gains = sum(
+        _recall_weights(labels, one) * (one == cut or scores[:, one] > full[one]) for one in grants if one >= cut
+    )
+    return [max(orders, key=lambda one: np.sum(gains * _chance_of_flag(scores, negatives, constraint, errors, one)))]
 
 
-def _estimate_threshold(side: Side, cut: int, higher: int, grants: list[Grant], is_free: np.ndarray) -> float:
-    """About the threshold of `higher`, were the negatives of `cut` to score low. Infinite if its score is useless."""
+def _bounds_on(
+    side: Side, cut: int, higher: int, grants: list[Grant], is_free: np.ndarray, max_rate: float
+) -> tuple[float, float]:
+    """About the threshold of `higher`, and a bound that also passes at most `max_rate` of the rows between the cuts.
+
+    Both are infinite if that score is useless.
+    """
     scores, is_positive = side.scores[:, higher], side.labels > higher
     between, above = scores[is_free & ~is_positive], scores[is_free & is_positive]
     if not len(above) or binary_auc(between, above) < _LEAST_AUC_TO_BORROW:
-        return np.inf
-    bound = scores[is_free].min()  # With too few rows between the cuts, all that this score could flag is borrowed.
+        return np.inf, np.inf
+    full = cautious = scores[is_free].min()  # With too few rows between the cuts, all is borrowed.
     for constraint, errors, _ in grants:
         rows = constraint.rows[is_free[constraint.rows]]
-        errors = errors * len(rows) // max(1, np.count_nonzero(side.labels[constraint.rows] > cut))
-        if errors < len(highest := _highest_per_event(scores[rows], side.events[rows])):
-            bound = max(bound, kth_largest(highest, errors + 1))
-    return float(bound)
+        errors = errors * len(rows) // max(1, int(np.sum(side.labels[constraint.rows] > cut)))
+        highest = _highest_per_event(scores[rows], side.events[rows])
+        if errors < len(highest):
+            full = max(full, kth_largest(highest, errors + 1))
+        if len(highest):
+            cautious = max(cautious, kth_largest(highest, int(max_rate * len(highest)) + 1))
+    return full, max(full, cautious)
 
 
-def _choose_on_other_rows(
-    side: Side,
-    cut: int,
-    orders: list[np.ndarray],
-    grants: Mapping[int, list[Grant]],
-    is_free: np.ndarray,
-    other_scores: OtherScores,
+def _is_memorised(side: Side, cut: int, is_free: np.ndarray, other_scores: OtherScores) -> bool:
+    """Whether other rows of the class above `cut` outscore free ones, so that they would flatter its own score."""
+    others = other_scores(range(cut + 1, cut + 2), _MAX_OTHER_POSITIVES)
+    free = side.scores[is_free & (side.labels == cut + 1), cut]
+    return len(others) > 0 and binary_auc(free, others[:, cut]) > _AUC_OF_MEMORISED_ROWS
+
+
+def _chance_of_flag(
+    scores: np.ndarray, other_negatives: np.ndarray, constraint: RateConstraint, errors: int, bounds: np.ndarray
 ) -> np.ndarray:
-    """The order that delivers most on the free rows, when other rows stand in for the negatives. The first on a tie."""
+    """How likely an order is to flag each row of `scores`, as other rows predict where the real negatives stop it."""
     from scipy.special import gammaincinv
 
-    constraint, errors, _ = min(grants[cut], key=lambda grant: (grant.errors + 1) / (len(grant.constraint.rows) + 1))
-    if not constraint.size or not len(negatives := other_scores(range(cut + 1), _MAX_OTHER_ROWS)):
-        return orders[0]
-    # The real threshold will land at one of a range of rates, so each order is tried across that range.
-    rates = gammaincinv(errors + 1, np.linspace(0.1, 0.9, 4)) / len(constraint.rows)
-    counts = np.minimum(rates * len(negatives), len(negatives) - 1).astype(int)
-    labels, scores = side.labels[is_free], side.scores[is_free]
-    gains = sum(
-        _recall_weights(labels, one) * (one == cut or scores[:, one] > orders[0][one]) for one in grants if one >= cut
-    )
-
-    def delivered(bounds: np.ndarray) -> float:
-        stops = [_stop(negatives, np.arange(len(negatives)), cut, bounds, count) for count in counts]
-        # One real negative among the borrowed rows would shut out the own score, and these rows may show none.
-        stops.append(np.where(np.isfinite(bounds).any(), np.fmax(bounds, stops[0]), stops[0]))
-        return float(sum(np.sum(gains * (_excess(scores, stop) > 0)) for stop in stops))
-
-    return max(orders, key=delivered)
+    rates = gammaincinv(errors + 1, np.linspace(0.1, 0.9, 4)) / len(constraint.rows)  # at which the stop may land
+    events = np.arange(len(other_negatives))
+    counts = np.minimum(rates * len(events), len(events) - 1).astype(int)
+    stops = [_stop(other_negatives, events, constraint.cut, bounds, count) for count in counts]
+    # One real negative among the borrowed rows would shut out the own score, and the other rows may show none.
+    stops.append(np.maximum(bounds, stops[0]) if np.isfinite(bounds).any() else stops[0])
+    return np.mean([_excess(scores, stop) > 0 for stop in stops], axis=0)
 
 
 def _stop_within_all(side: Side, cut: int, bounds: np.ndarray, allowed: list[tuple[RateConstraint, int]]) -> np.ndarray:
@@ -148,7 +156,7 @@ def _best_combination(side: Side, candidates: Mapping[int, list[np.ndarray]]) ->
         return found[::-1]
 
     # One cut's change can be worthless until its neighbours change too, so the search starts from the best of a kind.
-    alike = [[step * (len(own) - 1) // (MAX_ORDERS - 1) for own in flags] for step in range(MAX_ORDERS)][::-1]
+    alike = [[min(kind, len(own) - 1) for own in flags] for kind in range(MAX_ORDERS)]
     choice, previous = max(alike, key=lambda picks: gains(picks)[0][flags[0][picks[0]]].sum()), None
     while choice != previous:
         previous, has_passed = choice.copy(), np.ones(len(side.labels), dtype=bool)
@@ -160,7 +168,7 @@ def _best_combination(side: Side, candidates: Mapping[int, list[np.ndarray]]) ->
 
 
 def _recall_weights(labels: np.ndarray, cut: int) -> np.ndarray:
-    return (labels > cut) / max(1, np.count_nonzero(labels > cut))
+    return (labels > cut) / max(1, int(np.sum(labels > cut)))
 
 
 def _excess(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -102,7 +102,10 @@ def _allowance(sides: list[Side], confidence: float | None, nests: bool) -> Allo
 
 
 def _mirror(other_scores: OtherScores, num_cuts: int) -> OtherScores:
-    return lambda classes, most: -other_scores(range(num_cuts + 1 - len(classes), num_cuts + 1), most)[:, ::-1]
+    def mirrored(classes: range, most: int) -> np.ndarray:
+        return -other_scores(range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start), most)[:, ::-1]
+
+    return mirrored
 
 
 def _calibrate_side(

@@ -29,6 +29,10 @@ def useless_lowest_cut(rng, count):
     return labels, np.c_[0.0 * labels, 4.0 * (labels > 1) - 2 * (labels == 0)] + rng.normal(size=(count, 2))
 
 
+def excess(row, bounds):
+    return max((row[j] - bound for j, bound in bounds.items()), default=0)
+
+
 def recall(grades, labels):
     return np.mean([np.mean(grades[labels > cut] > cut) for cut in range(labels.max())])
 
@@ -40,13 +44,16 @@ def test_nested_thresholds_follow_the_written_rule(signal):
     plan = share_by_need(np.cumsum(np.bincount(labels))[:3], np.full(3, 0.1), 0.05, np.array([4, 4, 1]))
     menus = []
     for k in range(3):
-        bounds = {j: sorted(scores[(labels > k) & (labels <= j), j])[-1 - plan.errors[j]] for j in range(k + 1, 3)}
-        excess = np.array([max((row[j] - bound for j, bound in bounds.items()), default=0) for row in scores])
-        rises = [0, *np.quantile(excess[(labels > k) & (excess > 0)], [1 / 3, 2 / 3]), np.inf] if bounds else [0]
-        assert len(rises) == plan.orders[k]
+        between = {j: sorted(scores[(labels > k) & (labels <= j), j], reverse=True) for j in range(k + 1, 3)}
+        rate = 0.4 * (plan.errors[k] + 1) / (np.sum(labels <= k) + 1)
+        full = {j: ranked[plan.errors[j]] for j, ranked in between.items()}
+        cautious = {j: max(full[j], ranked[int(rate * len(ranked))]) for j, ranked in between.items()}
+        reach = [over for row in scores[labels > k] if (over := excess(row, full)) > 0]
+        orders = [{}, full, {j: b + np.median(reach) for j, b in full.items()}, cautious] if full else [{}]
+        assert len(orders) == plan.orders[k]
         menus.append([])
-        for rise in rises:
-            keys = [(True, over) if over > rise else (False, row[k]) for row, over in zip(scores, excess, strict=True)]
+        for bounds in orders:
+            keys = [(True, over) if (over := excess(row, bounds)) > 0 else (False, row[k]) for row in scores]
             limit = sorted(key for key, label in zip(keys, labels, strict=True) if label <= k)[-1 - plan.errors[k]]
             menus[k].append([key > limit for key in keys])
     best = max(recall(np.cumprod(flags, axis=0).sum(axis=0), labels) for flags in itertools.product(*menus))
@@ -75,6 +82,16 @@ def test_other_rows_choose_the_order_of_a_cut_that_affords_only_one(draw, mirror
         recalls.append([recall((chosen.misses or chosen).grades(new), truth), *rivals])
     ours, *rivals = np.mean(recalls, axis=0)
     assert ours > max(rivals) - 0.03 and ours > min(rivals) + 0.2
+
+
+def test_memorised_rows_do_not_choose_the_order():
+    rng = np.random.default_rng(0)
+    labels, scores = useless_lowest_cut(rng, 1900)
+    memorised = scores + np.c_[10.0 * (labels > 0) - 5, 0 * labels]
+    chosen = set_thresholds(
+        Budget(), labels, scores, other_scores=lambda of, most: memorised[np.isin(labels, of)][:most]
+    )
+    assert chosen.orders[0] == 1 and np.mean(chosen.grades(scores)[labels == 2] == 2) > 0.5
 
 
 def test_a_cut_with_nothing_to_borrow_spends_its_risk_on_its_own_score():
