@@ -15,7 +15,9 @@ LEAST_AUC, ROUNDING = 0.6, 4 * np.finfo(float).eps
 def borrow_first(labels: np.ndarray, scores: np.ndarray, fpr: float, subjects: np.ndarray) -> Calibration:
     """It has one order per cut: the rows above a higher cut's bound, by their excess, and then its own score."""
     cuts, subjects = scores.shape[1], np.unique(subjects, return_inverse=True)[1]
-    chained = calibrate(labels, scores, fpr, subjects=subjects, num_classes=cuts + 1, grading="chained")
+    chained = calibrate(
+        labels, scores, fpr, subjects=subjects, num_classes=cuts + 1, grading="chained", allow_uncertified=True
+    )
     allowed = share_by_need(chained.negatives, np.full(cuts, fpr), 0.05).errors
     thresholds, borrowed = chained.thresholds.copy(), np.full((cuts, cuts), np.inf)
 

@@ -11,6 +11,7 @@ from PIL import Image
 from hf_cbamr.data.checks import fingerprints_of
 from hf_cbamr.data.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
 from hf_cbamr.data.images import open_image
+from hf_cbamr.data.sketch_hashes import hash_sketches, match_sketches
 from hf_cbamr.data.sources import load_splits
 from hf_cbamr.data.splits import read_column
 
@@ -34,15 +35,24 @@ def main() -> None:
         contents = np.array([one.content for one in found])
         own, copies = np.split(group_copies(contents, stack_sketches(found)), [len(rows)])
         merged = len(set(contents[: len(rows)])) - len(set(own))
+        # A stored record of half of the images, against the copies of those and the other half.
+        sketches, half = stack_sketches(found), np.union1d(chosen, np.arange(0, len(rows), 2))
+        stored, asked = match_sketches(*hash_sketches(sketches[half]), sketches)
+        is_right = np.concatenate([own, own[chosen]])[asked] == own[half[stored]]
+        others = np.setdiff1d(np.arange(len(rows)), half)
+        mistaken = np.isin(others, asked[~is_right]).sum()
         table.append(
             [
                 name,
                 f"{len(rows):,}",
                 f"{np.sum(copies == own[chosen])} of {COPIES}",
                 f"{merged} ({merged / len(rows):.1%})",
+                f"{np.sum(np.unique(asked[is_right]) >= len(rows))} of {COPIES}",
+                f"{mistaken} ({mistaken / len(others):.1%})",
             ]
         )
-    print_table(["Data", "Images", "Copies found", "Distinct images taken for copies"], table)
+    header = ["Copies found", "Distinct images taken for copies"]
+    print_table(["Data", "Images", *header, *(f"{name}, from a record" for name in header)], table)
 
 
 if __name__ == "__main__":

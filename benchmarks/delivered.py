@@ -49,7 +49,10 @@ def scores_among(labels: np.ndarray, scores: np.ndarray) -> OtherScores:
 def with_equal_risks(labels: np.ndarray, scores: np.ndarray, fpr: float, subjects: np.ndarray) -> Calibration:
     """Release 1's thresholds: chained, with each cut at an equal share of the risk."""
     confidence = 1 - (1 - CONFIDENCE) / scores.shape[1]
-    cuts = [calibrate(labels > cut, column, fpr, confidence, subjects) for cut, column in enumerate(scores.T)]
+    cuts = [
+        calibrate(labels > cut, column, fpr, confidence, subjects, allow_uncertified=True)
+        for cut, column in enumerate(scores.T)
+    ]
     names = ("thresholds", "certified", "certified_fpr", "negatives")
     return replace(cuts[0], **{name: np.concatenate([getattr(one, name) for one in cuts]) for name in names})
 
@@ -68,7 +71,7 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
     old = split(given, source, seed, calibration_size=0.1)
     old_scores, figures = fit_and_score(features, labels, old["train"]), {}
     for fpr in fprs:
-        budget = Budget(fpr, CONFIDENCE)
+        budget = Budget(fpr, CONFIDENCE, if_short="allow")
         plan = SplitPlan(lambda _, budget=budget: budget, each=None, selects=False, frozen=True)
         new = split(given, source, seed, calibration_size=plan, link_copies=True)
         held_out = np.concatenate([new[name] for name in new if name != "train"])
@@ -77,7 +80,15 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
         ours = scored.calibrate(budget, other_scores=scores_among(labels[new["train"]], scores[new["train"]]))
         few = old["calibration"]
         release_1 = with_equal_risks(labels[few], old_scores[few], fpr, subjects[few])
-        plain = calibrate(labels[held_out], scores[held_out], fpr, CONFIDENCE, subjects[held_out], grading="chained")
+        plain = calibrate(
+            labels[held_out],
+            scores[held_out],
+            fpr,
+            CONFIDENCE,
+            subjects[held_out],
+            grading="chained",
+            allow_uncertified=True,
+        )
         borrowing = borrow_first(labels[held_out], scores[held_out], fpr, subjects[held_out])
         theirs, grades = mapie_flags(labels, scores, new["train"], held_out, fpr), ours.grades(scores)[:, None] > cuts
         figures[fpr] = {

@@ -65,19 +65,19 @@ def run(seed: int, trials: int, size: int = 60_000, rates: tuple[float, ...] = R
     for _ in range(trials):
         (labels, scores, subjects), other = sample(), sample()
         options = {"subjects": subjects, "num_classes": classes}
-        made["nested"].append(calibrate(labels, scores, fpr, **options))
-        made["chained"].append(calibrate(labels, scores, fpr, grading="chained", **options))
+        made["nested"].append(calibrate(labels, scores, fpr, **options, allow_uncertified=True))
+        made["chained"].append(calibrate(labels, scores, fpr, grading="chained", **options, allow_uncertified=True))
         made["borrow first"].append(borrow_first(labels, scores, fpr, subjects))
         made["other rows"].append(
             set_thresholds(
-                Budget(fpr),
+                Budget(fpr, if_short="allow"),
                 labels,
                 scores,
                 other_scores=lambda wanted, most, other=other: other.scores[np.isin(other.labels, wanted)][:most],
                 **options,
             )
         )
-        by_rate.append([calibrate(labels, scores, rate, **options) for rate in rates])
+        by_rate.append([calibrate(labels, scores, rate, **options, allow_uncertified=True) for rate in rates])
 
     recalls = np.array([[recall_of(one, everyone) for one in trial] for trial in by_rate])
     falls = [

@@ -31,7 +31,7 @@ def cross_fitted(rows: int, fpr: float, trials: int) -> list[str]:
     for _ in range(trials):
         features, labels = draw(rows)
         logits = cross_val_predict(LogisticRegression(), features, labels, cv=5, method="decision_function")
-        calibration = calibrate(labels, cut_scores(logits), fpr)
+        calibration = calibrate(labels, cut_scores(logits), fpr, allow_uncertified=True)
         grades = calibration.grades(
             cut_scores(LogisticRegression().fit(features, labels).decision_function(population))
         )

@@ -1,4 +1,4 @@
-"""Released names, signatures and flags keep working. `public_api.txt` only ever gains lines.
+"""Released names, signatures and flags keep working. A line leaves `public_api.txt` only with a step in CHANGELOG.md.
 
 After adding to the API, print the current lines with `python tests/test_public_api.py`.
 """

@@ -38,6 +38,13 @@ def sealed(content: Mapping[str, Any], folder: Path, names: Iterable[str]) -> di
     return content | {"seal": digest_of_json(content)}
 
 
+def resealed(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """`content`, with `path` in place of the file of that name."""
+    content = {key: value for key, value in content.items() if key != "seal"}
+    content["digests"] = content["digests"] | {path.name: digest_of_file(path)}
+    return content | {"seal": digest_of_json(content)}
+
+
 def is_intact(content: Mapping[str, Any]) -> bool:
     return content.get("seal") == digest_of_json({key: value for key, value in content.items() if key != "seal"})
 

@@ -1,23 +1,35 @@
 """Read the record of seen rows from an export or a checkpoint."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..data.seen import SeenRows
 from .digests import has_changed
-from .staging import SEEN_FILE, SPLIT_LIST_FILE
+from .staging import RESULTS_FILE, SEEN_FILE, SPLIT_LIST_FILE, read_json
 
-UNKNOWN = SeenRows(is_complete=False)
+# Of a model that others trained, and of one that hf-cbamr trained.
+UNKNOWN, LOST = SeenRows(is_complete=False), SeenRows(is_complete=False, is_lost=True)
 
 
 def read_seen(folder: Path, marker: dict[str, Any] | None = None) -> SeenRows:
     """`marker` is the content of the export's. Without a record, a split list tells a part."""
     path = folder / SEEN_FILE
+    has_list = (folder / SPLIT_LIST_FILE).is_file()
     if not path.is_file():
-        return SeenRows.from_split_list(folder / SPLIT_LIST_FILE) if (folder / SPLIT_LIST_FILE).is_file() else UNKNOWN
+        is_ours = marker is not None and not _wraps_a_classifier(folder)
+        return SeenRows.from_split_list(folder / SPLIT_LIST_FILE) if has_list else LOST if is_ours else UNKNOWN
     if marker is not None and has_changed({"digests": {}} | marker, path):
         raise ValueError(
             f"{path} is damaged, or belongs to another model. Restore it, or delete it to go on without a full check "
             "of which rows the model has seen."
         )
-    return SeenRows.from_bytes(path.read_bytes(), path)
+    seen = SeenRows.from_bytes(path.read_bytes(), path)
+    if has_list and not seen.learnt_ids:  # format 1 has none
+        return replace(seen, learnt_ids=SeenRows.from_split_list(folder / SPLIT_LIST_FILE).learnt_ids)
+    return seen
+
+
+def _wraps_a_classifier(folder: Path) -> bool:
+    """Whether `hf-cbamr calibrate` made this ranker of a model that others trained."""
+    return (folder / RESULTS_FILE).is_file() and "classifier" in read_json(folder / RESULTS_FILE)

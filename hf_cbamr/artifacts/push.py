@@ -1,6 +1,5 @@
 """Upload exports and the metric to the Hub, each as one commit."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,16 +9,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, LocalTokenNotFoundError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
-from .staging import (
-    CARD_FILE,
-    PUBLIC_EVIDENCE,
-    RESULTS_FILE,
-    check_export,
-    listed_files,
-    marker_in,
-    read_json,
-    read_marker,
-)
+from .staging import CARD_FILE, RESULTS_FILE, listed_files, read_json
 
 # A card on disk loads the model from its own folder; on the Hub it names the repository.
 LOCAL_SNIPPET = 'from_pretrained(".")'
@@ -57,26 +47,30 @@ def check_credentials(
     return repo_id
 
 
-def push_folder(
-    folder: str | os.PathLike[str], repo_id: str, *, token: str | None = None, private: bool | None = None
+def push_files(
+    paths: Mapping[str, Path],
+    marker: str,
+    repo_id: str,
+    *,
+    token: str | None = None,
+    private: bool | None = None,
+    commit_message: str | None = None,
 ) -> str:
-    """Upload the export in `folder` with its card and results, and no other file. Returns the repository's URL."""
-    marker = marker_in(folder := Path(folder))
-    if change := check_export(folder, marker):
-        raise ValueError(f"In {folder}, {change} after the export, so its card is no longer true. Calibrate it again.")
-    names = [marker, *read_marker(folder, marker)["files"]]
-    names += [name for name in PUBLIC_EVIDENCE if (folder / name).is_file()]
+    """Upload an export in place of an earlier one. A new repository is private unless `private` is False."""
     repo_id = check_credentials(repo_id, token, private=private)
-    files: dict[str, Path | bytes] = {name: folder / name for name in names}
+    files: dict[str, Path | bytes] = dict(paths)
     if CARD_FILE in files:
-        card = (folder / CARD_FILE).read_text(encoding="utf-8")
+        card = paths[CARD_FILE].read_text(encoding="utf-8")
         files[CARD_FILE] = card.replace(LOCAL_SNIPPET, f'from_pretrained("{repo_id}")').encode()
     api = HfApi(token=token)
     with _hub_errors(f"The upload to {repo_id} failed. Nothing is lost, and pushing again is safe"):
-        url = api.create_repo(repo_id, private=private, exist_ok=True)
-        stale = _previous_export(api, repo_id, marker) - files.keys()
-        deletions = [CommitOperationDelete(name) for name in sorted(stale)]
-        api.create_commit(repo_id, [*_additions(files), *deletions], commit_message="Upload with hf-cbamr")
+        url = api.create_repo(repo_id, private=private is not False, exist_ok=True)
+        deletions = [
+            CommitOperationDelete(name) for name in sorted(_previous_export(api, repo_id, marker) - files.keys())
+        ]
+        api.create_commit(
+            repo_id, [*_additions(files), *deletions], commit_message=commit_message or "Upload with hf-cbamr"
+        )
     return str(url)
 
 
@@ -89,7 +83,7 @@ def push_space(folder: Path, repo_id: str, *, token: str | None = None, private:
     api = HfApi(token=token)
     with _hub_errors(f"The upload to {repo_id} failed, and pushing again is safe"):
         sdk = "gradio" if "app.py" in files else "static"
-        url = api.create_repo(repo_id, repo_type="space", space_sdk=sdk, private=private, exist_ok=True)
+        url = api.create_repo(repo_id, repo_type="space", space_sdk=sdk, private=private is not False, exist_ok=True)
         api.create_commit(repo_id, _additions(files), repo_type="space", commit_message="Upload with hf-cbamr")
     return str(url)
 

@@ -21,6 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     promise = parser.add_mutually_exclusive_group().add_argument
     promise("--confidence", type=float, help="that the rate holds at all cuts (default: the ranker's, or 0.95)")
     promise("--empirical", action="store_true", help="keep the rate on these rows only, with no guarantee")
+    add("--allow_uncertified", action="store_true", help="go on if a cut has too few rows for its rate")
     add("--output_dir", type=Path, help="where to write the new ranker (default: in place, which needs --overwrite)")
     add("--overwrite", action="store_true", help="replace the ranker that is there, with its card and report")
     add_held_out_arguments(parser)

@@ -3,7 +3,7 @@
 import argparse
 
 from .. import workflows
-from .flags import add_data_arguments, given_options
+from .flags import add_data_arguments, add_rows_are_new, given_options
 
 
 def main(argv: list[str]) -> None:
@@ -15,5 +15,6 @@ def main(argv: list[str]) -> None:
     add("--quantize", action="store_true", help="compute in int8; needs --dataset for new thresholds")
     add("--overwrite", action="store_true", help="replace the ranker that is there")
     add("--revision", help="a branch, tag or commit of a ranker on the Hub")
+    add_rows_are_new(parser)
     add_data_arguments(parser)
     print(workflows.export(**given_options(parser.parse_args(argv))))

@@ -22,7 +22,10 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bins", nargs="+", metavar="EDGE", help="turn numbers into classes: each edge is where a class starts")
     add("--label_column", help="the column of grades (default: label, grade, class, rating, ...)")
     add("--input_column", help="the column of images, image paths or text (default: found by name and content)")
-    add("--subject_column", help="rows that share this column, such as a patient, stay in one split")
+    add(
+        "--subject_column",
+        help="whose each row is, or none (default: the ranker's, a column such as patient_id, or DICOM's)",
+    )
     add("--group_columns", nargs="+", metavar="NAME", help="columns such as sex or site to report results by")
     add(
         "--reverse",
@@ -46,7 +49,13 @@ def add_ranker_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch_size", type=int, help="inputs that the model sees at once (default: 32)")
 
 
+def add_rows_are_new(parser: argparse.ArgumentParser) -> None:
+    help = "vouch that the model has not learnt these rows, where that cannot be checked"
+    parser.add_argument("--rows_are_new", action="store_true", help=help)
+
+
 def add_held_out_arguments(parser: argparse.ArgumentParser) -> None:
+    add_rows_are_new(parser)
     parser.add_argument(
         "--prevalence",
         type=float,

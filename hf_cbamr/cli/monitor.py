@@ -17,7 +17,10 @@ def main(argv: list[str]) -> None:
     add("--output_dir", required=True, help="where the state and the page are kept between runs")
     add("--input_column", help="a table's column of image paths or texts (default: found by name)")
     add("--label_column", help="the labels of rows that were chosen at random, empty for the rest (default: label)")
-    add("--subject_column", help="rows that share this column count once")
+    add(
+        "--subject_column",
+        help="rows that share this column count once (default: the ranker's, or one such as patient_id)",
+    )
     add_ranker_arguments(parser)
     run = workflows.monitor(**given_options(parser.parse_args(argv)))
     counts = f"{run['rows']:,} new inputs, {run['audited']:,} new labels."

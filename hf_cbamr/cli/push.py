@@ -9,7 +9,7 @@ from ..evaluate_module import metric_folder
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hf-cbamr push",
-        usage="%(prog)s FOLDER REPO_ID [--private]\n       %(prog)s --metric REPO_ID [--private]",
+        usage="%(prog)s FOLDER REPO_ID [--public]\n       %(prog)s --metric REPO_ID [--public]",
         description=__doc__,
         epilog="The token comes from `hf auth login` or HF_TOKEN.",
     )
@@ -17,7 +17,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("folder", nargs="?", help="a finished run; its checkpoints, predictions and report stay on this machine")
     add("repo_id", nargs="?", help="owner/name, created if it does not exist")
     add("--metric", metavar="REPO_ID", help="upload the tpr_at_fpr module for `evaluate.load(REPO_ID)` instead")
-    add("--private", action="store_true", default=None, help="create the repository private; refuse a public one")
+    shown = parser.add_mutually_exclusive_group().add_argument
+    shown("--public", dest="private", action="store_false", default=None, help="create it public (default: private)")
+    shown("--private", action="store_true", default=None, help="also refuse a repository that exists and is public")
     return parser
 
 

@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
 from .checks import check_rows
-from .fingerprints import Fingerprint, group_copies, stack_sketches
+from .fingerprints import first_of_copies, patients_of
 from .labels import rank_labels
-from .placeholders import without_placeholders
+from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
-from .splits import REVERSED, SPLITS, assign_splits, link_subjects
+from .splits import SPLITS, assign_splits, describe_rows, link_subjects
+from .subjects import NO_SUBJECTS, is_switched_off
 
-# From the classes, and each row's rank, subject and record, to the calibration's share.
-Planner = Callable[[list[str], list[int], list[str], Listing], float]
+# From the classes, each row's rank and subject, the rows, and the splits that a share would give, to that share.
+Planner = Callable[[list[str], list[int], list[str], Listing, Callable[[float], list[str]]], float]
 
 
 def assemble(
@@ -32,8 +32,13 @@ def assemble(
     reverse: bool = False,
     skip_unreadable: bool = False,
     split: bool = True,
+    keep_leaks: bool = False,
+    subject_column: str | None = None,
 ) -> DatasetDict:
-    """`numbered` are the classes that the numbers 0, 1, ... stand for, where the data has those in place of names."""
+    """`numbered` are the classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
+
+    `keep_leaks` is for a caller that itself leaves out the held-out rows whose subjects train.
+    """
     if not listing.rows:
         raise ValueError("The data has no rows.")
     if bins is not None and labels is not None and reverse:
@@ -43,26 +48,34 @@ def assemble(
     is_named = not any(map(str.isdigit, "".join(numbered)))
     if is_named and bins is None and all(row.label in names_of for row in listing.rows):
         listing = replace(listing, rows=[replace(row, label=names_of[row.label]) for row in listing.rows])
-    listing = replace(listing, rows=without_placeholders(listing.rows, labels, bins is not None, skip=skip_unreadable))
+    if labels is None and bins is None:
+        labels = listing.ordered_labels
+    unknown = find_placeholders([row.label for row in listing.rows], labels, bins, skip=skip_unreadable)
+    listing = replace(listing, rows=[row for row in listing.rows if row.label not in unknown])
     # Labels first: a mistake there should not wait for every image to be read.
     names, ranks = rank_labels(
         [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
     )
     rank_of = {row.label: rank for row, rank in zip(listing.rows, ranks, strict=True)}
     rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
-    digests = _first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
+    digests = first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
     ranks = [rank_of[row.label] for row in rows]
-    subjects = link_subjects([row.subject for row in rows], digests)
+    subject_column = listing.subject_column or (NO_SUBJECTS if is_switched_off(subject_column) else None)
+    patients = patients_of(fingerprints) if subject_column is None else [None] * len(rows)
+    subjects = link_subjects([patient or row.subject for row, patient in zip(rows, patients, strict=True)], digests)
     _report_duplicates(rows, digests, ranks)
 
     given, ascending = [row.split for row in rows], ranks
     if reverse:
         names, ranks = names[::-1], [len(names) - 1 - rank for rank in ranks]
+
+    def draw(size: float) -> list[str]:
+        return assign_splits(ascending, subjects, given, seed=seed, calibration_size=size)
+
     if callable(calibration_size):
-        calibration_size = calibration_size(names, ranks, subjects, replace(listing, rows=rows))
+        calibration_size = calibration_size(names, ranks, subjects, replace(listing, rows=rows), draw)
     if split:
-        assigned = assign_splits(ascending, subjects, given, seed=seed, calibration_size=calibration_size)
-        _report_leaks(rows, subjects, assigned)
+        assigned = draw(calibration_size) if keep_leaks else _without_leaks(rows, subjects, draw(calibration_size))
         wanted = [name for name in SPLITS if name != "calibration" or calibration_size or name in assigned]
     else:
         assigned, wanted = ["test"] * len(rows), ["test"]
@@ -80,15 +93,8 @@ def assemble(
         splits[name] = _to_dataset(
             listing, names, [rows[i] for i in members], split_ranks, [subjects[i] for i in members]
         )
-        splits[name].info.description = REVERSED if reverse else ""
+        splits[name].info.description = describe_rows(reverse, subject_column)
     return splits
-
-
-def _first_of_copies(fingerprints: list[Fingerprint]) -> list[str]:
-    """For each input, the first digest, in sorted order, among its copies."""
-    groups = group_copies(np.array([found.content for found in fingerprints]), stack_sketches(fingerprints)).tolist()
-    first = dict(sorted(zip(groups, (found.digest for found in fingerprints), strict=True), reverse=True))
-    return [first[group] for group in groups]
 
 
 def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:
@@ -134,13 +140,19 @@ def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) ->
         )
 
 
-def _report_leaks(rows: list[Row], subjects: list[str], assigned: list[str]) -> None:
-    leaks = [group for group in _indices_sharing(subjects) if len({assigned[index] for index in group}) > 1]
-    if leaks:
-        example = {assigned[index]: rows[index].id for index in leaks[0]}
+def _without_leaks(rows: list[Row], subjects: list[str], assigned: list[str]) -> list[str]:
+    """Each row's split, or "" if given splits share its subject. The earliest split, train before all, keeps it."""
+    first = dict(sorted(zip(subjects, assigned, strict=True), key=lambda pair: -SPLITS.index(pair[1])))
+    kept = [split if first[subject] == split else "" for subject, split in zip(subjects, assigned, strict=True)]
+    if leaked := [f"{row.id} in {split}" for row, split, own in zip(rows, assigned, kept, strict=True) if not own]:
+        if emptied := set(assigned) - set(kept):
+            raise ValueError(
+                f"The given splits leak: every subject of {' and '.join(sorted(emptied))} is also in an earlier split. "
+                "Pool the rows, to have them split by subject."
+            )
         warnings.warn(
-            f"The given splits leak: {len(leaks):,} subjects or identical inputs are in more than one (for example "
-            f"{' and '.join(f'{row} in {name}' for name, row in example.items())}). They are used as given, so "
-            "held-out figures may be too good. Remove the overlap, or pool the rows to have them split by subject.",
+            f"The given splits leak: {len(leaked):,} held-out rows share a subject or an input with an earlier split, "
+            f"and were left out: {some_of(leaked)}.",
             stacklevel=4,
         )
+    return kept

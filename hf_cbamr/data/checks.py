@@ -14,17 +14,18 @@ from filelock import FileLock
 from pyarrow import feather
 from tqdm.auto import tqdm
 
+from ..metrics.inputs import is_missing
 from .files import cache_entry, file_stamp, shared_folders
-from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
+from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text, patients_of
 from .images import decode_image
 from .rows import Listing, Row, some_of
-from .splits import read_column
+from .splits import link_subjects, read_column
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 # Part of the cache key: raise it when the record's layout, or what counts as readable, changes.
-_RECORD_VERSION = 2
+_RECORD_VERSION = 3
 _RECORD_COLUMNS = ["path", "stamp", *Fingerprint._fields]
 _CHUNK = 256
 
@@ -69,12 +70,27 @@ def fingerprints_of(dataset: "Dataset") -> list[Fingerprint]:
         findings = [_inspect_text("\0".join(filter(None, parts))) for parts in zip(*columns, strict=True)]
     else:
         images = dataset.select_columns(["image"]).with_format("arrow")
-        paths = [_path_of(image) for table in images.iter(_CHUNK) for image in table["image"].to_pylist()]
+        paths = paths_of(dataset)
         stored = (table["image"].to_pylist() for table in images.iter(_CHUNK))
         findings = _inspect_files(paths) if all(paths) else list(_inspect_all(stored, len(paths)))
     for problem in (found for found in findings if isinstance(found, ValueError)):
         raise ValueError(f"An input is unreadable. {problem}")
     return [found for found in findings if isinstance(found, Fingerprint)]
+
+
+def paths_of(dataset: "Dataset") -> list[str]:
+    """Each row's image file, or "" if it has none."""
+    if "image" not in dataset.column_names:
+        return [""] * len(dataset)
+    tables = dataset.select_columns(["image"]).with_format("arrow").iter(_CHUNK)
+    return [_path_of(image) for table in tables for image in table["image"].to_pylist()]
+
+
+def subjects_of(dataset: "Dataset", fingerprints: Sequence[Fingerprint]) -> list[str]:
+    """Each row's unit of independence: its `subject` or its DICOM patient, joined by identical inputs."""
+    named = read_column(dataset, "subject") if "subject" in dataset.column_names else patients_of(fingerprints)
+    subjects = [None if is_missing(name) or name == "" else str(name) for name in named]
+    return link_subjects(subjects, [found.content for found in fingerprints])
 
 
 def digest_of_inputs(dataset: "Dataset") -> str:

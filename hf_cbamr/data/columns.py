@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from .delimited import column_key
 from .files import is_image
-from .labels import fold
+from .labels import column_key, fold
 from .paths import image_ids, locate_images
 from .rows import Listing, Row, some_of
 from .splits import SPLITS, split_named
+from .subjects import NO_SUBJECTS, RememberedColumn, find_subject_column, is_switched_off
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 IMAGE_NAMES = ("image", "img", "path", "file", "file_name", "file_path", "image_path", "image_name", "photo")
 TEXT_NAMES = ("text", "sentence", "review", "comment", "content")
 _LABEL_NAMES = ("label", "labels", "grade", "class", "level", "rating", "target", "score")
-_SUBJECT_NAMES = ("subject", "subject_id", "patient", "patient_id")
 _RESERVED_NAMES = ("image", "text", "label", "id", "subject")
 UNKNOWN = ("", "n/a", "#n/a", "nan", "null")
 
@@ -43,7 +42,8 @@ class Columns:
 
     @property
     def named(self) -> list[str]:
-        return [name for name in (self.input, self.label, self.subject, *self.groups) if name is not None]
+        subject = None if is_switched_off(self.subject) or isinstance(self.subject, RememberedColumn) else self.subject
+        return [name for name in (self.input, self.label, subject, *self.groups) if name is not None]
 
     @property
     def expected(self) -> list[str]:
@@ -57,6 +57,7 @@ class Table:
     base: Path  # Where relative image paths start.
     split: str | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)  # Of ClassLabel columns.
+    ordered_names: dict[str, list[str]] = field(default_factory=dict)  # Of those whose order somebody chose.
     stored_images: "dict[str, Dataset]" = field(default_factory=dict)  # In `frame`: their paths, or blank.
     id_prefix: str = ""
 
@@ -65,7 +66,10 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
     """One listing from one table, or from several with the same columns, such as one for each split."""
     first = min(tables, key=lambda table: table.split != "train")
     input_name, label_name = _choose_columns(first, columns)
-    columns = Columns(input_name, label_name, columns.subject, columns.groups)
+    others = [name for name in first.frame if name not in (input_name, label_name) or name == columns.subject]
+    subject = find_subject_column(others, columns.subject, first.name)
+    is_off = subject is None and is_switched_off(columns.subject)
+    columns = Columns(input_name, label_name, subject, columns.groups)
     # Images that are plain files go by their paths, which are checked once rather than on every load.
     stored = any(input_name in table.stored_images and not all(table.frame[input_name]) for table in tables)
     images = (
@@ -74,14 +78,11 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
         or _names_images(first, input_name)
         or column_key(input_name) in map(column_key, IMAGE_NAMES)
     )
-    if columns.subject is None and (likely := _present(first, _SUBJECT_NAMES)):
-        warnings.warn(
-            f"{first.name} has a column {likely[0]!r}. If rows that share it belong together, pass --subject_column "
-            f"{likely[0]!r}, or they may be spread over training and test.",
-            stacklevel=2,
-        )
-
     listing = Listing([], "image" if images else "text", columns.groups, first.class_names.get(label_name))
+    listing.ordered_labels = first.ordered_names.get(label_name)
+    # The subjects of `load_data`'s own results are often just digests, which no later table will have.
+    is_own_result = subject == "subject" and "label" in first.ordered_names
+    listing.subject_column = NO_SUBJECTS if is_off else None if is_own_result else subject
     parts = []
     for table in tables:
         if (
@@ -92,6 +93,8 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
             warnings.warn(f"{table.name} has no labels and was left out.", stacklevel=2)
             continue
         rows = _list_rows(table, columns, paths=images and not stored)
+        if not is_off:
+            _join_repeated_ids(table, rows)
         if stored:
             parts.append(table.stored_images[_find(table, input_name, "--input_column")])
             for position, row in enumerate(rows, start=len(listing.rows)):
@@ -192,6 +195,15 @@ def _list_rows(table: Table, columns: Columns, *, paths: bool) -> list[Row]:
         Row(ids[i], inputs[i], labels[i], subjects[i], splits[i], tuple(group[i] for group in groups))
         for i in range(len(lines))
     ]
+
+
+def _join_repeated_ids(table: Table, rows: list[Row]) -> None:
+    """Rows without a subject that are listed under one id, as a join leaves them, are one subject."""
+    for column in _present(table, ["id"])[:1]:
+        counts = Counter(table.frame[column])
+        for row, name in zip(rows, table.frame[column], strict=True):
+            if _known(name) and counts[name] > 1:
+                row.id, row.subject = name, row.subject or f"{table.name}:{name}"
 
 
 def _known(cell: str) -> str | None:

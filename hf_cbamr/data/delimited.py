@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from .encodings import open_text
-from .labels import fold, parse_number
+from .labels import column_key, fold, parse_number
 from .rows import some_of
 
 PIECE_CHARACTERS = 2**22
@@ -24,11 +24,6 @@ _SAMPLE_ROWS = 200
 _MAX_CELL_CHARACTERS = 2**31 - 1
 
 Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
-
-
-def column_key(name: str) -> str:
-    """Column names match without regard to case, spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]", "", fold(name))
 
 
 def pieces(path: Path, *, quoting: bool) -> Iterator[tuple[int, str]]:

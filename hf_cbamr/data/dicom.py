@@ -1,6 +1,6 @@
 """Decode a DICOM file as a viewer shows it, through pydicom."""
 
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,6 @@ def read_dicom(file: IO[bytes], most_pixels: int) -> Image.Image:
     """8 bits if the file has a window. Otherwise its rescaled values as floats, with their possible range as `span`."""
     try:
         from pydicom import dcmread
-        from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
     except ImportError:
         raise ValueError("it is DICOM, which needs `pip install pydicom`") from None
     scan = dcmread(file)
@@ -26,6 +25,14 @@ def read_dicom(file: IO[bytes], most_pixels: int) -> Image.Image:
         raise ValueError(f"it has {scan.NumberOfFrames} frames; save the one to grade as a file of its own")
     if scan.get("Rows", 0) * scan.get("Columns", 0) > most_pixels:
         raise ValueError(f"it is over the limit of {most_pixels:,} pixels; shrink it")
+    image = _as_shown(scan)
+    image.info["patient"] = str(scan.get("PatientID") or "").strip()
+    return image
+
+
+def _as_shown(scan: Any) -> Image.Image:
+    from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
+
     pixels, bits = scan.pixel_array, scan.get("BitsStored", 16)
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         bits = 8 * (pixels := apply_color_lut(pixels, scan)).itemsize

@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = (
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *JSON_SUFFIXES, *SHEET_SUFFIXES)
+_CACHE_KINDS = ("archives", "auto", "checked", "downloads", "features", "tables")
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 
 
@@ -24,10 +25,14 @@ def cache_dir() -> Path:
 
 
 def cache_entry(kind: str, key: str) -> Path:
-    """The path for ``key`` in the cache's ``kind`` folder, which is created."""
+    """The path for ``key`` in the cache's ``kind`` folder, which is created for its owner alone."""
     folder = cache_dir() / kind
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for own in (path for name in _CACHE_KINDS if (path := folder.parent / name).is_dir()):
+            if own.stat().st_mode & 0o077:
+                own.chmod(own.stat().st_mode & 0o700)
         if not os.access(folder, os.W_OK):
             raise PermissionError("it is read-only")
     except OSError as error:

@@ -1,7 +1,8 @@
 """Tell whether two inputs are the same: as files, as pixels or words, or as a resized or re-encoded copy."""
 
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,17 @@ SKETCH_SIDE = 16
 SKETCH_LENGTH = SKETCH_SIDE**2 + 8
 # Two sketches are copies if they differ by at most this many grey levels (root mean square), and by much less than
 # each differs from its look-alikes. docs/guarantee.md has the error rates.
-_MOST_DIFFERENCE, _MOST_RATIO = 4.0, 0.25
-_NEIGHBOURS, _CHUNK = 24, 2048
+MOST_DIFFERENCE, MOST_RATIO = 4.0, 0.25
+NEIGHBOURS, _CHUNK = 24, 2048
+# What tools leave in place of a patient's id.
+_NO_PATIENT = r"|0+|anon|anonymous|anonymi[sz]ed|unknown|none|removed"
 
 
 class Fingerprint(NamedTuple):
     digest: str  # Of the file's bytes, or of the text as it is.
     content: str  # Of the pixels, or of the text whatever its case and spacing.
     sketch: bytes = b""  # A tiny version of an image.
+    patient: str = ""  # A digest of DICOM's patient id.
 
 
 def digest(content: bytes) -> str:
@@ -34,6 +38,8 @@ def of_text(text: str) -> Fingerprint:
 
 
 def of_image(file_digest: str, image: Image.Image) -> Fingerprint:
+    patient = fold(str(image.info.get("patient", "")))
+    patient = "" if re.fullmatch(_NO_PATIENT, patient) else digest(f"patient {patient}".encode(errors="replace"))
     if is_deep(image):  # No window is known yet, so the sketch spans the image's own values.
         values = np.asarray(image, dtype=np.float32)
         pixels, image = values.tobytes(), to_rgb(image, (values.min(), values.max() + 1e-6 * (1 + abs(values.max()))))
@@ -42,7 +48,13 @@ def of_image(file_digest: str, image: Image.Image) -> Fingerprint:
     small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).convert("YCbCr")
     brightness, *colours = small.split()
     sketch = brightness.tobytes() + b"".join(colour.reduce(SKETCH_SIDE // 2).tobytes() for colour in colours)
-    return Fingerprint(file_digest, digest(repr(image.size).encode() + pixels), sketch)
+    return Fingerprint(file_digest, digest(repr(image.size).encode() + pixels), sketch, patient)
+
+
+def patients_of(fingerprints: Sequence[Fingerprint]) -> list[str | None]:
+    """Each DICOM file's patient. An id that all of the files have says nothing."""
+    patients = [one.patient or None for one in fingerprints]
+    return patients if len(set(patients) - {None}) > 1 else [None] * len(patients)
 
 
 def stack_sketches(fingerprints: Iterable[Fingerprint]) -> np.ndarray:
@@ -62,23 +74,30 @@ def group_copies(contents: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     return connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(first),) * 2))[1][number]
 
 
+def first_of_copies(fingerprints: list[Fingerprint]) -> list[str]:
+    """For each input, the first digest, in sorted order, among its copies."""
+    groups = group_copies(np.array([found.content for found in fingerprints]), stack_sketches(fingerprints)).tolist()
+    first = dict(sorted(zip(groups, (found.digest for found in fingerprints), strict=True), reverse=True))
+    return [first[group] for group in groups]
+
+
 def _near_copies(sketches: np.ndarray) -> np.ndarray:
     """Pairs of rows, shape (2, pairs)."""
     from scipy.spatial import KDTree
 
-    count, pairs = min(_NEIGHBOURS, len(sketches)), [np.empty((2, 0), dtype=np.int64)]
+    count, pairs = min(NEIGHBOURS, len(sketches)), [np.empty((2, 0), dtype=np.int64)]
     if count < 3:
         return pairs[0]
     # Means over blocks differ less than the sketches do, so a search among them finds every candidate.
     coarse = sketches[:, : SKETCH_SIDE**2].reshape(-1, 4, SKETCH_SIDE // 4, 4, SKETCH_SIDE // 4).mean(axis=(2, 4))
     tree = KDTree(coarse := coarse.reshape(len(sketches), -1))
-    reach = _MOST_DIFFERENCE * np.sqrt(SKETCH_LENGTH) / 4
+    reach = MOST_DIFFERENCE * np.sqrt(SKETCH_LENGTH) / 4
     candidates = np.flatnonzero(np.isfinite(tree.query(coarse, [2], distance_upper_bound=reach)[0][:, 0]))
     for start in range(0, len(candidates), _CHUNK):
         rows = candidates[start : start + _CHUNK]
         near = tree.query(coarse[rows], count)[1]
         gaps = np.sqrt(np.square(sketches[near].astype(np.float32) - sketches[rows, None]).mean(axis=2))
         usual = np.median(gaps, axis=1, keepdims=True)
-        row, place = np.nonzero((gaps <= _MOST_DIFFERENCE) & (gaps < _MOST_RATIO * usual) & (near != rows[:, None]))
+        row, place = np.nonzero((gaps <= MOST_DIFFERENCE) & (gaps < MOST_RATIO * usual) & (near != rows[:, None]))
         pairs.append(np.stack([rows[row], near[row, place]]))
     return np.concatenate(pairs, axis=1)

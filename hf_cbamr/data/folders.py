@@ -10,12 +10,13 @@ from datasets import Dataset, load_from_disk
 
 from .archives import extract, is_archive
 from .columns import Columns, Table, list_tables
-from .files import SHEET_SUFFIXES, TABLE_SUFFIXES, is_image, list_files
+from .files import SHEET_SUFFIXES, TABLE_SUFFIXES, cache_entry, is_image, list_files
 from .from_datasets import holds_image_bytes, table_of, tables_of
 from .labels import fold
 from .rows import Listing, Row, some_of
 from .splits import split_named
-from .tables import parquet_schema, read_table
+from .subjects import RememberedColumn, find_subject_column
+from .tables import ordered_columns, parquet_schema, read_table
 
 _NOTES = re.compile(r"(^|/)(readme|licen[cs]e|citation|dataset_infos?)[^/]*$", re.IGNORECASE)
 
@@ -38,6 +39,7 @@ def list_path(path: Path, columns: Columns, *, labels: Sequence[object] | None, 
     if tables and (metadata or columns.named or not _are_classes(classes, labels, tables)):
         chosen = _choose_tables(path, metadata or tables)
         return list_tables([_open_table(folder, *table, columns, data_dir) for table in chosen.items()], columns)
+    find_subject_column((), columns.subject if isinstance(columns.subject, RememberedColumn) else None, str(path))
     if columns.named or data_dir:
         raise ValueError(
             f"{path} holds no table, so column names and --data_dir do not apply. List its files in a table."
@@ -130,6 +132,8 @@ def _open_table(folder: Path, name: str, split: str | None, columns: Columns, da
         schema = parquet_schema(path)
         # Only `datasets` knows its own class names, and can keep stored images on disk.
         if b"huggingface" in (schema.metadata or {}) or any(holds_image_bytes(field.type) for field in schema):
-            return table_of(Dataset.from_parquet(str(path)), name, base, split)
+            dataset = Dataset.from_parquet(str(path), cache_dir=str(cache_entry("tables", str(path))))
+            return table_of(dataset, name, base, split)
     prefix = name.removesuffix(path.name)
-    return Table(name, read_table(path, expected=columns.expected), base, split, id_prefix=prefix)
+    frame = read_table(path, expected=columns.expected)
+    return Table(name, frame, base, split, ordered_names=ordered_columns(path), id_prefix=prefix)

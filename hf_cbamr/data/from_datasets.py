@@ -13,7 +13,7 @@ from datasets import ClassLabel, Dataset, Features, Image, Value, load_dataset
 
 from .columns import Table
 from .rows import some_of
-from .splits import SPLITS, read_column, split_named
+from .splits import SPLITS, is_ranked, read_column, split_named
 from .tables import as_text, cell_text, is_plain
 
 
@@ -48,6 +48,8 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
     for column, feature in dataset.features.items():
         if isinstance(feature, ClassLabel):
             names = table.class_names[column] = feature.names
+            if isinstance(source, pd.DataFrame) or (column == "label" and is_ranked(dataset)):
+                table.ordered_names[column] = names
             table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
         elif holds_image_bytes(dataset.data.schema.field(column).type):
             images = dataset.select_columns([column]).cast_column(column, Image(decode=False))

@@ -12,6 +12,12 @@ from .rows import some_of
 
 MAX_CLASSES = 1000
 
+_SCALES = (
+    ("verynegative", "negative", "neutral", "positive", "verypositive"),
+    ("none", "minimal", "mild", "moderate", "severe"),
+    ("none", "verylow", "low", "medium", "high", "veryhigh"),
+    *(("neg", "neu", "pos"), ("no", "yes"), ("false", "true")),
+)
 _UNSIGNED = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _NUMBER = rf"([-+]?{_UNSIGNED})"
 
@@ -28,6 +34,25 @@ class _Range(NamedTuple):
 def fold(name: str) -> str:
     """The form in which names are compared: without regard to case, spacing or Unicode spelling."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("\N{MINUS SIGN}", "-").split())
+
+
+def column_key(name: str) -> str:
+    """Column names match without regard to case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]", "", fold(name))
+
+
+def is_alphabetical(names: Sequence[str]) -> bool:
+    """Whether they are in the order that tools produce when nobody chose one."""
+    return list(names) in (sorted(names), sorted(names, key=fold))
+
+
+def order_shown_by(names: Sequence[str]) -> list[str] | None:
+    """The names, lowest first, if their numbers or a usual scale (negative to positive, not x and x) show that."""
+    by_key = {column_key(name): name for name in names}
+    scales = [*_SCALES, *((no + key, key) for key in by_key for no in ("no", "non", "not"))]
+    if scale := next((scale for scale in scales if by_key.keys() <= set(scale)), None):
+        return [by_key[key] for key in scale if key in by_key]
+    return _in_order_of_numbers(list(names))
 
 
 def rank_labels(
@@ -48,7 +73,7 @@ def rank_labels(
         ranges = _bin_names(bins)
         names, matched = _name_bins(ranges, names)
     else:
-        if names is None and declared and list(declared) not in (sorted(declared), sorted(declared, key=fold)):
+        if names is None and declared and not is_alphabetical(declared):
             names = _given_names(declared)
         names = matched = names or _evident_order(counts)
     _check_count(len(names))
@@ -148,13 +173,19 @@ def _evident_order(counts: Counter[str]) -> list[str]:
     _check_count(len(names), names)
     if spellings.keys() == {"false", "true"}:
         return names
-    for positions in (_range_positions(names), _number_positions(names)):
-        if len(set(positions)) == len(names):
-            return [name for _, name in sorted(zip(positions, names, strict=True))]
+    if ordered := _in_order_of_numbers(names):
+        return ordered
     raise ValueError(
         f"The classes {some_of(map(repr, names), 30)} have no evident order. List them from lowest to highest with "
         "--labels (labels=[...] in Python)."
     )
+
+
+def _in_order_of_numbers(names: list[str]) -> list[str] | None:
+    for positions in (_range_positions(names), _number_positions(names)):
+        if len(set(positions)) == len(names):
+            return [name for _, name in sorted(zip(positions, names, strict=True))]
+    return None
 
 
 def _range_positions(names: list[str]) -> list[tuple[float, ...]]:

@@ -4,36 +4,35 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..metrics.inputs import PLACEHOLDERS, is_placeholder
 from .labels import fold, parse_number, parts_of
-from .rows import Row, some_of
+from .rows import some_of
 
 _WORDS = {"?", "??", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "null", "tbd", "unk", "unknown", "missing"}
 _WORDS |= {"unlabeled", "unlabelled", "ungraded", "ungradable"}
-_NUMBERS = {-9999, -999, -100, -99, -9, 99, 255, 999, 9999}
 
 
-def without_placeholders(rows: list[Row], labels: Sequence[object] | None, is_binned: bool, *, skip: bool) -> list[Row]:
-    """A value that `labels` names is a class. Any other placeholder raises, or with `skip` is left out."""
+def find_placeholders(
+    values: Sequence[str], labels: Sequence[object] | None, bins: Sequence[float] | None, *, skip: bool
+) -> set[str]:
+    """The values to leave out, with `skip`; without it, they raise. A value that `labels` names is a class."""
     named = {fold(part) for label in labels or () for part in (str(label), *parts_of(str(label)))}
-    counts = Counter(row.label for row in rows)
+    counts = Counter(values)
     numbers = {value: parse_number(value) for value in counts}
-    usual = {number for number in numbers.values() if number is not None and number not in (*_NUMBERS, -1)}
-    found = []
-    for value, number in ((value, number) for value, number in numbers.items() if fold(value) not in named):
-        if number is None or len(usual) < 2:
-            found += [value] if fold(value) in _WORDS else []
-        elif number in _NUMBERS:
-            # Far outside the scale, unlike an age of 99.
-            found += [value] if min(abs(number - other) for other in usual) > 2 * (max(usual) - min(usual)) else []
-        elif number == -1 and min(usual) >= 0:
-            if (len(usual) > 2 or labels) and not is_binned:
-                found.append(value)
-            else:  # as in a scale from -1 to 1
-                warnings.warn(
-                    f"{counts[value]:,} rows have the label -1. If it means unknown, remove them.", stacklevel=4
-                )
-    if not found:
-        return rows
+    usual = {number for number in numbers.values() if number is not None and number not in (*PLACEHOLDERS, -1)}
+    has_negative_bin = any((edge := parse_number(str(one))) is not None and edge <= 0 for one in np.ravel(bins or ()))
+    # Beside 1 alone, -1 is the usual name of the negative class.
+    is_minus_one_unknown = min(usual, default=-1) >= 0 and usual != {1} and not has_negative_bin
+
+    def is_unknown(value: str) -> bool:
+        if (number := numbers[value]) is None:
+            return fold(value) in _WORDS
+        return is_minus_one_unknown if number == -1 else is_placeholder(number, usual)
+
+    if not (found := [value for value in counts if fold(value) not in named and is_unknown(value)]):
+        return set()
     problem = f"The labels {some_of(f'{value!r} ({counts[value]:,} rows)' for value in found)} look like placeholders"
     if not skip:
         raise ValueError(
@@ -41,4 +40,4 @@ def without_placeholders(rows: list[Row], labels: Sequence[object] | None, is_bi
             "class, name it in --labels."
         )
     warnings.warn(f"{problem}, so those rows were left out.", stacklevel=4)
-    return [row for row in rows if row.label not in found]
+    return set(found)

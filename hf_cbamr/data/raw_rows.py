@@ -6,6 +6,8 @@ from typing import Any
 import datasets
 from PIL import Image
 
+from .subjects import find_subject_column
+
 # The usual names of the inputs, in order of preference.
 _TEXT_PAIRS = (("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypothesis"), ("question", "sentence"))
 _COLUMNS = {"image": (("image",), ("img",)), "text": (*_TEXT_PAIRS, ("text",), ("sentence",))}
@@ -37,6 +39,9 @@ def as_raw_rows(
     if not names or label is None or "list" in str(dataset.data.schema.field(next(iter(names))).type):
         return None
     names[label] = "label"
+    subject = find_subject_column(set(dataset.column_names) - names.keys(), None, "the data")
+    if subject and "subject" not in dataset.column_names:
+        names[subject] = "subject"
     # Beside `subject`, as from `load_data`, any other column of strings holds groups.
     others = [name for name, kind in dataset.features.items() if getattr(kind, "dtype", None) == "string"]
     others = [

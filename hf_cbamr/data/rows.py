@@ -1,7 +1,7 @@
 """The plain records that every reader produces, before labels are ranked and splits are drawn."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ class Listing:
     modality: str = "image"  # Also the name of the input column.
     group_names: tuple[str, ...] = ()
     declared_labels: list[str] | None = None  # The names of the source's own ClassLabel.
+    ordered_labels: list[str] | None = field(default=None, kw_only=True)  # Those of an ordered categorical.
+    subject_column: str | None = field(default=None, kw_only=True)
     stored_images: "Dataset | None" = None  # One `image` column, for sources that hold the bytes themselves.
 
 

@@ -17,6 +17,7 @@ from .columns import Columns, list_tables
 from .files import TABLE_SUFFIXES
 from .folders import list_path
 from .from_datasets import load_from_hub, tables_of
+from .subjects import is_switched_off
 
 
 def load_benchmark(
@@ -73,7 +74,8 @@ def load_data(
         bins: Increasing edges that turn numbers into classes; each edge is where a class starts.
         label_column: The column of grades, if its name is not a usual one.
         input_column: The column of images, image paths or text, likewise.
-        subject_column: Rows that share this column stay in one split.
+        subject_column: Rows that share this column stay in one split. By default it is a column such as
+            ``patient_id``, or DICOM's patient id; ``"none"`` makes each row a subject of its own.
         group_columns: Columns to keep, to report results by.
         data_dir: Where a table's relative image paths start, if not beside it; for a Hub id, a folder in it.
         seed: Chooses the splits.
@@ -132,7 +134,7 @@ def _load_own(
             listing = list_path(path, columns, labels=labels, data_dir=base)
         else:
             listing = list_tables(tables_of(source, base or Path.cwd()), columns)
-    return assemble(listing, labels=labels, **options)
+    return assemble(listing, labels=labels, subject_column=subject_column, **options)
 
 
 def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: Any) -> DatasetDict:
@@ -142,7 +144,7 @@ def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: 
     benchmark = BENCHMARKS[dataset]
     _check_options(options.get("seed", 0), options.get("calibration_size", 0))
     for flag in ("label_column", "input_column", "subject_column"):
-        if options.pop(flag, None):
+        if (name := options.pop(flag, None)) and not is_switched_off(name):
             raise ValueError(
                 f"--{flag} does not apply to the benchmark {dataset}. For a folder of yours, write ./{dataset}"
             )

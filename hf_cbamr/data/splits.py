@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "calibration", "test")
 HELD_OUT_SHARE = 0.15
 SPLIT_LIST_VERSION = 2
-# In the `info.description` of a reversed data set, so that its ranker calls a miss a miss.
-REVERSED = "The classes run from the highest to the lowest."
+# A data set's `info.description` carries what its columns cannot say.
+_RANKED, _REVERSED = "The classes are in rank order.", "The classes run from the highest to the lowest."
+_SUBJECTS = " The subjects are from the column: "
 _SPLIT_LIST_COLUMNS = ("id", "split", "label", "subject", "format_version")
 _SPLIT_ALIASES = {
     **{name: name for name in SPLITS},
@@ -47,8 +48,26 @@ def modality_of_data(dataset: "Dataset") -> str:
     return "image" if "image" in dataset.column_names else "text"
 
 
+def describe_rows(reverse: bool, subject_column: str | None) -> str:
+    return (_REVERSED if reverse else _RANKED) + (_SUBJECTS + subject_column if subject_column else "")
+
+
+def is_ranked(dataset: "Dataset") -> bool:
+    """Whether `load_data` has put its classes in order."""
+    return _description(dataset).startswith((_RANKED, _REVERSED))
+
+
 def is_reversed(dataset: "Dataset") -> bool:
-    return getattr(getattr(dataset, "info", None), "description", None) == REVERSED
+    return _description(dataset).startswith(_REVERSED)
+
+
+def subject_column_of(dataset: "Dataset") -> str | None:
+    """The source's column that gave the subjects."""
+    return _description(dataset).partition(_SUBJECTS)[2] or None
+
+
+def _description(dataset: "Dataset") -> str:
+    return getattr(getattr(dataset, "info", None), "description", None) or ""
 
 
 def digest_of(splits: Mapping[str, "Dataset"]) -> str:

@@ -59,6 +59,16 @@ def parquet_schema(path: Path) -> pa.Schema:
         raise ValueError(f"{path} is not a whole Parquet file ({error}). Save or download it again.") from error
 
 
+def ordered_columns(path: Path) -> dict[str, list[str]]:
+    """The categories, lowest first, of each ordered categorical. Only Parquet files have any."""
+    if path.suffix.lower() != ".parquet":
+        return {}
+    names = [field.name for field in parquet_schema(path) if getattr(field.type, "ordered", False)]
+    return {
+        name: [*map(cell_text, cells.cat.categories)] for name, cells in pd.read_parquet(path, columns=names).items()
+    }
+
+
 def is_plain(kind: pa.DataType) -> bool:
     """Whether a column of this type holds single values that can be written as text."""
     return not (pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType))

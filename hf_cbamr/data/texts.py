@@ -1,10 +1,12 @@
 """A text input: one text, or a pair of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # Far more than any token has, so that cutting a text by characters first changes none of the tokens kept.
 _CHARACTERS_PER_TOKEN = 64
+# Short texts are not tokenized a second time to be measured.
+_MOST_TOKENS_PER_BYTE, _MOST_SPECIAL_TOKENS = 2, 8
 
 
 def text_parts(item: Any, needs_pair: bool) -> list[str]:
@@ -15,6 +17,14 @@ def text_parts(item: Any, needs_pair: bool) -> list[str]:
     if needs_pair and len(parts) == 1:
         raise ValueError("This model reads pairs of texts. Pass a list of (text, text_pair), or both columns.")
     return parts
+
+
+def exceeds(prepared: str | tuple[str, ...], most_tokens: int, count_tokens: Callable[..., int]) -> bool:
+    """Whether a text from `shortened` is longer than the model takes. `count_tokens` gets its parts."""
+    parts = [prepared] if isinstance(prepared, str) else prepared
+    if _MOST_TOKENS_PER_BYTE * len("".join(parts).encode(errors="replace")) + _MOST_SPECIAL_TOKENS <= most_tokens:
+        return False
+    return max(map(len, parts)) >= _CHARACTERS_PER_TOKEN * most_tokens or count_tokens(*parts) > most_tokens
 
 
 def shortened(parts: list[str], most_tokens: int, side: str) -> str | tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .files import TABLE_SUFFIXES
 from .labels import fold, parts_of, rank_labels
+from .subjects import RememberedColumn, find_subject_column, is_switched_off
 from .unlabelled import read_inputs
 
 
@@ -31,7 +32,11 @@ def read_traffic(
     inputs = list(read_inputs([source], modality, input_column, takes_pairs))
     if Path(source).suffix.lower() in TABLE_SUFFIXES:
         cells = list(_table_cells(Path(source), input_column, label_column, subject_column))
-    elif label_column or subject_column or input_column:
+    elif (
+        label_column
+        or input_column
+        or not (isinstance(subject_column, RememberedColumn | None) or is_switched_off(subject_column))
+    ):
         raise ValueError(f"{source} is no table, so column names do not apply.")
     else:
         classes = {fold(part) for label in labels for part in (label, *parts_of(label))}
@@ -51,14 +56,17 @@ def read_traffic(
 def _table_cells(
     path: Path, input_column: str | None, label: str | None, subject: str | None
 ) -> Iterator[tuple[str, str]]:
-    from .delimited import column_key
+    from .labels import column_key
     from .tables import stream_table
     from .unlabelled import expected_columns
 
     for frame in stream_table(path, expected=expected_columns(input_column), verbatim=True):
         by_key = {column_key(name): frame[name].tolist() for name in frame}
-        if missing := [name for name in (label, subject) if name and column_key(name) not in by_key]:
+        if missing := [name for name in [label] if name and column_key(name) not in by_key]:
             raise ValueError(f"{path} has no column {missing[0]!r}; it has {', '.join(frame)}.")
         blank = [""] * len(frame)
-        subjects = by_key[column_key(subject)] if subject else blank
-        yield from zip(by_key.get(column_key(label or "label"), blank), subjects, strict=True)
+        labels = by_key.get(column_key(label or "label"), blank)
+        # Subjects only count among audited rows, so a table without labels need not have the ranker's column.
+        named = None if isinstance(subject, RememberedColumn) and not any(labels) else subject
+        column = find_subject_column([name for name in frame if name != input_column], named, str(path))
+        yield from zip(labels, frame[column].tolist() if column else blank, strict=True)

@@ -78,7 +78,7 @@ def expected_columns(input_column: str | None) -> list[str]:
 
 def _choose_column(columns: list[str], path: Path, modality: str, wanted: str | None) -> str:
     from .columns import IMAGE_NAMES, TEXT_NAMES
-    from .delimited import column_key
+    from .labels import column_key
 
     keys = {column_key(name) for name in ([wanted] if wanted else IMAGE_NAMES if modality == "image" else TEXT_NAMES)}
     found = [column for column in columns if column_key(column) in keys]

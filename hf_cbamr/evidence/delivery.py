@@ -87,7 +87,11 @@ def _by_budget(rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any
     for rate in sorted({*_RATES_TO_CHOOSE_FROM, *distinct_rates(calibration.fpr)}):
         rates = rate if isinstance(budget.fpr, float) else tuple(rate if on else None for on in is_on)
         with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
-            other = calibration if rates == budget.fpr else rows.calibrate(replace(budget, fpr=rates), calibration.each)
+            other = (
+                calibration
+                if rates == budget.fpr
+                else rows.calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
+            )
         grades = other.grades(rows.cut_scores)
         above = [grades[rows.labels > cut] > cut for cut in range(len(is_on))]
         recall = [float(found.mean()) if len(found) and on else None for found, on in zip(above, is_on, strict=True)]

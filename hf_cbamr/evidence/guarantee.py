@@ -6,7 +6,7 @@ from ..metrics.budget import distinct_rates
 from ..metrics.calibration import Calibration, cuts_in_use, is_certified, rates_of
 
 VOID = (
-    "Not certified: these thresholds were set for another model or have been changed, so they promise nothing. "
+    "Not certified: these thresholds were set for another model or have been changed, so they decide nothing. "
     "Calibrate again."
 )
 UNCHECKED = " This assumes that the calibration rows were new to the model, which could not be checked."

@@ -1,6 +1,7 @@
 """Measure scored rows."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,7 +80,13 @@ def _outcome(rows: ScoredRows, calibration: Calibration, usual_fpr: float) -> Ou
         warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
         fairness = {
             column: to_json(fairness_summary(rows.labels, rows.cut_scores, values, fpr=fpr))
+            | {"subjects": _subjects_per_group(rows, values)}
             for column, values in rows.groups.items()
         }
     tpr = mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]]), ~np.isnan(rates_of(calibration)))
     return Outcome(fpr, calibration.thresholds, float(tpr), rates, fairness)
+
+
+def _subjects_per_group(rows: ScoredRows, groups: list[str | None]) -> dict[str, int]:
+    members = set(zip(groups, rows.subjects or range(len(groups)), strict=True))
+    return dict(sorted(Counter(str(group) for group, _ in members).items()))

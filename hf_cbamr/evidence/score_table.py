@@ -12,18 +12,20 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import UNKNOWN
-from ..data.delimited import column_key
-from ..data.labels import fold, rank_labels
+from ..data.labels import column_key, fold, rank_labels
 from ..data.options import DataOptions
+from ..data.placeholders import find_placeholders
 from ..data.rows import some_of
 from ..data.spreadsheet import from_text
-from ..data.tables import read_table
+from ..data.subjects import find_subject_column, is_switched_off
+from ..data.tables import ordered_columns, read_table
 from ..metrics import cut_scores
 from ..metrics.inputs import refuse_class_scores
 from .scored_rows import ScoredRows
 
 _LABEL_NAMES = ("label", "labels", "y_true", "target", "reference", "references", "class", "y")
 _SCORE_NAMES = ("score", "scores", "y_score", "prediction", "predictions", "probability", "logit")
+_ID_NAMES = ("id", "image_id", "sample_id", "image", "file", "file_name", "path", "image_path")
 _GROUP = re.compile(r"group[ _-](.+)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
@@ -39,13 +41,17 @@ def read_scores(
     named = [name for name in (label_column, subject_column, *(score_columns or ()), *(group_columns or ())) if name]
     table = _Table(Path(path), [*named, *_LABEL_NAMES, *_SCORE_NAMES, "cut_0", "id"])
     label_column = table.one([label_column] if label_column else _LABEL_NAMES, "--label_column")
+    labels = options.labels or (None if options.bins else ordered_columns(Path(path)).get(label_column))
+    unknown = find_placeholders(table.filled(label_column), labels, options.bins, skip=options.skip_unreadable)
+    table.frame = table.frame[~table.frame[label_column].isin(unknown)]
     score_columns = [table.one([name], "--score_columns") for name in score_columns or table.default_score_columns()]
+    are_cuts = all(re.fullmatch(r"cut\d+", column_key(name)) for name in score_columns)
     scores = np.column_stack([table.numbers(name) for name in score_columns])
-    if options.labels and scores.shape[1] == len(options.labels):
-        scores = cut_scores(scores)
-    names, ranks = _classes(table.filled(label_column), options.labels, options.bins, scores.shape[1])
-    if not options.labels and scores.shape[1] == ranks.max() + 1 > 1:
-        refuse_class_scores(ranks, scores)
+    if labels and scores.shape[1] == len(labels):
+        scores = cut_scores(scores[:, _order_of_columns(score_columns, labels)])
+    names, ranks = _classes(table.filled(label_column), labels, options.bins, scores.shape[1])
+    if not labels and scores.shape[1] > max(ranks.max(), 1):
+        refuse_class_scores(ranks, scores, if_unclear=not are_cuts)
     if options.reverse:
         names, ranks, scores = names[::-1], len(names) - 1 - ranks, -scores[:, ::-1]
 
@@ -58,7 +64,7 @@ def read_scores(
         labels=ranks,
         cut_scores=np.broadcast_to(scores, (len(ranks), len(names) - 1)),
         score=table.numbers(table.present(["score"])[0]) if has_own_score else scores.mean(axis=1),
-        subjects=table.subjects(subject_column),
+        subjects=table.subjects(subject_column, [label_column, *score_columns]),
         groups={name: table.categories(column) for name, column in groups.items()},
         repeats=table.numbers("repeat").astype(np.int64)
         if {"repeat", "subject", "cut_0"} <= set(table.frame)
@@ -92,6 +98,15 @@ def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
     if extra := len(baseline.ids) - len(order):
         warnings.warn(f"Left out {extra:,} rows that only the baseline scored.", stacklevel=2)
     return replace(rows, cut_scores=baseline.cut_scores[order], score=baseline.score[order])
+
+
+def _order_of_columns(columns: Sequence[str], labels: Sequence[str]) -> list[int]:
+    """Columns that are named after the classes, as p_mild is, go by those names. Others go by their position."""
+    longest_first = sorted(labels, key=len, reverse=True)
+    named = [
+        next((one for one in longest_first if column_key(name).endswith(column_key(one))), None) for name in columns
+    ]
+    return [named.index(label) for label in labels] if set(named) == set(labels) else list(range(len(labels)))
 
 
 def _classes(
@@ -182,17 +197,15 @@ class _Table:
         usual = {cell: spelling.setdefault(fold(cell), cell) for cell in dict.fromkeys(cells)}
         return [None if cell.lower() in UNKNOWN else usual[cell] for cell in cells]
 
-    def subjects(self, name: str | None) -> list[str] | None:
-        if name is None and not self.present(["subject"]):
-            if likely := self.present(["patient", "patient_id", "subject_id"]):
-                warnings.warn(
-                    f"If rows that share {likely[0]!r} belong together, pass --subject_column {likely[0]!r}, or the "
-                    "intervals will be too narrow.",
-                    stacklevel=3,
-                )
+    def subjects(self, named: str | None, taken: Sequence[str]) -> list[str] | None:
+        """Each row's subject. Rows without one that are listed under one id, as a join leaves them, count once."""
+        column = find_subject_column([name for name in self.frame if name not in taken], named, str(self.path))
+        ids = next((self.present([name])[0] for name in _ID_NAMES if self.present([name])), None)
+        if column is None and (is_switched_off(named) or ids is None or self.frame[ids].is_unique):
             return None
-        subjects = self.categories(self.one([name or "subject"], "--subject_column"))
-        return [subject or f"(line {line})" for subject, line in zip(subjects, self.frame.index, strict=True)]
+        subjects, names = (self.categories(one) if one else [None] * len(self.frame) for one in (column, ids))
+        rows = zip(subjects, names, self.frame.index, strict=True)
+        return [subject or (f"(id {name})" if name else f"(line {line})") for subject, name, line in rows]
 
     def ids(self) -> list[str]:
         for column in self.present(["id"]):

@@ -1,14 +1,16 @@
 """Labelled rows with their scores: all that evidence is made from."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.checks import fingerprints_of
+from ..data.checks import fingerprints_of, subjects_of
 from ..data.splits import read_column
 from ..data.spreadsheet import write_csv
 from ..metrics import Calibration
@@ -56,19 +58,21 @@ class ScoredRows:
         """Join rows that have a `label` and an `image` or `text` with their scores."""
         columns = dataset.column_names
         labels, cut_scores = check_inputs(read_column(dataset, "label"), cut_scores, len(label_names))
-        contents = [found.content for found in fingerprints_of(dataset)]
+        fingerprints = fingerprints_of(dataset)
+        contents = [found.content for found in fingerprints]
         has_subjects = "subject" in columns  # as from `load_data`, which keeps no columns but groups beside its own
-        subjects = read_column(dataset, "subject") if has_subjects else contents
+        subjects = subjects_of(dataset, fingerprints)
+        ids = read_column(dataset, "id") if "id" in columns else [str(row) for row in range(len(labels))]
         return cls(
             label_names=label_names,
-            ids=read_column(dataset, "id") if "id" in columns else [str(row) for row in range(len(labels))],
+            ids=ids,
             labels=labels,
             cut_scores=cut_scores,
             score=cut_scores.mean(axis=1),
             subjects=subjects,
             groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in OWN_COLUMNS},
             inputs=dataset.select_columns([name for name in ("image", "text", "text_pair") if name in columns]),
-            repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True)),
+            repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True), ids),
         )
 
     def calibrate(
@@ -118,11 +122,11 @@ class ScoredRows:
             write_csv(file, list(columns), zip(*columns.values(), strict=True))
 
 
-def count_repeats(keys: Iterable[Hashable]) -> np.ndarray:
-    """How often each key has occurred before."""
-    counts: Counter[Hashable] = Counter()
-    repeats = []
-    for key in keys:
-        repeats.append(counts[key])
-        counts[key] += 1
-    return np.array(repeats, dtype=np.int64)
+def count_repeats(keys: Iterable[Hashable], ids: Iterable[Any] | None = None) -> np.ndarray:
+    """How often each key has occurred before under other ids. `load_data` adds #2 to an id that is listed again."""
+    earlier: dict[Hashable, dict[str, int]] = defaultdict(dict)
+    names = (re.sub(r"#\d+$", "", str(name)) for name in (count() if ids is None else ids))
+    return np.array(
+        [earlier[key].setdefault(name, len(earlier[key])) for key, name in zip(keys, names, strict=False)],
+        dtype=np.int64,
+    )

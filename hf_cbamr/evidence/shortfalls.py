@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..metrics.calibration import Calibration, rates_of
 from ..metrics.operating_point import false_positive_budget, kth_largest
-from .scored_rows import ScoredRows
+
+if TYPE_CHECKING:  # predicting needs only the wording, and has no pyarrow
+    from .scored_rows import ScoredRows
 
 _CAUSES = {
     "ties": "negatives tie at the top of the scale, so no threshold separates them from the cases. Give scores that "
@@ -22,7 +24,9 @@ _CAUSES = {
 }
 
 
-def find_shortfalls(rows: ScoredRows, calibration_rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any]]:
+def find_shortfalls(
+    rows: "ScoredRows", calibration_rows: "ScoredRows", calibration: Calibration
+) -> list[dict[str, Any]]:
     """The cuts at which `rows` get under half of their TPR@FPR, unless that is itself little better than chance."""
     grades, rates, found = calibration.grades(rows.cut_scores), rates_of(calibration), []
     for cut in np.flatnonzero(~np.isnan(rates)).tolist():
@@ -66,7 +70,7 @@ def _recall_along_ties(negatives: np.ndarray, positives: np.ndarray, fpr: float)
     return float(np.mean(positives > threshold) + share * np.mean(positives == threshold))
 
 
-def _likely_cause(rows: ScoredRows, setting: ScoredRows, calibration: Calibration, cut: int, ceiling: float) -> str:
+def _likely_cause(rows: "ScoredRows", setting: "ScoredRows", calibration: Calibration, cut: int, ceiling: float) -> str:
     if np.mean(calibration.flags(rows.cut_scores)[rows.labels > cut, cut]) >= ceiling / 2:
         return "lower cut"
     negatives, positives = setting.sides(cut)[0], rows.sides(cut)[1]

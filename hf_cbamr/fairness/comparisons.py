@@ -24,7 +24,7 @@ def encode_groups(groups: Any, num_rows: int) -> tuple[np.ndarray, list[str]]:
     """Return each row's index into the sorted group names (-1 for None or NaN), and those names."""
     if hasattr(groups, "to_numpy"):
         groups = groups.to_numpy()
-    values = np.array(groups.tolist() if hasattr(groups, "tolist") else groups, dtype=object)
+    values = np.array(groups.tolist() if hasattr(groups, "tolist") else list(groups), dtype=object)
     if values.shape not in {(num_rows,), (num_rows, 1)}:
         raise ValueError(f"Pass one group for each of the {num_rows} rows; the groups have shape {values.shape}.")
     codes, names = encode(values.ravel(), num_rows, "groups")

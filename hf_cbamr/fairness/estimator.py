@@ -15,7 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from ..metrics.inputs import check_rate
+from ..data.labels import order_shown_by
+from ..metrics.inputs import check_rate, ordered_categories
 from ..metrics.operating_point import false_positive_budget, kth_largest
 from .comparisons import GroupedScores, compared_groups
 from .constraints import Constraint
@@ -81,11 +82,14 @@ class FairScorer(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None) -> Self:
         """Learn from numeric columns `X`, two classes `y` and one group per row (None where unknown)."""
         self._check_settings()
+        declared = ordered_categories(y)[1]
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        self.classes_ = np.unique(y)
         if len(self.classes_) != 2:
             raise ValueError(f"Only binary classification is supported. y holds {len(self.classes_)} class(es).")
+        self.classes_ = _in_rank_order(self.classes_, declared)
+        labels = (y == self.classes_[1]).astype(int)
         random = check_random_state(self.random_state)
         codes, train, steer = np.full(len(y), -1), np.arange(len(y)), np.arange(len(y))
         self.penalty_ = None
@@ -194,3 +198,14 @@ class FairScorer(ClassifierMixin, BaseEstimator):
     def _outputs(self, X: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             return self.network_(torch.tensor(self.scaler_.transform(X))).numpy()
+
+
+def _in_rank_order(classes: np.ndarray, declared: list[Any] | None) -> np.ndarray:
+    """The negative class and the positive one. The alphabet does not say which is which."""
+    order = declared or (order_shown_by(classes.tolist()) if isinstance(classes[0], str) else classes.tolist())
+    if order is None:
+        raise ValueError(
+            f"The names {classes.tolist()} do not show which class is the positive one. Pass y as 0 and 1, or as an "
+            "ordered pandas Categorical with the positive class last."
+        )
+    return classes[np.argsort([order.index(name) for name in classes.tolist()])]

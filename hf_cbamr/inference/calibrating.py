@@ -1,16 +1,15 @@
 """The one route from labelled rows to a ranker's thresholds, which keeps out the rows that the model has learnt."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS, SeenRows
-from ..data.splits import SPLITS, read_column
+from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
+from ..data.splits import read_column
 from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
 from ..metrics.calibration import with_basis, with_margin
@@ -18,6 +17,7 @@ from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
+from .overlap import Overlap
 from .ranker import Ranker
 from .scorer import BATCH_SIZE, LEAST_ROUNDING, ROUNDING_FACTOR, all_readable, score_each
 from .traits import measures_of
@@ -26,45 +26,6 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 _ROWS_TO_RESCORE = 16
-
-
-class SeenRowsError(ValueError):
-    """None of the rows is new to the model."""
-
-
-class Overlap(NamedTuple):
-    """A model's record beside some rows. Rows are the same, or of one subject, where their numbers are equal."""
-
-    seen: SeenRows
-    found: SeenRows
-    seen_numbers: np.ndarray
-    numbers: np.ndarray
-
-    @classmethod
-    def of(cls, seen: SeenRows, dataset: "Dataset") -> "Overlap":
-        found = SeenRows.of(dataset, "calibration")
-        return cls(seen, found, *seen.link(found))
-
-    def among(self, seen_rows: np.ndarray) -> np.ndarray:
-        return np.isin(self.numbers, self.seen_numbers[seen_rows])
-
-    def without(self, seen_rows: np.ndarray, *, quiet: bool = False) -> np.ndarray:
-        """Whether each row is none of `seen_rows`. Says how many are."""
-        split_of = dict(zip(self.seen_numbers[seen_rows].tolist(), self.seen.splits[seen_rows].tolist(), strict=True))
-        counts = Counter(split_of[number] for number in self.numbers.tolist() if number in split_of)
-        found = ", ".join(f"{count:,} in {SPLITS[split]}" for split, count in sorted(counts.items()))
-        is_new = ~self.among(seen_rows)
-        if not is_new.any():
-            raise SeenRowsError(f"The model has already used all of these rows ({found}). Give rows that are new.")
-        if counts and not quiet:
-            warnings.warn(f"Kept {is_new.sum():,} rows, and left out those that the run used: {found}.", stacklevel=3)
-        if not self.seen.is_complete:
-            warnings.warn(
-                "There is no full record of the rows that this model has learnt from, so these rows cannot be checked "
-                "against all of them. Every figure assumes that they are new to it.",
-                stacklevel=3,
-            )
-        return is_new
 
 
 def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SIZE) -> ScoredRows:
@@ -84,18 +45,15 @@ def calibrate_ranker(
     each: str | None = None,
     batch_size: int = BATCH_SIZE,
     quiet: bool = False,
+    rows_are_new: bool = False,
     score: Callable[[Ranker, "Dataset"], ScoredRows] | None = None,
 ) -> ScoredRows:
     """Set the thresholds on the rows that are new to the model and not kept apart, and return these, scored.
 
-    Empirical thresholds promise nothing, so they may also use rows that chose the model. `score` is a quicker way to
-    the scores of `score_rows`.
+    `score` is a quicker way to the scores of `score_rows`.
     """
     overlap = Overlap.of(seen := seen_by(ranker), dataset)
-    barred = seen.used_as(KEPT_APART | LEARNT)
-    if budget.confidence is None and overlap.among(barred).all():
-        barred = np.zeros_like(barred)
-    is_new = overlap.without(barred, quiet=quiet)
+    basis, is_new = overlap.basis(rows_are_new), rows_for_thresholds(overlap, budget, quiet=quiet)
     score = score or partial(score_rows, batch_size=batch_size)
     rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
     recurring = _recurring(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
@@ -104,13 +62,21 @@ def calibrate_ranker(
     # Rows that only chose the model come first, as they score like new ones. Digests shuffle each kind.
     learnt = learnt[np.lexsort((overlap.found.names[learnt, 1], overlap.among(seen.in_split("train"))[learnt]))]
     other_scores = _scores_on_demand(partial(score, ranker), dataset.select(learnt))
-    give_thresholds(ranker, rows, budget, "checked" if seen.is_complete else "assumed", each, errors_only, other_scores)
+    give_thresholds(ranker, rows, budget, basis, each, errors_only, other_scores)
 
     is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])
     uses = np.where(is_setting, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
     added = overlap.found[is_new & ~np.isin(overlap.found.names[:, 1], seen.names[:, 1])]
     record_rows(ranker, replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS))
     return rows
+
+
+def rows_for_thresholds(overlap: Overlap, budget: Budget, *, quiet: bool) -> np.ndarray:
+    """Whether each row may set thresholds. Empirical ones may fall back on rows that only chose the model."""
+    barred = overlap.seen.used_as(KEPT_APART | LEARNT)
+    if budget.confidence is None and overlap.among(barred).all():
+        barred &= overlap.seen.in_split("train")
+    return overlap.without(barred, quiet=quiet)
 
 
 def give_thresholds(
@@ -122,6 +88,8 @@ def give_thresholds(
     errors_only: ScoredRows | None = None,
     other_scores: OtherScores | None = None,
 ) -> None:
+    if basis == "cross-fitted":  # which certifies nothing, however many rows there are
+        budget = replace(budget, if_short="allow")
     calibration = rows.calibrate(budget, each, errors_only, other_scores)
     margin = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
     if basis != "cross-fitted":  # whose scores came from other models

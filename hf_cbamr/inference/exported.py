@@ -20,7 +20,7 @@ from ..artifacts.history import UNKNOWN, read_seen
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
 from ..artifacts.writing import recover
 from ..data.seen import SeenRows
-from ..metrics.calibration import Calibration, contradicts_itself, with_basis, with_margin
+from ..metrics.calibration import Calibration, contradicts_itself, unless_void, with_basis, with_margin
 from .scorer import LEAST_ROUNDING, Scorer
 
 
@@ -96,8 +96,12 @@ class Exported(ABC):
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None: ...
 
     def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
-        """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL."""
-        from ..artifacts.push import check_credentials, push_folder  # as slow to import as the Hub's client
+        """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL.
+
+        A new repository is private, unless `private` is False.
+        """
+        from ..artifacts.push import check_credentials  # as slow to import as the Hub's client
+        from .publishing import push_folder
 
         check_credentials(repo_id, token, private=private)
         with tempfile.TemporaryDirectory() as folder:
@@ -131,7 +135,8 @@ class Exported(ABC):
 
     def _void(self, reason: str) -> None:
         warnings.warn(
-            f"{reason}, so nothing is certified and the old evidence is dropped. Calibrate again.", stacklevel=3
+            f"{reason}, so nothing is certified or graded, and the old evidence is dropped. Calibrate again.",
+            stacklevel=3,
         )
         self._calibration = self._calibration and with_basis(self._calibration, "void")
 
@@ -150,7 +155,7 @@ def record_rows(exported: Exported, seen: SeenRows) -> None:
 
 def in_service(exported: Exported) -> Calibration | None:
     """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
-    if (calibration := exported.calibration) is None or calibration.margin:
+    if (calibration := unless_void(exported.calibration)) is None or calibration.margin:
         return calibration
     scale = np.abs(calibration.thresholds).max(initial=1, where=np.isfinite(calibration.thresholds))
     return with_margin(calibration, LEAST_ROUNDING * scale)
@@ -162,8 +167,7 @@ def staged(exported: Exported, folder: Path, metadata: Mapping[str, Any], *, ove
     seen = seen_by(exported)
     with staged_export(folder, exported._MARKER, metadata, overwrite=overwrite) as staging:
         exported.scorer.save(staging)
-        if len(seen):
-            (staging / SEEN_FILE).write_bytes(seen.to_bytes())
+        (staging / SEEN_FILE).write_bytes(seen.to_bytes())
         yield staging
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import shortened, text_parts
+from ..data.texts import exceeds, shortened, text_parts
 
 
 class ImageSteps:
@@ -40,7 +40,7 @@ class TextSteps:
     def __init__(self, settings: Mapping[str, Any], tokenizer_file: Path) -> None:
         from tokenizers import Tokenizer
 
-        self.settings, self.num_cut = settings, 0
+        self.settings = settings
         self.tokenizer = Tokenizer.from_file(str(tokenizer_file))
         self.tokenizer.enable_truncation(**settings["truncation"])
         self.tokenizer.enable_padding(**settings["padding"])
@@ -49,9 +49,14 @@ class TextSteps:
         limit = self.settings["truncation"]
         return shortened(text_parts(item, self.settings["text_pairs"]), limit["max_length"], limit["direction"])
 
+    def is_truncated(self, prepared: Any) -> bool:
+        def count_tokens(text: str, pair: str | None = None) -> int:
+            return len(encoded := self.tokenizer.encode(text, pair)) + len(encoded.overflowing)
+
+        return exceeds(prepared, self.settings["truncation"]["max_length"], count_tokens)
+
     def batch(self, prepared: Sequence[Any]) -> dict[str, np.ndarray]:
         encoded = self.tokenizer.encode_batch(list(prepared))
-        self.num_cut += sum(bool(one.overflowing) for one in encoded)
         fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
         return {name: np.array([getattr(one, fields[name]) for one in encoded]) for name in self.settings["inputs"]}
 

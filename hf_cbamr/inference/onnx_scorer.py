@@ -48,9 +48,8 @@ class OnnxScorer:
             raise ValueError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
         self.width, self.num_workers = settings["width"], min(8, max(1, (os.cpu_count() or 1) // 4))
 
-    @property
-    def num_cut(self) -> int:
-        return getattr(self._steps, "num_cut", 0)
+    def is_truncated(self, prepared: Any) -> bool:
+        return isinstance(self._steps, TextSteps) and self._steps.is_truncated(prepared)
 
     def prepare(self, item: Any) -> Any:
         return self._steps.prepare(item)

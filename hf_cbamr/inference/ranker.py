@@ -1,6 +1,7 @@
 """A trained model with its label order and thresholds."""
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ from .scorer import BATCH_SIZE, score_all, score_each
 
 
 class Prediction(TypedDict):
-    """One input's result. With an `error` there are no scores; without a calibration, no flags and no grade."""
+    """One input's result. With an `error` there are no scores; without valid thresholds, no flags and no grade."""
 
     id: str | int
     grade: int | None
@@ -39,6 +40,7 @@ class Prediction(TypedDict):
     best_guess: int | None
     best_guess_label: str | None
     unusual: bool | None
+    truncated: bool | None
 
 
 class Ranker(Exported):
@@ -108,7 +110,8 @@ class Ranker(Exported):
             Dicts with `id`, `scores` and `flags` (one per cut), `certified` and `error`, and three class indices, each
             with its `_label`: the input is at least `grade` and at most `at_most`, and the model's plain estimate is
             `best_guess`. `review` says that the bounds leave open a cut at which misses are capped. An `unusual` input
-            is unlike the calibration rows. An unreadable input has only `id` and `error`.
+            is unlike the calibration rows. A `truncated` text was longer than the model takes, and is not certified.
+            An unreadable input has only `id` and `error`.
         """
         return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
 
@@ -123,11 +126,15 @@ class Ranker(Exported):
 
     def _predictions(self, inputs: Any, batch_size: int, progress: bool, stacklevel: int) -> Iterator[Prediction]:
         if not is_certified(calibration := in_service(self)):
-            warnings.warn(state_guarantee(calibration, self.manifest.reverse), stacklevel=stacklevel)
+            warnings.warn(state_guarantee(self.calibration, self.manifest.reverse), stacklevel=stacklevel)
         failed, examples = 0, []
         reference = self.manifest.reference
-        for name, scores, traits in score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(reference)):
+        scored = score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(reference))
+        for name, scores, traits, is_truncated in scored:
             prediction = self._prediction(name, scores, calibration)
+            if not prediction["error"]:
+                prediction["truncated"] = is_truncated
+                prediction["certified"] &= not is_truncated
             if reference and traits is not None and not prediction["error"]:
                 prediction["unusual"] = bool(reference.is_unusual(traits[None])[0])
             if prediction["error"]:
@@ -177,9 +184,12 @@ class Ranker(Exported):
 
     def _read_results(self, folder: Path) -> Results | None:
         results = read_results(folder)
-        # Format 1 tells its direction only in the command.
-        if results and results.run and "--reverse" in results.run.command.split():
+        # Older exports tell their direction and their subject column only in the command.
+        words = shlex.split(results.run.command) if results and results.run else []
+        if "--reverse" in words:
             self.manifest = replace(self.manifest, reverse=True)
+        if "--subject_column" in words[:-1] and self.manifest.subject_column is None:
+            self.manifest = replace(self.manifest, subject_column=words[words.index("--subject_column") + 1])
         return results and replace(results, reverse=self.manifest.reverse)
 
     def _check_fits(self, calibration: Calibration | None) -> None:

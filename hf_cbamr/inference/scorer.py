@@ -22,13 +22,14 @@ class Scored(NamedTuple):
     id: str | int
     scores: np.ndarray | ValueError
     traits: np.ndarray | None = None
+    is_truncated: bool = False
 
 
 class Scorer(Protocol):
     """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding.
 
-    It may also have `traits(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and `num_cut`,
-    a running count of the texts that were too long.
+    It may also have `traits(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and
+    `is_truncated(prepared)`.
     """
 
     modality: str
@@ -56,7 +57,7 @@ def score_each(
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
     named, total = name_inputs(inputs, scorer.modality, getattr(scorer, "takes_pairs", False))
     describe = getattr(scorer, "traits", None) if with_traits else None
-    cut_before = getattr(scorer, "num_cut", 0)
+    is_truncated, truncated = getattr(scorer, "is_truncated", lambda _: False), 0
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
         span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
         for batch in prepare_batches(named, scorer, span, total):
@@ -66,10 +67,11 @@ def score_each(
                 if isinstance(item, ValueError):
                     yield Scored(name, item)
                 else:
-                    yield Scored(name, _finite(next(rows)), describe(item) if describe else None)
+                    truncated += (is_long := is_truncated(item))
+                    yield Scored(name, _finite(next(rows)), describe(item) if describe else None, is_long)
             bar.update(len(batch))
-    if cut := getattr(scorer, "num_cut", 0) - cut_before:
-        warnings.warn(f"{cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=3)
+    if truncated:
+        warnings.warn(f"{truncated:,} text(s) were longer than the model takes, and were cut.", stacklevel=3)
 
 
 def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:

@@ -49,9 +49,8 @@ class ModelScorer:
     def takes_pairs(self) -> bool:
         return self._preprocessor.takes_pairs
 
-    @property
-    def num_cut(self) -> int:
-        return self._preprocessor.num_cut
+    def is_truncated(self, prepared: Any) -> bool:
+        return self._preprocessor.is_truncated(prepared)
 
     def state(self) -> str:
         described = repr(describe_processor(self.processor))

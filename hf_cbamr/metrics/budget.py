@@ -1,8 +1,8 @@
 """The error rates that a user can bear, as a value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,17 +13,31 @@ RATE_UNITS = ("subject", "row")
 
 # One rate for all cuts, or one for each. None switches off.
 Rates = float | tuple[float | None, ...] | None
+IfShort = Literal["refuse", "raise fpr", "allow"]
+
+
+class _DefaultRate(float):
+    """A default that can be told from the same number when a user names it."""
+
+
+DEFAULT_FPR = _DefaultRate(0.01)
+
+
+def if_short(fpr: Any, allow_uncertified: bool) -> IfShort:
+    """What to do with too few rows. Only a rate that the user did not name may rise."""
+    return "allow" if allow_uncertified else "raise fpr" if isinstance(fpr, _DefaultRate) else "refuse"
 
 
 @dataclass(frozen=True)
 class Budget:
     """Rates to keep, all at once, with probability `confidence`; with None, only empirically. See `calibrate`."""
 
-    fpr: Rates = 0.01
+    fpr: Rates = DEFAULT_FPR
     confidence: float | None = 0.95
     fnr: Rates = None
     grading: str = "nested"
     rate_per: str = "subject"
+    if_short: IfShort = field(default="refuse", kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("fpr", "fnr"):

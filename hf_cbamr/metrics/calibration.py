@@ -57,6 +57,8 @@ class Calibration:
 
     def flags(self, y_score: Any) -> np.ndarray:
         """Whether each row passes each cut, shape (N, cuts). A cut that is off flags nothing."""
+        if self.basis == "void":
+            raise ValueError("These thresholds were set for another model, or have been changed. Calibrate again.")
         scores = check_scores(y_score)
         if scores.shape[1] not in (1, len(self.thresholds)):
             raise ValueError(f"y_score has {scores.shape[1]} columns, but there are {len(self.thresholds)} cuts.")
@@ -147,6 +149,11 @@ def cuts_in_use(calibration: Calibration) -> np.ndarray:
 
 def is_certified(calibration: Calibration | None) -> bool:
     return calibration is not None and bool(calibration.certified[cuts_in_use(calibration)].all())
+
+
+def unless_void(calibration: Calibration | None) -> Calibration | None:
+    """Void thresholds decide nothing."""
+    return None if calibration is None or calibration.basis == "void" else calibration
 
 
 def undecided(calibration: Calibration, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Turn users' labels, scores and rates into checked NumPy values."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 # Far above any ordinal scale: a larger label is an id or a measurement.
 MAX_LABEL = 100_000
-_ROWS_TO_TELL = 5
+# Numbers that often stand for an unknown label, when they lie far from the others.
+PLACEHOLDERS = frozenset({-9999, -999, -100, -99, -9, 9, 88, 98, 99, 255, 888, 998, 999, 9999})
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
@@ -41,8 +43,36 @@ def check_rate(value: Any, name: str) -> float:
     return rate
 
 
+def ordered_categories(values: Any) -> tuple[Any, list[Any] | None]:
+    """The ranks and the categories of pandas' ordered categorical. Anything else comes back as it is, with None."""
+    categorical = getattr(values, "cat", values)
+    if getattr(categorical, "ordered", None) is not True:
+        return values, None
+    codes = np.asarray(categorical.codes)
+    return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes, list(categorical.categories)
+
+
+def is_placeholder(number: float, others: Collection[float]) -> bool:
+    """Whether it is a usual code for "unknown" that lies far outside the scale, unlike an age of 99."""
+    if number not in PLACEHOLDERS or not others:
+        return False
+    return min(abs(number - other) for other in others) > 2 * max(max(others) - min(others), 1)
+
+
+def count_classes(labels: np.ndarray) -> int:
+    """The number of classes up to the highest label, which must not be a placeholder."""
+    if (highest := int(labels.max())) in PLACEHOLDERS and is_placeholder(
+        highest, set(labels[labels < highest].tolist())
+    ):
+        raise ValueError(
+            f"The label {highest} looks like a placeholder for unknown ones. Remove those rows or, if it is a class, "
+            "number the classes 0, 1, 2, ... in rank order."
+        )
+    return highest + 1
+
+
 def check_labels(y_true: Any) -> np.ndarray:
-    labels = to_numpy(y_true, "y_true")
+    labels = to_numpy(ordered_categories(y_true)[0], "y_true")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -74,16 +104,23 @@ def check_scores(y_score: Any) -> np.ndarray:
     return scores
 
 
-def check_inputs(y_true: Any, y_score: Any, num_classes: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Labels of shape (N,) and scores of shape (N, cuts); a shared score is repeated without a copy."""
+def check_inputs(
+    y_true: Any, y_score: Any, num_classes: int | None = None, *, needs_every_class: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Labels of shape (N,) and scores of shape (N, cuts); a shared score is repeated without a copy.
+
+    With `needs_every_class`, columns beyond the highest label are only taken for cuts if `num_classes` says so.
+    """
     labels, scores = check_labels(y_true), check_scores(y_score)
     if len(labels) != len(scores):
         raise ValueError(f"y_true has {len(labels)} rows and y_score has {len(scores)}: pass one score row per label.")
     columns, highest = scores.shape[1], int(labels.max())
+    if num_classes is None and (categories := ordered_categories(y_true)[1]):
+        num_classes = len(categories)
     if num_classes is None:
-        num_classes = columns + 1 if columns > 1 else max(highest + 1, 2)
-        if columns > 1 and columns == highest + 1:
-            refuse_class_scores(labels, scores)
+        num_classes = columns + 1 if columns > 1 else max(count_classes(labels), 2)
+        if columns > max(highest, 1):
+            refuse_class_scores(labels, scores, if_unclear=needs_every_class)
     if num_classes < 2:
         raise ValueError(f"num_classes must be at least 2, but is {num_classes}.")
     if columns not in (1, num_classes - 1):
@@ -99,8 +136,8 @@ def check_inputs(y_true: Any, y_score: Any, num_classes: int | None = None) -> t
     return labels, np.broadcast_to(scores, (len(labels), num_classes - 1))
 
 
-def refuse_class_scores(labels: np.ndarray, scores: np.ndarray) -> None:
-    """With as many columns as the labels have classes, they are more likely a classifier's outputs than cut scores."""
+def refuse_class_scores(labels: np.ndarray, scores: np.ndarray, *, if_unclear: bool = True) -> None:
+    """With a column for every class of the labels, they may be a classifier's outputs, and not cut scores."""
     columns, lowest = scores.shape[1], labels == 0
     advice = (
         "Turn a column per class into a column per cut with hf_cbamr.cut_scores. If they are cut scores and the "
@@ -109,12 +146,13 @@ def refuse_class_scores(labels: np.ndarray, scores: np.ndarray) -> None:
     )
     if np.allclose(scores.sum(axis=1), 1, atol=1e-4):
         raise ValueError(f"y_score looks like the probabilities of {columns} classes. {advice}")
-    if min(lowest.sum(), (~lowest).sum()) >= _ROWS_TO_TELL and np.isfinite(scores).all():
-        # A cut score rises with the class. The lowest class's logit falls.
-        with np.errstate(invalid="ignore", divide="ignore"):
-            if np.corrcoef(scores[:, 0], lowest)[0, 1] > 4 / np.sqrt(len(labels)):
-                raise ValueError(f"y_score looks like the logits of {columns} classes. {advice}")
-    warnings.warn(f"y_score has {columns} columns, as many as y_true has classes. {advice}", stacklevel=4)
+    # A cut score rises with the class. The lowest class's logit falls.
+    if 0 < lowest.sum() < len(labels) and np.median(scores[lowest, 0]) > np.median(scores[~lowest, 0]):
+        raise ValueError(f"y_score looks like the logits of {columns} classes. {advice}")
+    problem = f"y_score has {columns} columns, but y_true has no class above {labels.max()}. {advice}"
+    if if_unclear:
+        raise ValueError(problem)
+    warnings.warn(problem, stacklevel=4)
 
 
 def check_cut_weights(cut_weights: Any, num_cuts: int) -> np.ndarray:
@@ -139,9 +177,19 @@ def encode(values: Any, num_rows: int, name: str) -> tuple[np.ndarray, list[Any]
     values = values.tolist() if hasattr(values, "tolist") else list(values)
     if len(values) != num_rows:
         raise ValueError(f"{name} has {len(values)} entries for {num_rows} rows: pass one per row.")
+    if any(hasattr(kind, "tolist") or kind in (list, tuple) for kind in set(map(type, values))):
+        values = [_by_value(value) for value in values]
     names = sorted((value for value in set(values) if not is_missing(value)), key=str)
     code_of = {value: code for code, value in enumerate(names)}
     return np.array([code_of.get(value, -1) for value in values], dtype=np.int64), names
+
+
+def _by_value(value: Any) -> Any:
+    """A tensor hashes by its address, so equal ids would count as different ones."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return _by_value(value[0]) if len(value) == 1 else tuple(map(_by_value, value))
+    return value
 
 
 def check_subjects(subjects: Any, num_rows: int) -> np.ndarray:

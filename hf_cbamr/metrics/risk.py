@@ -34,19 +34,23 @@ def negatives_needed(fpr: float, confidence: float, num_constraints: int) -> int
 
 def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float, max_orders: np.ndarray | int = 1) -> Allowance:
     """Keep as many constraints as the risk allows, then spend the rest where it gains most."""
-    costs, share = (1 - rates) ** sizes, risk / len(sizes)
-    is_kept = sizes > 0
-    for dearest in np.argsort(-costs, kind="stable"):
-        if costs[is_kept].sum() + np.count_nonzero(~is_kept & (sizes > 0)) * _LEAST_SHARE * share <= risk:
-            break
-        is_kept[dearest] = False
-    left, short = risk - costs[is_kept].sum(), np.count_nonzero(~is_kept & (sizes > 0))
-    reserved = min(share, left / max(short, 1))
+    is_kept, left, short = _keep_most(sizes, rates, risk)
+    reserved = min(risk / len(sizes), left / max(short, 1))
     errors, orders = np.zeros(len(sizes), dtype=np.int64), np.ones(len(sizes), dtype=np.int64)
     wanted = (values[is_kept].tolist() for values in np.broadcast_arrays(sizes, rates, max_orders))
     errors[is_kept], orders[is_kept] = _spend(list(zip(*wanted, strict=True)), left - short * reserved)
     certified_rate = np.where(is_kept, rates, np.maximum(rates, _rate_without_errors(sizes, reserved)))
     return Allowance(errors, certified_rate, orders)
+
+
+def lowest_rates(sizes: np.ndarray, rates: np.ndarray, risk: float) -> np.ndarray:
+    """Rates that can all be kept together: as many of `rates` as possible, and higher ones for the rest."""
+    is_kept, left, short = _keep_most(sizes, rates, risk)
+    # Some of the risk is left for the errors of the constraints that are kept.
+    reserved = min(left, max(left / 2, short * risk / len(sizes))) if is_kept.any() else left
+    return np.where(
+        is_kept, rates, np.maximum(rates * (1 + 1e-9), _rate_without_errors(sizes, reserved / max(short, 1)))
+    )
 
 
 def errors_with_fewer_orders(size: int, rate: float, errors: int, planned: int, used: int) -> int:
@@ -61,6 +65,16 @@ def errors_with_fewer_orders(size: int, rate: float, errors: int, planned: int, 
 def log_utility(errors: np.ndarray) -> np.ndarray:
     """Recall grows about as the logarithm of the errors allowed; faster at first, as wrong labels top the negatives."""
     return np.log(errors + 0.5)
+
+
+def _keep_most(sizes: np.ndarray, rates: np.ndarray, risk: float) -> tuple[np.ndarray, float, int]:
+    """Which constraints can be kept without errors, the risk that is then left, and how many others have any rows."""
+    costs, is_kept = (1 - rates) ** sizes, sizes > 0
+    for dearest in np.argsort(-costs, kind="stable"):
+        if costs[is_kept].sum() + np.sum(~is_kept & (sizes > 0)) * _LEAST_SHARE * risk / len(sizes) <= risk:
+            break
+        is_kept[dearest] = False
+    return is_kept, risk - costs[is_kept].sum(), int(np.sum(~is_kept & (sizes > 0)))
 
 
 def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int], list[int]]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .budget import Budget, distinct_rates
+from .budget import DEFAULT_FPR, Budget, distinct_rates, if_short
 from .calibration import Calibration, cuts_in_use
+from .certification import certifiable_budget
 from .constraints import Side, sizes_and_rates, split_into_sides
 from .inputs import check_inputs
 from .operating_point import FewNegativesWarning, false_positive_budget
@@ -19,7 +20,7 @@ from .risk import MAX_ORDERS, Allowance, negatives_needed, share_by_need
 def calibrate(
     y_true: Any,
     y_score: Any,
-    fpr: float | Sequence[float | None] | None = 0.01,
+    fpr: float | Sequence[float | None] | None = DEFAULT_FPR,
     confidence: float | None = 0.95,
     subjects: Any = None,
     *,
@@ -28,16 +29,18 @@ def calibrate(
     grading: str = "nested",
     groups: Any = None,
     rate_per: str = "subject",
+    allow_uncertified: bool = False,
 ) -> Calibration:
     """Thresholds such that with probability `confidence` no cut's true FPR exceeds `fpr`.
 
     The rows must come from the population to be scored, and must not have trained or chosen the model.
-    A cut with too few negatives gets its highest negative as threshold, is marked not certified, and warns.
+    If they are too few for a rate that you name, a ValueError gives the rates that they can keep.
 
     Args:
         y_true: Class indices in rank order, shape (N,).
         y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
-        fpr: The false positive rate to keep, or one per cut. None switches a cut off.
+        fpr: The false positive rate to keep, or one per cut. None switches a cut off. By default each cut gets 0.01,
+            or else the lowest rate that it can keep, with a warning.
         confidence: Holds for all promises at once. None gives empirical thresholds, which promise nothing.
         subjects: An id per row. A subject counts once, by its highest-scoring negative, and the rate is then the
             share of subjects with any false positive.
@@ -48,8 +51,9 @@ def calibrate(
         groups: A value per row, to keep the rates within each group. Pass `y_true` to keep them for each class.
         rate_per: With "row", a subject counts by one negative drawn at random, and the rate is that of rows, with
             subjects weighted equally.
+        allow_uncertified: Give a cut with too few negatives its highest one as threshold, and mark it not certified.
     """
-    budget = Budget(fpr, confidence, fnr, grading, rate_per)  # type: ignore[arg-type]
+    budget = Budget(fpr, confidence, fnr, grading, rate_per, if_short=if_short(fpr, allow_uncertified))  # type: ignore[arg-type]
     return set_thresholds(budget, y_true, y_score, subjects=subjects, groups=groups, num_classes=num_classes)
 
 
@@ -69,10 +73,12 @@ def set_thresholds(
     `repeats` counts each input's earlier occurrences: a repeat can be an error, but is no evidence. `other_scores`
     chooses the order of a cut that has too few negatives to compare orders on them.
     """
-    labels, scores = check_inputs(y_true, y_score, num_classes)
+    labels, scores = check_inputs(y_true, y_score, num_classes, needs_every_class=True)
     if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
         raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
     sides = split_into_sides(budget, labels, scores, subjects, groups, repeats)
+    if (settled := certifiable_budget(budget, sides)) is not budget:
+        budget, sides = settled, split_into_sides(settled, labels, scores, subjects, groups, repeats)
     nests = budget.grading == "nested" and bool((scores != scores[:, :1]).any())  # one shared score is nested as it is
     allowance, made, start = _allowance(sides, budget.confidence, nests), [], 0
     for side in sides:

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import shortened, text_parts
+from ..data.texts import exceeds, shortened, text_parts
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
@@ -101,6 +101,12 @@ class Preprocessor:
             limit = self.processor.model_max_length, self.processor.truncation_side
             return shortened(text_parts(item, self.takes_pairs), *limit)
         return self.transform(self.decode(item))
+
+    def is_truncated(self, prepared: Any) -> bool:
+        def count_tokens(*parts: str) -> int:
+            return len(self.processor(*parts, verbose=False)["input_ids"])
+
+        return self.modality == "text" and exceeds(prepared, self.processor.model_max_length, count_tokens)
 
     def decode(self, item: Any) -> Image.Image:
         """The part of preparing an image that is the same in every epoch."""

@@ -11,6 +11,7 @@ import transformers
 
 from ..data.images import deep_values
 from .preprocessing import data_config_of, modality_of
+from .vocabulary import refuse_unreadable_texts
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ def fit_processor(processor: Any, dataset: Any, pixel_window: Sequence[float] | 
     if modality_of(processor) == "text":
         if pixel_window:
             warnings.warn("pixel_window will have no effect on text.", stacklevel=3)
+        if dataset is not None:
+            refuse_unreadable_texts(processor, dataset)
         if dataset is not None and "text_pair" in dataset.column_names:
             (processor := copy.deepcopy(processor)).text_pairs = True
         return processor

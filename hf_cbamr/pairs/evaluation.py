@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..metrics import Calibration, calibrate
+from ..metrics import Calibration
 from ..metrics.auc import binary_auc
+from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
+from ..metrics.certification import TooFewRowsError, certifiable_budget
+from ..metrics.constraints import sides_without_scores
 from ..metrics.inputs import check_rate
 from ..metrics.intervals import Interval, percentile_interval
 from ..metrics.operating_point import FewNegativesWarning, false_positive_budget, kth_largest
+from ..metrics.risk import negatives_needed
+from ..metrics.thresholds import set_thresholds
 from .items import Items, check_count
 from .scoring import Block, PairScorer, Similarity
 
@@ -186,17 +191,19 @@ class _IdentityBootstrap:
 def calibrate_pairs(
     embeddings: Any,
     identities: Any,
-    fpr: float = 0.01,
+    fpr: float = DEFAULT_FPR,
     confidence: float | None = 0.95,
     *,
     similarity: Similarity | None = None,
     seed: int = 0,
+    allow_uncertified: bool = False,
 ) -> Calibration:
     """A threshold that, with probability `confidence`, accepts at most `fpr` of the pairs of two new identities.
 
     Pairs that share an identity are dependent, so each identity is used once: `calibrate` gets half as many negatives
     as there are identities. FPR 0.01 at confidence 0.95 needs 598 identities that did not train or choose the model.
-    With fewer, the result is marked not certified, names the rate that it does keep, and warns.
+    With fewer, the default rate rises to the lowest that they can keep. A rate that you name raises a ValueError,
+    unless `allow_uncertified` accepts a threshold that is marked so.
     `confidence=None` gives the empirical threshold of all pairs, which promises nothing.
     """
     if confidence is None:
@@ -206,15 +213,17 @@ def calibrate_pairs(
 
     items = Items.group(embeddings, identities, need_positives=False)
     scores = PairScorer(items, similarity).pairs(*items.disjoint_negatives(np.random.default_rng(seed)))
-    with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
-        calibration = calibrate(np.zeros(len(scores)), scores, fpr, confidence)
-    if not calibration.certified[0]:
-        warnings.warn(
-            f"The threshold is not certified: {len(items.sizes)} identities give {len(scores)} independent negative "
-            f"pairs, and FPR {calibration.fpr:g} at confidence {calibration.confidence:g} needs "
-            f"{calibration.negatives_needed}, two identities each. It keeps FPR {calibration.certified_fpr[0]:.3g} "
-            "instead. Calibrate on more identities or at a higher rate.",
-            FewNegativesWarning,
-            stacklevel=2,
+    budget = pair_budget(Budget(fpr, confidence, if_short=if_short(fpr, allow_uncertified)), len(scores))
+    return set_thresholds(budget, np.zeros(len(scores)), scores)
+
+
+def pair_budget(budget: Budget, num_pairs: int) -> Budget:
+    """The budget that so many independent negative pairs will be held to. Raises if they cannot keep it."""
+    try:
+        return certifiable_budget(budget, sides_without_scores(budget, np.zeros(num_pairs, dtype=int), 2, None, None))
+    except TooFewRowsError as error:
+        needed = 2 * negatives_needed(fpr := distinct_rates(budget.fpr)[0], budget.confidence or 0, 1)
+        problem = (
+            f"There are {num_pairs:,} independent negative pairs, and a rate of {fpr:g} needs {needed:,} identities."
         )
-    return calibration
+        raise TooFewRowsError(problem, error.rates) from None

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,12 @@ from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, Value
 from ..data.archives import is_archive
 from ..data.checks import check_rows
 from ..data.columns import Columns
+from ..data.fingerprints import SKETCH_SIDE, first_of_copies, stack_sketches
 from ..data.folders import list_path
 from ..data.rows import Row, some_of
+from ..data.splits import link_subjects
+
+_LEAST_CONTRAST = 16  # in grey levels
 
 
 def locate(dataset: str, data_dir: str | os.PathLike[str] | None) -> Path:
@@ -71,8 +76,15 @@ def _read_rows(path: Path, skip_unreadable: bool) -> list[Row]:
     if any(row.split for row in listing.rows):
         warnings.warn(f"The splits in {path} are pooled and drawn again, by identity.", stacklevel=3)
     rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
-    digests = [found.digest for found in fingerprints]
-    # A copy would be a free true positive within an identity, and a leak between two.
+    # Nearly blank pictures pass for copies of each other, and a wrong merge would corrupt the labels.
+    has_detail = stack_sketches(fingerprints)[:, : SKETCH_SIDE**2].std(axis=1) > _LEAST_CONTRAST
+    pictures = np.where(has_detail, first_of_copies(fingerprints), [found.content for found in fingerprints])
+    people = link_subjects([row.label for row in rows], pictures.tolist())
+    if merged := sorted({f"{row.label} into {own}" for row, own in zip(rows, people, strict=True) if row.label != own}):
+        warnings.warn(f"Identities that share a picture are one person. Merged {some_of(merged)}.", stacklevel=3)
+    rows = [replace(row, label=person) for row, person in zip(rows, people, strict=True)]
+    digests = [found.content for found in fingerprints]
+    # A copy would be a free true positive within an identity.
     originals: dict[str, Row] = {}
     if copies := [row.id for row, key in zip(rows, digests, strict=True) if originals.setdefault(key, row) is not row]:
         warnings.warn(f"Left out {len(copies):,} exact copies of other images: {some_of(copies)}.", stacklevel=3)

@@ -1,22 +1,27 @@
 """One run of the similarity recipe: split by identity, train, set the threshold, measure and export."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
+from ..artifacts.redaction import public_name
 from ..artifacts.staging import VERIFIER_FILE
 from ..data.seen import LEARNT, SeenRows
 from ..data.splits import read_column
-from ..inference.calibrating import Overlap
 from ..inference.exported import record_rows
+from ..inference.overlap import Overlap
+from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
 from ..metrics.calibration import with_basis
+from ..metrics.certification import advice_as_flags, decide_basis
 from ..metrics.inputs import check_rate
 from ..metrics.risk import negatives_needed
 from ..metrics.summary import tpr_key
@@ -27,9 +32,8 @@ from ..training.config import option
 from ..training.frozen import FrozenBackbone
 from ..training.history import learnt_at, rows_of
 from ..training.last_blocks import only_last_blocks
-from ..workflows.release import public_name
 from ..workflows.runs import drop_training_state, push_run, resumes_release_1, run_trainer, running, without_upload
-from .evaluation import calibrate_pairs, evaluate_pairs
+from .evaluation import calibrate_pairs, evaluate_pairs, pair_budget
 from .identities import load_identities, locate
 from .items import Items, check_count
 from .scoring import PairScorer
@@ -50,7 +54,11 @@ class RunArguments(TrainingArguments):
     data_dir: str | None = option(None, "Where the ORL faces are. By default $HF_CBAMR_DATA/orl.")
     validation_size: float = option(0.2, "The share of identities for choosing settings.")
     test_size: float = option(0.3, "The share of identities for the reported figures.")
-    calibration_size: float = option(0.0, "The share of identities for a threshold with a guarantee.")
+    calibration_size: float | None = option(
+        None,
+        "The share of identities that alone sets the threshold; with 0 it is only empirical. By default the test "
+        "identities set it, with as many more as its rate needs.",
+    )
     split_seed: int = option(42, "The seed of the splits, apart from training's.")
     skip_unreadable: bool = option(False, "Leave out and count unreadable images.")
     model: str = option(DEFAULT_MODEL, "A Hub id, a folder or a timm architecture.")
@@ -60,8 +68,12 @@ class RunArguments(TrainingArguments):
     finetune: bool = option(False, "Train all of the backbone too. Few identities overfit it.")
     image_size: int | None = option(None, "The input's side in pixels: 112 for the default model, else its own.")
     embedding_dim: int = option(512, "The width of the embedding.")
-    target_fpr: float = option(0.01, "The false positive rate to train, calibrate and report for.")
-    confidence: float = option(0.95, "The confidence of the guarantee, given --calibration_size.")
+    target_fpr: float = option(DEFAULT_FPR, "The false positive rate to train, calibrate and report for.")
+    confidence: float = option(0.95, "The confidence of the guarantee.")
+    allow_uncertified: bool = option(False, "Go on if there are too few identities for the rate.")
+    rows_are_new: bool = option(
+        False, "Vouch that the base model, if it is a verifier, has not learnt these identities."
+    )
     items_per_identity: int = option(4, "How many images of one identity enter a batch together.")
     augment: str = option("light", "The augmentation of images, if the backbone trains.", choices=list(AUGMENTATIONS))
     overwrite: bool = option(False, "Replace a finished run in --output_dir.")
@@ -74,6 +86,7 @@ class RunArguments(TrainingArguments):
     def __post_init__(self) -> None:
         if self.dataset is None or self.output_dir is None:
             raise ValueError("Name the data with --dataset and the run's folder with --output_dir.")
+        self._if_short = if_short(self.target_fpr, self.allow_uncertified)
         self.target_fpr = check_rate(self.target_fpr, "--target_fpr")
         self.confidence = check_rate(self.confidence, "--confidence")
         check_count(self.embedding_dim, "--embedding_dim", 2)
@@ -95,23 +108,20 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
 
 def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
     folder, key = Path(args.output_dir), tpr_key(args.target_fpr)
-    splits = load_identities(
-        locate(str(args.dataset), args.data_dir),
-        validation_size=args.validation_size,
-        test_size=args.test_size,
-        calibration_size=args.calibration_size,
-        seed=args.split_seed,
-        skip_unreadable=args.skip_unreadable,
-    )
-    inherited = learnt_at(args.model) if args.pretrained else SeenRows()
-    for split in splits.keys() & {"calibration", "test"} if len(inherited) else ():
-        if Overlap.of(inherited, splits[split]).among(inherited.used_as(LEARNT)).any():
+    splits, inherited = _load_splits(args), learnt_at(args.model) if args.pretrained else SeenRows()
+    for split in splits.keys() & {"calibration", "test"} if len(inherited) or inherited.is_lost else ():
+        (overlap := Overlap.of(inherited, splits[split])).basis(args.rows_are_new)
+        if overlap.among(inherited.used_as(LEARNT)).any():
             raise ValueError(f"{args.model} has learnt from {split} identities. Use its run's --split_seed and sizes.")
     learnt = inherited + rows_of(splits["train"], "train") + rows_of(splits["validation"], "validation")
     identities = {split: read_column(rows, "label") for split, rows in splits.items()}
     counts = {split: len(set(labels)) for split, labels in identities.items()}
+    sources = [name for name in ("calibration", "test")[: 1 + (args.calibration_size is None)] if name in splits]
+    with advice_as_flags("--target_", ["other", "same"]):
+        budget = Budget(args.target_fpr, args.confidence if sources else None, if_short=args._if_short)
+        budget = pair_budget(budget, sum(counts[name] for name in sources) // 2)
     if args.should_save:
-        print(_describe_splits(counts, args))
+        print("Identities: " + ", ".join(f"{count:,} {split}" for split, count in counts.items()) + ".")
 
     verifier, backbone = untrained_verifier(args, splits["train"])
     untrained = verifier.embed(splits["test"]) if args.should_save else None
@@ -132,9 +142,15 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
 
     embeddings = {split: verifier.embed(rows) for split, rows in splits.items() if split != "train"}
     # Validation identities may have chosen the settings, so a threshold from them is never called certified.
-    source, confidence = ("calibration", args.confidence) if "calibration" in splits else ("validation", None)
-    calibration = calibrate_pairs(embeddings[source], identities[source], args.target_fpr, confidence)
-    verifier.calibration = calibration = with_basis(calibration, "checked" if learnt.is_complete else "assumed")
+    vectors, people = (
+        np.concatenate([one[name] for name in sources or ["validation"]]) for one in (embeddings, identities)
+    )
+    [rate] = distinct_rates(budget.fpr)
+    calibration = calibrate_pairs(vectors, people, rate, budget.confidence, allow_uncertified=args.allow_uncertified)
+    if rate != args.target_fpr:  # A stricter threshold keeps the promise too, and is nearer to the default rate.
+        empirical = calibrate_pairs(vectors, people, args.target_fpr, None).thresholds
+        calibration = replace(calibration, thresholds=np.maximum(calibration.thresholds, empirical))
+    verifier.calibration = calibration = with_basis(calibration, decide_basis(has_full_record=learnt.is_complete))
     record_rows(verifier, learnt)
 
     results: dict[str, Any] = {"format_version": RESULTS_VERSION, "fpr": args.target_fpr, "identities": counts}
@@ -145,6 +161,7 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
         results |= {f"{name}_{key}{end}": x for end, x in zip(("", "_low", "_high"), point.interval, strict=True)}
         results[f"{name}_auc"] = point.auc
     results |= _rates_at(calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
+    results["shares_test"] = "test" in sources
     results["settings"] = _settings(args) | loss_settings
     export(verifier, folder, results, overwrite=args.overwrite)
     drop_training_state(args, [name for name in _SAVING if getattr(args, name) != getattr(RunArguments, name)])
@@ -153,15 +170,18 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
         print(push_run(args))
 
 
-def _describe_splits(counts: dict[str, int], args: RunArguments) -> str:
-    summary = "Identities: " + ", ".join(f"{count:,} {split}" for split, count in counts.items()) + "."
-    needed = 2 * negatives_needed(args.target_fpr, args.confidence, 1)
-    if counts.get("calibration", 0) >= needed:
-        return summary
-    return (
-        f"{summary} The threshold will not be certified: FPR {args.target_fpr:g} at confidence {args.confidence:g} "
-        f"needs {needed:,} identities held out by --calibration_size, and the data has {sum(counts.values()):,} in all."
-    )
+def _load_splits(args: RunArguments) -> DatasetDict:
+    """By default, training gives up identities to the threshold only if that makes its rate certifiable."""
+    sizes = {"validation_size": args.validation_size, "test_size": args.test_size}
+    source = locate(str(args.dataset), args.data_dir)
+    load = partial(load_identities, source, seed=args.split_seed, skip_unreadable=args.skip_unreadable, **sizes)
+    splits = load(calibration_size=args.calibration_size or 0.0)
+    counts = {split: len(set(read_column(rows, "label"))) for split, rows in splits.items()}
+    missing = 2 * negatives_needed(args.target_fpr, args.confidence, 1) - counts["test"]
+    if args.calibration_size is not None or not 0 < missing <= counts["train"] / 2:
+        return splits
+    with warnings.catch_warnings(action="ignore"):  # the first load has warned
+        return load(calibration_size=missing / sum(counts.values()))
 
 
 def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, FrozenBackbone]:

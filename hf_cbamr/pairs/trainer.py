@@ -141,6 +141,9 @@ class PairTrainer(StatefulLossTrainer):
         point = evaluate_pairs(prediction.predictions, prediction.label_ids, self.target_fpr, num_resamples=0)
         return {tpr_key(self.target_fpr): point.tpr, "auc": point.auc}
 
+    def _export(self) -> Verifier:
+        return self.to_verifier()
+
     def to_verifier(self) -> Verifier:
         """A copy of the model as a `Verifier`, not yet calibrated."""
         self._stop_if_diverged()

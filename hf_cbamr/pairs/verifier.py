@@ -18,9 +18,9 @@ from ..artifacts.staging import (
     read_marker,
     write_json,
 )
-from ..evidence.guarantee import UNCHECKED, VOID, percent
+from ..evidence.guarantee import NOT_A_CHECK, UNCHECKED, VOID, percent
 from ..inference.exported import Exported, in_service, staged
-from ..inference.scorer import BATCH_SIZE, score_all
+from ..inference.scorer import BATCH_SIZE, all_readable, score_all, score_each
 from ..inference.torch_scorer import ModelScorer
 from ..metrics.calibration import Calibration, is_certified, rates_of
 from ..metrics.summary import tpr_key
@@ -32,7 +32,7 @@ FORMAT_VERSION = 2
 
 
 class Verification(TypedDict):
-    """One pair's result. Without a calibration, `match` is None."""
+    """One pair's result. Without valid thresholds, `match` is None. A text that is too long is not certified."""
 
     score: float
     match: bool | None
@@ -87,12 +87,13 @@ class Verifier(Exported):
     def verify(self, first: Any, second: Any) -> Verification:
         """Compare two paths, PIL images or texts. Warns while the threshold is not certified."""
         # One at a time, so that a score depends on neither the order nor the other's padding.
-        embeddings = np.concatenate([self.embed([first]), self.embed([second])])
+        scored = [next(all_readable(score_each(self.scorer, [one], 1, False))) for one in (first, second)]
+        embeddings, is_truncated = np.array([one.scores for one in scored]), any(one.is_truncated for one in scored)
         score = float(np.dot(*cosine_rows(check_features(embeddings, "The model's output"))))
         if not (certified := is_certified(calibration := in_service(self))):
-            warnings.warn(state_pair_guarantee(calibration), stacklevel=2)
+            warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
         match = None if calibration is None else bool(calibration.flags([score]).item())
-        return Verification(score=score, match=match, certified=certified)
+        return Verification(score=score, match=match, certified=certified and not is_truncated)
 
 
 def state_pair_guarantee(calibration: Calibration | None) -> str:
@@ -140,6 +141,11 @@ def format_results(results: Mapping[str, Any]) -> str:
         + "\n".join(rows)
         + f"\n\nAt the stored threshold, those pairs have a TPR of {percent(results['test_threshold_tpr'])} and an "
         f"FPR of {percent(results['test_threshold_fpr'])}."
+        + (
+            f" These identities also set the threshold, so that FPR is {NOT_A_CHECK}."
+            if results.get("shares_test")
+            else ""
+        )
     )
 
 

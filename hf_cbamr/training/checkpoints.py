@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,17 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers.trainer import TRAINER_STATE_NAME
 
+from ..artifacts.staging import MODEL_FILES, SEEN_FILE
+
 LOSS_STATE_NAME = "loss_state.safetensors"
 FORMAT_VERSION = 1
+# The trainer's state goes first: half of a checkpoint must not look whole.
+_WRITTEN = (
+    *(TRAINER_STATE_NAME, LOSS_STATE_NAME, SEEN_FILE, *MODEL_FILES, "training_args.bin", "rng_state*.pth"),
+    *("optimizer.pt", "scheduler.pt", "scaler.pt", "model-*-of-*.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "adapter_model.safetensors", "generation_config.json", "chat_template.jinja", "README.md"),
+    *("vocab.txt", "vocab.json", "merges.txt", "*.model"),
+)
 
 
 def save_loss_state(modules: nn.Module, signature: dict[str, Any], checkpoint: str | os.PathLike) -> None:
@@ -70,10 +80,26 @@ def is_whole(checkpoint: str | os.PathLike) -> bool:
     return True
 
 
+def list_checkpoints(output_dir: str | os.PathLike) -> list[Path]:
+    """The folders with a checkpoint's exact name, by step. A copy such as checkpoint-2-best is the user's."""
+    folders = [one for one in Path(output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", one.name)]
+    return sorted(filter(Path.is_dir, folders), key=lambda one: int(one.name.partition("-")[2]))
+
+
+def is_ours(checkpoint: Path) -> bool:
+    return any((checkpoint / name).is_file() for name in (SEEN_FILE, LOSS_STATE_NAME))
+
+
 def last_whole_checkpoint(output_dir: str | os.PathLike) -> str | None:
-    steps = {
-        int(match[1]): str(folder)
-        for folder in Path(output_dir).glob("checkpoint-*")
-        if (match := re.fullmatch(r"checkpoint-(\d+)", folder.name)) and is_whole(folder)
-    }
-    return steps[max(steps)] if steps else None
+    return next((str(folder) for folder in reversed(list_checkpoints(output_dir)) if is_whole(folder)), None)
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Delete the files that a trainer writes. Any others stay, with their folder."""
+    if folder.is_symlink():
+        return
+    for pattern in _WRITTEN:
+        for path in folder.glob(pattern):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -15,7 +15,7 @@ from ..fairness.penalties import PENALTY_KINDS
 from ..losses import HEADS, LOSSES, resolve_head, settings_unused_by
 from ..losses.cbamr import RANK_BY
 from ..losses.surrogates import SURROGATES
-from ..metrics.budget import Budget, check_rates, distinct_rates, rates_by_name
+from ..metrics.budget import DEFAULT_FPR, Budget, check_rates, distinct_rates, if_short, rates_by_name
 from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import tpr_key
 from ..models.preprocessing import AUGMENTATIONS
@@ -34,7 +34,11 @@ class CBAMRConfig(TrainingArguments):
     non-finite loss is logged as it is, and without an accelerator `use_cpu` is on.
     """
 
-    target_fpr: float = option(0.01, "The false positive rate to train, select and calibrate for, or one per cut.")
+    target_fpr: float = option(
+        DEFAULT_FPR,
+        "The false positive rate to train, select and calibrate for, or one per cut. By default 0.01, or "
+        "at a cut with too few rows the lowest that can be certified.",
+    )
     target_fnr: float | None = option(None, "Also cap the rate of missed cases, which sends doubtful ones to review.")
     cuts: list[str] | None = option(  # noqa: RUF009
         None, "The cuts to certify, each named by the lowest class that it flags. By default all that have a weight."
@@ -76,6 +80,7 @@ class CBAMRConfig(TrainingArguments):
     remove_unused_columns: bool = option(False, "Ignored: the collator picks the columns that the model takes.")
 
     def __post_init__(self) -> None:
+        self._if_short = if_short(self.target_fpr, allow_uncertified=False)
         for name in ("target_fpr", "target_fnr"):
             rates = check_rates(getattr(self, name), name)
             setattr(self, name, list(rates) if isinstance(rates, tuple) else rates)
@@ -129,10 +134,17 @@ def lowest_fpr(args: CBAMRConfig) -> float:
     return distinct_rates(check_rates(args.target_fpr, "target_fpr"))[0]
 
 
-def budget_for(args: CBAMRConfig, labels: Sequence[str], confidence: float | None, rate_per: str = "subject") -> Budget:
+def budget_for(
+    args: CBAMRConfig,
+    labels: Sequence[str],
+    confidence: float | None,
+    rate_per: str = "subject",
+    *,
+    allow_uncertified: bool = False,
+) -> Budget:
     """That of a new ranker. A cut without weight is not trained, so it is off unless it is named."""
     cuts, weights = args.cuts, check_cut_weights(args.cut_weights, len(labels) - 1)
     if cuts is None and not weights.all() and not isinstance(args.target_fpr, list):
         cuts = [label for label, weight in zip(labels[1:], weights, strict=True) if weight]
     fpr, fnr = (rates_by_name(labels, cuts, getattr(args, name), name) for name in ("target_fpr", "target_fnr"))
-    return Budget(fpr, confidence, fnr, rate_per=rate_per)
+    return Budget(fpr, confidence, fnr, rate_per=rate_per, if_short="allow" if allow_uncertified else args._if_short)

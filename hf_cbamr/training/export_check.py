@@ -9,6 +9,8 @@ from ..inference.ranker import Ranker
 
 # Of the scores' size. Merging adapters, or folding a head, rounds differently.
 _TOLERANCE = 2e-3
+# A difference that is this small beside the scores' spread, as from another interpolation, hardly changes their order.
+_MOST_SHARE_OF_SPREAD = 0.2
 
 
 def check_weights(trained: Any, exported: Any) -> None:
@@ -20,20 +22,28 @@ def check_weights(trained: Any, exported: Any) -> None:
         )
 
 
-def check_preprocessing(trained: Any, ranker: Ranker, raw_rows: Any) -> None:
-    """`trained` are the cut scores that the trainer gives `raw_rows`, which are None if it had only tensors."""
+def check_preprocessing(trained: Any, ranker: Ranker, raw_rows: Any, *, is_named: bool) -> None:
+    """Stop unless the ranker reads inputs as training did.
+
+    Args:
+        trained: The cut scores that the trainer gives `raw_rows`.
+        raw_rows: None if the rows are only tensors, or are transformed at random.
+        is_named: The user passed the processor, and so vouches for what cannot be compared.
+    """
     advice = "Pass the image processor or tokenizer that matches as processing_class, or train on the raw inputs."
     if raw_rows is None:
-        problem = (
-            "The rows hold no raw image or text, so the ranker's preprocessing cannot be checked against training's."
-        )
+        if not is_named and ranker.scorer.modality == "image":  # token ids can only be the model's own
+            raise ValueError(
+                "The rows are tensors or are transformed at random, so the ranker's preprocessing cannot be checked "
+                f"against training's. {advice}"
+            )
     elif not _agree(trained, served := ranker.score(raw_rows, progress=False)):
         problem = (
             f"The ranker's preprocessing is not that of training: scores differ by up to {_gap(trained, served):.3g}."
         )
-    else:
-        return
-    warnings.warn(f"{problem} Its thresholds will hold, but it may rank worse. {advice}", stacklevel=4)
+        if np.abs(np.asarray(trained) - served).mean() > _MOST_SHARE_OF_SPREAD * np.asarray(trained).std(axis=0).mean():
+            raise ValueError(f"{problem} {advice}")
+        warnings.warn(f"{problem} That is little beside their spread, and the thresholds will hold.", stacklevel=4)
 
 
 def _gap(first: Any, second: Any) -> float:

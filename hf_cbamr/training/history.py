@@ -9,7 +9,7 @@ import datasets
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.utils import cached_file
 
-from ..artifacts.history import UNKNOWN, read_seen
+from ..artifacts.history import LOST, read_seen
 from ..artifacts.staging import RANKER_FILE, SEEN_FILE, VERIFIER_FILE, check_export, marker_in, read_marker
 from ..data.raw_rows import as_raw_rows
 from ..data.seen import LEARNT, SeenRows
@@ -29,7 +29,7 @@ def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
     """A folder or Hub id that shows no sign of fine-tuning is a base model, which has learnt none of a user's rows."""
     folder = Path(source)
     if not source or not folder.is_dir():
-        return UNKNOWN if _is_export_on_hub(str(source)) else SeenRows()
+        return LOST if _is_export_on_hub(str(source)) else SeenRows()
     if (folder / (marker := marker_in(folder))).is_file():
         seen = read_seen(folder, read_marker(folder, marker))
         seen = replace(seen, is_complete=seen.is_complete and not check_export(folder, marker))
@@ -45,11 +45,11 @@ def rows_of(dataset: Any, split: str, label_columns: list[str] | None = None) ->
     if isinstance(dataset, dict):
         return sum((rows_of(part, split, label_columns) for part in dataset.values()), SeenRows())
     if not isinstance(dataset, datasets.Dataset) or (dataset := as_raw_rows(dataset, None, label_columns)) is None:
-        return UNKNOWN
+        return LOST
     try:
         return SeenRows.of(dataset, split, LEARNT)
     except ValueError:  # a column of that name that only the user's own transform can read
-        return UNKNOWN
+        return LOST
 
 
 def _is_export_on_hub(name: str) -> bool:

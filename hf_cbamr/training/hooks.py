@@ -1,5 +1,6 @@
 """A `Trainer` for losses with state. Every private method of `Trainer` that the package overrides is here."""
 
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
@@ -14,9 +15,12 @@ from torch.utils.data import DataLoader, Sampler
 from transformers import EarlyStoppingCallback, PreTrainedModel, Trainer, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
+from ..artifacts.push import check_credentials
 from ..artifacts.staging import SEEN_FILE
 from ..artifacts.writing import writing_to
 from ..data.seen import SeenRows
+from ..inference.exported import Exported
+from ..inference.publishing import push_folder
 from ..models.lora import has_adapters, load_adapter_weights
 from ..models.plain import quiet
 from ..models.preprocessing import Preprocessor
@@ -50,6 +54,10 @@ def refuse_sharding(args: TrainingArguments) -> None:
         )
 
 
+def repo_id_of(args: TrainingArguments) -> str:
+    return args.hub_model_id or Path(args.output_dir).absolute().name
+
+
 class StatefulLossTrainer(Trainer):
     """Keeps `loss_modules` with each checkpoint, resumes from the last whole one, and stops a diverged run.
 
@@ -75,6 +83,12 @@ class StatefulLossTrainer(Trainer):
         self.data_signature: dict[str, Any] = {}
         self.given_rows: SeenRows | None = None  # what it learns from, where a workflow knows that better
         self._own_rows = SeenRows()
+        self._checkpoints_to_keep = args.save_total_limit
+        if args.push_to_hub and (args.hub_revision or args.hub_strategy in ("checkpoint", "all_checkpoints")):
+            raise ValueError(
+                "Only the model is uploaded, to the main branch: checkpoints hold local paths and embeddings of "
+                "training rows. Leave out hub_revision and hub_strategy."
+            )
         super().__init__(model, args, *others, **options)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError(
@@ -118,10 +132,16 @@ class StatefulLossTrainer(Trainer):
                 self.model.seen_rows = learnt_by(self.model) + self._own_rows
         saves = self.args.should_save and self.args.save_strategy != "no"
         with writing_to(Path(self.args.output_dir)) if saves else nullcontext():
+            # Trainer's own rotation would also delete a user's folders, such as checkpoint-2-best.
+            self._checkpoints_to_keep, self.args.save_total_limit = self.args.save_total_limit, None
             try:
                 output = super().train(checkpoint, *others, **options)
             except torch.OutOfMemoryError as error:
                 raise ValueError(_OUT_OF_MEMORY.format(rows=self.args.per_device_train_batch_size)) from error
+            finally:
+                self.args.save_total_limit = self._checkpoints_to_keep
+            if self._checkpoints_to_keep == 1 and (best := self.state.best_model_checkpoint):
+                self._rotate(Path(best).parent, {Path(best)})
         if cut := getattr(getattr(self.train_collator, "preprocessor", None), "num_cut", 0):
             warnings.warn(
                 f"Over all epochs, {cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=2
@@ -198,12 +218,68 @@ class StatefulLossTrainer(Trainer):
             folder.mkdir(parents=True, exist_ok=True)
             if is_checkpoint := _internal_call and output_dir is not None:
                 (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)  # one that is written over must not look whole
-            if not self.args.push_to_hub:  # which may upload whole checkpoints
-                (folder / SEEN_FILE).write_bytes(self._learnt_rows().to_bytes())
+            (folder / SEEN_FILE).write_bytes(self._learnt_rows().to_bytes())
             if is_checkpoint and not self.args.save_only_model:
                 checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, folder)
-        with quiet():
-            super().save_model(output_dir, _internal_call)
+        token, self.args.hub_token = self.args.hub_token, None  # the arguments are pickled beside the weights
+        try:
+            with quiet():
+                super().save_model(output_dir, _internal_call=True)
+        finally:
+            self.args.hub_token = token
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **card_options: Any,
+    ) -> str | None:
+        """Upload the model as an export without thresholds, and no file of `output_dir`. Returns the repository's URL.
+
+        A new repository is private, unless `private` or `hub_private_repo` is False. The upload always blocks.
+        """
+        if revision or self.args.hub_revision:
+            raise ValueError("An export is pushed to the main branch. Leave out the revision.")
+        if not self.is_world_process_zero():
+            return None
+        options = {"token": token or self.args.hub_token, "commit_message": commit_message}
+        options["private"] = self.args.hub_private_repo if private is None else private
+        with tempfile.TemporaryDirectory() as folder:
+            self._export().save_pretrained(folder)
+            return push_folder(folder, repo_id_of(self.args), **options)
+
+    def _export(self) -> Exported:
+        """A copy of the model as it would be published."""
+        raise NotImplementedError
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        """Fail now if a push would be refused. The repository is created by the first one."""
+        self.push_in_progress = None
+        if self.is_world_process_zero():
+            private = self.args.hub_private_repo if private is None else private
+            self.hub_model_id = check_credentials(repo_id_of(self.args), token or self.args.hub_token, private=private)
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.args.hub_strategy != "end":
+            self.push_to_hub(f"Training in progress, step {self.state.global_step}")
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        super()._save_checkpoint(model, trial)
+        folder, best = Path(self._get_output_dir(trial)), self.state.best_model_checkpoint
+        self._rotate(folder, {folder / f"checkpoint-{self.state.global_step}", *([Path(best)] if best else [])})
+
+    def _rotate(self, folder: Path, protected: set[Path]) -> None:
+        """Delete the oldest checkpoints that this package wrote, down to `save_total_limit`."""
+        if self.args.should_save and (limit := self._checkpoints_to_keep or 0) > 0:
+            own = [one for one in checkpoints.list_checkpoints(folder) if checkpoints.is_ours(one)]
+            others = [one for one in own if one not in protected]
+            for one in others[: max(0, len(own) - limit)]:
+                checkpoints.remove_checkpoint(one)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Sampler | None:
         return self.train_sampler if self.train_sampler is not None else super()._get_train_sampler(train_dataset)

@@ -1,6 +1,5 @@
 """What the trainer reads from a data set before it starts: its classes, its groups and an example batch."""
 
-import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,9 +8,10 @@ import datasets
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..data.splits import read_column
+from ..data.labels import is_alphabetical, order_shown_by
+from ..data.splits import is_ranked, read_column
 from ..evidence.scored_rows import OWN_COLUMNS
-from ..metrics.inputs import check_labels, encode
+from ..metrics.inputs import check_labels, count_classes, encode
 from .collator import find_label_column, has_labels
 from .teacher import TEACHER_COLUMN
 
@@ -80,23 +80,17 @@ def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequenc
                 "hf_cbamr.load_data(dataset, labels=[...])."
             )
         values = check_labels(values)
-        names = names or [str(index) for index in range(values.max() + 1)]
+        names = names or [str(index) for index in range(count_classes(values))]
         if values.max() >= len(names):
             raise ValueError(f"The data set holds class {values.max()}, but there are only {len(names)} labels.")
         if values.min() == values.max():
             raise ValueError(f"Every row has class {names[values[0]]!r}. Ranking needs at least two classes.")
-    if declared and not given and _looks_alphabetical(names):
-        warnings.warn(
+    if declared and not (given or is_ranked(dataset)) and is_alphabetical(names) and order_shown_by(names) != names:
+        raise ValueError(
             f"The classes are in alphabetical order, {' < '.join(names)}. If that is not their rank order, load the "
-            "data with hf_cbamr.load_data(..., labels=[...]). If it is, confirm it with the trainer's labels=[...].",
-            stacklevel=3,
+            "data with hf_cbamr.load_data(..., labels=[...]). If it is, confirm it with the trainer's labels=[...]."
         )
     return names
-
-
-def _looks_alphabetical(names: list[str]) -> bool:
-    numbers = [float(match[0]) for name in names if (match := re.search(r"\d+(\.\d+)?", name))]
-    return names == sorted(names) and not (len(numbers) == len(names) and numbers == sorted(numbers))
 
 
 def group_columns(dataset: datasets.Dataset) -> list[str]:

@@ -16,9 +16,9 @@ from torch.nn import functional
 from transformers import EvalPrediction, IntervalStrategy
 
 from ..data.raw_rows import as_raw_rows
-from ..data.splits import is_reversed
+from ..data.splits import is_reversed, subject_column_of
 from ..fairness.penalties import build_penalty
-from ..inference.calibrating import SeenRowsError, calibrate_ranker
+from ..inference.calibrating import calibrate_ranker
 from ..inference.ranker import Ranker
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
@@ -40,6 +40,8 @@ from .hooks import StatefulLossTrainer
 from .inspection import check_dataset, example_batch, few_rows, find_classes, find_groups, undecoded
 from .setup import prepare_model, prepare_processor
 from .teacher import TEACHER_COLUMN, distillation_loss
+
+_ROWS_TO_COMPARE = 16
 
 
 class CBAMRTrainer(StatefulLossTrainer):
@@ -87,7 +89,8 @@ class CBAMRTrainer(StatefulLossTrainer):
 
         self._label_columns, args.label_names = args.label_names, ["labels"]
         self.labels = find_classes(dataset, labels, self._label_columns)
-        self._is_reversed = is_reversed(dataset)
+        self._is_reversed, self._subject_column = is_reversed(dataset), subject_column_of(dataset)
+        self._has_named_processor = processing_class is not None
         is_on = ~np.isnan(per_cut(budget_for(args, self.labels, None).fpr, len(self.labels) - 1))
         self._metric_weights = check_cut_weights(args.cut_weights, len(is_on)) * is_on
         group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
@@ -275,48 +278,62 @@ class CBAMRTrainer(StatefulLossTrainer):
             return {}
         return {"embedding_drift": 1 - functional.cosine_similarity(embeddings, previous).mean().item()}
 
-    def to_ranker(self, calibration_dataset: Any = None, *, confidence: float | None = 0.95) -> Ranker:
+    def to_ranker(
+        self,
+        calibration_dataset: Any = None,
+        *,
+        confidence: float | None = 0.95,
+        allow_uncertified: bool = False,
+        rows_are_new: bool = False,
+    ) -> Ranker:
         """A copy of the model as a `Ranker`, with thresholds at `target_fpr` if given rows to calibrate on.
 
         Args:
             calibration_dataset: Rows with a `label` and an `image` or `text`. Those that trained or chose the model are
                 left out.
             confidence: As in `calibrate`.
+            allow_uncertified: As in `calibrate`.
+            rows_are_new: Vouch for rows that are named like training rows, or that a base model's lost record may hold.
         """
+        ranker = self._export()
+        self._check_export(ranker, calibration_dataset)
+        if calibration_dataset is None:
+            return ranker
+        rows = as_raw_rows(undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns)
+        if rows is None:
+            raise ValueError(
+                "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
+            )
+        budget = budget_for(self.args, self.labels, confidence, allow_uncertified=allow_uncertified)
+        # Streams and tensors leave no record, and whoever trained on them knows which rows they held.
+        calibrate_ranker(ranker, rows, budget, rows_are_new=rows_are_new or self._own_rows.is_lost)
+        return ranker
+
+    def _export(self) -> Ranker:
         self._stop_if_diverged()
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        if not self.is_in_train:
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         model, processor = self._adapter.export(self._processor, output_names(self.args.loss, self.labels, self._head))
         model.seen_rows = self._learnt_rows()
         ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
-        ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed)
-        self._check_export(ranker)
-        if calibration_dataset is not None:
-            calibration_dataset = as_raw_rows(
-                undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns
-            )
-            if calibration_dataset is None:
-                raise ValueError(
-                    "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
-                )
-            budget = budget_for(self.args, self.labels, confidence)
-            try:
-                calibrate_ranker(ranker, calibration_dataset, budget)
-            except SeenRowsError as error:
-                warnings.warn(f"{error} Until then, the thresholds are only empirical.", stacklevel=2)
-                calibrate_ranker(ranker, calibration_dataset, replace(budget, confidence=None))
+        ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed, subject_column=self._subject_column)
         return ranker
 
-    def _check_export(self, ranker: Ranker) -> None:
-        rows = self.train_dataset if self.eval_dataset is None else self.eval_dataset
-        sample = few_rows(next(iter(rows.values())) if isinstance(rows, Mapping) else rows)
-        inputs = send_to_device(self._split_batch(example_batch(sample, self.data_collator))[0], self.args.device)
+    def _check_export(self, ranker: Ranker, calibration_dataset: Any) -> None:
+        """Compare the ranker with the model, on rows whose transform is the likeliest to have no augmentation."""
+        has_transform = getattr(calibration_dataset, "format", {}).get("type") == "custom"
+        rows = self.eval_dataset or (calibration_dataset if has_transform else self.train_dataset)
+        sample = few_rows(next(iter(rows.values())) if isinstance(rows, Mapping) else rows, _ROWS_TO_COMPARE)
+        inputs, again = (self._split_batch(example_batch(sample, self.data_collator))[0] for _ in range(2))
+        is_random = not all(map(torch.equal, inputs.values(), again.values()))
+        inputs = send_to_device(inputs, self.args.device)
         with evaluating(self.model), without_tf32(self.args.device):
             logits = self._adapter(self.model, inputs)[0].cpu()
         if next(self.model.parameters()).dtype == torch.float32:  # the ranker computes in that
             named = {ranker.model.main_input_name: next(iter(inputs.values()))} if len(inputs) == 1 else inputs
             check_weights(logits, compute_logits(ranker.model, named))
-        raw_rows = as_raw_rows(sample, ranker.scorer.modality, self._label_columns)
-        check_preprocessing(self._cut_scores(logits), ranker, raw_rows)
+        raw_rows = None if is_random else as_raw_rows(sample, ranker.scorer.modality, self._label_columns)
+        check_preprocessing(self._cut_scores(logits), ranker, raw_rows, is_named=self._has_named_processor)
 
 
 def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:

@@ -12,12 +12,14 @@ from ..data.fingerprints import group_copies
 from ..data.options import DataOptions
 from ..data.seen import SeenRows
 from ..data.splits import assign_folds, modality_of_data, read_column
-from ..data.spreadsheet import write_csv
+from ..data.spreadsheet import from_text, write_csv
+from ..data.tables import read_table
 from ..evidence.listing import preview, write_listing
 from ..metrics.label_noise import find_outliers, suspect_labels
 from ..models.forward import choose_device
 from ..models.loading import load_model
 from ..models.processors import fit_processor
+from ..models.vocabulary import model_that_reads
 from ..training.frozen import FrozenBackbone
 from .unused import warn_of_unused
 
@@ -45,7 +47,7 @@ def audit(
     with writing_to(folder := Path(output_dir)):
         for name in (LIST_FILE, PAGE_FILE):
             refuse_existing(folder / name, overwrite)
-        data = DataOptions(dataset, **data_options)
+        typed, data = _typed_cells(folder / LIST_FILE), DataOptions(dataset, **data_options)
         rows = data.load(split=False, link_copies=True)["test"]
         modality, names = modality_of_data(rows), rows.features["label"].names
         unused = {"in an audit": ["group_columns"], "on text": ["image_size"] if modality == "text" else []}
@@ -54,9 +56,8 @@ def audit(
         if len(set(labels)) < 2:
             raise ValueError("An audit needs rows of at least two classes.")
         folds = assign_folds(rows, _FOLDS, data.split_seed)
-        backbone, processor = load_model(
-            model or _BACKBONES[modality], modality=modality, output_names=["score"], image_size=image_size
-        )
+        model = model or (model_that_reads(_BACKBONES["text"], rows) if modality == "text" else _BACKBONES["image"])
+        backbone, processor = load_model(model, modality=modality, output_names=["score"], image_size=image_size)
         processor = fit_processor(processor, rows, None, whole_image=True)
         frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, mean_tokens=True)
         features = frozen.features(rows).features.numpy()
@@ -82,15 +83,45 @@ def audit(
         }
         with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
             suspicions = odds.round(3).tolist()
-            cells = (
-                [ids[r], names[labels[r]], names[suggested[r]], issues[r], suspicions[r], None, FORMAT_VERSION]
+            listed = {
+                ids[r]: {"label": names[labels[r]], "suggested": names[suggested[r]], "issue": issues[r]}
+                | {"suspicion": suspicions[r]}
                 for r in order
-            )
-            with (staging / LIST_FILE).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-                write_csv(file, _HEADER, cells)
+            }
+            _write_list(staging / LIST_FILE, listed, typed)
             title = f"Audit of {Path(data.name).absolute().name}"
             write_listing(staging / PAGE_FILE, title, [summary, _ADVICE], is_alarm=False, galleries=galleries)
     return f"{summary}\nThe list and its page are in {folder}."
+
+
+def _typed_cells(path: Path) -> list[dict[str, str]]:
+    """The rows of an earlier list in which a person has typed, in `corrected` or in a column of their own."""
+    if not path.is_file():
+        return []
+    table = read_table(path, expected=_HEADER).rename(
+        columns=lambda name: low if (low := name.lower()) in _HEADER else name
+    )
+    if not {"id", "corrected"} <= set(table):
+        raise ValueError(
+            f"{path} is not an audit's list, so what it holds cannot be kept. Move it, or choose another folder."
+        )
+    own = [name for name in table if name == "corrected" or name not in _HEADER]
+    rows = table[["id", *own]].map(from_text).to_dict("records")
+    return [row for row in rows if any(row[name] for name in own)]
+
+
+def _write_list(path: Path, listed: dict[str, dict[str, Any]], typed: list[dict[str, str]]) -> None:
+    """What was typed stays with its row. If that row is gone, or was typed in twice, it is listed at the end."""
+    rows, unmatched = {name: {"id": name, **cells} for name, cells in listed.items()}, []
+    for row in typed:
+        if row["id"] in rows and "corrected" not in rows[row["id"]]:
+            rows[row["id"]] |= row
+        else:
+            unmatched.append(row)
+    header = list(dict.fromkeys([*_HEADER, *(typed[0] if typed else ())]))
+    cells = ([*map((row | {"format_version": FORMAT_VERSION}).get, header)] for row in [*rows.values(), *unmatched])
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        write_csv(file, header, cells)
 
 
 def _copies_disagree(rows: Any, labels: np.ndarray) -> np.ndarray:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..artifacts.download import locate_export
+from ..artifacts.redaction import public_name
 from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.seen import SET_THRESHOLDS
-from ..data.splits import read_column, write_split_list
+from ..data.splits import read_column, subject_column_of, write_split_list
 from ..data.tables import is_table
 from ..evidence.results import Results
 from ..evidence.score_table import read_predictions, read_scores
@@ -24,9 +25,10 @@ from ..inference.exported import seen_by
 from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget, distinct_rates, rates_by_name
-from ..metrics.calibration import Calibration, budget_of, cuts_in_use
-from .held_out import as_listed, listed_rows, load_classifier, load_rows, warn_of_namesakes
-from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
+from ..metrics.calibration import Calibration, budget_of, cuts_in_use, is_certified
+from ..metrics.certification import advice_as_flags
+from .held_out import as_listed, listed_rows, load_classifier, load_rows
+from .release import WITHOUT_TEST, measure_ranker, write_rows
 from .score_thresholds import calibrate_scores
 from .unused import FOR_DATA_SETS, warn_of_unused
 
@@ -45,6 +47,8 @@ def calibrate(
     score_columns: Sequence[str] | None = None,
     confidence: float | None = None,
     empirical: bool = False,
+    allow_uncertified: bool = False,
+    rows_are_new: bool = False,
     output_dir: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     split: str | None = None,
@@ -64,9 +68,16 @@ def calibrate(
         budget = replace(
             budget, confidence=sure, grading=grading or budget.grading, rate_per=rate_per or budget.rate_per
         )
+        is_named = fpr is not None or (old is not None and is_certified(old))
+        budget = replace(budget, if_short="allow" if allow_uncertified else "refuse" if is_named else "raise fpr")
         return budget if cuts else _without_unseen_classes(budget, labels, highest)
 
-    running = {"revision": revision, "device": device, "batch_size": batch_size != BATCH_SIZE}
+    running = {
+        "revision": revision,
+        "device": device,
+        "batch_size": batch_size != BATCH_SIZE,
+        "rows_are_new": rows_are_new,
+    }
     if is_table(ranker):
         if dataset is not None or split:
             raise ValueError(f"{ranker} is a table with its own labels, so --dataset and --split do not apply.")
@@ -76,21 +87,27 @@ def calibrate(
         rows = read_scores(ranker, data, score_columns)
         budget = budget_for(None, rows.label_names, rows.labels.max())
         options: dict[str, Any] = {"each": certify_each, "prevalence": prevalence, "reverse": data.reverse}
-        return calibrate_scores(ranker, rows, budget, folder, **options, overwrite=overwrite)
+        with advice_as_flags("--", rows.label_names):
+            return calibrate_scores(ranker, rows, budget, folder, **options, overwrite=overwrite)
 
     warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
     with writing_to(folder):
         refuse_others_files(folder, RANKER_FILE, overwrite)
+        replaces_a_ranker = (folder / RANKER_FILE).is_file()
         try:
             source = locate_export(ranker, RANKER_FILE, revision=revision)
             loaded = Ranker.from_pretrained(source, device=device)
-            held_out, listed = load_rows(data, split, [loaded]), listed_rows(source)
+            held_out, listed = load_rows(data, split, loaded), listed_rows(source)
         except NotExportedError:
             (loaded, held_out), source, listed = load_classifier(ranker, data, split, revision, device), None, []
         old, known = loaded.calibration, loaded.results
         budget = budget_for(old, loaded.labels, max(read_column(held_out, "label")))
-        rows = calibrate_ranker(loaded, held_out, budget, each=certify_each or _each(old, data), batch_size=batch_size)
-        warn_of_namesakes(rows, listed)
+        options = {"each": certify_each or _each(old, data), "batch_size": batch_size, "rows_are_new": rows_are_new}
+        with advice_as_flags("--", loaded.labels):
+            rows = calibrate_ranker(loaded, held_out, budget, **options)
+        loaded.manifest = replace(
+            loaded.manifest, subject_column=subject_column_of(held_out) or loaded.manifest.subject_column
+        )
 
         results, measured = _measure(loaded, known, source, rows, prevalence)
         if measured is not rows and not (loaded.calibration and loaded.calibration.each == "group"):
@@ -106,7 +123,7 @@ def calibrate(
                 write_split_list([*listed, *added], staging / SPLIT_LIST_FILE)
             if measured is not None:
                 write_rows(staging, results, measured)
-        if not listed:  # one that is there belongs to the ranker that was just replaced
+        if replaces_a_ranker and not listed:  # a split list that is there was that ranker's
             (folder / SPLIT_LIST_FILE).unlink(missing_ok=True)
     return replace(results, footer=f"Wrote the ranker to {folder}.")
 

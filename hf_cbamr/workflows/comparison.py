@@ -26,7 +26,7 @@ from .unused import unused_in_training, warn_of_unused
 _DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no", "calibration_size": 0}
 _FOR_RANKERS = (
     *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "cross_fit", "prevalence"),
-    *("corrections", "thumbnails", "mirror", "teacher"),
+    *("corrections", "thumbnails", "mirror", "teacher", "allow_uncertified", "rows_are_new"),
 )
 _NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen", "mirror", "teacher", "time_budget"}
 

@@ -1,6 +1,7 @@
 """Measure a ranker, or a table of anyone's scores."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +19,13 @@ from ..evidence.measure import NUM_RESAMPLES, measure
 from ..evidence.page import write_report
 from ..evidence.results import Results
 from ..evidence.score_table import pair_with, read_scores
-from ..inference.calibrating import Overlap, score_rows
+from ..inference.calibrating import score_rows
 from ..inference.exported import seen_by
+from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.inputs import check_rate
-from .held_out import listed_rows, load_rows, warn_of_namesakes
+from .held_out import load_rows
 from .release import measure_ranker
 from .unused import FOR_DATA_SETS, warn_of_unused
 
@@ -40,6 +42,7 @@ def evaluate(
     output_dir: str | os.PathLike[str] = "evaluation",
     overwrite: bool = False,
     thumbnails: bool = False,
+    rows_are_new: bool = False,
     split: str | None = None,
     revision: str | None = None,
     device: str | None = None,
@@ -63,19 +66,24 @@ def evaluate(
         rankers = {name: Ranker.from_pretrained(source, device=device) for name, source in sources.items()}
         scored, shared_rows, table_options = {}, 0, data
         if rankers:
-            held_out, shared_rows = _new_rows(load_rows(data, split, list(rankers.values())), list(rankers.values()))
+            loaded = list(rankers.values())
+            held_out, shared_rows = _new_rows(load_rows(data, split, loaded[0]), loaded, rows_are_new)
             for name, ranker in rankers.items():
                 scored[name] = score_rows(ranker, held_out, batch_size=batch_size)
-                warn_of_namesakes(scored[name], listed_rows(sources[name]))
             table_options = DataOptions(labels=ranker.labels)  # the data flags describe --dataset
         elif dataset is not None or split:
             raise ValueError(f"{model} is a table with its own labels, so --dataset and --split do not apply.")
         given = {"score_columns": score_columns, "prevalence": prevalence, "thumbnails": thumbnails, "device": device}
-        given |= {"revision": revision, "batch_size": batch_size != BATCH_SIZE, **data_options}
+        given |= {
+            "revision": revision,
+            "batch_size": batch_size != BATCH_SIZE,
+            "rows_are_new": rows_are_new,
+            **data_options,
+        }
         unused = {
             "without a table of scores": ["score_columns"] if rankers.keys() == set(names) else [],
             "on a table of scores": [] if model in rankers else ["prevalence", "thumbnails", "revision"],
-            "without a ranker": [] if rankers else ["device", "batch_size", *FOR_DATA_SETS],
+            "without a ranker": [] if rankers else ["device", "batch_size", "rows_are_new", *FOR_DATA_SETS],
         }
         warn_of_unused([name for name, value in given.items() if value], unused)
         rows, *others = (scored.get(name) or read_scores(name, table_options, score_columns) for name in names)
@@ -96,11 +104,17 @@ def evaluate(
     return replace(results, footer=f"Report: {folder / REPORT_FILE}")
 
 
-def _new_rows(dataset: Any, rankers: list[Ranker]) -> tuple[Any, int]:
+def _new_rows(dataset: Any, rankers: list[Ranker], rows_are_new: bool) -> tuple[Any, int]:
     """The rows that are new to every ranker or among its test rows, and how many set the first's thresholds."""
     shared = 0
     for ranker in rankers[::-1]:
         overlap = Overlap.of(seen := seen_by(ranker), dataset)
+        if overlap.basis(rows_are_new) == "assumed" and not rows_are_new:
+            warnings.warn(
+                "There is no full record of the rows that this model has learnt from. Every figure assumes that these "
+                "rows are new to it.",
+                stacklevel=3,
+            )
         is_new = overlap.without(seen.used_as(LEARNT) | ~seen.in_split("test"))
         dataset, shared = (
             dataset.select(np.flatnonzero(is_new)),

@@ -14,10 +14,11 @@ from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.seen import LEARNT, SeenRows
 from ..data.splits import read_column
+from ..evidence.guarantee import VOID
 from ..evidence.results import Results
-from ..inference.calibrating import Overlap
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.onnx_scorer import OnnxScorer
+from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import ROUNDING_FACTOR
 from ..metrics.calibration import with_basis, with_margin
@@ -36,6 +37,7 @@ def export(
     format: str = "onnx",
     quantize: bool = False,
     overwrite: bool = False,
+    rows_are_new: bool = False,
     revision: str | None = None,
     **data_options: Any,
 ) -> Results:
@@ -65,7 +67,11 @@ def export(
         exported.manifest = original.manifest
         record_rows(exported, seen)
 
-        results, footer = Results(original.labels, None, run=original.results.run), f"Wrote the ranker to {folder}."
+        origin = {name: value for name, value in original.results.extra.items() if name == "classifier"}
+        results = Results(original.labels, None, run=original.results.run, extra=origin)
+        footer = f"Wrote the ranker to {folder}."
+        if original.calibration and not in_service(original) and dataset is None:
+            raise ValueError(f"{VOID} Give rows with --dataset.")
         if calibration := in_service(original):
             with warnings.catch_warnings(action="ignore"):  # some probes are too long on purpose
                 probes = probe_inputs(original.scorer)
@@ -76,12 +82,21 @@ def export(
             results = replace(original.results if is_within else results, calibration=exported.calibration)
             footer += f" It scores within {gap:.2g} of the original, whose margin is {calibration.margin:.2g}."
             if not is_within and dataset is None:
-                warnings.warn(
-                    "The export does not score within the margin. Calibrate it, with --dataset.", stacklevel=2
+                raise ValueError(
+                    f"The export's scores differ by {gap:.2g}, more than the thresholds' margin of "
+                    f"{calibration.margin:.2g}. Give rows with --dataset, to set new ones."
                 )
         if dataset is not None:
+            exported.calibration = exported.calibration or original.calibration  # void, but it has the budget
             exported.save_pretrained(Path(scratch, "ranker"))
-            return calibrate(Path(scratch, "ranker"), dataset, output_dir=folder, overwrite=overwrite, **data_options)
+            return calibrate(
+                Path(scratch, "ranker"),
+                dataset,
+                output_dir=folder,
+                overwrite=overwrite,
+                rows_are_new=rows_are_new,
+                **data_options,
+            )
         with staged_ranker(exported, folder, results, overwrite=overwrite):
             return replace(results, footer=footer)
 
@@ -95,7 +110,7 @@ def _quantize(original: Ranker, folder: Path, dataset: Any, options: dict[str, A
         quantize(folder, [])
         return seen
     with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
-        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), [original])
+        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), original)
     is_learnt = Overlap.of(seen, rows).among(seen.used_as(LEARNT))
     pool = np.flatnonzero(is_learnt) if is_learnt.any() else np.arange(len(rows))
     count = min(_EXAMPLES, len(pool) if is_learnt.any() else max(1, len(pool) // 10))

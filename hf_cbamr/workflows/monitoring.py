@@ -26,6 +26,7 @@ from ..inference.traits import NAMES, measures_of
 from ..metrics.calibration import Calibration, rates_of
 from ..metrics.drift import LEAST_ROWS, Reference
 from ..metrics.sequential import RateTest
+from .held_out import subject_column_for
 
 STATE_FILE, PAGE_FILE = "monitor.json", "monitor.html"
 FORMAT_VERSION = 1
@@ -63,7 +64,11 @@ def monitor(
         if (calibration := in_service(loaded)) is None:
             raise ValueError(f"{ranker} has no thresholds to watch. Calibrate it first.")
         state, scorer = _read_state(folder, calibration, loaded.manifest.reverse), loaded.scorer
-        columns = {"input_column": input_column, "label_column": label_column, "subject_column": subject_column}
+        columns = {
+            "input_column": input_column,
+            "label_column": label_column,
+            "subject_column": subject_column_for(loaded, subject_column),
+        }
         takes_pairs = getattr(scorer, "takes_pairs", False)
         rows = read_traffic(os.fspath(dataset), loaded.labels, scorer.modality, takes_pairs=takes_pairs, **columns)
         keys, compared, audited = _keys(rows, scorer.modality), set(state.compared), set(state.audited)

@@ -16,7 +16,7 @@ from ..artifacts.writing import refuse_existing
 from ..data.files import TABLE_SUFFIXES
 from ..data.spreadsheet import write_csv
 from ..data.unlabelled import read_inputs
-from ..evidence.guarantee import state_guarantee
+from ..evidence.guarantee import VOID, state_guarantee
 from ..evidence.summary import grade_meaning
 from ..inference.ranker import Ranker
 from ..inference.scorer import BATCH_SIZE
@@ -46,6 +46,8 @@ def predict(
     if path:
         refuse_existing(path, overwrite)
     loaded = Ranker.from_pretrained(ranker, revision=revision, device=device)
+    if loaded.calibration and loaded.calibration.basis == "void":
+        raise ValueError(VOID)
     modality = loaded.scorer.modality
     if text and modality != "text":
         raise ValueError("This ranker reads images, so --text does not apply. Name image files or folders.")
@@ -108,6 +110,7 @@ def _open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
 def _csv_header(modality: str, num_cuts: int) -> list[str]:
     per_cut = [f"{prefix}_{cut}" for prefix in ("flag", "cut") for cut in range(num_cuts)]
     last = ["certified", "error", "at_most", "at_most_label", "review", "best_guess", "best_guess_label", "unusual"]
+    last += ["truncated"] if modality == "text" else []
     return ["id", *(["text"] if modality == "text" else []), "grade", "grade_label", *per_cut, *last]
 
 

@@ -29,6 +29,10 @@ class RecipeArguments:
         "planned from the budget, and every row that neither trains nor chooses the model joins it.",
     )
     confidence: float = option(0.95, "The probability with which the thresholds keep the target rates.")
+    allow_uncertified: bool = option(False, "Go on if a cut has too few rows for its rate. It then keeps a higher one.")
+    rows_are_new: bool = option(
+        False, "Vouch that the base model or teacher, if it is a ranker, has not learnt these rows."
+    )
     certify_each: str | None = option(None, "Keep the rates for each class (class), or in each group of this column.")
     rate_per: str = option("subject", "What a rate counts, where rows share a subject.", choices=RATE_UNITS)
     cross_fit: int | None = option(

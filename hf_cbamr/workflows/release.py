@@ -1,6 +1,5 @@
 """The evidence that a workflow leaves beside an export."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,10 @@ from ..evidence.page import write_report
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..inference.ranker import Ranker
+from ..metrics.calibration import unless_void
 
 # In results.json where the figures are those of the rows that set the thresholds, and not of a test split.
 WITHOUT_TEST = "measured_without_test_split"
-
-
-def public_name(source: str) -> str:
-    """Local data and models are published by their last name only."""
-    return Path(os.path.abspath(source)).name if os.path.exists(source) else source
 
 
 def write_rows(folder: Path, results: Results, rows: ScoredRows, *, thumbnails: bool = False) -> None:
@@ -30,4 +25,4 @@ def write_rows(folder: Path, results: Results, rows: ScoredRows, *, thumbnails: 
 def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: Any) -> Results:
     """`measure` with the thresholds and the wording that the ranker's predictions have."""
     options |= {"reverse": ranker.manifest.reverse, "guess_thresholds": ranker.manifest.guess_thresholds}
-    return measure(rows, ranker.calibration, *others, **options)
+    return measure(rows, unless_void(ranker.calibration), *others, **options)

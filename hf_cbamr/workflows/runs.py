@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -10,21 +9,30 @@ from typing import Any
 
 from datasets import DatasetDict
 from transformers import TrainingArguments
-from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
+from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
-from ..artifacts.push import check_credentials, push_folder
+from ..artifacts.push import check_credentials
 from ..artifacts.staging import SEEN_FILE, marker_in, refuse_others_files
 from ..artifacts.writing import refuse_existing, writing_to
 from ..data.checks import digest_of_inputs
 from ..data.seen import SeenRows
 from ..data.splits import digest_of
-from ..training.checkpoints import LOSS_STATE_NAME, is_whole, last_whole_checkpoint, read_signature
-from ..training.hooks import StatefulLossTrainer
+from ..inference.publishing import push_folder
+from ..training.checkpoints import (
+    LOSS_STATE_NAME,
+    is_whole,
+    last_whole_checkpoint,
+    list_checkpoints,
+    read_signature,
+    remove_checkpoint,
+)
+from ..training.hooks import StatefulLossTrainer, repo_id_of
 
 logger = logging.getLogger(__name__)
 
 
 _SPLITS, _INPUTS = "the splits' digest", "the inputs' digest"
+_CHECKED = "the check of its rates"
 _LEARNT = "the digest of the rows learnt, with those of the base model and teacher,"
 
 
@@ -41,13 +49,13 @@ def running(args: TrainingArguments, marker: str, overwrite: bool) -> Iterator[N
                 "--overwrite to start again."
             )
         refuse_others_files(folder, marker, overwrite)
-        saved = {path.name: path.parent for path in folder.glob("checkpoint-[0-9]*/*")}
+        saved = {path.name: path.parent for one in list_checkpoints(folder) for path in one.iterdir()}
         if saved and not saved.keys() & {SEEN_FILE, LOSS_STATE_NAME}:  # another trainer's, which ours would rotate away
             refuse_existing(min(saved.values()), overwrite)
         if args.push_to_hub:
             if args.hub_revision:
                 raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
-            check_credentials(_repo_id(args), args.hub_token, private=args.hub_private_repo)
+            check_credentials(repo_id_of(args), args.hub_token, private=args.hub_private_repo)
         yield
 
 
@@ -56,6 +64,13 @@ def resumes_release_1(args: TrainingArguments) -> bool:
     checkpoint = _checkpoint_of(args)
     signature = read_signature(checkpoint) if checkpoint and is_whole(checkpoint) else None
     return signature is not None and _SPLITS in signature and _INPUTS not in signature
+
+
+def resumes_unchecked_run(args: TrainingArguments) -> bool:
+    """Whether the run began before its rates had to be certifiable. It may finish as it would have."""
+    checkpoint = _checkpoint_of(args)
+    signature = read_signature(checkpoint) if checkpoint and is_whole(checkpoint) else None
+    return signature is not None and _CHECKED not in signature
 
 
 def _checkpoint_of(args: TrainingArguments) -> Any:
@@ -69,7 +84,7 @@ def _checkpoint_of(args: TrainingArguments) -> Any:
 
 
 def without_upload(args: TrainingArguments) -> Any:
-    """A copy for the trainer, which would upload checkpoints and pickles. `push_run` uploads the clean export."""
+    """A copy for the trainer, which would upload an uncalibrated model. `push_run` uploads the finished export."""
     args = copy.copy(args)
     args.push_to_hub = False
     return args
@@ -86,6 +101,8 @@ def run_trainer(
     args, checkpoint = trainer.args, _checkpoint_of(trainer.args)
     # With other rows, a resumed model might have learnt rows that it then takes for new.
     trainer.data_signature = {_SPLITS: digest_of(splits), _LEARNT: learnt.digest(), **(fixed or {})}
+    if not resumes_unchecked_run(args):
+        trainer.data_signature[_CHECKED] = True
     if not resumes_release_1(args):
         trainer.data_signature[_INPUTS] = digest_of_inputs(splits["train"])
     trainer.given_rows = learnt
@@ -112,14 +129,9 @@ def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
 
 
 def remove_checkpoints(output_dir: str, but: Path | None = None) -> None:
-    for folder in set(Path(output_dir).glob("checkpoint-[0-9]*")) - {but}:
-        (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)  # half of one must not look whole
-        shutil.rmtree(folder)
+    for folder in set(list_checkpoints(output_dir)) - {but}:
+        remove_checkpoint(folder)
 
 
 def push_run(args: TrainingArguments) -> str:
-    return push_folder(args.output_dir, _repo_id(args), token=args.hub_token, private=args.hub_private_repo)
-
-
-def _repo_id(args: TrainingArguments) -> str:
-    return args.hub_model_id or Path(args.output_dir).absolute().name
+    return push_folder(args.output_dir, repo_id_of(args), token=args.hub_token, private=args.hub_private_repo)

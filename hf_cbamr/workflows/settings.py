@@ -14,6 +14,7 @@ from ..data.splits import modality_of_data
 from ..losses import output_names, resolve_head
 from ..models.loading import load_model
 from ..models.processors import fit_processor
+from ..models.vocabulary import model_that_reads
 from ..training.config import CBAMRConfig
 from .machine import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
 from .presets import RecipeArguments, preset_settings
@@ -47,6 +48,8 @@ def load_run(
         defaults["cache_size"] = benchmark.cache_size
     modality, bf16_units = modality_of_data(splits["train"]), has_bf16_units(processes)
     settings = preset_settings(preset, modality, defaults | chosen, has_bf16_units=bf16_units)
+    if modality == "text" and "model" in settings.keys() - chosen.keys():
+        settings["model"] = model_that_reads(settings["model"], splits["train"])
     if not chosen.keys() & {"bf16", "fp16"}:
         settings |= gpu_precision(processes)
     if processes.world_size > 1 and "per_device_train_batch_size" not in chosen and not keeps_batch:

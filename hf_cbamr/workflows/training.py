@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import DatasetDict, concatenate_datasets
+from datasets import Dataset, DatasetDict, concatenate_datasets
 
+from ..artifacts.redaction import public_command, public_name
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, to_json
 from ..data.benchmarks import BENCHMARKS
 from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
 from ..data.seen import KEPT_APART, LEARNT, SeenRows
-from ..data.splits import is_reversed, modality_of_data, split_list, write_split_list
+from ..data.splits import is_reversed, modality_of_data, split_list, subject_column_of, write_split_list
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results, RunInfo
-from ..inference.calibrating import Overlap, calibrate_ranker, give_thresholds
+from ..inference.calibrating import calibrate_ranker, give_thresholds, rows_for_thresholds
 from ..inference.exported import record_rows, seen_by
+from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker, staged_ranker
 from ..metrics.budget import Budget, per_cut
 from ..training.config import CBAMRConfig, budget_for, lowest_fpr
@@ -33,10 +35,10 @@ from .auto.search import Search
 from .fitting import Fit, Fitted, fit, score_out_of_fold
 from .machine import describe_hardware
 from .parsing import as_flags
-from .planning import SplitPlan, announce
+from .planning import SplitPlan, settle_budget
 from .presets import RecipeArguments, preset_settings, split_settings
-from .release import WITHOUT_TEST, measure_ranker, public_name, write_rows
-from .runs import drop_training_state, push_run, resumes_release_1, running
+from .release import WITHOUT_TEST, measure_ranker, write_rows
+from .runs import drop_training_state, push_run, resumes_release_1, resumes_unchecked_run, running
 from .settings import check_names, default_folder, load_run
 from .unused import unused_in_training, warn_of_unused
 
@@ -62,7 +64,13 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
     recipe.mirror &= modality == "image"
     labels = splits["train"].features["label"].names
     is_empirical = recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
-    budget = budget_for(args, labels, None if is_empirical else recipe.confidence, recipe.rate_per)
+    budget = budget_for(
+        args,
+        labels,
+        None if is_empirical else recipe.confidence,
+        recipe.rate_per,
+        allow_uncertified=recipe.allow_uncertified,
+    )
     check_prevalence(recipe.prevalence, ~np.isnan(per_cut(budget.fpr, len(labels) - 1)))
     deadline = start + 60 * (recipe.time_budget or 0)
     fitter: Fit = Search(options, memo, deadline, fits=1 + (recipe.cross_fit or 0)) if memo else fit
@@ -72,11 +80,12 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
         inherited += seen_by(teacher).learnt() if teacher else SeenRows()  # it shows in the teacher's scores
         splits = with_corrections(splits, recipe.corrections) if recipe.corrections else splits
-        splits = _with_learnt_rows_in_train(splits, inherited, uses)
+        splits = _with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
         if empty := [name for name, rows in splits.items() if len(rows) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
         logger.info("%s", describe_cuts(splits, lowest_fpr(args), per_cut(budget.fpr, len(labels) - 1)))
         seen = sum((SeenRows.of(rows, name, uses[name]) for name, rows in splits.items()), inherited)
+        test_rows = splits["test"] if uses["test"] == LEARNT else _never_learnt(splits["test"], seen)
         fitter = _taught_by(teacher, fitter) if teacher else fitter
         if recipe.cross_fit:
             fitted, setting = _cross_fit(fitter, splits, recipe, args, budget, seen, uses, data.split_seed)
@@ -86,8 +95,10 @@ def train(dataset: Any, *, preset: str = "default", **options: Any) -> Results |
             return None
 
         ranker, is_apart = fitted.ranker, uses["test"] == KEPT_APART
-        ranker.manifest = replace(ranker.manifest, reverse=is_reversed(splits["train"]))
-        test = setting if recipe.cross_fit and not is_apart else fitted.score(ranker, splits["test"])
+        ranker.manifest = replace(
+            ranker.manifest, reverse=is_reversed(rows := splits["test"]), subject_column=subject_column_of(rows)
+        )
+        test = setting if recipe.cross_fit and not is_apart else fitted.score(ranker, test_rows)
         shared_rows = 0 if is_apart else len(test.labels)
         results = measure_ranker(
             ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=setting
@@ -112,6 +123,8 @@ def _plan(
     is_release_1 = resumes_release_1(args)
     if is_release_1 and recipe.calibration_size is None:
         return _plan(data, preset, chosen | {"calibration_size": 0.1})
+    if resumes_unchecked_run(args) and not recipe.allow_uncertified:
+        return _plan(data, preset, chosen | {"allow_uncertified": True})
 
     selects: bool | None = bool(args.load_best_model_at_end) and not recipe.cross_fit
     is_planned = recipe.calibration_size is None or bool(recipe.cross_fit)
@@ -127,7 +140,13 @@ def _plan(
         )
     # The time, not the rows, bounds what a search can learn, so it spares rows as readily as a head does.
     selects, spares_rows = False if memo else selects, recipe.frozen or bool(memo)
-    plan = SplitPlan(partial(budget_for, args, confidence=confidence), recipe.certify_each, selects, spares_rows, memo)
+    plan = SplitPlan(
+        partial(budget_for, args, confidence=confidence, allow_uncertified=recipe.allow_uncertified),
+        recipe.certify_each,
+        selects,
+        spares_rows,
+        memo,
+    )
     splits, settings = load_run(
         data,
         preset,
@@ -135,6 +154,7 @@ def _plan(
         calibration_size=plan if is_planned else recipe.calibration_size,
         link_copies=not is_release_1,
         keeps_batch=is_release_1,
+        keep_leaks=True,
     )
     recipe, args = split_settings(settings | ({"load_best_model_at_end": False} if plan.selects is False else {}))
     # With a given --calibration_size, only those rows set thresholds.
@@ -152,16 +172,19 @@ def _taught_by(teacher: Ranker, fitter: Fit) -> Fit:
     return fit_student
 
 
-def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows, uses: dict[str, int]) -> DatasetDict:
+def _with_learnt_rows_in_train(
+    splits: DatasetDict, inherited: SeenRows, uses: dict[str, int], rows_are_new: bool
+) -> DatasetDict:
     """What the base model or the teacher has learnt can neither set thresholds nor test them."""
-    if not len(inherited):
+    if not (len(inherited) or inherited.is_lost):
         return splits
     kept, moved = DatasetDict(splits), {}
     for name in sorted(splits.keys() - {"train"}):
         is_barred = inherited.used_as(LEARNT)
         if name == "validation" and uses[name] == LEARNT:  # rows that chose that model may choose this one
             is_barred &= ~inherited.in_split(name)
-        if (is_learnt := Overlap.of(inherited, splits[name]).among(is_barred)).any():
+        (overlap := Overlap.of(inherited, splits[name])).basis(rows_are_new)
+        if (is_learnt := overlap.among(is_barred)).any():
             moved[name], kept[name] = (splits[name].select(np.flatnonzero(one)) for one in (is_learnt, ~is_learnt))
     if not moved:
         return splits
@@ -183,6 +206,23 @@ def _with_learnt_rows_in_train(splits: DatasetDict, inherited: SeenRows, uses: d
     return DatasetDict(kept | {"train": concatenate_datasets([splits["train"], *moved.values()])})
 
 
+def _never_learnt(test: Dataset, seen: SeenRows) -> Dataset:
+    """A given test split can share subjects or inputs with the rows that train."""
+    is_learnt = Overlap.of(seen, test).among(seen.used_as(LEARNT))
+    if is_learnt.all():
+        raise ValueError(
+            "The given splits leak: every test row shares a subject or an input with the rows that train or choose the "
+            "model. Pool the rows, to have them split by subject."
+        )
+    if is_learnt.any():
+        warnings.warn(
+            f"The given splits leak: {is_learnt.sum():,} test rows share a subject or an input with the rows that "
+            "train or choose the model, and are left out of every figure.",
+            stacklevel=3,
+        )
+    return test.select(np.flatnonzero(~is_learnt))
+
+
 def _fit_and_calibrate(
     fit: Fit,
     splits: DatasetDict,
@@ -193,14 +233,16 @@ def _fit_and_calibrate(
     uses: dict[str, int],
 ) -> tuple[Fitted, Any]:
     sources = [name for name in splits if not uses[name]] or ["validation"]
-    announce(splits, sources, budget, recipe.certify_each)
+    rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
+    is_usable = rows_for_thresholds(Overlap.of(seen, rows), budget, quiet=True)
+    logger.info("The thresholds will be set on %s rows: %s.", f"{is_usable.sum():,}", ", ".join(sources))
+    budget = settle_budget(rows.select(np.flatnonzero(is_usable)), budget, recipe.certify_each, len(rows))
     fitted = fit(splits, recipe, args, seen.learnt())
     if not args.should_save:
         return fitted, None
     record_rows(fitted.ranker, seen)
-    rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
     return fitted, calibrate_ranker(
-        fitted.ranker, rows, budget, each=recipe.certify_each, quiet=True, score=fitted.score
+        fitted.ranker, rows, budget, each=recipe.certify_each, quiet=True, rows_are_new=True, score=fitted.score
     )
 
 
@@ -230,10 +272,15 @@ def _describe_run(command: str, data: DataOptions, fitted: Fitted) -> RunInfo:
     recorded |= {"head": fitted.ranker.head, "image_size": recipe.image_size, "steps": fitted.steps}
     recorded |= {"trainable_blocks": recipe.trainable_blocks, "teacher": recipe.teacher and public_name(recipe.teacher)}
     recorded |= {name: fitted.precision == name for name in ("bf16", "fp16")}
+    names_of = {
+        "--dataset": public_name(data.name),
+        "--model": public_name(recipe.model),
+        "--teacher": recorded["teacher"],
+    }
     return RunInfo(
-        command,
-        public_name(data.name),
-        public_name(recipe.model),
+        public_command(command, names_of),
+        names_of["--dataset"],
+        names_of["--model"],
         recipe.pretrained,
         terms=BENCHMARKS[data.name].terms if data.name in BENCHMARKS else None,
         hardware=describe_hardware(args.device, args.world_size),

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ..training.config import CBAMRConfig
     from .presets import RecipeArguments
 
-FOR_DATA_SETS = ("data_dir", "input_column", "skip_unreadable", "split_seed")
+FOR_DATA_SETS = ("data_dir", "input_column", "split_seed")
 _HUB = ("hub_model_id", "hub_token", "hub_private_repo", "hub_revision")
 _NEVER_USED = (
     *("do_train", "do_eval", "do_predict", "hub_strategy", "hub_always_push", "remove_unused_columns"),

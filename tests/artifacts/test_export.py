@@ -35,7 +35,7 @@ def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_pa
     expected, images = ranker.score(photos), [Image.open(path) for path in photos]
     rounding = 1e-4 * np.abs(expected).max()
     assert np.ptp(expected, axis=0).min() > 20 * rounding
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".md", ".safetensors"}
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".md", ".safetensors", ".npz"}
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     reloaded = Ranker.from_pretrained(folder)
     torch.testing.assert_close(reloaded.model.state_dict(), ranker.model.state_dict(), rtol=0, atol=0)
@@ -71,7 +71,12 @@ def test_a_finished_export_is_replaced_only_when_asked(run, ranker, text_ranker)
     text_ranker.save_pretrained(run, overwrite=True)
     ranker.save_pretrained(run, overwrite=True)
     ours = {"ranker.json", "config.json", "model.safetensors", "README.md", "results.json"}
-    assert {path.name for path in run.iterdir()} == ours | {"checkpoint-5", "training_args.bin", "splits.csv"}
+    assert {path.name for path in run.iterdir()} == ours | {
+        "checkpoint-5",
+        "training_args.bin",
+        "splits.csv",
+        "_seen_rows.npz",
+    }
     assert "test_auc" not in read_results(run)
 
 

@@ -7,7 +7,8 @@ from support.hub_server import READ_TOKEN, WRITE_TOKEN, Repo, running_hub
 from transformers import pipeline
 
 from hf_cbamr import Ranker
-from hf_cbamr.artifacts.push import check_credentials, push_folder
+from hf_cbamr.artifacts.push import check_credentials
+from hf_cbamr.inference.publishing import push_folder
 
 PUBLIC = {"ranker.json", "config.json", "model.safetensors", "README.md", "results.json"}
 

@@ -55,8 +55,14 @@ def test_new_rows_go_to_a_new_folder_and_never_measure_it(run, photos, tmp_path,
         (tmp_path / "site" / path.parent.name).mkdir(parents=True, exist_ok=True)
         Image.open(path).rotate(90).save(tmp_path / "site" / path.parent.name / path.name)
     before = (run / "ranker.json").read_bytes()
-    with pytest.warns(UserWarning, match="id and label of rows that the run used"), pytest.warns(match="not certified"):
-        recalibrate(run, "--dataset", tmp_path / "site", "--confidence", "0.99", "--output_dir", tmp_path / "new")
+    call = [run, "--dataset", tmp_path / "site", "--confidence", "0.99", "--output_dir", tmp_path / "new"]
+    for flag in ("--rows_are_new", "--allow_uncertified"):
+        with pytest.raises(SystemExit):
+            recalibrate(*call)
+        assert flag in capsys.readouterr().err
+        call.append(flag)
+    with pytest.warns(match="not certified"):
+        recalibrate(*call)
     calibration = Ranker.from_pretrained(tmp_path / "new").calibration
     assert (calibration.negatives.tolist(), calibration.fpr, calibration.confidence) == ([10, 20], 0.25, 0.99)
     assert (run / "ranker.json").read_bytes() == before

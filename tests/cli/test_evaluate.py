@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
-from support.rankers import copy_of_run, finished_run, random_rows, read_csv, read_results, tiny_ranker, write_run
+from support.rankers import copy_of_run, finished_run, read_csv, read_results
 
 from hf_cbamr.cli.main import main
-from hf_cbamr.evidence.results import RunInfo
 
 
 @pytest.fixture
@@ -51,20 +50,20 @@ def test_a_ranker_on_its_own_data_repeats_the_runs_test(run, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.UndefinedCutWarning")
-def test_without_a_split_list_the_user_is_told(run, tmp_path, tmp_path_factory):
+def test_without_a_split_list_the_user_must_vouch_for_the_rows(run, tmp_path, tmp_path_factory):
     bare = copy_of_run(tmp_path_factory)
     (bare / "splits.csv").unlink(), (bare / "_seen_rows.npz").unlink()
     for label in ("none", "mild"):
         shutil.copytree(run.parent / "photos" / label, tmp_path / "two" / label)
-    with pytest.warns(UserWarning, match="cannot be checked"):
+    with pytest.raises(SystemExit, match="1"):
         evaluate(bare, "--dataset", "two")
+    evaluate(bare, "--dataset", "two", "--rows_are_new")
     assert read_results(tmp_path / "evaluation")["test_class_rows"] == [40, 40, 0]
     assert "data:image/jpeg" not in (tmp_path / "evaluation" / "report.html").read_text(encoding="utf-8")
 
 
 def test_mistakes_are_explained(run, tmp_path, tmp_path_factory, capsys):
-    table, published = run / "test_predictions.csv", tmp_path / "published"
-    write_run(published, tiny_ranker("timm", tmp_path), random_rows(), RunInfo("command", "utkface", "model"))
+    table = run / "test_predictions.csv"
     (tmp_path / "used").mkdir()
     (tmp_path / "used" / "results.json").write_text("{}")
     (tmp_path / "texts.csv").write_text("text,label\ngood,none\nbad,mild\n")
@@ -72,7 +71,6 @@ def test_mistakes_are_explained(run, tmp_path, tmp_path_factory, capsys):
         ([run], "--dataset"),
         ([run, "--dataset", "texts.csv"], "reads images"),
         ([run, "--dataset", "texts.csv", "--labels", "a", "b"], "Leave out --labels"),
-        ([published, "--dataset", "utkface"], "--split test"),
         ([table, "--dataset", "x"], "do not apply"),
         ([table, "--fpr", "5"], "Write 1% as 0.01"),
         ([table, "--output_dir", run, "--overwrite"], "holds a ranker"),

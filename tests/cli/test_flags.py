@@ -60,6 +60,8 @@ TRAINING |= {
     "cuts": "2",
     "calibration_size": "0.2",
     "confidence": "0.6",
+    "allow_uncertified": ("", "--target_fpr 0.001"),
+    "rows_are_new": ("", "--model recordless"),
     "certify_each": "class",
     "rate_per": "row",
     "cross_fit": "2",
@@ -81,6 +83,7 @@ TRAINING |= {
 TINY = "--dataset rows.csv --model base --preset fast --bf16 false --target_fpr 0.4 --output_dir out --max_steps 2"
 TINY += " --image_size 32 --per_device_train_batch_size 16 --disable_tqdm true --save_strategy no --warmup_steps 0"
 HELD_OUT = DATA | RUNNING | OUTPUT | {"split": "validation", "prevalence": "0.01"}
+HELD_OUT["rows_are_new"] = ("", "--data_dir elsewhere")
 
 # For each command: a plain call, and for each flag its value, with any other flags that it needs.
 CALLS = {
@@ -95,7 +98,7 @@ CALLS = {
         "run --dataset rows.csv --output_dir out",
         HELD_OUT
         | {"fpr": "0.5", "fnr": "0.5", "cuts": "2", "certify_each": "class", "rate_per": "row", "grading": "chained"}
-        | {"confidence": "0.6", "empirical": "", "score_columns": "score"},
+        | {"confidence": "0.6", "empirical": "", "score_columns": "score", "allow_uncertified": ("", "--fpr 0.001")},
     ),
     "evaluate": (
         "run --dataset rows.csv --output_dir out --num_resamples 3",
@@ -104,7 +107,8 @@ CALLS = {
     "evaluate ": (
         "scores.csv --output_dir out --num_resamples 3",
         HELD_OUT
-        | {"baseline": "scores.csv", "fpr": "0.5", "score_columns": "second", "thumbnails": "", "skip_unreadable": ""},
+        | {"baseline": "scores.csv", "fpr": "0.5", "score_columns": "second", "thumbnails": "", "rows_are_new": ""}
+        | {"skip_unreadable": ("", "--label_column gaps")},
     ),
     "predict": (
         "run rows.csv",
@@ -146,11 +150,12 @@ def home(tmp_path_factory):
         rows.to_csv("rows.csv", index=False)
         rows.assign(image=twin).to_csv("other.csv", index=False)
         pd.concat([rows, rows[:1].assign(image="absent.png")]).to_csv("broken.csv", index=False)
-        rows.assign(score=[*range(21)] * 2).to_csv("scores.csv", index=False)
+        rows.assign(score=[*range(21)] * 2, gaps=[0, 1, 999] * 14).to_csv("scores.csv", index=False)
         pd.DataFrame({"id": first, "corrected": rows["second"]}).to_csv("corrections.csv", index=False)
         Path("more.yaml").write_text("learning_rate: 0.1\n")
         save_base_model("timm", "base")
         outcome("train", TINY.replace("out ", "run "))
+        shutil.copytree("run", "recordless", ignore=shutil.ignore_patterns("_seen_rows.npz", "splits.csv"))
     return folder
 
 
@@ -158,7 +163,7 @@ def outcome(command, flags):
     """What a call leaves and prints, and its messages. The record of the command itself does not count."""
     shutil.rmtree("out", ignore_errors=True), shutil.rmtree("moved", ignore_errors=True)
     shutil.copytree("run", "taken", dirs_exist_ok=True) if os.path.isdir("run") else None
-    Path("audited").mkdir(exist_ok=True), Path("audited/audit.csv").touch()
+    Path("audited").mkdir(exist_ok=True), Path("audited/audit.csv").write_text("id,corrected\nx,1\n")
     if command.strip() == "evaluate":
         Path("taken/ranker.json").unlink()
     out, err = io.StringIO(), io.StringIO()
@@ -212,8 +217,8 @@ def test_every_flag_is_listed(command, monkeypatch):
         import_module(f"hf_cbamr.cli.{command.replace('-', '_')}").main([])
     inherited = {prefix + field.name for field in dataclasses.fields(TrainingArguments) for prefix in ("", "no_")}
     inherited |= {"channels_last", "no_channels_last"}  # which change only the speed
-    elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "metric"]}
-    elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision"]
+    elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "public", "metric"]}
+    elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new"]
     exempt = {"", *elsewhere.get(command, [])}
     assert found.value.args[0] - CALLS[command][1].keys() - exempt == set()
 

@@ -24,7 +24,7 @@ def test_push_then_predict_by_hub_id(hub, tmp_path, tmp_path_factory, capsys):
 
 @pytest.mark.parametrize("name", ["tpr_at_fpr", "recall"])
 def test_the_metric_loads_from_its_space(hub, name, monkeypatch):
-    main(["push", "--metric", f"owner/{name}"])
+    main(["push", "--metric", f"owner/{name}", "--public"])
     monkeypatch.setattr(evaluate.config, "HUB_EVALUATE_URL", hub.url + "/spaces/{path}/resolve/{revision}/{name}")
     monkeypatch.setattr(evaluate.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     monkeypatch.setattr(evaluate.config, "HF_EVALUATE_OFFLINE", False)

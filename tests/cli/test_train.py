@@ -154,6 +154,7 @@ main(sys.argv[2:])
 
 def test_a_killed_run_resumes_from_its_last_whole_checkpoint(small, tmp_path, capsys):
     small = [*small, "--load_best_model_at_end", "false", "--calibration_size", "0.1", "--save_total_limit", "2"]
+    small += ["--allow_uncertified"]
     killed = [*small, "--output_dir", str(tmp_path / "killed")]
     for moment, start in (("save", "the start"), ("step", "checkpoint-5")):
         command = [sys.executable, "-c", KILLED_RUN, moment, *killed, "--resume_from_checkpoint"]

@@ -150,6 +150,6 @@ def test_real_dr_labels_with_generated_images(tmp_path):
 @pytest.mark.real_data
 def test_real_official_splits():
     assert load_benchmark("retinamnist").num_rows == {"train": 1080, "validation": 120, "test": 400}
-    with pytest.warns(UserWarning, match="leak: 3 subjects"):
+    with pytest.warns(UserWarning, match="leak: 4 held-out rows"):
         sst5 = load_data(Path(os.environ["HF_CBAMR_DATA"], "sst5"))
-    assert sst5.num_rows == {"train": 8544, "validation": 1101, "test": 2210}
+    assert sst5.num_rows == {"train": 8544, "validation": 1099, "test": 2208}

@@ -63,9 +63,9 @@ def test_a_rankers_labels_read_new_data_with_or_without_the_training_flags(visit
     assert list(new["test"]["label"]) == [2] * 20 + [1] * 20 + [0] * 20
 
 
-def test_a_likely_subject_column_is_pointed_out(visits):
-    with pytest.warns(UserWarning, match="--subject_column 'Patient'"):
-        load_data(visits, label_column="age", bins=[30])
+def test_a_likely_subject_column_is_the_subject(visits):
+    found, named = (load_data(visits, label_column="age", bins=[30], subject_column=name) for name in (None, "Patient"))
+    assert rows_of(found, "subject") == rows_of(named, "subject")
 
 
 def test_every_kind_of_source_gives_the_same_splits_in_any_row_order(tmp_path):

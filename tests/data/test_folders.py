@@ -94,8 +94,9 @@ def test_split_folders_are_respected_and_their_leaks_reported(tmp_path):
     for split in ("Train", "val"):
         write_classes(tmp_path / split, ["1", "2"])
     shutil.copy(tmp_path / "val/1/0.jpg", tmp_path / "Train/1/leak.jpg")
-    with pytest.warns(UserWarning, match="leak: 1 subjects"):
+    with pytest.warns(UserWarning, match="leak: 1 held-out rows.*val/1/0.jpg"):
         rows = rows_of(load_data(tmp_path), "split")
+    assert "val/1/0.jpg" not in rows
     assert {(name.partition("/")[0], split) for name, split in rows.items()} == {
         ("Train", "train"),
         ("Train", "test"),

@@ -19,7 +19,7 @@ def interval(results, key):
 @pytest.fixture
 def calibration():
     rows = random_rows(3000, seed=9)
-    return calibrate(rows.labels, rows.cut_scores, 0.1)
+    return calibrate(rows.labels, rows.cut_scores, 0.1, grading="chained")
 
 
 def test_flat_keys_are_the_public_metrics(calibration):

@@ -60,7 +60,11 @@ def test_awkward_rows_still_give_a_page(case, tmp_path):
         "no lowest class": {"labels": np.maximum(rows.labels, 1)},
     }
     rows = replace(rows, **changes.get(case, {}))
-    page = Page(rows, tmp_path, calibrate(rows.labels, rows.cut_scores, 0.01))
+    page = Page(
+        rows,
+        tmp_path,
+        calibrate(rows.labels, rows.cut_scores, 0.01, num_classes=len(rows.label_names), allow_uncertified=True),
+    )
     assert "Not certified" in page.text and not re.search(r"\b(nan|None|inf)\b", page.text)
 
 

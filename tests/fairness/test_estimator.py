@@ -54,7 +54,20 @@ def test_three_groups_each_match_the_rest():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_conventions():
-    check_estimator(FairScorer(constraint=None, hidden_layers=0, max_iter=20, batch_size=32, learning_rate=0.3))
+    scorer = FairScorer(constraint=None, hidden_layers=0, max_iter=20, batch_size=32, learning_rate=0.3)
+    check_estimator(scorer, expected_failed_checks={"check_classifiers_classes": "Its names show no order."})
+
+
+def test_the_positive_class_never_comes_from_the_alphabet():
+    X = np.linspace(-1, 1, 60)[:, None]
+    names, scorer = (
+        np.where(X[:, 0] > 0.5, "fraud", "ok"),
+        FairScorer(constraint=None, hidden_layers=0, max_iter=20, learning_rate=0.3),
+    )
+    with pytest.raises(ValueError, match="which class is the positive one"):
+        scorer.fit(X, names)
+    scorer.fit(X, pd.Series(pd.Categorical(names, ["ok", "fraud"], ordered=True)))
+    assert scorer.classes_.tolist() == ["ok", "fraud"] and scorer.predict([[-1], [1]]).tolist() == ["ok", "fraud"]
 
 
 def test_a_pipeline_routes_named_groups_and_predicts_without_them():

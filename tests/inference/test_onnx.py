@@ -92,16 +92,16 @@ def test_edited_preprocessing_loses_the_certificate(exported, photos, tmp_path):
         assert not Ranker.from_pretrained(path.parent).predict(photos[0])[0]["certified"]
 
 
-def test_an_export_outside_the_margin_is_not_certified(exported, photos, tmp_path, monkeypatch):
+def test_an_export_outside_the_margin_is_refused(exported, photos, tmp_path, monkeypatch):
     def write_another(scorer, folder):
         shutil.copy(exported[1] / "model.onnx", folder)
         steps = json.loads((exported[1] / "preprocessing.json").read_text())
         (folder / "preprocessing.json").write_text(json.dumps(steps | {"mean": [0, 0, 0]}))
 
     monkeypatch.setattr(export, "write_onnx", write_another)
-    with pytest.warns(UserWarning, match="within the margin"):
+    with pytest.raises(ValueError, match=r"margin.*--dataset"):
         workflows.export(exported[0], output_dir=tmp_path / "out")
-        assert not Ranker.from_pretrained(tmp_path / "out").predict(photos[0])[0]["certified"]
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_quantised_export_is_calibrated_again(exported, tmp_path, monkeypatch):

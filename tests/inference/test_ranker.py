@@ -99,7 +99,9 @@ def test_texts_of_any_length(text_ranker):
     ],
 )
 def test_the_grade_counts_leading_flags_and_a_tie_is_not_flagged(ranker, photos, offsets, flags, grade):
-    ranker.calibration = replace(ranker.calibration, thresholds=ranker.score(photos[0])[0] + offsets)
+    ranker.calibration = replace(
+        ranker.calibration, thresholds=ranker.score(photos[0])[0] + offsets, borrowed=None, _seal=None
+    )
     [result] = ranker.predict(photos[0])
     assert (result["flags"], result["grade"], result["grade_label"]) == (flags, grade, LABELS[grade])
 
@@ -130,7 +132,10 @@ def test_thresholds_without_a_guarantee_say_so(ranker, photos):
     with warnings.catch_warnings(action="error"):
         assert ranker.predict(photos[0])[0]["certified"]
     for calibration, words in [
-        (calibrate(rows.labels, rows.cut_scores, 0.01), "Not certified at 1 of 2 cuts.*needs 368.*cut 0 has 200"),
+        (
+            calibrate(rows.labels, rows.cut_scores, 0.01, allow_uncertified=True),
+            "Not certified at 1 of 2 cuts.*needs 368.*cut 0 has 200",
+        ),
         (calibrate(rows.labels, rows.cut_scores, 0.01, None), "Empirical thresholds, not a guarantee"),
         (None, "Not calibrated"),
     ]:

@@ -96,13 +96,13 @@ def test_bounds_that_would_cross_are_closed():
 def test_a_cut_is_certified_only_if_both_sides_are():
     labels = np.repeat([0, 1], [500, 5])
     with pytest.warns(FewNegativesWarning, match=r"\[5\] independent positives"):
-        assert not calibrate(labels, labels, 0.05, fnr=0.05).certified[0]
+        assert not calibrate(labels, labels, 0.05, fnr=0.05, allow_uncertified=True).certified[0]
 
 
 def test_each_rate_names_the_rows_that_it_needs_itself():
     labels = np.repeat([0, 1], [5000, 20])
     with pytest.warns(FewNegativesWarning, match="needs 72"):  # 0.95 ** 72 < 0.05 / 2 < 0.95 ** 71
-        assert calibrate(labels, labels, 0.01, fnr=0.05).negatives_needed == 368
+        assert calibrate(labels, labels, 0.01, fnr=0.05, allow_uncertified=True).negatives_needed == 368
 
 
 def test_each_class_is_protected_and_an_absent_one_is_not_certified():
@@ -110,7 +110,9 @@ def test_each_class_is_protected_and_an_absent_one_is_not_certified():
     pooled, each = (calibrate(labels, scores, 0.05, groups=groups).flags(scores) for groups in (None, labels))
     assert each[labels == 2, 2].mean() <= 0.05 < 0.3 < pooled[labels == 2, 2].mean()
     with pytest.warns(FewNegativesWarning, match="in some class"):
-        few = calibrate(labels[labels != 1], scores[labels != 1], 0.05, groups=labels[labels != 1])
+        few = calibrate(
+            labels[labels != 1], scores[labels != 1], 0.05, groups=labels[labels != 1], allow_uncertified=True
+        )
     assert few.certified.tolist() == [True, False, False]
 
 
@@ -161,9 +163,9 @@ def test_cut_scores_are_the_log_odds_of_the_higher_classes():
 
 
 @pytest.mark.parametrize("function", [calibrate, tpr_at_fpr])
-def test_class_logits_are_refused_when_clear_and_otherwise_warned_of(function):
+def test_class_logits_are_never_calibrated_and_are_measured_only_with_a_warning(function):
     labels, features = rows_of(World())
     with pytest.raises(ValueError, match=r"logits of 4 classes.*cut_scores"):
         function(labels, LogisticRegression().fit(features, labels).decision_function(features))
-    with pytest.warns(UserWarning, match="cut_scores"):
+    with pytest.raises(ValueError, match="cut_scores") if function is calibrate else pytest.warns(match="cut_scores"):
         function(labels, np.c_[features, labels])

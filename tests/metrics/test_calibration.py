@@ -27,7 +27,7 @@ def test_allows_the_largest_count_that_the_binomial_permits(count, fpr):
 
 def test_a_cut_with_too_few_negatives_says_what_it_needs_and_keeps():
     with pytest.warns(FewNegativesWarning, match="needs 299"):
-        calibration = on_negatives(np.arange(298))
+        calibration = calibrate(np.zeros(298), np.arange(298), allow_uncertified=True)
     assert (calibration.certified[0], calibration.negatives_needed, calibration.thresholds[0]) == (False, 299, 297)
     assert calibration.certified_fpr[0] == pytest.approx(stats.beta.ppf(0.95, 1, 298))
 

@@ -69,12 +69,15 @@ def test_other_rows_choose_the_order_of_a_cut_that_affords_only_one(draw, mirror
     truth, new = draw(rng, 20_000)
     for _ in range(20):
         (labels, scores), (other_labels, other) = draw(rng, 1900), draw(rng, 1900)
-        chained = calibrate(labels, scores, 0.01, grading="chained")
-        rivals = [recall(rule.grades(new), truth) for rule in (chained, calibrate(labels, scores, 0.01))]
+        chained = calibrate(labels, scores, 0.01, grading="chained", allow_uncertified=True)
+        rivals = [
+            recall(rule.grades(new), truth)
+            for rule in (chained, calibrate(labels, scores, 0.01, allow_uncertified=True))
+        ]
         if mirrored:
             labels, scores, other_labels, other = 2 - labels, -scores[:, ::-1], 2 - other_labels, -other[:, ::-1]
         chosen = set_thresholds(
-            Budget(None, fnr=0.01) if mirrored else Budget(0.01),
+            Budget(None, fnr=0.01, if_short="allow") if mirrored else Budget(0.01, if_short="allow"),
             labels,
             scores,
             other_scores=lambda classes, most, y=other_labels, s=other: s[np.isin(y, classes)][:most],

@@ -141,8 +141,11 @@ def test_threshold_keeps_its_rate_although_pairs_are_dependent():
 def test_certifying_one_percent_takes_598_identities():
     X, y = people([1] * 598)
     assert calibrate_pairs(X, y).certified[0]
-    with pytest.warns(FewNegativesWarning, match="597 identities give 298 independent"):
-        assert not calibrate_pairs(X[1:], y[1:]).certified[0]
+    with pytest.raises(ValueError, match=r"298 independent.*598 identities.*fpr=0.011"):
+        calibrate_pairs(X[1:], y[1:], 0.01)
+    with pytest.warns(FewNegativesWarning):
+        assert not calibrate_pairs(X[1:], y[1:], allow_uncertified=True).certified[0]
+        assert calibrate_pairs(X[1:], y[1:]).certified_fpr[0] == 0.011
 
 
 def test_few_negatives_warn():

@@ -24,11 +24,12 @@ def test_nobody_is_in_two_splits_and_calibration_comes_out_of_train(tmp_path):
     assert row["id"].startswith(splits["test"].features["label"].int2str(row["label"]) + "/")
 
 
-def test_copies_are_left_out_and_named(tmp_path):
-    write_identities(tmp_path, 8, 2)
+def test_identities_that_share_a_picture_are_one_person_and_the_copy_is_left_out(tmp_path):
+    write_identities(tmp_path, 9, 2)
     shutil.copy(tmp_path / "p0/0.png", tmp_path / "p1/copy.png")
-    with pytest.warns(UserWarning, match="1 exact copies.*p1/copy.png"):
-        assert sum(load_identities(tmp_path).num_rows.values()) == 16
+    with pytest.warns(UserWarning, match="1 exact copies.*p1/copy.png"), pytest.warns(match="Merged p1 into p0"):
+        splits = load_identities(tmp_path)
+    assert sum(splits.num_rows.values()) == 18 and splits["train"].features["label"].num_classes == 8
 
 
 @pytest.mark.parametrize(

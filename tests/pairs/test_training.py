@@ -61,7 +61,7 @@ def test_recipe_beats_the_untrained_embedding_on_unseen_identities(run):
     for key in ("test_tpr@0.01", "untrained_tpr@0.01"):
         assert results[f"{key}_low"] <= results[key] <= results[f"{key}_high"]
     assert results["settings"]["dataset"].startswith("faces")
-    assert "not a guarantee" in (run / "README.md").read_text()
+    assert "Certified" in (run / "README.md").read_text()
 
 
 def test_export_is_a_plain_checkpoint_that_gives_the_reported_rates(run, faces):
@@ -78,9 +78,8 @@ def test_export_is_a_plain_checkpoint_that_gives_the_reported_rates(run, faces):
 
     verifier = Verifier.from_pretrained(run)
     for other, match in [(0, True), (cosines[0].argmin(), False)]:
-        with pytest.warns(UserWarning, match="not a guarantee"):
-            result = verifier.verify(paths[0], Image.open(paths[other]))
-        assert result == {"score": pytest.approx(cosines[0, other], abs=1e-5), "match": match, "certified": False}
+        result = verifier.verify(paths[0], Image.open(paths[other]))
+        assert result == {"score": pytest.approx(cosines[0, other], abs=1e-5), "match": match, "certified": True}
 
 
 def test_by_default_only_the_head_is_trained(flags, tmp_path):
@@ -104,8 +103,10 @@ def test_finished_run_is_kept(run, flags):
 def test_recipe_says_when_it_cannot_certify_and_pushes_only_the_export(flags, tmp_path):
     options = ["--loss", "pointwise", "--max_steps", "1", "--calibration_size", "0.2", "--push_to_hub"]
     with running_hub(tmp_path) as hub:
-        with pytest.warns(FewNegativesWarning, match="6 identities give 3"):
-            recipe([*flags, *options, "--output_dir", str(tmp_path / "faces")])
+        with pytest.raises(ValueError, match=r"--target_fpr 0.64"):
+            recipe([*flags, *options, "--target_fpr", "0.01", "--output_dir", str(tmp_path / "faces")])
+        with pytest.warns(FewNegativesWarning, match="not certified"):
+            recipe([*flags, *options, "--allow_uncertified", "--output_dir", str(tmp_path / "faces")])
         ((_, repo_id),) = hub.repos
         assert set(hub.files(repo_id)) == {
             "README.md",

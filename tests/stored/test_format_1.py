@@ -57,15 +57,17 @@ def test_a_runs_split_list_and_predictions_still_serve(inputs, tmp_path):
     main(["calibrate", "run", "--dataset", "photos", "--overwrite"])
     after = read_results(run)
     assert after["calibration"]["negatives"] == before["calibration"]["negatives"]
-    assert after["calibration"]["thresholds"] == pytest.approx(before["calibration"]["thresholds"], abs=1e-3)
-    assert (after["rates"], after["run"]) == (before["rates"], before["run"])
+    assert after["calibration"]["grading"] == "chained"
+    assert after["calibration"]["thresholds"][1] == pytest.approx(before["calibration"]["thresholds"][1], abs=1e-3)
+    assert (after["test_auc"], after["run"]) == (before["test_auc"], before["run"])
 
 
 def test_an_unfinished_run_resumes_on_its_own_splits(inputs, tmp_path):
     run = restore("unfinished", tmp_path / "unfinished")
     main([*TRAIN, "--learning_rate", "0.01", "--output_dir", "unfinished", "--resume_from_checkpoint"])
     np.testing.assert_allclose(Ranker.from_pretrained(run).score(PICTURES), expected("unfinished")["scores"], atol=1e-3)
-    assert [row["id"] for row in read_csv(run / "test_predictions.csv")] == expected("unfinished")["test_ids"]
+    listed = [row["id"] for row in read_csv(run / "splits.csv") if row["split"] == "test"]
+    assert listed == expected("unfinished")["test_ids"]
 
 
 def test_a_verifier_decides_as_it_always_has(tmp_path):
@@ -87,4 +89,7 @@ def test_a_comparison_goes_on_with_its_finished_runs(inputs, tmp_path):
 
 @pytest.mark.parametrize("stored", expected("splits"), ids=lambda stored: str(stored["options"]))
 def test_a_seed_gives_the_same_splits(stored):
-    assert split_letters(load_data(pd.DataFrame(graded_texts()), **stored["options"])) == stored["splits"]
+    assert (
+        split_letters(load_data(pd.DataFrame(graded_texts()), **{"subject_column": "none"} | stored["options"]))
+        == stored["splits"]
+    )

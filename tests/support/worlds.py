@@ -36,7 +36,7 @@ class World:
         groups = {None: None, "class": labels.ravel(), "site": np.where(sites.ravel(), "b", "a")}[self.each]
         subjects = np.arange(self.subjects).repeat(self.rows_each) if self.rows_each > 1 else None
         with warnings.catch_warnings(action="ignore"):
-            options = {"fpr": 0.06} | self.options
+            options = {"fpr": 0.06, "allow_uncertified": True} | self.options
             return calibrate(
                 labels.ravel(), scores.reshape(-1, 3), subjects=subjects, groups=groups, num_classes=4, **options
             )

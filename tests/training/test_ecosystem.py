@@ -24,7 +24,7 @@ def texts(start=0, count=60):
 def reloaded(trainer, rows, folder):
     """Train, calibrate, save and load, and check the scores against the trainer's."""
     trainer.train()
-    trainer.to_ranker(rows).save_pretrained(folder / "ranker")
+    trainer.to_ranker(rows, allow_uncertified=True).save_pretrained(folder / "ranker")
     ranker = Ranker.from_pretrained(folder / "ranker")
     np.testing.assert_allclose(ranker.score(rows), trainer.predict(rows).predictions, atol=1e-4)
     return ranker
@@ -99,10 +99,10 @@ def test_streams_with_plain_integer_labels(tmp_path):
     assert ranker.calibration.negatives.tolist() == [20, 40] and "could not be checked" in repr(ranker)
 
 
-def test_other_preprocessing_warns_and_other_weights_stop_the_export(tmp_path):
+def test_other_preprocessing_and_other_weights_stop_the_export(tmp_path):
     rows = small_splits("timm", tmp_path)["train"]
     own = rows.with_transform(lambda batch: batch | {"pixel_values": [to_tensor(i) for i in batch["image"]]})
-    with pytest.warns(UserWarning, match="preprocessing is not that of training"):
+    with pytest.raises(ValueError, match="preprocessing is not that of training"):
         CBAMRTrainer(timm_model(), config(tmp_path), None, own).to_ranker()
     model = timm_model()
     model.act1 = torch.nn.Tanh()

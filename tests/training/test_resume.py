@@ -89,6 +89,9 @@ PRIVATE_HOOKS = {
     "_save_rng_state": "output_dir",
     "_load_from_checkpoint": "resume_from_checkpoint model",
     "_load_best_model": "",
+    "_save_checkpoint": "model trial",
+    "_push_from_checkpoint": "checkpoint_folder",
+    "_get_output_dir": "trial",
     "save_model": "output_dir _internal_call",
 }
 

@@ -105,10 +105,11 @@ def test_a_label_column_of_another_name(tmp_path):
     assert "eval_auc" in CBAMRTrainer(mlp(), config(tmp_path, label_names=["grade"]), None, rows, rows).evaluate()
 
 
-def test_alphabetical_classes_warn(tmp_path):
+def test_alphabetical_classes_are_refused_until_confirmed(tmp_path):
     rows = vectors().cast_column("label", ClassLabel(names=sorted(LABELS)))
-    with pytest.warns(UserWarning, match="mild < none < severe"):
+    with pytest.raises(ValueError, match="mild < none < severe"):
         CBAMRTrainer(mlp(), config(tmp_path), train_dataset=rows)
+    assert CBAMRTrainer(mlp(), config(tmp_path), train_dataset=rows, labels=sorted(LABELS)).labels == sorted(LABELS)
     with pytest.raises(ValueError, match="To reorder them"):
         CBAMRTrainer(mlp(), config(tmp_path), train_dataset=rows, labels=LABELS)
 

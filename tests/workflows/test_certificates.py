@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -170,10 +171,12 @@ def test_a_trainer_inherits_and_does_not_certify_what_was_learnt(run, trained, t
     trainer = CBAMRTrainer(model, config(tmp_path / "more", max_steps=1, target_fpr=0.3), None, new)
     trainer.train()
     assert trainer.to_ranker(old).calibration.negatives.tolist() == read_results(run)["calibration"]["negatives"]
-    with pytest.warns(UserWarning, match="only empirical"):
-        assert not is_certified(trainer.to_ranker(new))
+    for confidence in (0.95, None):
+        with pytest.raises(ValueError, match="already used all"):
+            trainer.to_ranker(new, confidence=confidence)
     second = CBAMRTrainer(model, config(tmp_path / "later", max_steps=1, target_fpr=0.3), None, old)
-    assert not is_certified(second.to_ranker(new))
+    with pytest.raises(ValueError, match="already used all"):
+        second.to_ranker(new)
 
 
 def test_rows_that_chose_the_checkpoint_are_not_fresh(trained, tmp_path):
@@ -182,7 +185,9 @@ def test_rows_that_chose_the_checkpoint_are_not_fresh(trained, tmp_path):
         args = config(tmp_path / str(selects), max_steps=1, target_fpr=0.5, load_best_model_at_end=selects)
         trainer = CBAMRTrainer(timm_model(1), args, None, splits["train"], splits["validation"])
         trainer.train()
-        assert is_certified(trainer.to_ranker(splits["validation"])) != selects
+        with pytest.raises(ValueError, match="in validation") if selects else nullcontext():
+            assert is_certified(trainer.to_ranker(splits["validation"]))
+        assert not is_certified(trainer.to_ranker(splits["validation"], confidence=None))
 
 
 def test_a_stale_record_is_refused_and_without_one_the_status_says_so(run, trained, tmp_path):
@@ -191,7 +196,7 @@ def test_a_stale_record_is_refused_and_without_one_the_status_says_so(run, train
         workflows.calibrate(run, trained / "photos", overwrite=True)
     assert "could not be checked" not in repr(Ranker.from_pretrained(run))
     (run / "_seen_rows.npz").unlink(), (run / "splits.csv").unlink()
-    workflows.calibrate(run, write_blocks(tmp_path / "new", seed=1), overwrite=True)
+    workflows.calibrate(run, write_blocks(tmp_path / "new", seed=1), overwrite=True, rows_are_new=True)
     assert "could not be checked" in repr(Ranker.from_pretrained(run))
 
 
@@ -232,7 +237,9 @@ def test_a_recurring_text_counts_each_time_and_no_padding_carries_it_over(is_lea
 
 def test_thresholds_set_by_hand_also_hold_tied_rows_back(tmp_path):
     ranker = tiny_ranker("text", tmp_path)
-    ranker.calibration = calibrate([0] * 20, np.repeat(ranker.score("good film"), 20, axis=0) - 1e-7, 0.3)
+    ranker.calibration = calibrate(
+        [0] * 20, np.repeat(ranker.score("good film"), 20, axis=0) - 1e-7, 0.3, num_classes=3
+    )
     assert ranker.predict("good film")[0]["flags"] == [False, False] and "could not be checked" in repr(ranker)
 
 

@@ -1,4 +1,3 @@
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,7 @@ from support.tiny import LABELS, write_photos
 
 from hf_cbamr import Ranker, calibrate, load_data, workflows
 from hf_cbamr.data.rows import Listing, Row
+from hf_cbamr.data.splits import assign_splits
 from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.results import Results
 from hf_cbamr.metrics.budget import Budget
@@ -57,9 +57,14 @@ def test_the_figures_are_scikit_learns():
 
 def planned_share(counts, fpr, selects=False):
     ranks = np.repeat(np.arange(len(counts)), counts).tolist()
-    plan = SplitPlan(lambda _: Budget(fpr, grading="nested"), None, selects)
+    plan = SplitPlan(lambda _: Budget(fpr), None, selects)
     listing = Listing([Row("", "", "") for _ in ranks])
-    return plan(list(map(str, range(len(counts)))), ranks, list(map(str, range(len(ranks)))), listing), plan.selects
+    subjects = list(map(str, range(len(ranks))))
+
+    def draw(size):
+        return assign_splits(ranks, subjects, [None] * len(ranks), seed=0, calibration_size=size)
+
+    return plan(list(map(str, range(len(counts)))), ranks, subjects, listing, draw), plan.selects
 
 
 def test_the_plan_holds_out_more_for_a_lower_rate_and_selects_only_with_rows_to_spare():
@@ -94,13 +99,15 @@ def test_a_given_test_split_stays_untouched(photos, tmp_path):
     assert results.delivery.shared_rows == 0 and results.ranking.rows == 90
 
 
-def test_what_cannot_be_certified_is_said_before_training_with_a_rate_that_does(photos, tmp_path, caplog):
-    with caplog.at_level(logging.INFO, "hf_cbamr"):
-        results = train(photos, tmp_path / "run", **LEARNS | {"target_fpr": 0.01})
-    [message] = [text for text in caplog.messages if "will not be certified" in text]
-    rate = float(message.split("a rate of ")[1].split("%")[0]) / 100
-    assert not results.calibration.certified.any() and "rows in all" in message
-    assert workflows.calibrate(tmp_path / "run", photos, fpr=rate, overwrite=True).calibration.certified.all()
+def test_a_rate_that_cannot_be_kept_stops_the_run_with_rates_that_can(photos, tmp_path):
+    with pytest.raises(ValueError, match="rows in all") as stop:
+        train(photos, tmp_path / "run", labels=LABELS, target_fpr=0.01)
+    assert not (tmp_path / "run").exists()
+    rates = [float(rate) for rate in str(stop.value).split("--target_fpr")[1].split("\n")[0].split()]
+    assert train(photos, tmp_path / "run", labels=LABELS, target_fpr=rates).calibration.certified.all()
+    assert not train(
+        photos, tmp_path / "anyway", labels=LABELS, target_fpr=0.01, allow_uncertified=True
+    ).calibration.certified.any()
 
 
 @pytest.mark.parametrize("choice", [{"cuts": ["severe"]}, {"cut_weights": [0, 1]}])

@@ -111,7 +111,7 @@ def test_a_placeholder_is_a_class_only_if_it_is_named(placeholder):
     assert len(load_data(rows, labels=rows["label"].tolist(), split=False)["test"]) == 5
 
 
-@pytest.mark.parametrize("labels", [[-1, 0, 1], [-2, -1, 0, 1], [3, 50, 99]])
+@pytest.mark.parametrize("labels", [[-1, 1], [-2, -1, 0, 1], [3, 50, 99]])
 def test_ordinary_scales_are_no_placeholders(labels):
     rows = pd.DataFrame({"text": list("abcd")[: len(labels)], "label": labels})
     assert load_data(rows, split=False)["test"].features["label"].names == list(map(str, labels))

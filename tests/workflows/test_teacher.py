@@ -68,8 +68,8 @@ def test_what_the_teacher_learnt_sets_no_threshold(home):
 def test_rows_that_chose_the_first_model_do_not_stop_the_second(
     role, first, second, validation_goes_to, home, tmp_path
 ):
-    train(home / "blocks", tmp_path / "first", **first)
-    results = train(home / "blocks", tmp_path / "second", **second, **{role: str(tmp_path / "first")})
+    train(home / "blocks", tmp_path / "first", target_fpr=0.5, **first)
+    results = train(home / "blocks", tmp_path / "second", target_fpr=0.5, **second, **{role: str(tmp_path / "first")})
     chose = ids_in(tmp_path / "first", "validation")
     assert chose and chose <= ids_in(tmp_path / "second", validation_goes_to)
     if second.get("calibration_size") != 0:

@@ -14,6 +14,7 @@ from ...data.images import decode_image
 from ...data.splits import modality_of_data, read_column
 from ...models.blocks import find_blocks, keep_first_blocks
 from ...models.preprocessing import data_config_of
+from ...models.vocabulary import MULTILINGUAL_MODEL, model_that_reads
 from ...training.config import CBAMRConfig
 from ..presets import RecipeArguments
 from ..settings import build_model
@@ -22,7 +23,7 @@ from ..settings import build_model
 FAMILIES = {
     "image": ("facebook/dinov2-small", "facebook/dinov2-base"),
     "english": ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"),
-    "multilingual": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "FacebookAI/xlm-roberta-base"),
+    "multilingual": (MULTILINGUAL_MODEL, "FacebookAI/xlm-roberta-base"),
 }
 USUAL_SIZE = 224
 _PATCH_SIZES = (56, 70, 84, 98, 112, 126, 140, 168, 196, 224, 280, 336, 448)
@@ -35,7 +36,9 @@ def family_of(sample: Dataset) -> str:
         return "image"
     words = re.findall(r"\w+", " ".join(read_column(sample, "text")).lower())
     share = sum(len(word) > 1 and word in ENGLISH_STOP_WORDS for word in words) / max(len(words), 1)
-    return "english" if share >= _LEAST_SHARE_OF_ENGLISH_WORDS else "multilingual"
+    english = FAMILIES["english"][0]
+    is_english = share >= _LEAST_SHARE_OF_ENGLISH_WORDS and model_that_reads(english, sample) == english
+    return "english" if is_english else "multilingual"
 
 
 def sizes_for(model: Any, processor: Any, sample: Dataset) -> list[int | None]:

@@ -20,6 +20,7 @@ _VERSION = 2
 _AFTER_TRAINING = (
     *("target_fnr", "cuts", "confidence", "certify_each", "rate_per", "prevalence", "thumbnails", "output_dir"),
     *("overwrite", "resume_from_checkpoint", "push_to_hub", "hub_model_id", "hub_token", "hub_private_repo"),
+    *("allow_uncertified", "rows_are_new"),
 )
 
 

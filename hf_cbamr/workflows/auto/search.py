@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from transformers import IntervalStrategy
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from ...artifacts.redaction import public_name
 from ...data.checks import digest_of_inputs
 from ...data.seen import SeenRows
 from ...data.splits import assign_folds, digest_of, modality_of_data, read_column
@@ -92,7 +93,10 @@ class Search:
 
         args.loss = "cbamr" if found["winner"] == _SECOND_STAGE else args.loss
         ranker = ranker_of(model.eval(), processor, train.features["label"].names, recipe, args)
-        extra = {"train_runtime": time.monotonic() - start, "auto": asdict(choice) | found}
+        extra = {
+            "train_runtime": time.monotonic() - start,
+            "auto": asdict(choice) | {"model": public_name(choice.model)} | found,
+        }
         backbone = FrozenBackbone(model, processor, mirror=recipe.mirror)
         return Fitted(ranker, extra, found["steps"], found["precision"], recipe, args, backbone.score_rows)
 

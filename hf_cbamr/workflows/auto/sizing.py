@@ -89,9 +89,9 @@ class Sizing:
     def __init__(self, train: Dataset, held_out: int, recipe: RecipeArguments, args: CBAMRConfig, end: float) -> None:
         self.train, self.held_out, self.recipe, self.args, self.end = train, held_out, recipe, args, end
         sample = _spread(train, 200)
-        (self.small, large), self.factor = FAMILIES[family_of(sample)], _LARGE_FACTOR
-        self.small = recipe.model or self.small
-        self.large = None if recipe.model else large
+        models: tuple[str, str | None] = (recipe.model, None) if recipe.model else FAMILIES[family_of(sample)]
+        self.small, self.large = models
+        self.factor = _LARGE_FACTOR
         model, processor = build(self.small, None, None, recipe, args, train)
         self.modality = modality_of_data(train)
         self.num_blocks, self.can_be_cut = len(find_blocks(model)), can_be_cut(model)

@@ -36,7 +36,7 @@ _HIDDEN_WIDTH, _DROPOUT = 128, 0.2
 # These change how a run is carried out, not what it yields.
 _INCIDENTAL = {
     *("output_dir", "num_threads", "dataloader_num_workers", "dataloader_persistent_workers", "channels_last"),
-    *("disable_tqdm", "logging_steps", "logging_strategy"),
+    *("disable_tqdm", "logging_steps", "logging_strategy", "hub_token"),
 }
 
 

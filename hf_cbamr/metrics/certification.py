@@ -1,0 +1,138 @@
+"""Decide whether thresholds can be certified: are the rows new to the model, and are there enough of them?"""
+
+import math
+import shlex
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from .budget import Budget, per_cut
+from .constraints import Side, sizes_and_rates
+from .operating_point import FewNegativesWarning
+from .risk import lowest_rates, negatives_needed
+
+
+def decide_basis(
+    *, has_full_record: bool, has_lost_record: bool = False, namesakes: Sequence[str] = (), rows_are_new: bool = False
+) -> str:
+    """The `Calibration.basis` of some rows, from what is known of the rows that the model has learnt.
+
+    Args:
+        has_full_record: The rows were compared with all that the model has learnt.
+        has_lost_record: hf-cbamr trained the model, and its record of those rows is missing.
+        namesakes: Rows with the name and the label of a row that it has learnt, but other content.
+        rows_are_new: The user vouches for the rows.
+
+    Raises:
+        ValueError: If the rows may well have trained the model, and nobody vouches for them.
+    """
+    vouch = "If they are new to it, say so with --rows_are_new (rows_are_new=True in Python)."
+    if has_lost_record and not rows_are_new:
+        raise ValueError(
+            "The model has no record of the rows that it has learnt, as when it comes from the Hub, so these rows "
+            f"cannot be checked against them. Use the folder of its run, or give rows that it has not met. {vouch}"
+        )
+    if namesakes and not rows_are_new:
+        raise ValueError(
+            f"{len(namesakes):,} rows, such as {', '.join(namesakes[:3])}, have the name and the label of rows that "
+            f"the model has learnt, but other content. If they are edited copies of those, remove them. {vouch}"
+        )
+    return "checked" if has_full_record else "assumed"
+
+
+class TooFewRowsError(ValueError):
+    """The rows cannot keep a budget. `rates` has the lowest that they can keep, NaN for a cut where there is none."""
+
+    def __init__(self, problem: str, rates: dict[str, np.ndarray]) -> None:
+        self.problem, self.rates = problem, rates
+        options = ", ".join(f"{name}={_as_argument(values)}" for name, values in rates.items())
+        lowest = f"These rows can keep {options}. " if rates else ""
+        super().__init__(f"{problem} {lowest}Add rows, or go on without the promise with allow_uncertified=True.")
+
+    def __reduce__(self) -> tuple[type, tuple[str, dict[str, np.ndarray]]]:
+        return type(self), (self.problem, self.rates)
+
+    def with_flags(self, prefix: str, labels: Sequence[str]) -> ValueError:
+        """The same advice as flags to paste, whose names start with `prefix`."""
+        is_on = np.all([~np.isnan(values) for values in self.rates.values()] or [[False]], axis=0)
+        words = [] if is_on.all() else ["--cuts", *(labels[cut + 1] for cut in np.flatnonzero(is_on).tolist())]
+        for name, values in self.rates.items():
+            shown = [f"{rate:g}" for rate in values[is_on]]
+            words += [f"{prefix}{name}", *(shown[:1] if len(set(shown)) == 1 else shown)]
+        lowest = f"These rows can keep the rates of\n\n    {shlex.join(words)}\n\n" if is_on.any() else ""
+        return ValueError(f"{self.problem} {lowest}Add rows, or go on without the promise with --allow_uncertified.")
+
+
+@contextmanager
+def advice_as_flags(prefix: str, labels: Sequence[str]) -> Iterator[None]:
+    """For commands: reword a `TooFewRowsError` with flags."""
+    try:
+        yield
+    except TooFewRowsError as error:
+        raise error.with_flags(prefix, labels) from None
+
+
+def certifiable_budget(budget: Budget, sides: list[Side]) -> Budget:
+    """`budget` if the rows can keep it, or else as its `if_short` says.
+
+    Raises:
+        TooFewRowsError: If they cannot, and the rates are the user's own.
+    """
+    if budget.confidence is None or budget.if_short == "allow":
+        return budget
+    sizes, rates = sizes_and_rates(sides)
+    if ((lowest := lowest_rates(sizes, rates, 1 - budget.confidence)) <= rates).all():
+        return budget
+    possible, problems, start = {}, {}, 0
+    for side in sides:
+        name, own = "fnr" if side.is_mirrored else "fpr", lowest[start : start + len(side.constraints)]
+        start += len(own)
+        if len(own):
+            possible[name] = _rate_per_cut(side, own)
+        if short := _describe_shortage(side, own, budget.confidence, len(sizes)):
+            problems[name] = short
+    has_any = all(not np.isnan(values).all() for values in possible.values())
+    error = TooFewRowsError(" ".join(problems.values()), possible if has_any else {})
+    if budget.if_short == "refuse" or "fnr" in problems or not has_any:
+        raise error
+    raised = replace(budget, fpr=_as_argument(possible["fpr"]))  # type: ignore[arg-type]
+    warnings.warn(
+        f"{error.problem} As no rate was named, the lowest that can be certified is taken: "
+        f"{_as_argument(possible['fpr'])}.",
+        FewNegativesWarning,
+        stacklevel=4,
+    )
+    return raised
+
+
+def _rate_per_cut(side: Side, lowest: np.ndarray) -> np.ndarray:
+    """Each cut's highest rate, in the order of the user's cuts. One that had to rise is rounded up to two digits."""
+    rates = per_cut(side.rates, side.scores.shape[1]).copy()
+    for constraint, rate in zip(side.constraints, lowest.tolist(), strict=True):
+        if rate > constraint.rate:
+            digits = 1 - math.floor(math.log10(rate))
+            rates[constraint.cut] = max(rates[constraint.cut], math.ceil(rate * 10**digits) / 10**digits)
+    return np.where(rates < 1, rates, np.nan)[:: -1 if side.is_mirrored else 1]
+
+
+def _describe_shortage(side: Side, lowest: np.ndarray, confidence: float, num_constraints: int) -> str:
+    short = [one for one, rate in zip(side.constraints, lowest, strict=True) if rate > one.rate]
+    if not short:
+        return ""
+    fewest = {one.cut: one for one in sorted(short, key=lambda one: -one.size)}
+    found = "; ".join(
+        f"cut {side.original_cut(cut)} has {one.size:,} and needs up to "
+        f"{negatives_needed(one.rate, confidence, num_constraints):,} for {100 * one.rate:.3g}%"
+        for cut, one in sorted(fewest.items())
+    )
+    rows, rate = ("positives", "miss rate") if side.is_mirrored else ("negatives", "false positive rate")
+    where = f" in some {side.each}" if side.each else ""
+    return f"There are too few independent {rows}{where} to certify the {rate}: {found}."
+
+
+def _as_argument(rates: np.ndarray) -> float | list[float | None]:
+    values = [None if math.isnan(rate) else rate for rate in rates.tolist()]
+    return values[0] if len(set(values)) == 1 and values[0] else values
