@@ -123,7 +123,7 @@ def report(outcomes: list[Outcome], trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--populations", type=int, default=300)
-    parser.add_argument("--first_seed", type=int, default=0, help="The rule was tuned on the seeds from 10000 on.")
+    parser.add_argument("--first_seed", type=int, default=1000, help="The rule was designed on other seeds than these.")
     parser.add_argument("--trials", type=int, default=20)
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -12,7 +12,7 @@ import numpy as np
 from .auc import binary_auc
 from .constraints import RateConstraint, Side
 from .operating_point import kth_largest
-from .risk import MAX_ORDERS, errors_with_fewer_orders
+from .risk import MAX_ORDERS, errors_per_order
 
 # The scores of at most so many rows of these classes, which are independent of the calibration rows.
 OtherScores = Callable[[range, int], np.ndarray]
@@ -22,12 +22,14 @@ _LEAST_AUC_TO_BORROW = 0.6
 _ROUNDING = 4 * np.finfo(float).eps
 # Of a cut's errors: what cautious bounds would use, were its negatives to score like the rows just above them.
 _CAUTIOUS_SHARE = 0.4
+# Of the free rows: borrowing fewer than this can add little to a cut's own score.
+_LEAST_SHARE_TO_LEAD = 0.1
 _MAX_OTHER_NEGATIVES, _MAX_OTHER_POSITIVES = 1000, 200
-_AUC_OF_MEMORISED_ROWS = 0.65
+_AUC_OF_MEMORISED_ROWS, _LEAST_OTHER_NEGATIVES = 0.65, 100
 
 
 class Grant(NamedTuple):
-    """A constraint with the errors that it may make in each of so many orders."""
+    """A constraint with the errors that it may make in the first of so many orders."""
 
     constraint: RateConstraint
     errors: int
@@ -41,11 +43,11 @@ def choose_thresholds(
     num_cuts, candidates = side.scores.shape[1], {}
     for cut, own in grants.items():
         orders = _menu(side, cut, grants, other_scores) if nests else [np.full(num_cuts, np.inf)]
-        allowed = [
-            (one, errors_with_fewer_orders(one.size, one.rate, errors, planned, len(orders)))
-            for one, errors, planned in own
+        errors = [errors_per_order(one.size, one.rate, first, planned, len(orders)) for one, first, planned in own]
+        constraints = [grant.constraint for grant in own]
+        candidates[cut] = [
+            _stop_within_all(side, constraints, *pair) for pair in zip(orders, zip(*errors, strict=True), strict=True)
         ]
-        candidates[cut] = [_stop_within_all(side, cut, bounds, allowed) for bounds in orders]
     thresholds, compared = np.full((num_cuts, num_cuts), np.inf), np.zeros(num_cuts, dtype=np.int64)
     for (cut, options), chosen in zip(candidates.items(), _best_combination(side, candidates), strict=True):
         thresholds[cut], compared[cut] = options[chosen], len(options)
@@ -63,18 +65,23 @@ def _menu(side: Side, cut: int, grants: Mapping[int, list[Grant]], other: OtherS
     excess = _excess(side.scores, full)[is_free]
     if not len(reach := excess[excess > 0]):
         return [own]
-    orders = [own, full, full + np.median(reach), cautious]
+    # The first order gets most of the risk.
+    first = [full, own] if len(reach) > _LEAST_SHARE_TO_LEAD * len(excess) else [own, full]
+    orders = [*first, full + np.median(reach), cautious]
     if (count := min(grant.orders for grant in grants[cut])) > 1:
         return orders[:count]
     if other is None or not constraint.size or _is_memorised(side, cut, is_free, other):
         return [cautious]
-    if not len(negatives := other(range(cut + 1), _MAX_OTHER_NEGATIVES)):
+    negatives = other(range(cut + 1), _MAX_OTHER_NEGATIVES)
+    # A model memorises a rare class, whose rows then flatter the own score. They can still show that borrowing fails.
+    if len(negatives) < _LEAST_OTHER_NEGATIVES and not (len(negatives) and _excess(negatives, full).max() > 0):
         return [cautious]
     labels, scores = side.labels[is_free], side.scores[is_free]
     gains = sum(
         _recall_weights(labels, one) * (one == cut or scores[:, one] > full[one]) for one in grants if one >= cut
     )
-    return [max(orders, key=lambda one: np.sum(gains * _chance_of_flag(scores, negatives, constraint, errors, one)))]
+    chances = [_chance_of_flag(scores, negatives, constraint, errors, one) for one in orders]
+    return [orders[np.argmax([np.sum(gains * chance) for chance in chances])]]
 
 
 def _bounds_on(
@@ -122,9 +129,15 @@ def _chance_of_flag(
     return np.mean([_excess(scores, stop) > 0 for stop in stops], axis=0)
 
 
-def _stop_within_all(side: Side, cut: int, bounds: np.ndarray, allowed: list[tuple[RateConstraint, int]]) -> np.ndarray:
+def _stop_within_all(
+    side: Side, constraints: list[RateConstraint], bounds: np.ndarray, errors: Sequence[int]
+) -> np.ndarray:
     """Thresholds that flag as much of an order as every constraint allows."""
-    stops = [_stop(side.scores[one.rows], side.events[one.rows], cut, bounds, n) for one, n in allowed if one.size]
+    stops = [
+        _stop(side.scores[one.rows], side.events[one.rows], one.cut, bounds, n)
+        for one, n in zip(constraints, errors, strict=True)
+        if one.size
+    ]
     return np.max(stops, axis=0) if stops else np.full_like(bounds, np.inf)
 
 

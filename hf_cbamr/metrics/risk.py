@@ -1,7 +1,7 @@
 """Share the risk of exceeding a budget among its constraints, from counts alone. docs/guarantee.md has the argument.
 
-A constraint is a rate to keep among n independent rows. Allowing c errors there, in whichever of m orders is best,
-risks m BinomialCDF(c; n, rate).
+A constraint is a rate to keep among n independent rows. Allowing c errors there risks BinomialCDF(c; n, rate), and
+so does each further order of the inputs that it tries, with its own c.
 """
 
 import bisect
@@ -15,12 +15,14 @@ _LEAST_SHARE = 0.1
 # Of the risk: what is too little to be worth planning, and the number of parts that the rest is planned in.
 _NEGLIGIBLE, _RISK_STEPS = 1e-3, 1000
 # What comparing one to four orders is worth, on the scale of `log_utility`. A second order saves a cut from collapse.
-_UTILITY_OF_ORDERS = np.array([0, 1.2, 1.4, 1.5])
+_UTILITY_OF_ORDERS = np.array([0, 1.2, 1.3, 1.35])
 MAX_ORDERS = len(_UTILITY_OF_ORDERS)
+# Of the first order's risk: what each further one may take. It is seldom needed, and then gains a great deal.
+_SHARE_OF_FURTHER_ORDERS = 0.2
 
 
 class Allowance(NamedTuple):
-    """For each constraint, the errors to allow, the rate that this keeps (its own, or a higher one), and the orders."""
+    """For each constraint, its first order's errors, the rate that they keep (its own or more), and its orders."""
 
     errors: np.ndarray
     certified_rate: np.ndarray
@@ -53,13 +55,24 @@ def lowest_rates(sizes: np.ndarray, rates: np.ndarray, risk: float) -> np.ndarra
     )
 
 
-def errors_with_fewer_orders(size: int, rate: float, errors: int, planned: int, used: int) -> int:
-    """The errors that a constraint's risk allows when it has only `used` of its `planned` orders to pay for."""
+def errors_per_order(size: int, rate: float, errors: int, planned: int, used: int) -> list[int]:
+    """The errors of each order that is `used`. A single one gets the risk of all that were `planned`."""
+    if used == 1 < planned:
+        return [max(errors, _most_errors(size, rate, float(_risk_of(size, rate, np.array(errors), planned))))]
+    return [errors] + [int(_errors_of_further_orders(size, rate, np.array(errors)))] * (used - 1)
+
+
+def _errors_of_further_orders(size: int, rate: float, errors: np.ndarray) -> np.ndarray:
     from scipy.special import bdtr
 
-    if used == planned:
-        return errors
-    return max(errors, _most_errors(size, rate, bdtr(errors, size, rate) * planned / used))
+    risks = bdtr(np.arange(errors.max() + 1), size, rate)
+    return np.minimum(errors, np.searchsorted(risks[1:], _SHARE_OF_FURTHER_ORDERS * risks[errors], "right"))
+
+
+def _risk_of(size: int, rate: float, errors: np.ndarray, orders: np.ndarray | int) -> np.ndarray:
+    from scipy.special import bdtr
+
+    return bdtr(errors, size, rate) + (orders - 1) * bdtr(_errors_of_further_orders(size, rate, errors), size, rate)
 
 
 def log_utility(errors: np.ndarray) -> np.ndarray:
@@ -87,7 +100,7 @@ def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int
         paid = bdtr(0, size, rate) + prepaid / len(wanted)
         least, most = (_most_errors(size, rate, risk) for risk in (paid / max_orders, paid + spare - prepaid))
         counts, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
-        costs = np.ceil((orders * bdtr(counts, size, rate) - paid) / step).clip(0, _RISK_STEPS + 1).astype(int)
+        costs = np.ceil((_risk_of(size, rate, counts, orders) - paid) / step).clip(0, _RISK_STEPS + 1).astype(int)
         utilities = log_utility(counts) + _UTILITY_OF_ORDERS[orders - 1]
         totals = np.full((len(counts), len(best)), -np.inf)
         for option in np.flatnonzero(costs <= _RISK_STEPS):

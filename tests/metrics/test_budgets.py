@@ -12,7 +12,7 @@ from support.worlds import WORLDS, World
 from hf_cbamr import calibrate, cut_scores, tpr_at_fpr
 from hf_cbamr.metrics import Calibration, FewNegativesWarning
 from hf_cbamr.metrics.budget import Budget, rates_by_name
-from hf_cbamr.metrics.risk import share_by_need
+from hf_cbamr.metrics.risk import errors_per_order, share_by_need
 from hf_cbamr.metrics.thresholds import set_thresholds
 
 TRIALS = 300
@@ -47,7 +47,12 @@ def test_the_simulation_catches_thresholds_without_a_margin_of_safety():
 def test_the_risk_is_never_overspent_and_certifies_as_many_as_equal_shares(max_orders, promises):
     sizes, rates = map(np.array, zip(*promises, strict=True))
     errors, kept, orders = share_by_need(sizes, rates, 0.05, max_orders)
-    assert (orders * stats.binom.cdf(errors, sizes, kept))[sizes > 0].sum() <= 0.05 + 1e-9
+    for single in (False, True):
+        plans = zip(sizes.tolist(), kept, errors, orders, strict=True)
+        risks = [
+            stats.binom.cdf(errors_per_order(n, a, c, m, 1 if single else m), n, a).sum() for n, a, c, m in plans if n
+        ]
+        assert sum(risks) <= 0.05 + 1e-9
     assert (kept >= rates).all() and (kept == rates).sum() >= ((1 - rates) ** sizes <= 0.05 / len(sizes)).sum()
 
 

@@ -49,12 +49,14 @@ def test_nested_thresholds_follow_the_written_rule(signal):
         full = {j: ranked[plan.errors[j]] for j, ranked in between.items()}
         cautious = {j: max(full[j], ranked[int(rate * len(ranked))]) for j, ranked in between.items()}
         reach = [over for row in scores[labels > k] if (over := excess(row, full)) > 0]
-        orders = [{}, full, {j: b + np.median(reach) for j, b in full.items()}, cautious] if full else [{}]
-        assert len(orders) == plan.orders[k]
+        orders = [full, {}, {j: b + np.median(reach) for j, b in full.items()}, cautious] if full else [{}]
+        assert len(orders) == plan.orders[k] and (not full or len(reach) > 0.1 * np.sum(labels > k))
         menus.append([])
-        for bounds in orders:
+        risks = stats.binom.cdf(np.arange(plan.errors[k] + 1), np.sum(labels <= k), 0.1)
+        for place, bounds in enumerate(orders):
+            errors = np.flatnonzero(risks <= risks[-1] / (5 if place else 1))[-1]
             keys = [(True, over) if (over := excess(row, bounds)) > 0 else (False, row[k]) for row in scores]
-            limit = sorted(key for key, label in zip(keys, labels, strict=True) if label <= k)[-1 - plan.errors[k]]
+            limit = sorted(key for key, label in zip(keys, labels, strict=True) if label <= k)[-1 - errors]
             menus[k].append([key > limit for key in keys])
     best = max(recall(np.cumprod(flags, axis=0).sum(axis=0), labels) for flags in itertools.product(*menus))
     calibration = calibrate(labels, scores, 0.1)
