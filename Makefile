@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-floors lint
+.PHONY: demo dist docs test test-floors lint
 
 demo: .venv/installed-demo
 	$(BIN)/python recipes/demo.py
+
+# The wheel and the sdist, in dist/, checked as the package index will check them.
+dist:
+	$(PYTHON) -m venv build/tools
+	build/tools/bin/pip install build twine
+	build/tools/bin/python -m build
+	build/tools/bin/twine check --strict dist/*
 
 # The site, in build/site. A broken link fails the build.
 docs: .venv/installed-dev

@@ -5,21 +5,26 @@ from typing import TYPE_CHECKING
 from .lazy import lazy_names
 
 if TYPE_CHECKING:
+    from .data.benchmarks.saving import save_benchmark
     from .data.sources import load_benchmark, load_data
     from .evaluate_module import register_metric
     from .inference.ranker import Ranker
+    from .losses.baselines import FrankHallLoss
     from .losses.cbamr import CBAMRLoss
+    from .losses.criterion import CBAMRCriterion
     from .metrics import calibrate, cut_scores, tpr_at_fpr
     from .metrics.summary import compute_metrics
     from .training.config import CBAMRConfig
     from .training.trainer import CBAMRTrainer
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CBAMRConfig",
+    "CBAMRCriterion",
     "CBAMRLoss",
     "CBAMRTrainer",
+    "FrankHallLoss",
     "Ranker",
     "calibrate",
     "compute_metrics",
@@ -27,13 +32,16 @@ __all__ = [
     "load_benchmark",
     "load_data",
     "register_metric",
+    "save_benchmark",
     "tpr_at_fpr",
 ]
 
 _MODULES = {
     "CBAMRConfig": ".training.config",
+    "CBAMRCriterion": ".losses.criterion",
     "CBAMRLoss": ".losses.cbamr",
     "CBAMRTrainer": ".training.trainer",
+    "FrankHallLoss": ".losses.baselines",
     "Ranker": ".inference.ranker",
     "calibrate": ".metrics",
     "compute_metrics": ".metrics.summary",
@@ -41,6 +49,7 @@ _MODULES = {
     "load_benchmark": ".data.sources",
     "load_data": ".data.sources",
     "register_metric": ".evaluate_module",
+    "save_benchmark": ".data.benchmarks.saving",
     "tpr_at_fpr": ".metrics",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

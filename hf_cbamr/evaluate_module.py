@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,16 @@ def metric_folder() -> Path:
     """The `evaluate` module: inside the package in a wheel, beside it in a checkout."""
     packaged = Path(__file__).parent / "_evaluate" / NAME
     return packaged if packaged.is_dir() else Path(__file__).parents[1] / "metrics" / NAME
+
+
+def space_files() -> dict[str, bytes]:
+    """The metric with the modules that it imports, so that it loads without this package."""
+    script = (metric_folder() / f"{NAME}.py").read_text(encoding="utf-8")
+    modules = [
+        Path(__file__).parent / f"metrics/{name}.py" for name in re.findall(r"from hf_cbamr\.metrics\.(\w+)", script)
+    ]
+    files = {path.name: path.read_bytes() for path in (metric_folder() / "README.md", *modules)}
+    return files | {f"{NAME}.py": script.replace("from hf_cbamr.metrics.", "from .").encode()}
 
 
 def metric_class() -> type:

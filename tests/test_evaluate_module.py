@@ -3,10 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import evaluate
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from hf_cbamr import register_metric, tpr_at_fpr
 from hf_cbamr.cli.main import main
@@ -81,3 +83,28 @@ def test_bad_input(metric, predictions, references, message):
 def test_a_missing_input_is_named(metric, inputs, name):
     with pytest.raises(ValueError, match=f"{name} is missing"):
         metric.compute(**inputs)
+
+
+def test_options_are_followed_from_load_and_refused_if_unknown(metric):
+    rows = {"predictions": SCORES, "references": LABELS[:, None]}
+    expected = [tpr_at_fpr(LABELS, SCORES, rate).tpr for rate in (0.1, 0.2)]
+    loaded = evaluate.load("tpr_at_fpr", fpr=0.1)
+    assert [loaded.compute(**rows, **more)["tpr_at_fpr"] for more in ({}, {"fpr": 0.2})] == expected
+    assert metric.compute(**rows, fpr=[0.1, 0.2])["tpr_at_fpr"] == expected
+    with pytest.raises(ValueError, match="no option 'max_fpr'"):
+        evaluate.load("tpr_at_fpr", max_fpr=0.1)
+    loaded.add_batch(**rows)
+    with pytest.raises(ValueError, match="no option 'sample_weight'"):
+        loaded.compute(sample_weight=LABELS)
+    assert loaded.compute()["tpr_at_fpr"] == expected[0]
+
+
+@pytest.mark.parametrize("label_mapping", [{"above none": 0, "above mild": 1}, None])
+def test_an_evaluator_is_told_that_labels_are_no_scores(metric, text_ranker, label_mapping, monkeypatch):
+    # The evaluator of evaluate 0.4.6 looks for this class, which transformers 5 has dropped.
+    monkeypatch.setitem(vars(sys.modules["transformers"]), "TFPreTrainedModel", type(None))
+    monkeypatch.setitem(vars(transformers), "TFPreTrainedModel", type(None))
+    rows = datasets.Dataset.from_dict({"text": ["good film", "awful"] * 5, "label": [1, 0] * 5})
+    classify = transformers.pipeline("text-classification", text_ranker.model, tokenizer=text_ranker.processor)
+    with pytest.raises(ValueError, match="needs scores"):
+        evaluate.evaluator("text-classification").compute(classify, rows, metric=metric, label_mapping=label_mapping)

@@ -12,7 +12,7 @@ from huggingface_hub.utils import validate_repo_id
 from .staging import CARD_FILE, RESULTS_FILE, listed_files, read_json
 
 # A card on disk loads the model from its own folder; on the Hub it names the repository.
-LOCAL_SNIPPET = 'from_pretrained(".")'
+LOCAL_SNIPPET, LOCAL_NAME = 'from_pretrained(".")', 'name = "."'
 
 _LOGIN = "Run `hf auth login` or set HF_TOKEN, with a token that may write."
 
@@ -61,7 +61,9 @@ def push_files(
     files: dict[str, Path | bytes] = dict(paths)
     if CARD_FILE in files:
         card = paths[CARD_FILE].read_text(encoding="utf-8")
-        files[CARD_FILE] = card.replace(LOCAL_SNIPPET, f'from_pretrained("{repo_id}")').encode()
+        for local in (LOCAL_SNIPPET, LOCAL_NAME):
+            card = card.replace(local, local.replace('"."', f'"{repo_id}"'))
+        files[CARD_FILE] = card.encode()
     api = HfApi(token=token)
     with _hub_errors(f"The upload to {repo_id} failed. Nothing is lost, and pushing again is safe"):
         url = api.create_repo(repo_id, private=private is not False, exist_ok=True)
@@ -74,16 +76,17 @@ def push_files(
     return str(url)
 
 
-def push_space(folder: Path, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
+def push_space(
+    files: Mapping[str, bytes], script: str, repo_id: str, *, token: str | None = None, private: bool | None = None
+) -> str:
     """Upload an `evaluate` module as a Space, so that `evaluate.load(repo_id)` finds it. Returns its URL."""
     repo_id = check_credentials(repo_id, token, private=private, repo_type="space")
-    files = {path.name: path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
-    # evaluate looks for a script named after the Space.
-    files.setdefault(f"{repo_id.split('/')[1]}.py", files[f"{folder.name}.py"])
+    files = {f"{repo_id.split('/')[1]}.py": files[script], **files}  # evaluate looks for a script named after the Space
     api = HfApi(token=token)
     with _hub_errors(f"The upload to {repo_id} failed, and pushing again is safe"):
-        sdk = "gradio" if "app.py" in files else "static"
-        url = api.create_repo(repo_id, repo_type="space", space_sdk=sdk, private=private is not False, exist_ok=True)
+        url = api.create_repo(
+            repo_id, repo_type="space", space_sdk="static", private=private is not False, exist_ok=True
+        )
         api.create_commit(repo_id, _additions(files), repo_type="space", commit_message="Upload with hf-cbamr")
     return str(url)
 

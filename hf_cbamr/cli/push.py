@@ -3,7 +3,7 @@
 import argparse
 
 from .. import workflows
-from ..evaluate_module import metric_folder
+from ..evaluate_module import NAME, space_files
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> None:
     if arguments.metric:
         from ..artifacts.push import push_space
 
-        url = push_space(metric_folder(), arguments.metric, private=arguments.private)
+        url = push_space(space_files(), f"{NAME}.py", arguments.metric, private=arguments.private)
     else:
         url = workflows.push(arguments.folder, arguments.repo_id, private=arguments.private)
     print(f"Pushed to {url}")

@@ -13,7 +13,7 @@ from .fingerprints import first_of_copies, patients_of
 from .labels import rank_labels
 from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
-from .splits import SPLITS, assign_splits, describe_rows, link_subjects
+from .splits import SPLITS, assign_splits, describe_rows, link_subjects, sample_rows
 from .subjects import NO_SUBJECTS, is_switched_off
 
 # From the classes, each row's rank and subject, the rows, and the splits that a share would give, to that share.
@@ -34,10 +34,13 @@ def assemble(
     split: bool = True,
     keep_leaks: bool = False,
     subject_column: str | None = None,
+    max_rows: int | None = None,
+    before_reading: Callable[[str], None] | None = None,
 ) -> DatasetDict:
     """`numbered` are the classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
 
     `keep_leaks` is for a caller that itself leaves out the held-out rows whose subjects train.
+    `before_reading` gets the modality before any input is opened, to fail early.
     """
     if not listing.rows:
         raise ValueError("The data has no rows.")
@@ -57,6 +60,16 @@ def assemble(
         [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
     )
     rank_of = {row.label: rank for row, rank in zip(listing.rows, ranks, strict=True)}
+    if max_rows is not None:
+        kept = sample_rows(
+            [(row.split, rank_of[row.label]) for row in listing.rows],
+            [row.subject or row.id for row in listing.rows],
+            max_rows,
+            seed,
+        )
+        listing = replace(listing, rows=[listing.rows[row] for row in kept])
+    if before_reading:
+        before_reading(listing.modality)
     rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
     digests = first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
     ranks = [rank_of[row.label] for row in rows]

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset, DatasetDict
+from datasets import Dataset, DatasetDict, ReadInstruction, concatenate_datasets
 
 from .archives import is_archive
 from .assemble import assemble
@@ -24,20 +24,21 @@ def load_benchmark(
     name: str,
     data_dir: str | Path | None = None,
     *,
+    split: str | Sequence[str] | None = None,
     seed: int = 42,
     calibration_size: float = 0.0,
     reverse: bool = False,
     skip_unreadable: bool = False,
-) -> DatasetDict:
+) -> DatasetDict | Dataset | list[Dataset]:
     """Load ``utkface``, ``dr``, ``nsfw``, ``age_prediction``, ``elpv`` or ``retinamnist``.
 
     ``data_dir`` is the publisher's folder or archive, and may be read-only. Without it the data is looked for in
-    ``$HF_CBAMR_DATA/<name>``, and then downloaded if there is a public copy. The other options and the result are
-    those of :func:`load_data`.
+    ``$HF_CBAMR_DATA/<name>``, and then downloaded if there is a public copy. ``split`` is as in ``load_dataset``,
+    such as ``"test"`` or ``"train[:10%]"``. The other options and the result are those of :func:`load_data`.
     """
     if name not in BENCHMARKS:
         raise ValueError(f"There is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}, or use load_data.")
-    return load_splits(
+    splits = load_splits(
         name,
         data_dir=data_dir,
         seed=seed,
@@ -45,6 +46,14 @@ def load_benchmark(
         reverse=reverse,
         skip_unreadable=skip_unreadable,
     )
+    if split is None:
+        return splits
+    return [_slice(splits, one) for one in split] if isinstance(split, list | tuple) else _slice(splits, str(split))
+
+
+def _slice(splits: DatasetDict, wanted: str) -> Dataset:
+    parts = ReadInstruction.from_spec("+".join(splits) if wanted == "all" else wanted).to_absolute(splits.num_rows)
+    return concatenate_datasets([splits[part.splitname].select(range(part.from_, part.to)) for part in parts])
 
 
 def load_data(
@@ -154,7 +163,14 @@ def load_splits(dataset: Any, *, data_dir: str | Path | None = None, **options: 
         options.update(labels=None, reverse=not options.get("reverse"))
     if options.get("labels") is None and options.get("bins") is None:
         options["labels"] = benchmark.labels
-    return assemble(list_benchmark(dataset, data_dir), **options)
+    splits = assemble(list_benchmark(dataset, data_dir), **options)
+    for rows in splits.values():
+        rows.info.license, rows.info.citation, rows.info.homepage = (
+            benchmark.terms,
+            benchmark.citation,
+            benchmark.homepage,
+        )
+    return splits
 
 
 def _check_options(seed: int, calibration_size: float) -> None:

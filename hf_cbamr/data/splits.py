@@ -7,7 +7,7 @@ depend on the order of the rows, the machine or any library's version.
 import csv
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -143,6 +143,19 @@ def assign_splits(
         split if split and split != "train" else drawn.get(subject, "train")
         for subject, split in zip(subjects, given, strict=True)
     ]
+
+
+def sample_rows(strata: Sequence[Hashable], subjects: Sequence[str], count: int, seed: int) -> list[int]:
+    """The positions of at most `count` rows: a row for each split from every stratum, and the rest in proportion."""
+    if count < 1:
+        raise ValueError(f"--max_train_samples must be a positive number of rows, but is {count}.")
+    sizes, taken, places = Counter(strata), Counter[Hashable](), {}
+    for row in sorted(
+        range(len(strata)), key=lambda row: hashlib.sha256(f"sample:{seed}:{subjects[row]}".encode()).digest()
+    ):
+        taken[stratum := strata[row]] += 1
+        places[row] = min(taken[stratum], len(SPLITS) + 1), taken[stratum] / sizes[stratum]
+    return sorted(sorted(places, key=places.__getitem__)[:count])
 
 
 def assign_folds(dataset: "Dataset", num_folds: int, seed: int) -> np.ndarray:

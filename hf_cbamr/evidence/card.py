@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,10 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..artifacts.manifest import Manifest
-from ..artifacts.push import LOCAL_SNIPPET
-from ..artifacts.staging import CARD_FILE, RESULTS_FILE, write_json
+from ..artifacts.push import LOCAL_NAME, LOCAL_SNIPPET
+from ..artifacts.staging import CARD_FILE, RESULTS_FILE, read_json, write_json
+from ..data.benchmarks import BENCHMARKS
+from ..metrics.calibration import unless_void
 from . import tables
 from .guarantee import assumptions, percent
 from .results import Results
@@ -20,7 +23,8 @@ _MARKUP = re.compile(r"([\\`*_\[\]|~$])")
 
 
 def write_card_and_results(folder: Path, manifest: Manifest, results: Results, *, is_onnx: bool) -> None:
-    (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx)), encoding="utf-8")
+    config = read_json(path) if (path := folder / "config.json").is_file() else {}
+    (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx, config)), encoding="utf-8")
     write_json(folder / RESULTS_FILE, results.to_dict())
 
 
@@ -33,7 +37,11 @@ def model_name(results: Results) -> str:
     )
 
 
-def build_card(manifest: Manifest, results: Results, is_onnx: bool) -> ModelCard:
+def build_card(
+    manifest: Manifest, results: Results, is_onnx: bool, config: Mapping[str, Any] | None = None
+) -> ModelCard:
+    """`config` is the checkpoint's, which says what other libraries can do with it."""
+    config = config or {}
     run, task = results.run, f"{manifest.modality}-classification"
     name = model_name(results)
     parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
@@ -42,6 +50,7 @@ def build_card(manifest: Manifest, results: Results, is_onnx: bool) -> ModelCard
         library_name="onnx" if is_onnx else "transformers",
         pipeline_tag=task,
         base_model=parent if parent.count("/") == 1 else None,
+        license=BENCHMARKS[run.dataset].license if run and run.terms and run.dataset in BENCHMARKS else None,
         tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
         eval_results=_eval_results(results, task) or None,
     )
@@ -57,6 +66,11 @@ def build_card(manifest: Manifest, results: Results, is_onnx: bool) -> ModelCard
         run=run,
         recalibrated_on=results.recalibrated_on,
         load=LOCAL_SNIPPET,
+        name_line=LOCAL_NAME,
+        has_thresholds=unless_void(manifest.calibration) is not None,
+        read_out=None if config.get("pixel_window") else _read_out(manifest),
+        takes_pairs=config.get("text_pairs"),
+        is_timm=config.get("model_type") == "timm_wrapper",
         guarantee=tables.headline(results),
         assumptions=assumptions(manifest.calibration),
         sentences=sentences(results),
@@ -65,6 +79,17 @@ def build_card(manifest: Manifest, results: Results, is_onnx: bool) -> ModelCard
         group_tables=[table for own in tables.group_tables(results).values() for table in own],
     )
     return ModelCard(f"---\n{card_data.to_yaml()}\n---\n\n{body}\n")
+
+
+def _read_out(manifest: Manifest) -> str | None:
+    """The code that turns one input's `outputs` into its scores, where that takes one line."""
+    size, is_shared = len(manifest.labels), manifest.head == "shared"
+    if manifest.loss in ("ce", "soft_label"):
+        per_cut = f"torch.stack([outputs[k:].logsumexp(0) - outputs[:k].logsumexp(0) for k in range(1, {size})])"
+        return f"(outputs.softmax(0) * torch.arange({size})).sum()" if is_shared else per_cut
+    if manifest.loss in ("fh", "nnrank") and is_shared:
+        return "outputs.sigmoid().sum()"
+    return None if manifest.loss.endswith("ddag") else "outputs"
 
 
 def _eval_results(results: Results, task: str) -> list[EvalResult]:

@@ -47,8 +47,9 @@ class Ranker(Exported):
     """Scores inputs at each cut between ordered classes, and flags those above the cut's threshold.
 
     Args:
-        model: An image or sequence classifier from transformers. It runs on the device that it is on.
-        processor: Its image processor or tokenizer. With None, `model` is any other `Scorer` of cuts.
+        model: A classifier from transformers, a timm model, which is copied, or any other `Scorer` of cuts. It runs on
+            the device that it is on.
+        processor: Its image processor or tokenizer. A timm model takes its own data config, or the one that you pass.
         labels: The class names, lowest first.
         loss: The objective that trained it, which says how its outputs become cut scores.
         head: "per_cut" for a score per cut, "shared" for one score.
@@ -63,7 +64,7 @@ class Ranker(Exported):
     def __init__(
         self,
         model: Any,
-        processor: Any,
+        processor: Any = None,
         *,
         labels: Sequence[str],
         loss: str = "cbamr",
@@ -76,8 +77,11 @@ class Ranker(Exported):
         if processor is None and hasattr(model, "prepare"):
             scorer = model
         else:
+            from ..losses import output_names
+            from ..models.plain import as_transformers_model
             from .torch_scorer import CutScorer
 
+            model, processor = as_transformers_model(model, processor, output_names(loss, self.labels, head))
             scorer = CutScorer(model, processor, len(self.labels), loss, head)
         self.loss, self.head = loss, getattr(scorer, "head", head)
         self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None, reduced_jpegs=False)

@@ -34,7 +34,12 @@ class NNRankLoss(CutLoss):
 
 
 class FrankHallLoss(CutLoss):
-    """A binary cross-entropy per cut (Frank and Hall, 2001)."""
+    """A binary cross-entropy per cut (Frank and Hall, 2001), called as `criterion(output, target)`.
+
+    Args:
+        num_classes: The number of ordered classes, M. The model has M - 1 outputs.
+        cut_weights: The weight of each of the M - 1 cuts; equal by default.
+    """
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         return self._mean_over_cuts(binary_cross_entropies(*self._by_cut(logits, labels)))

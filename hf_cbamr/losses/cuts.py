@@ -48,7 +48,8 @@ class CutLoss(nn.Module):
 
     def _mean_over_cuts(self, losses: Tensor, is_positive: Tensor | None = None) -> Tensor:
         """Given `is_positive`, cuts that lack a side are left out. With none left: zero, still in the graph."""
-        weights = self.cut_weights if is_positive is None else self.cut_weights * has_both_sides(is_positive)
+        weights = self.cut_weights.to(losses.device)
+        weights = weights if is_positive is None else weights * has_both_sides(is_positive)
         return (losses * weights).sum() / weights.sum().clamp(min=torch.finfo(torch.float32).tiny)
 
 

@@ -25,6 +25,15 @@ def cut_scores(logits: Any) -> np.ndarray:
     return above[:, 1:] - np.logaddexp.accumulate(values, axis=1)[:, :-1]
 
 
+def class_logits(scores: np.ndarray) -> np.ndarray:
+    """The log-probability of each class, from the log-odds at each cut. No cut counts as likelier than a lower one."""
+    scores = np.minimum.accumulate(scores, axis=1)
+    edge = np.full((len(scores), 1), np.inf)
+    lower, upper = np.hstack([edge, scores]), np.hstack([scores, -edge])
+    # The logarithm of sigmoid(lower) - sigmoid(upper), in a form that does not round large scores together.
+    return -np.logaddexp(0, -lower) - np.logaddexp(0, upper) + np.log(np.maximum(-np.expm1(upper - lower), 1e-30))
+
+
 def best_guesses(scores: np.ndarray, thresholds: Any = None) -> np.ndarray:
     """The number of cuts that are more likely passed than not: for log-odds, the median class."""
     return (scores > (0 if thresholds is None else np.asarray(thresholds))).sum(axis=1)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .auc import multipartite_auc
+from .inputs import check_labels, check_scores
 from .operating_point import tpr_at_fpr
 from .read_outs import cut_scores
 
@@ -15,9 +16,12 @@ def tpr_key(fpr: float) -> str:
 
 
 def compute_metrics(prediction: Any, fprs: Iterable[float] = PAPER_FPRS) -> dict[str, float]:
-    """For a stock `Trainer` whose model has an output per class: `tpr@0.003`, `tpr@0.01`, `tpr@0.03` and `auc`."""
+    """For a `Trainer`: `tpr@0.003`, `tpr@0.01`, `tpr@0.03` and `auc`, from an output per class."""
     logits, labels = prediction[0], prediction[1]
-    scores = cut_scores(logits[0] if isinstance(logits, tuple) else logits)
+    if (scores := getattr(prediction, "cut_scores", None)) is None:
+        scores = check_scores(logits[0] if isinstance(logits, tuple) else logits)
+        if check_labels(labels).max() < scores.shape[1]:  # With more classes than outputs, these are cuts already.
+            scores = cut_scores(scores)
     return summarize(
         labels, scores, fprs, per_cut=False, num_classes=scores.shape[1] + 1 if scores.shape[1] > 1 else None
     )

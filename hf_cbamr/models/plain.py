@@ -1,5 +1,6 @@
 """Plain checkpoints: what transformers and timm both load without this package."""
 
+import copy
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .forward import choose_device
-from .preprocessing import ADDED_SETTINGS, added_settings
+from .preprocessing import ADDED_SETTINGS, added_settings, data_config_of
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 MODEL_TYPES = {
@@ -139,6 +140,24 @@ def wrap_timm(
             tensor.data = tensor.data.clone()  # weights may be mapped from the file that is about to go
     wrapper.config.name_or_path = wrapper.name_or_path = ""
     return wrapper, processor
+
+
+def as_transformers_model(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[Any, Any]:
+    """A timm model, wrapped, or any other as it is, with `processor` or else its own."""
+    if not is_timm_model(model):
+        if (processor := processor if processor is not None else find_processor(model)) is None:
+            raise ValueError("The model's preprocessing is unknown. Pass its image processor or tokenizer.")
+        return model, processor
+    if model.num_classes != len(output_names):
+        raise ValueError(
+            f"The model has {model.num_classes} outputs, but these labels, loss and head need {len(output_names)}. For "
+            "an output per class, pass loss='ce'; for a single one, head='shared'."
+        )
+    config = processor if processor is None or isinstance(processor, dict) else data_config_of(processor)
+    copied = copy.deepcopy(model).cpu()
+    lay_out(copied, torch.contiguous_format)
+    wrapper, processor = wrap_timm(copied, output_names, data_config=config)
+    return wrapper.to(next(model.parameters()).device), processor
 
 
 def name_outputs(config: Any, output_names: Sequence[str]) -> None:

@@ -27,6 +27,7 @@ from ..losses.registry import SETTINGS
 from ..metrics import FewNegativesWarning
 from ..metrics.budget import per_cut
 from ..metrics.inputs import check_cut_weights
+from ..metrics.read_outs import class_logits, fit_guess_thresholds
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.adapter import ModelAdapter
 from ..models.cpu_routes import fast_routes
@@ -49,6 +50,7 @@ class CBAMRTrainer(StatefulLossTrainer):
 
     Rows hold a `label` (class indices in rank order) and either a raw `image` or `text` (and `text_pair`), or
     the model's ready inputs. Evaluation reports TPR@FPR and AUC, and a `compute_metrics` adds to them.
+    It gets a logit per class as `predictions`, and the scores that thresholds apply to as `cut_scores`.
 
     Args:
         model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score. Given a Hub id, a
@@ -78,6 +80,10 @@ class CBAMRTrainer(StatefulLossTrainer):
         args = _own_copy(args, has_eval_dataset=eval_dataset is not None)
         if kwargs.get("compute_loss_func") is not None:
             raise ValueError("CBAMRTrainer computes the loss itself. Choose one with CBAMRConfig(loss=...).")
+        if kwargs.get("preprocess_logits_for_metrics") is not None:
+            raise ValueError(
+                "TPR@FPR needs the model's own scores. Move preprocess_logits_for_metrics into compute_metrics."
+            )
         check_dataset(train_dataset, "train_dataset")
         check_dataset(eval_dataset, "eval_dataset")
         train_dataset, eval_dataset = undecoded(train_dataset), undecoded(eval_dataset)
@@ -258,7 +264,21 @@ class CBAMRTrainer(StatefulLossTrainer):
             warnings.simplefilter("ignore", FewNegativesWarning)  # only the user's own rate is worth a warning
             metrics = summarize(labels, scores, PAPER_FPRS, **options)
         metrics |= summarize(labels, scores, [lowest_fpr(self.args)], **options)
-        return metrics | (self._user_metrics(prediction) if self._user_metrics else {})
+        return self._metrics_of_user(prediction, scores.double().numpy(), metrics) | metrics
+
+    def _metrics_of_user(self, prediction: EvalPrediction, scores: np.ndarray, own: dict[str, float]) -> dict[str, Any]:
+        """The user's function gets a logit per class. A figure that differs from ours of that name is renamed."""
+        if self._user_metrics is None:
+            return {}
+        prediction = copy.copy(prediction)
+        if output_names(self.args.loss, self.labels, self._head) != self.labels:
+            centred = scores - np.array(fit_guess_thresholds(prediction.label_ids, scores) or 0)
+            prediction = EvalPrediction(
+                class_logits(centred), prediction.label_ids, prediction.inputs, prediction.losses
+            )
+        prediction.cut_scores = scores
+        found = {name.removeprefix("eval_"): value for name, value in self._user_metrics(prediction).items()}
+        return {f"user_{name}" if name in own and own[name] != value else name: value for name, value in found.items()}
 
     def log(self, logs: dict[str, float], *others: Any, **options: Any) -> None:
         """Beside the training loss, log what shows whether the method is working."""

@@ -21,11 +21,12 @@ from ..models.loading import load_model
 from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from ..training.frozen import FrozenBackbone
+from .presets import SMALL_IMAGE_MODEL
 from .unused import warn_of_unused
 
 LIST_FILE, PAGE_FILE = "audit.csv", "audit.html"
 FORMAT_VERSION = 1
-_BACKBONES = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+_BACKBONES = {"image": SMALL_IMAGE_MODEL, "text": "sentence-transformers/all-MiniLM-L6-v2"}
 _FOLDS, _SHOWN_PER_ISSUE = 5, 48
 _LIKELY_WRONG = 10  # odds of 40 to 1 for the class next door, or 4 to 1 for two classes off
 WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree", "outlier"

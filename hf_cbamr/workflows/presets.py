@@ -18,6 +18,7 @@ class RecipeArguments:
     model: str = option("", "A Hub id, a folder or a timm architecture.")
     pretrained: bool = option(True, "Start from the model's weights; --no_pretrained starts from random ones.")
     image_size: int | None = option(None, "The side of the model's input in pixels. By default the model's own.")
+    max_train_samples: int | None = option(None, "For a quick trial: read at most this many rows, over all splits.")
     frozen: bool = option(False, "Embed each input once with the backbone, and train only a head on that.")
     trainable_blocks: int | None = option(None, "Train only this many of the backbone's last blocks, and the head.")
     time_budget: float | None = option(None, "The minutes that --preset auto may take: 20 by default.")
@@ -90,6 +91,7 @@ _FAST = _ADAMW | {
     "num_train_epochs": 3,
 }
 _ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10, "sigma": 0.1, "pointwise_weight": 1.0}
+SMALL_IMAGE_MODEL = "facebook/dinov2-small"
 # The search settles the rest.
 _AUTO = {
     "time_budget": 20.0,

@@ -1,7 +1,9 @@
 """From a command's options to its data and its training settings."""
 
 import logging
+import warnings
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from ..training.config import CBAMRConfig
 from .machine import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
-from .presets import RecipeArguments, preset_settings
+from .presets import SMALL_IMAGE_MODEL, RecipeArguments, preset_settings
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +41,9 @@ def load_run(
     set_threads(processes, chosen.get("num_threads"))
     warn_of_unusable_gpu(processes, chosen.get("use_cpu", False))
     # The caches have locks, so one process downloads, unpacks and checks. A barrier here could time out.
-    splits = data.load(**how)
+    splits = data.load(
+        **how, max_rows=chosen.get("max_train_samples"), before_reading=partial(_try_model, preset, chosen)
+    )
 
     defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(processes)}
     if (benchmark := BENCHMARKS.get(data.name)) and chosen.get(
@@ -64,6 +68,15 @@ def load_run(
             processes.world_size,
         )
     return splits, settings
+
+
+def _try_model(preset: str, chosen: dict[str, Any], modality: str) -> None:
+    """Checking many images takes minutes, and a model that cannot be loaded should not wait for that."""
+    settings = preset_settings(preset, modality, chosen)
+    if modality == "image":
+        options = {"image_size": settings.get("image_size"), "pretrained": settings.get("pretrained", True)}
+        with warnings.catch_warnings(action="ignore"):  # the run loads it again, and warns
+            load_model(settings.get("model") or SMALL_IMAGE_MODEL, modality=modality, output_names=["score"], **options)
 
 
 def default_folder(data: DataOptions, kind: str) -> str:

@@ -1,13 +1,15 @@
 """TPR@FPR as an `evaluate` module, over hf-cbamr's implementation."""
 
+import inspect
 from typing import Any
 
 import datasets
 import evaluate
 import numpy as np
 
-from hf_cbamr.metrics import multipartite_auc, partial_auc, tpr_at_fpr
-from hf_cbamr.metrics.inputs import to_numpy
+from hf_cbamr.metrics.auc import multipartite_auc, partial_auc
+from hf_cbamr.metrics.inputs import check_labels, check_rate, to_numpy
+from hf_cbamr.metrics.operating_point import tpr_at_fpr
 
 _DESCRIPTION = """
 The true positive rate at a fixed false positive rate, for binary or ordered classes. Each cut between two
@@ -18,7 +20,7 @@ _INPUTS = """
 Args:
     predictions: One score per row, or one score per cut and row. Higher means a higher class.
     references: Class indices in rank order, from 0.
-    fpr: The false positive rate, strictly between 0 and 1. Default 0.01.
+    fpr: The false positive rate, strictly between 0 and 1, or a list of them. Default 0.01.
     cut_weights: The weight of each cut in the mean. Default equal.
     num_classes: The number of classes, for when the highest are absent from `references`.
 Returns:
@@ -26,14 +28,52 @@ Returns:
     cut_tpr, cut_fpr, thresholds: One entry per cut, NaN where it is undefined.
     multipartite_auc: The mean AUC over all pairs of classes.
     partial_auc: The area under the ROC curve up to `fpr`, averaged over the cuts.
+    With a list of rates, each of these is a list with an entry per rate, and `tpr@0.01` and so on are added.
 Example:
     >>> metric = evaluate.load("tpr_at_fpr")
     >>> metric.compute(predictions=[0.1, 0.6, 0.4, 0.9], references=[0, 0, 1, 1], fpr=0.5)["tpr_at_fpr"]
     1.0
 """
 
+_HARD_LABELS = (
+    "predictions holds predicted classes, but TPR at FPR needs scores, such as logits, to set a threshold. An "
+    "evaluator keeps only a pipeline's top label, and so does an argmax for accuracy. Compute this metric apart, from "
+    "the scores."
+)
+_OPTIONS = {"fpr": 0.01, "cut_weights": None, "num_classes": None}
+
+
+def _check_options(options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(options.keys() - _OPTIONS.keys()):
+        raise ValueError(f"tpr_at_fpr has no option {unknown[0]!r}. Its options are {', '.join(_OPTIONS)}.")
+    rates = [check_rate(rate, "fpr") for rate in np.atleast_1d(options.get("fpr", _OPTIONS["fpr"]))]
+    if not rates:
+        raise ValueError("fpr is an empty list. Give a rate, such as 0.01.")
+    return options
+
 
 class TprAtFpr(evaluate.Metric):
+    def __init__(self, config_name: str | None = None, **options: Any) -> None:
+        """The options of `compute` may also be given to `load`."""
+        if config_name not in (None, "default"):
+            raise ValueError(f"tpr_at_fpr has no configuration {config_name!r}. Give a rate as fpr=0.01.")
+        inherited = {*inspect.signature(evaluate.EvaluationModule.__init__).parameters, "hash"}
+        super().__init__(config_name, **{name: options.pop(name) for name in inherited & options.keys()})
+        self._options = _OPTIONS | _check_options(options)
+
+    def compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> dict[str, Any] | None:
+        """Compute the metric. A wrong option is refused before the rows that were added are used up."""
+        if "prediction_scores" in options:
+            raise ValueError("predictions is missing: this metric takes its scores under that name.")
+        return super().compute(
+            predictions=predictions, references=references, **self._options | _check_options(options)
+        )
+
+    def add(self, *, prediction: Any = None, reference: Any = None, **kwargs: Any) -> None:
+        """Add one row. `evaluate.combine` passes it under the plural names."""
+        prediction, reference = kwargs.pop("predictions", prediction), kwargs.pop("references", reference)
+        self.add_batch(predictions=[prediction], references=[reference], **kwargs)
+
     def _info(self) -> evaluate.MetricInfo:
         # Float64 for both: float32 would merge close scores, and an integer type would truncate a label of 0.7.
         number = datasets.Value("float64")
@@ -50,6 +90,8 @@ class TprAtFpr(evaluate.Metric):
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> None:
         """Add scores and labels, as lists, arrays or tensors."""
+        if isinstance(predictions, list) and predictions and isinstance(predictions[0], str):
+            raise ValueError(_HARD_LABELS)
         scores, labels = to_numpy(predictions, "predictions"), to_numpy(references, "references")
         for name, values in (("predictions", scores), ("references", labels)):
             if values.ndim == 0:
@@ -61,25 +103,28 @@ class TprAtFpr(evaluate.Metric):
             raise ValueError(f"There are {len(scores)} predictions for {len(labels)} references: pass one per row.")
         if len(scores) == 0:
             raise ValueError("predictions is empty: pass at least one row.")
-        if scores.shape[1:] == (1,):
-            scores = scores[:, 0]
+        scores, labels = (values[:, 0] if values.shape[1:] == (1,) else values for values in (scores, labels))
         super().add_batch(predictions=scores.astype(np.float64), references=labels.astype(np.float64), **kwargs)
 
-    def _compute(
-        self,
-        predictions: Any,
-        references: Any,
-        fpr: float = 0.01,
-        cut_weights: Any = None,
-        num_classes: int | None = None,
-        **other_metrics_options: Any,  # `evaluate.combine` passes every option to every metric
-    ) -> dict[str, Any]:
-        point = tpr_at_fpr(references, predictions, fpr, cut_weights=cut_weights, num_classes=num_classes)
+    def _compute(self, predictions: Any, references: Any, fpr: Any, **options: Any) -> dict[str, Any]:
+        scores, labels = np.asarray(predictions), np.asarray(references)
+        highest = (options["num_classes"] or check_labels(labels).max() + 1) - 1
+        if scores.ndim == 1 and np.isin(scores, np.arange(highest + 1)).all():
+            raise ValueError(_HARD_LABELS)
+        if np.ndim(fpr) == 0:
+            return self._at_rate(scores, labels, fpr, **options)
+        results = [self._at_rate(scores, labels, rate, **options) for rate in fpr]
+        by_rate = {f"tpr@{rate:g}": result["tpr_at_fpr"] for rate, result in zip(fpr, results, strict=True)}
+        return {name: [result[name] for result in results] for name in results[0]} | by_rate
+
+    @staticmethod
+    def _at_rate(scores: np.ndarray, labels: np.ndarray, fpr: float, **options: Any) -> dict[str, Any]:
+        point = tpr_at_fpr(labels, scores, fpr, **options)
         return {
             "tpr_at_fpr": point.tpr,
             "cut_tpr": point.cut_tpr.tolist(),
             "cut_fpr": point.cut_fpr.tolist(),
             "thresholds": point.thresholds.tolist(),
-            "multipartite_auc": multipartite_auc(references, predictions, num_classes=num_classes),
-            "partial_auc": partial_auc(references, predictions, fpr, cut_weights=cut_weights, num_classes=num_classes),
+            "multipartite_auc": multipartite_auc(labels, scores, num_classes=options["num_classes"]),
+            "partial_auc": partial_auc(labels, scores, fpr, **options),
         }

@@ -50,6 +50,7 @@ TRAINING |= {
     "pretrained": "false",
     "no_pretrained": "",
     "image_size": "40",
+    "max_train_samples": "39",
     "frozen": "",
     "trainable_blocks": "1",
     "time_budget": "5",

@@ -43,6 +43,8 @@ DR = Benchmark(
     labels=_LABELS,
     cache_size=512,
     terms="The images (EyePACS) are under the rules of Kaggle's competition diabetic-retinopathy-detection.",
+    homepage="https://www.kaggle.com/c/diabetic-retinopathy-detection",
+    citation="EyePACS and the California Healthcare Foundation. Diabetic Retinopathy Detection. Kaggle, 2015.",
     read=_read,
     fetch=(
         "train.zip.001 to .005 and trainLabels.csv.zip from https://www.kaggle.com/c/diabetic-retinopathy-detection "

@@ -28,6 +28,13 @@ ELPV: Benchmark = Benchmark(
     labels=("0%", "33%", "67%", "100%"),
     cache_size=256,
     terms="The ELPV images (Buerhop-Lutz, Deitsch and others) are under CC BY-NC-SA 4.0: non-commercial use only.",
+    homepage="https://github.com/zae-bayern/elpv-dataset",
+    citation=(
+        "Buerhop-Lutz, Deitsch and others. A Benchmark for Visual Identification of Defective Solar Cells in "
+        "Electroluminescence Imagery. EU PVSEC, 2018."
+    ),
+    license="cc-by-nc-sa-4.0",
+    allows_public_models=True,
     read=_read,
     fetch="the package with `pip install elpv-dataset`, which is all it takes, or its labels.csv and images/",
     archives=r"elpv",

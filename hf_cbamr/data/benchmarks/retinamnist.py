@@ -33,6 +33,13 @@ RETINAMNIST = Benchmark(
     labels=("0", "1", "2", "3", "4"),
     cache_size=256,
     terms="RetinaMNIST (MedMNIST, Yang and others) is under CC BY 4.0.",
+    homepage="https://medmnist.com",
+    citation=(
+        "Yang and others. MedMNIST v2: A Large-Scale Lightweight Benchmark for 2D and 3D Biomedical Image "
+        "Classification. Scientific Data, 2023."
+    ),
+    license="cc-by-4.0",
+    allows_public_models=True,
     read=_read,
     fetch="retinamnist.npz from https://medmnist.com",
     archives=r"retina",

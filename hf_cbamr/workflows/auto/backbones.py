@@ -16,12 +16,12 @@ from ...models.blocks import find_blocks, keep_first_blocks
 from ...models.preprocessing import data_config_of
 from ...models.vocabulary import MULTILINGUAL_MODEL, model_that_reads
 from ...training.config import CBAMRConfig
-from ..presets import RecipeArguments
+from ..presets import SMALL_IMAGE_MODEL, RecipeArguments
 from ..settings import build_model
 
 # For each kind of input: a small model, and a large one of twelve blocks.
 FAMILIES = {
-    "image": ("facebook/dinov2-small", "facebook/dinov2-base"),
+    "image": (SMALL_IMAGE_MODEL, "facebook/dinov2-base"),
     "english": ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"),
     "multilingual": (MULTILINGUAL_MODEL, "FacebookAI/xlm-roberta-base"),
 }
