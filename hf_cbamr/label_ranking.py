@@ -4,14 +4,18 @@ A ranking is a *rank vector*: entry k is the place of label k, and 1 is the best
 """
 
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from scipy.stats import rankdata
+from sklearn.base import clone
 from sklearn.multiclass import OneVsOneClassifier
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 __all__ = ["OneVsOneRanker", "kendall_distance", "sample_btlp", "top_k_risk"]
 
@@ -23,6 +27,24 @@ class OneVsOneRanker(OneVsOneClassifier):
     by their position in `classes_`, so the ranking is always a permutation. Features are checked by `estimator`:
     missing values are refused unless it supports them.
     """
+
+    def fit(self, X: Any, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit a copy of `estimator` on the rows of each pair of labels. Texts and data frames reach it as they are."""
+        self._takes_raw_features = _is_raw(X) and not get_tags(self).input_tags.pairwise and not fit_params
+        if not self._takes_raw_features:
+            return super().fit(X, y, **fit_params)
+        validate_data(self, X, skip_check_array=True)
+        check_consistent_length(X, labels := column_or_1d(y, warn=True))
+        check_classification_targets(labels)
+        self.classes_, self.pairwise_indices_ = np.unique(labels), None
+        if len(self.classes_) == 1:
+            raise ValueError("OneVsOneRanker can not be fit when only one class is present.")
+        duels = [(np.flatnonzero(np.isin(labels, pair)), pair[1]) for pair in combinations(self.classes_, 2)]
+        self.estimators_ = Parallel(n_jobs=self.n_jobs)(
+            delayed(clone(self.estimator).fit)(_safe_indexing(X, rows), (labels[rows] == second).astype(int))
+            for rows, second in duels
+        )
+        return self
 
     def rank(self, X: ArrayLike) -> np.ndarray:
         """Rank vectors of shape (N, K), with columns in the order of `classes_`."""
@@ -55,14 +77,21 @@ class OneVsOneRanker(OneVsOneClassifier):
     def _duels(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each label's count of wins and its summed probability of winning."""
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False, reset=False)
-        wins, probabilities = np.zeros((2, X.shape[0], self.n_classes_))
+        is_raw = getattr(self, "_takes_raw_features", False)
+        X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False, reset=False, skip_check_array=is_raw)
+        wins, probabilities = np.zeros((2, X.shape[0] if hasattr(X, "shape") else len(X), self.n_classes_))
         for duel, (first, second) in enumerate(combinations(range(self.n_classes_), 2)):
             features = X if self.pairwise_indices_ is None else X[:, self.pairwise_indices_[duel]]
             won, probability = _duel(self.estimators_[duel], features)
             wins[:, [first, second]] += np.column_stack([~won, won])
             probabilities[:, [first, second]] += np.column_stack([1 - probability, probability])
         return wins, probabilities
+
+
+def _is_raw(X: Any) -> bool:
+    """Whether turning `X` into an array of numbers would fail, or lose its columns' names and types."""
+    first = next(iter(X), None) if isinstance(X, list | tuple | np.ndarray) and np.size(X[:1]) else None
+    return hasattr(X, "columns") or hasattr(X, "iloc") or isinstance(first, str | dict)
 
 
 def _duel(classifier: Any, features: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +134,7 @@ def kendall_distance(ranks: ArrayLike, other_ranks: ArrayLike) -> np.ndarray:
 def top_k_risk(y_true: ArrayLike, ranks: ArrayLike, k: int = 1, *, labels: ArrayLike | None = None) -> float:
     """The share of rows whose true label is ranked below place `k`: one minus the top-k accuracy.
 
-    `labels` names the columns of `ranks`, such as a ranker's `classes_`. The default is 0 to K-1.
+    `labels` names the columns of `ranks`, such as a ranker's `classes_`. The default is 0 to K-1, if 0 occurs.
     """
     places, truth = _check_ranks(ranks, "ranks"), np.asarray(y_true)
     names = np.arange(places.shape[-1]) if labels is None else np.asarray(labels)
@@ -119,6 +148,8 @@ def top_k_risk(y_true: ArrayLike, ranks: ArrayLike, k: int = 1, *, labels: Array
     known = np.isin(truth, names)
     if not known.all():
         raise ValueError(f"y_true holds unranked labels {np.unique(truth[~known])[:5]}. Pass labels=ranker.classes_.")
+    if labels is None and 0 not in truth:
+        raise ValueError("y_true has no label 0, so its labels could start at 0 or at 1. Pass labels=ranker.classes_.")
     return float((places[truth[:, None] == names] > k).mean())
 
 

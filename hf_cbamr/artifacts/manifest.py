@@ -26,6 +26,8 @@ class Manifest:
     reference: Reference | None = None
     mirror: bool = False
     subject_column: str | None = None
+    group_column: str | None = None  # in each of whose groups the rates are certified
+    num_groups: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
@@ -39,7 +41,7 @@ def read_manifest(folder: Path) -> Manifest:
         calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
         added = {name: stored[name] for name in _SINCE_FORMAT_2 if stored["format_version"] > 1}
         added["mirror"] = bool(stored.get("mirror"))
-        added["subject_column"] = stored.get("subject_column")
+        added |= {name: stored.get(name) for name in ("subject_column", "group_column", "num_groups")}
         added["reference"] = Reference(**stored["reference"]) if stored.get("reference") else None
         return Manifest(
             list(stored["labels"]), stored["loss"], stored["head"], stored["modality"], calibration, **added

@@ -13,6 +13,7 @@ def main(argv: list[str]) -> None:
     add("--format", choices=("onnx",), help="default: onnx")
     add("--output_dir", required=True, help="where to write the new ranker")
     add("--quantize", action="store_true", help="compute in int8; needs --dataset for new thresholds")
+    add("--max_recall_loss", type=float, help="the recall that --quantize may cost (default: 0.02, or 2 points)")
     add("--overwrite", action="store_true", help="replace the ranker that is there")
     add("--revision", help="a branch, tag or commit of a ranker on the Hub")
     add_rows_are_new(parser)

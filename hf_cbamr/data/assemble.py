@@ -112,8 +112,10 @@ def assemble(
 
 def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:
     inputs = [row.input for row in rows]
+    has_pairs = listing.modality == "text" and any(row.text_pair for row in listing.rows)
     columns: dict[str, Sequence[object]] = {
         listing.modality: inputs if listing.modality == "text" else [{"path": path} for path in inputs],
+        **({"text_pair": [row.text_pair or "" for row in rows]} if has_pairs else {}),
         "label": ranks,
         "id": [row.id for row in rows],
         "subject": subjects,

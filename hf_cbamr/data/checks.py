@@ -36,7 +36,9 @@ def check_rows(listing: Listing, *, skip_unreadable: bool) -> tuple[list[Row], l
     """Return the readable rows and the fingerprint of each one's input."""
     inputs: list[Any] = [row.input for row in listing.rows]
     if listing.modality == "text":
-        findings: list[Finding] = [_inspect_text(text) for text in inputs]
+        findings: list[Finding] = [
+            _inspect_text(_joined(text, row.text_pair)) for text, row in zip(inputs, listing.rows, strict=True)
+        ]
     elif listing.stored_images is None:
         findings = _inspect_files(inputs)
     else:
@@ -67,7 +69,7 @@ def fingerprints_of(dataset: "Dataset") -> list[Fingerprint]:
     """Those of each row's image or text. An unreadable input raises."""
     if "image" not in dataset.column_names:
         columns = [read_column(dataset, name) for name in ("text", "text_pair") if name in dataset.column_names]
-        findings = [_inspect_text("\0".join(filter(None, parts))) for parts in zip(*columns, strict=True)]
+        findings = [_inspect_text(_joined(*parts)) for parts in zip(*columns, strict=True)]
     else:
         images = dataset.select_columns(["image"]).with_format("arrow")
         paths = paths_of(dataset)
@@ -102,6 +104,10 @@ def _path_of(image: Any) -> str:
     if isinstance(image, dict):
         return "" if image.get("bytes") else image.get("path") or ""
     return image if isinstance(image, str) else ""
+
+
+def _joined(text: str | None, text_pair: str | None = None) -> str | None:
+    return f"{text}\0{text_pair}" if text and text_pair else text
 
 
 def _inspect_text(text: str | None) -> Finding:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from .files import is_image
+from .files import is_image, is_image_file
 from .labels import column_key, fold
 from .paths import image_ids, locate_images
-from .rows import Listing, Row, some_of
+from .rows import UNKNOWN, Listing, Row, some_of
 from .splits import SPLITS, split_named
 from .subjects import NO_SUBJECTS, RememberedColumn, find_subject_column, is_switched_off
 
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 IMAGE_NAMES = ("image", "img", "path", "file", "file_name", "file_path", "image_path", "image_name", "photo")
 TEXT_NAMES = ("text", "sentence", "review", "comment", "content")
 _LABEL_NAMES = ("label", "labels", "grade", "class", "level", "rating", "target", "score")
-_RESERVED_NAMES = ("image", "text", "label", "id", "subject")
-UNKNOWN = ("", "n/a", "#n/a", "nan", "null")
+_RESERVED_NAMES = ("image", "text", "text_pair", "label", "id", "subject")
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ def _names_images(table: Table, column: str) -> bool:
     if not sample or any(len(cell) > 200 or "://" in cell or "\0" in cell for cell in sample):
         return False
     found = locate_images(sample, table.base, table.name)
-    return sum(is_image(path) and os.path.isfile(path) for path in found) > len(sample) / 2
+    return sum(map(is_image_file, found)) > len(sample) / 2
 
 
 def _choose_columns(table: Table, columns: Columns) -> tuple[str, str]:
@@ -190,9 +189,11 @@ def _list_rows(table: Table, columns: Columns, *, paths: bool) -> list[Row]:
         ids = table.frame[own[0]].tolist()
     subjects = [_known(cell) for cell in cells(columns.subject, "--subject_column")]
     groups = [[_known(cell) for cell in cells(name, "--group_columns")] for name in columns.groups]
-    splits = _given_splits(table)
+    splits = _given_splits(table, inputs if paths else None)
+    pair = next((name for name in _present(table, ["text_pair"]) if not paths and name != columns.input), None)
+    pairs = table.frame[pair].tolist() if pair else [None] * len(lines)
     return [
-        Row(ids[i], inputs[i], labels[i], subjects[i], splits[i], tuple(group[i] for group in groups))
+        Row(ids[i], inputs[i], labels[i], subjects[i], splits[i], tuple(group[i] for group in groups), pairs[i])
         for i in range(len(lines))
     ]
 
@@ -210,8 +211,12 @@ def _known(cell: str) -> str | None:
     return None if cell.lower() in UNKNOWN else cell
 
 
-def _given_splits(table: Table) -> list[str | None]:
+def _given_splits(table: Table, paths: list[str] | None) -> list[str | None]:
     column = _present(table, ["split"])
+    if paths and not column and table.split is None and Path(table.name).stem.lower() == "metadata":
+        # As in `datasets`, one such file may lie above the folders of the splits.
+        tops = [split_named(Path(os.path.relpath(path or table.base, table.base), "_").parts[0]) for path in paths]
+        return tops if all(tops) and "train" in tops else [None] * len(paths)
     if not column or table.split not in (None, "train"):
         return [table.split] * len(table.frame)
     cells = table.frame[column[0]]

@@ -2,9 +2,12 @@
 
 import logging
 import warnings
+from collections import defaultdict
 
+import pandas as pd
 from datasets import DatasetDict
 
+from .checks import fingerprints_of
 from .labels import rank_labels
 from .rows import some_of
 from .splits import read_column
@@ -22,7 +25,7 @@ def with_corrections(splits: DatasetDict, path: str) -> DatasetDict:
     table, train = table[table["corrected"] != ""], splits["train"]
     ranks = rank_labels([from_text(cell) for cell in table["corrected"]], labels=train.features["label"].names)[1]
     wanted: dict[str, int] = {}
-    for name, rank in zip(map(from_text, table["id"]), ranks, strict=True):
+    for name, rank in zip(_current_ids(table, splits, path), ranks, strict=True):
         if wanted.setdefault(name, rank) != rank:
             raise ValueError(f"{path} gives {name!r} two different classes. Keep one.")
     if unknown := wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}:
@@ -38,3 +41,21 @@ def with_corrections(splits: DatasetDict, path: str) -> DatasetDict:
     corrected = corrected.select_columns(train.column_names)
     corrected.info.description = train.info.description
     return DatasetDict({**splits, "train": corrected})
+
+
+def _current_ids(table: pd.DataFrame, splits: DatasetDict, path: str) -> list[str]:
+    """Each correction's row. An audit's list finds it by its content, as line numbers move when a table is edited."""
+    ids = [from_text(cell) for cell in table["id"]]
+    if "content" not in table:
+        return ids
+    holders = defaultdict(list)
+    for rows in splits.values():
+        for name, found in zip(read_column(rows, "id"), fingerprints_of(rows), strict=True):
+            holders[found.content].append(name)
+    current = []
+    for name, content in zip(ids, map(from_text, table["content"]), strict=True):
+        if content and name not in holders[content] and len(holders[content]) != 1:
+            problem = "several other rows have" if holders[content] else "no row has"
+            raise ValueError(f"{path} corrects {name!r}, whose content {problem} now. Clear it, or audit again.")
+        current.append(name if not content or name in holders[content] else holders[content][0])
+    return current

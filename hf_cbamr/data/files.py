@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
+from .images import has_image_content
+
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".dcm", ".dicom"),
@@ -58,6 +60,13 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_image_file(path: str | Path) -> bool:
+    """Whether a file is an image, by its suffix or else by its content: scanners name theirs as they like."""
+    if not os.path.isfile(path):
+        return False
+    return is_image(name := os.fspath(path)) or (not name.lower().endswith(TABLE_SUFFIXES) and has_image_content(name))
+
+
 def is_clutter(name: str) -> bool:
     """Whether this is a hidden file or folder, or one that an operating system leaves behind."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
@@ -72,7 +81,7 @@ def list_files(folder: str | Path) -> list[str]:
 
 def list_images(folder: str | Path) -> list[Path]:
     """Every image below ``folder``, sorted."""
-    return [Path(folder, name) for name in list_files(folder) if is_image(name)]
+    return [Path(folder, name) for name in list_files(folder) if is_image(name) or is_image_file(Path(folder, name))]
 
 
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:

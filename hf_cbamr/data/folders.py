@@ -10,7 +10,7 @@ from datasets import Dataset, load_from_disk
 
 from .archives import extract, is_archive
 from .columns import Columns, Table, list_tables
-from .files import SHEET_SUFFIXES, TABLE_SUFFIXES, cache_entry, is_image, list_files
+from .files import SHEET_SUFFIXES, TABLE_SUFFIXES, cache_entry, is_image, is_image_file, list_files
 from .from_datasets import holds_image_bytes, table_of, tables_of
 from .labels import fold
 from .rows import Listing, Row, some_of
@@ -31,7 +31,7 @@ def list_path(path: Path, columns: Columns, *, labels: Sequence[object] | None, 
     if "dataset_dict.json" in files or "state.json" in files:
         return list_tables(tables_of(load_from_disk(str(folder)), data_dir or folder), columns)
 
-    images = [name for name in files if is_image(name)]
+    images = [name for name in files if is_image(name) or is_image_file(folder / name)]
     tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
     tables = [name for name in tables if not name.lower().endswith(SHEET_SUFFIXES)] or tables
     classes = {place[1] for name in images if (place := _place_of(name))}
@@ -47,7 +47,7 @@ def list_path(path: Path, columns: Columns, *, labels: Sequence[object] | None, 
     if not images:
         found = f"only {some_of(files)}" if files else "nothing"
         raise ValueError(f"{path} holds no images or tables ({found}). Pass class folders, a table, or one archive.")
-    if ignored := [name for name in files if not is_image(name)]:
+    if ignored := sorted(set(files) - set(images)):
         warnings.warn(
             f"Ignored {len(ignored):,} files in {path} that are not images: {some_of(ignored)}.", stacklevel=2
         )

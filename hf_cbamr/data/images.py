@@ -37,6 +37,17 @@ def decode_image(source: ImageSource, min_size: int | None = None) -> Image.Imag
         return _decode(source, min_size)
 
 
+def has_image_content(path: str) -> bool:
+    """Whether the file starts as an image does. DICOM's index of a disc, DICOMDIR, holds none."""
+    try:
+        with open(path, "rb") as file:
+            return os.path.basename(path).upper() != "DICOMDIR" and (
+                is_dicom(file) or bool(Image.open(file, formats=_FORMATS))
+            )
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
 def within_aspect(image: Image.Image) -> Image.Image:
     """Cut off ends that a centre crop would drop anyway, before resizing by the short side makes them huge."""
     width, height = (min(side, _MOST_ASPECT * min(image.size)) for side in image.size)

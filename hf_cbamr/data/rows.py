@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from datasets import Dataset
 
+UNKNOWN = ("", "n/a", "#n/a", "nan", "null")  # How a cell says that it has no subject or group.
+
 
 @dataclass(slots=True)
 class Row:
@@ -16,6 +18,7 @@ class Row:
     subject: str | None = None
     split: str | None = None
     groups: tuple[str | None, ...] = ()
+    text_pair: str | None = None
 
 
 @dataclass

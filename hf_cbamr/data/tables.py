@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 from .delimited import pieces, stream_delimited
 from .files import JSON_SUFFIXES, SHEET_SUFFIXES, TABLE_SUFFIXES
 from .rows import some_of
+from .workbooks import read_sheets
 
 _PARQUET_ROWS = 256
 
@@ -42,7 +42,7 @@ def stream_table(path: Path, *, expected: Collection[str] = (), verbatim: bool =
         frames = _stream_json(path)
     else:
         is_sheet = path.suffix.lower() in SHEET_SUFFIXES
-        texts = iter([(1, _sheet_as_csv(path))]) if is_sheet else pieces(path, quoting=True)
+        texts = iter([(1, _sheet_as_csv(path, expected))]) if is_sheet else pieces(path, quoting=True)
         frames = stream_delimited(texts, path, expected, verbatim, "," if is_sheet else None)
     has_rows = False
     for frame in (frame for frame in frames if not frame.empty):
@@ -100,25 +100,9 @@ def _stream_parquet(path: Path, verbatim: bool) -> Iterator[pd.DataFrame]:
             first += len(batch)
 
 
-def _sheet_as_csv(path: Path) -> str:
-    """The first visible sheet that has cells, a line for each of its rows."""
-    try:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-    except ImportError:
-        raise ValueError(
-            f"{path} is a spreadsheet, which needs `pip install python-calamine`. Or save it as CSV."
-        ) from None
-    try:
-        book = CalamineWorkbook.from_path(path)
-        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        filled = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
-        rows = filled[0].to_python(skip_empty_area=False) if filled else []
-    except CalamineError as error:
-        raise ValueError(f"{path} is not a whole spreadsheet ({error}). Save it again.") from error
-    if len(filled) > 1:
-        warnings.warn(f"{path} has several sheets, and only {filled[0].name!r} was read.", stacklevel=4)
+def _sheet_as_csv(path: Path, expected: Collection[str]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in read_sheets(path, expected))
     return text.getvalue()
 
 

@@ -1,5 +1,6 @@
 """A text input: one text, or a pair of them."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +17,9 @@ def text_parts(item: Any, needs_pair: bool) -> list[str]:
         raise ValueError(f"This model reads text, but got {type(item).__name__}: {item!r:.60}.")
     if needs_pair and len(parts) == 1:
         raise ValueError("This model reads pairs of texts. Pass a list of (text, text_pair), or both columns.")
-    return parts
+    if any(not part.isascii() and re.search("[\ud800-\udfff]", part) for part in parts):
+        raise ValueError("The text holds half of a character, as when it is cut inside an emoji.")
+    return [part.strip() for part in parts]  # as every table's reader does, so that service scores as calibration did
 
 
 def exceeds(prepared: str | tuple[str, ...], most_tokens: int, count_tokens: Callable[..., int]) -> bool:

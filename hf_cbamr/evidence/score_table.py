@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..data.columns import UNKNOWN
 from ..data.labels import column_key, fold, rank_labels
 from ..data.options import DataOptions
 from ..data.placeholders import find_placeholders
-from ..data.rows import some_of
+from ..data.rows import UNKNOWN, some_of
 from ..data.spreadsheet import from_text
 from ..data.subjects import find_subject_column, is_switched_off
 from ..data.tables import ordered_columns, read_table

@@ -95,6 +95,10 @@ def give_thresholds(
     if basis != "cross-fitted":  # whose scores came from other models
         margin = max(margin, ROUNDING_FACTOR * _rounding(ranker, rows))
     ranker.calibration = with_basis(with_margin(calibration, float(margin)), basis)
+    groups = rows.groups[each] if each and calibration.each == "group" else None
+    ranker.manifest = replace(
+        ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
+    )
     if rows.traits is not None:
         reference = Reference.of(rows.traits, measures_of(rows.traits, rows.cut_scores, ranker.scorer.modality))
         ranker.manifest = replace(ranker.manifest, reference=reference)

@@ -73,6 +73,17 @@ def _read_rows(path: Path, skip_unreadable: bool) -> list[Row]:
     listing = list_path(path, Columns(), labels=None, data_dir=None)
     if listing.modality != "image" or listing.stored_images is not None:
         raise ValueError(f"{path} holds no image files. Pass a folder with one folder of images per identity.")
+    folders = {
+        (row.label, row.id.rpartition("/")[0].split("/", 1)[-1] if row.split else row.id.rpartition("/")[0])
+        for row in listing.rows
+    }
+    if len(folders) > len({label for label, _ in folders}) and all(
+        name.startswith(f"{label}/") for label, name in folders
+    ):
+        raise ValueError(
+            f"The images in {path} lie in subfolders, such as {min(folders)[1]}, so either level could be the "
+            "identity. Give each identity one folder, with its images directly in it."
+        )
     if any(row.split for row in listing.rows):
         warnings.warn(f"The splits in {path} are pooled and drawn again, by identity.", stacklevel=3)
     rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)

@@ -22,10 +22,12 @@ from ..inference.ranker import Ranker
 from ..inference.scorer import BATCH_SIZE, Scored, all_readable, score_each
 from ..inference.torch_scorer import ModelScorer
 from ..losses import read_out
+from ..metrics.inputs import encode
 from ..models.adapter import ModelAdapter
 from ..models.digests import digest_of_model
 from ..models.forward import scoring, without_tf32
 from .head import moments, unstandardized
+from .inspection import find_groups
 from .teacher import TEACHER_COLUMN
 
 _CACHE_VERSION, _SHARD = 2, 512
@@ -37,6 +39,12 @@ class Features(torch.utils.data.Dataset):
 
     def __init__(self, features: Tensor, targets: Tensor, **others: Tensor) -> None:
         self.features, self.targets, self._others = features, targets, others
+        self.group_names: list[Any] = []
+
+    def add_groups(self, rows: Dataset, column: str | None) -> None:
+        """Give these features the groups of their `rows`, for a fairness penalty."""
+        column, self.group_names = find_groups(rows, column)
+        self._others["groups"] = torch.from_numpy(encode(read_column(rows, column), len(rows), column)[0])
 
     def __len__(self) -> int:
         return len(self.targets)

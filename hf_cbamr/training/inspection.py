@@ -100,6 +100,8 @@ def group_columns(dataset: datasets.Dataset) -> list[str]:
 
 def find_groups(dataset: Any, column: str | None) -> tuple[str, list[Any]]:
     """The fairness column and its groups."""
+    if groups := getattr(dataset, "group_names", None):  # of frozen features
+        return "groups", groups
     if not isinstance(dataset, datasets.Dataset):
         raise ValueError("A fairness penalty needs a datasets.Dataset with a group column.")
     if column is None and "subject" in dataset.column_names:

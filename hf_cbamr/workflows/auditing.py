@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
+from ..data.checks import fingerprints_of
 from ..data.fingerprints import group_copies
 from ..data.options import DataOptions
 from ..data.seen import SeenRows
@@ -30,7 +31,7 @@ _BACKBONES = {"image": SMALL_IMAGE_MODEL, "text": "sentence-transformers/all-Min
 _FOLDS, _SHOWN_PER_ISSUE = 5, 48
 _LIKELY_WRONG = 10  # odds of 40 to 1 for the class next door, or 4 to 1 for two classes off
 WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree", "outlier"
-_HEADER = ["id", "label", "suggested", "issue", "suspicion", "corrected", "format_version"]
+_HEADER = ["id", "label", "suggested", "issue", "suspicion", "corrected", "format_version", "content"]
 _ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, and give that to train as --corrections."
 
 
@@ -83,10 +84,11 @@ def audit(
             for name, has in found.items()
         }
         with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
+            contents = [found.content for found in fingerprints_of(rows)]
             suspicions = odds.round(3).tolist()
             listed = {
                 ids[r]: {"label": names[labels[r]], "suggested": names[suggested[r]], "issue": issues[r]}
-                | {"suspicion": suspicions[r]}
+                | {"suspicion": suspicions[r], "content": contents[r]}
                 for r in order
             }
             _write_list(staging / LIST_FILE, listed, typed)
@@ -107,16 +109,19 @@ def _typed_cells(path: Path) -> list[dict[str, str]]:
             f"{path} is not an audit's list, so what it holds cannot be kept. Move it, or choose another folder."
         )
     own = [name for name in table if name == "corrected" or name not in _HEADER]
-    rows = table[["id", *own]].map(from_text).to_dict("records")
+    rows = table.reindex(columns=["id", "content", *own], fill_value="").map(from_text).to_dict("records")
     return [row for row in rows if any(row[name] for name in own)]
 
 
 def _write_list(path: Path, listed: dict[str, dict[str, Any]], typed: list[dict[str, str]]) -> None:
     """What was typed stays with its row. If that row is gone, or was typed in twice, it is listed at the end."""
     rows, unmatched = {name: {"id": name, **cells} for name, cells in listed.items()}, []
+    by_content = {row["content"]: row for row in rows.values()}
     for row in typed:
-        if row["id"] in rows and "corrected" not in rows[row["id"]]:
-            rows[row["id"]] |= row
+        named = rows.get(row["id"])
+        found = named if named and row["content"] in ("", named["content"]) else by_content.get(row["content"])
+        if found and "corrected" not in found:
+            found |= {name: cell for name, cell in row.items() if name not in ("id", "content")}
         else:
             unmatched.append(row)
     header = list(dict.fromkeys([*_HEADER, *(typed[0] if typed else ())]))

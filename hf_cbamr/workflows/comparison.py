@@ -6,11 +6,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.splits import modality_of_data
 from ..losses import resolve_head
+from ..metrics.budget import per_cut
 from ..metrics.summary import PAPER_FPRS
+from ..training.config import budget_for
 from ..training.trainer import CBAMRTrainer
 from .comparing.folds import make_folds
 from .comparing.output import refuse_others_files, write_comparison
@@ -71,17 +75,23 @@ def compare(
     for text in losses or ([options["loss"]] if "loss" in options else ["ce", "fh", "cbamr"]):
         loss, _, assignments = text.partition(":")
         for swept in _grid_of(sweep):
-            own = dict(_assignment(part) for part in assignments.split(",") if part) | swept
+            own = dict(_assignment(part) for part in assignments.split(",") if part)
+            if both := sorted(own.keys() & swept.keys()):
+                raise ValueError(f"{both[0]} is set in --losses {text} and in --sweep. Give it in one of them.")
+            own |= swept
+            ignored = unused_in_training(*split_settings(settings), modality_of_data(rows))
+            warn_of_unused({*own, *_grid_of(tune)[0]}, ignored)
             name = " ".join([loss, *(f"{name}={value}" for name, value in own.items())])
             entries.append(Entry(name, candidates(loss, own), runs))
     # A benchmark's outside objectives, each as a trainer that stands in for that of `fh`.
     for name, trainer_class in (_peers or {}).items():
         entries.append(Entry(name, candidates("fh", {}), Runs(rows, folder / "runs", trainer_class)))
-    args = split_settings(settings)[1]
+    args, labels = split_settings(settings)[1], runs.label_names
+    is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
     with writing_to(folder) if args.should_save else nullcontext(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* will have no effect with")  # the losses share one set of settings
         refuse_others_files(folder)
-        results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split)
+        results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split, cut_weights=is_on)
         record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": frozen, "split": split}
         record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
         return write_comparison(folder, results, fpr, record) if args.should_save else None

@@ -14,14 +14,18 @@ from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.seen import LEARNT, SeenRows
 from ..data.splits import read_column
+from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
+from ..inference.calibrating import rows_for_thresholds, score_rows
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.onnx_scorer import OnnxScorer
 from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker, staged_ranker
 from ..inference.scorer import ROUNDING_FACTOR
-from ..metrics.calibration import with_basis, with_margin
+from ..metrics.budget import Budget
+from ..metrics.calibration import budget_of, cuts_in_use, with_basis, with_margin
+from ..metrics.operating_point import mean_over_cuts
 from .calibration import calibrate
 from .held_out import load_rows
 from .unused import warn_of_unused
@@ -36,6 +40,7 @@ def export(
     output_dir: str | os.PathLike[str],
     format: str = "onnx",
     quantize: bool = False,
+    max_recall_loss: float = 0.02,
     overwrite: bool = False,
     rows_are_new: bool = False,
     revision: str | None = None,
@@ -88,8 +93,11 @@ def export(
                 )
         if dataset is not None:
             exported.calibration = exported.calibration or original.calibration  # void, but it has the budget
+            compared = (
+                _compare_recall(original, exported, dataset, dict(data_options), max_recall_loss) if quantize else ""
+            )
             exported.save_pretrained(Path(scratch, "ranker"))
-            return calibrate(
+            results = calibrate(
                 Path(scratch, "ranker"),
                 dataset,
                 output_dir=folder,
@@ -97,8 +105,29 @@ def export(
                 rows_are_new=rows_are_new,
                 **data_options,
             )
+            return replace(results, footer=f"{results.footer} {compared}".strip())
         with staged_ranker(exported, folder, results, overwrite=overwrite):
             return replace(results, footer=footer)
+
+
+def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: dict[str, Any], most_loss: float) -> str:
+    """Say what each model's grades deliver when calibrated on the same rows. Raises if the export loses too much."""
+    budget = replace(budget_of(original.calibration) if original.calibration else Budget(), if_short="allow")
+    with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
+        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), original)
+        rows = rows.select(np.flatnonzero(rows_for_thresholds(Overlap.of(seen_by(exported), rows), budget, quiet=True)))
+        recalls = []
+        for scored in (score_rows(ranker, rows) for ranker in (original, exported)):
+            delivery = measure_delivery(scored, calibration := scored.calibrate(budget))
+            recalls.append(
+                mean_over_cuts(np.array([one.estimate for one in delivery.recall]), cuts_in_use(calibration))
+            )
+    if np.isnan(recalls[0]):
+        return "These rows hold no case, so the export's recall could not be compared with the original's."
+    compared = f"On these rows its mean recall is {recalls[1]:.1%}, and the original's {recalls[0]:.1%}."
+    if recalls[0] - recalls[1] > most_loss:
+        raise ValueError(f"Quantising costs too much. {compared} Leave out --quantize, or raise --max_recall_loss.")
+    return compared
 
 
 def _quantize(original: Ranker, folder: Path, dataset: Any, options: dict[str, Any]) -> SeenRows:

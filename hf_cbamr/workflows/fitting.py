@@ -56,6 +56,8 @@ def fit(splits: DatasetDict, recipe: RecipeArguments, args: CBAMRConfig, learnt:
     if recipe.frozen:
         backbone = FrozenBackbone(model.to(args.device), processor, mirror=recipe.mirror)
         train, validation = backbone.features(train), validation and backbone.features(validation)
+        if args.fairness:
+            train.add_groups(splits["train"], args.fairness_column)
         head, score = StandardizedHead(backbone.head, train.features), backbone.score_rows  # type: ignore[assignment]
         trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
     else:

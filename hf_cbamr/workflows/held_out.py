@@ -12,7 +12,7 @@ from ..data.options import DataOptions
 from ..data.splits import read_split_list
 from ..data.subjects import RememberedColumn, is_switched_off
 from ..evidence.scored_rows import ScoredRows
-from ..inference.exported import record_rows
+from ..inference.exported import record_rows, seen_by
 from ..inference.ranker import Ranker
 
 if TYPE_CHECKING:
@@ -69,7 +69,12 @@ def load_classifier(
         record_rows(ranker, learnt)
     # If the outputs had to be reordered, a number in the data could stand for either order.
     is_reordered = len(own or ()) == len(labels) and match_outputs(own, labels) != list(range(len(labels)))
-    return ranker, load_rows(data, split, ranker, takes_numbers=not is_reordered)
+    rows = load_rows(data, split, ranker, takes_numbers=not is_reordered)
+    if "text_pair" in rows.column_names:
+        seen = seen_by(ranker)
+        ranker.processor.text_pairs = True
+        record_rows(ranker, seen)
+    return ranker, rows
 
 
 def listed_rows(folder: Path) -> list[dict[str, str]]:

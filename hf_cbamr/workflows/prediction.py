@@ -75,14 +75,16 @@ def predict(
             if result["error"]:
                 failed += 1
                 logger.warning("%s: %s", name, result["error"])
-            yield {**result, "id": name, **({"text": item} if modality == "text" else {})}
+            yield {**result, "id": name, **(_texts_of(item) if modality == "text" else {})}
 
     with _open_output(path, overwrite) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".* input\(s\) have an error")  # each is named above
         if format == "jsonl" or (not format and path and path.suffix.lower() in (".jsonl", ".ndjson")):
             file.writelines(json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions())
         else:
-            header = _csv_header(modality, len(loaded.labels) - 1)
+            header = _csv_header(modality, len(loaded.labels) - 1) + (
+                ["text_pair"] if isinstance(first[1], tuple) else []
+            )
             write_csv(file, header, ([*map(_flatten(prediction).get, header)] for prediction in predictions()))
     if failed:
         raise ValueError(f"{failed:,} of {scored:,} inputs have an error instead of scores. All others were written.")
@@ -112,6 +114,10 @@ def _csv_header(modality: str, num_cuts: int) -> list[str]:
     last = ["certified", "error", "at_most", "at_most_label", "review", "best_guess", "best_guess_label", "unusual"]
     last += ["truncated"] if modality == "text" else []
     return ["id", *(["text"] if modality == "text" else []), "grade", "grade_label", *per_cut, *last]
+
+
+def _texts_of(item: Any) -> dict[str, Any]:
+    return dict(zip(("text", "text_pair"), item if isinstance(item, tuple) else [item], strict=False))
 
 
 def _flatten(prediction: Mapping[str, Any]) -> dict[str, Any]:

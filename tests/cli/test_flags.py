@@ -219,7 +219,7 @@ def test_every_flag_is_listed(command, monkeypatch):
     inherited = {prefix + field.name for field in dataclasses.fields(TrainingArguments) for prefix in ("", "no_")}
     inherited |= {"channels_last", "no_channels_last"}  # which change only the speed
     elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "public", "metric"]}
-    elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new"]
+    elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new", "max_recall_loss"]
     exempt = {"", *elsewhere.get(command, [])}
     assert found.value.args[0] - CALLS[command][1].keys() - exempt == set()
 

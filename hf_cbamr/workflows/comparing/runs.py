@@ -24,6 +24,7 @@ from ...metrics import FewNegativesWarning
 from ...training.checkpoints import last_whole_checkpoint
 from ...training.config import CBAMRConfig
 from ...training.frozen import Features, FrozenBackbone, StandardizedHead
+from ...training.inspection import find_groups
 from ...training.last_blocks import only_last_blocks
 from ...training.trainer import CBAMRTrainer
 from ..presets import RecipeArguments, split_settings
@@ -99,6 +100,8 @@ class Runs:
                 del identity[name]
         if not args.fairness:
             del identity["fairness_weight"]
+        else:
+            identity["groups"] = digest_of_json(read_column(self.rows, find_groups(self.rows, args.fairness_column)[0]))
         if not args.load_best_model_at_end:
             # No read-out takes part in choosing a checkpoint, so the read-outs of one loss share their training.
             outputs = num_outputs(args.loss, len(self.label_names), head)
@@ -114,6 +117,8 @@ class Runs:
         if recipe.frozen:
             features = self._embed(recipe, args)
             train, validation, test = (Features(features[part], torch.from_numpy(self.labels[part])) for part in parts)
+            if args.fairness:
+                train.add_groups(self.rows.select(fold.train), args.fairness_column)
             set_seed(args.seed)
             outputs = num_outputs(args.loss, len(self.label_names), resolve_head(args.loss, args.head))
             layers = nn.Linear(features.shape[1], _HIDDEN_WIDTH), nn.GELU(), nn.Linear(_HIDDEN_WIDTH, outputs)

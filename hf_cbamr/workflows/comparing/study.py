@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
 from ...data.splits import read_column
@@ -45,17 +44,28 @@ def grid(options: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
 
 
-def _choose(entry: Entry, fold: Fold, seed: int, fprs: Sequence[float]) -> int:
+def _choose(entry: Entry, fold: Fold, seed: int, fprs: Sequence[float], cut_weights: np.ndarray | None) -> int:
     if len(entry.candidates) == 1:
         return 0
     scores = [entry.runs.scores({**settings, "seed": seed}, fold)["validation"] for settings in entry.candidates]
     tprs = resample_tpr(entry.runs.labels[fold.validation], scores, fprs, num_resamples=1)[0]
-    return int(mean_over_cuts(tprs).mean(-1).argmax())
+    return int(mean_over_cuts(tprs, cut_weights).mean(-1).argmax())
 
 
-def _pool(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """Each fold's model has a scale of its own, so scores become ranks within their fold, which needs no label."""
-    return np.concatenate([rankdata(fold, axis=0) / len(fold) for fold in scores])
+def _pool(scores: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> np.ndarray:
+    """Each fold's model has a scale of its own, so a score becomes the share of its fold's negatives that it beats."""
+    if len(scores) == 1:
+        return scores[0]
+    pooled = []
+    for number, (fold, own) in enumerate(zip(scores, labels, strict=True)):
+        pooled.append(shares := np.zeros(fold.shape))
+        for cut, column in enumerate(fold.T):
+            if not len(negatives := np.sort(column[own <= cut])):
+                raise ValueError(f"Fold {number} has no negative at cut {cut} to measure against. Use fewer --folds.")
+            shares[:, cut] = (negatives.searchsorted(column, "left") + negatives.searchsorted(column, "right")) / (
+                2 * len(negatives)
+            )
+    return np.concatenate(pooled)
 
 
 def run_study(
@@ -66,6 +76,7 @@ def run_study(
     *,
     split: str = "test",
     num_resamples: int = 1000,
+    cut_weights: np.ndarray | None = None,
 ) -> list[Result]:
     """The result of each entry on the folds' pooled `split`. The first entry is the baseline.
 
@@ -78,17 +89,20 @@ def run_study(
     for seed, (index, entry), (number, fold) in (progress := tqdm(plan, desc="Runs", unit="run")):
         progress.set_postfix_str(f"{entry.name}, seed {seed}, fold {number}")
         if (index, number) not in chosen:
-            chosen[index, number] = _choose(entry, fold, seed, fprs)
+            chosen[index, number] = _choose(entry, fold, seed, fprs, cut_weights)
         settings = {**entry.candidates[chosen[index, number]], "seed": seed}
         scores.setdefault((index, seed), []).append(entry.runs.scores(settings, fold)[split])
 
     runs = entries[0].runs
     rows = np.concatenate([getattr(fold, split) for fold in folds])
     labels, subjects = runs.labels[rows], np.array(read_column(runs.rows, "subject"))[rows]
-    pooled = [[_pool(scores[index, seed]) for seed in seeds] for index in range(len(entries))]
+    by_fold = [runs.labels[getattr(fold, split)] for fold in folds]
+    pooled = [[_pool(scores[index, seed], by_fold) for seed in seeds] for index in range(len(entries))]
     # One seed gives every call the same resamples.
     tprs = [
-        mean_over_cuts(resample_tpr(labels, models, fprs, subjects=subjects, num_resamples=num_resamples, seed=0))
+        mean_over_cuts(
+            resample_tpr(labels, models, fprs, subjects=subjects, num_resamples=num_resamples, seed=0), cut_weights
+        )
         for models in pooled
     ]
     means = [tpr.mean(axis=(1, 2)) for tpr in tprs]
