@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo dist docs test test-floors lint
+.PHONY: demo dist docs quick test test-floors lint
 
 demo: .venv/installed-demo
 	$(BIN)/python recipes/demo.py
@@ -19,6 +19,10 @@ docs: .venv/installed-dev
 
 test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests that take under two minutes together.
+quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not real_data"
 
 # The tests on the oldest releases that pyproject.toml allows, in an environment of their own.
 test-floors:

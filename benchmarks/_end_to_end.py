@@ -1,8 +1,5 @@
 """`--preset auto` against its rivals, each from the given rows to decisions on the hidden ones."""
 
-import os
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +19,7 @@ from hf_cbamr import Ranker, tpr_at_fpr, workflows
 from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
 from hf_cbamr.metrics import partial_auc
 
-ENTRANTS = ["auto", "regression", "trainer", "release_1"]
+ENTRANTS = ["auto", "regression", "trainer"]
 TEXT_MODEL, RESAMPLES = "FacebookAI/roberta-base", 1000
 
 
@@ -43,10 +40,9 @@ class Contest:
             self.given[(low <= folds) & (folds < high)] for low, high in ((0, 5), (5, 7), (7, 20))
         )
 
-    def run(self, entrants: Sequence[str], release_1: Path | None) -> None:
+    def run(self, entrants: Sequence[str]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.release_1 = release_1
-        for entrant in (one for one in entrants if one != "release_1" or release_1):
+        for entrant in entrants:
             with suppress(Timeout), FileLock(self.folder / f"{entrant}.lock", timeout=0):
                 if not self.result(entrant):
                     np.savez(partial := self.folder / f"{entrant}.partial.npz", **getattr(self, f"_{entrant}")())
@@ -72,9 +68,9 @@ class Contest:
 
     def _auto(self) -> dict[str, Any]:
         path, options = self._table()
-        options |= {"preset": "auto", "time_budget": self.minutes, "overwrite": True}
+        options |= {"preset": "auto", "time_budget": self.minutes}
         start = time.monotonic()
-        chosen = workflows.train(path, output_dir=str(self.folder / "auto"), **options).extra["auto"]
+        chosen = workflows.train(path, output_dir=str(self.folder / "auto"), overwrite=True, **options).extra["auto"]
         result = {"minutes": (time.monotonic() - start) / 60, "chosen": repr(chosen)} | self._decide(
             self.folder / "auto"
         )
@@ -82,15 +78,6 @@ class Contest:
             again = workflows.train(path, output_dir=str(self.folder / "per-row"), rate_per="row", **options)
             result["passed_per_row"] = again.calibration.grades(result["scores"])[:, None] > self.cuts
         return result
-
-    def _release_1(self) -> dict[str, Any]:
-        path, options = self._table()
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        command = ["train", "--dataset", path, "--preset", "fast", "--overwrite", *flags]
-        run, environment = (self.folder / "release_1").absolute(), os.environ | {"PYTHONPATH": ""}
-        command = [sys.executable, "-m", "hf_cbamr", *command, "--output_dir", run]
-        subprocess.run(command, cwd=self.release_1, env=environment, check=True)
-        return self._decide(run)
 
     def _regression(self) -> dict[str, Any]:
         features = backbone_of(self.source, self.rows).features(self.rows).features.numpy()
@@ -133,7 +120,7 @@ def report(contests: list[Contest]) -> None:
     """The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split."""
     own, theirs, leads = [], [], defaultdict(list)
     for contest in (one for one in contests if one.result("auto")):
-        ours, first = contest.result("auto"), contest.result("release_1")
+        ours = contest.result("auto")
         passed, certified = ours["passed"], ours["certified"]
         ceiling = 100 * tpr_at_fpr(contest.labels[contest.hidden], ours["scores"], contest.fpr).tpr
         facts = [contest.recall(passed).mean(), contest.recall(passed, side=False).mean(), ceiling, ours["minutes"]]
@@ -145,8 +132,6 @@ def report(contests: list[Contest]) -> None:
             pairs += [("rival", model, passed, flags, slice(None))]
             pairs += [("rival on certified cuts", model, passed, flags, certified)]
             pairs += [("rival per row", model, ours.get("passed_per_row", passed), flags, slice(None))]
-        if first:
-            pairs += [("release 1", f"{_count(first['certified'])} certified", passed, first["passed"], slice(None))]
         weights = np.vstack([np.ones(len(passed)), contest.resampled()])
         for name, about, *both, cuts in pairs:
             mine, other = (contest.recall(one, weights)[:, cuts].mean(1) for one in both)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from datasets import Dataset
 
-from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import modality_of_data
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.training.frozen import FrozenBackbone
@@ -31,7 +31,7 @@ SOURCES = {
 
 def load_rows(source: Source) -> Dataset:
     path = source.path.format(data=os.environ["HF_CBAMR_DATA"])
-    return load_splits(path, subject_column=source.subject_column, split=False, link_copies=True)["test"]
+    return DataOptions(path, subject_column=source.subject_column).load(split=False)["test"]
 
 
 def backbone_of(source: Source, rows: Dataset) -> FrozenBackbone:

@@ -14,12 +14,10 @@ from scipy import stats
 from torch.nn.functional import cosine_similarity
 from transformers import PrinterCallback, TrainerCallback
 
-from hf_cbamr import CBAMRTrainer
-from hf_cbamr.cli.train_flags import build_parser, parse
-from hf_cbamr.data.options import DataOptions
+from hf_cbamr import CBAMRTrainer, workflows
+from hf_cbamr.cli.train_flags import parse_training
 from hf_cbamr.models.forward import evaluating
-from hf_cbamr.workflows.presets import split_settings
-from hf_cbamr.workflows.settings import build_model, load_run
+from hf_cbamr.recipe.settings import RunOptions, build_model
 
 ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
 
@@ -48,12 +46,11 @@ def white_noise(changes: np.ndarray) -> tuple[float, float]:
 
 
 def main() -> None:
-    options = parse(build_parser("train", __doc__), sys.argv[1:])
-    data = DataOptions.take(options.pop("dataset"), options)
-    splits, settings = load_run(data, options.pop("preset", "default"), options)
-    recipe, args = split_settings(settings | {"save_strategy": "no", "output_dir": tempfile.mkdtemp()})
-    model, processor = build_model(recipe, args, splits["train"])
-    trainer = CBAMRTrainer(model, args, train_dataset=splits["train"], processing_class=processor)
+    options = parse_training(workflows.train, sys.argv[1:]) | {"save_strategy": "no", "output_dir": tempfile.mkdtemp()}
+    run = RunOptions.of(options.pop("dataset"), options.pop("preset", "default"), options)
+    spec = run.choose_spec(train := run.read_rows().draw_splits(0.0)["train"])
+    model, processor = build_model(spec, train)
+    trainer = CBAMRTrainer(model, spec.trainer_args(), train_dataset=train, processing_class=processor)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(probe := Probe(trainer))
     trainer.train()

@@ -7,10 +7,10 @@ optimiser and sampler are those of every other line.
 from typing import Any
 
 import torch
+from hf_cbamr.cli.compare import build_compare_parser
 from libauc.losses import pAUC_DRO_Loss
 
 from hf_cbamr import CBAMRTrainer, workflows
-from hf_cbamr.cli.compare import build_compare_parser
 from hf_cbamr.cli.main import run
 from hf_cbamr.cli.train_flags import parse
 

@@ -11,8 +11,8 @@ from PIL import Image
 from hf_cbamr.data.checks import fingerprints_of
 from hf_cbamr.data.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
 from hf_cbamr.data.images import open_image
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.sketch_hashes import hash_sketches, match_sketches
-from hf_cbamr.data.sources import load_splits
 from hf_cbamr.data.splits import read_column
 
 COPIES = 300
@@ -29,7 +29,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     table = []
     for name, source in {"ELPV": "elpv", "Knee": f"{os.environ['HF_CBAMR_DATA']}/knee/knee.tar"}.items():
-        rows = load_splits(source, split=False)["test"]
+        rows = DataOptions(source).load(split=False, link_copies=False)["test"]
         images, chosen = read_column(rows, "image"), np.random.default_rng(0).choice(len(rows), COPIES, replace=False)
         found = fingerprints_of(rows) + [copy_of(open_image(images[row]), i % 3) for i, row in enumerate(chosen)]
         contents = np.array([one.content for one in found])

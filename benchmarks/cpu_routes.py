@@ -1,11 +1,10 @@
-"""Models in float32, by this CPU's faster routes and by torch's own, on random weights."""
+"""Models in float32, by this CPU's faster route and by torch's own, on random weights."""
 
 from functools import partial
 from typing import Any
 
 import timm
 import torch
-import transformers
 from _timing import print_table, time_in_turn
 
 from hf_cbamr.models.cpu_routes import fast_routes
@@ -15,17 +14,12 @@ def run(model: Any, inputs: torch.Tensor, trains: bool, reroutes: bool) -> None:
     with torch.set_grad_enabled(trains), fast_routes(model, {"inputs": inputs} if reroutes else {}):
         outputs = model.train(trains)(inputs)
     if trains:
-        getattr(outputs, "last_hidden_state", outputs).square().mean().backward()
+        outputs.square().mean().backward()
         model.zero_grad()
 
 
 def main() -> None:
-    dinov2 = transformers.Dinov2Config(image_size=168, hidden_size=384, num_attention_heads=6)
-    roberta = transformers.RobertaConfig(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-    cases = {
-        "DINOv2-small, 168 pixels": (transformers.AutoModel.from_config(dinov2), torch.randn(16, 3, 168, 168)),
-        "RoBERTa-base, 32 tokens": (transformers.AutoModel.from_config(roberta), torch.randint(2, 100, (16, 32))),
-    }
+    cases = {}
     for name, size, batch in (("resnet18", 64, 64), ("resnet18", 128, 16), ("rexnet_100", 64, 32)):
         model, images = timm.create_model(name), torch.randn(batch, 3, size, size)
         cases[f"{name}, {size} pixels"] = tuple(one.to(memory_format=torch.channels_last) for one in (model, images))

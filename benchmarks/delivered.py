@@ -1,4 +1,4 @@
-"""The recall that shipped grades deliver on hidden rows, beside release 1 and MAPIE.
+"""The recall that shipped grades deliver on hidden rows, beside simpler rules and MAPIE.
 
 Each split hides 30% of the subjects. With --time_budget, `--preset auto` and its rivals get the rest and that time.
 Without it, the designs for setting thresholds are compared on one model: a converged logistic regression on frozen
@@ -9,7 +9,6 @@ import argparse
 import logging
 import warnings
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,38 +22,27 @@ from datasets import Dataset
 from scipy import stats
 
 from hf_cbamr import calibrate, tpr_at_fpr
-from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import assign_folds, read_column
 from hf_cbamr.evidence.scored_rows import ScoredRows
-from hf_cbamr.metrics import Calibration
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.orders import OtherScores
-from hf_cbamr.workflows.planning import SplitPlan
+from hf_cbamr.recipe.planning import plan_split
 
-RIVALS = ("Borrow first, grades", "Chained grades", "Release 1, grades", "MAPIE, grades", "Ceiling")
+RIVALS = ("Borrow first, grades", "Chained grades", "MAPIE, grades", "Ceiling")
 
 
-def split(given: Dataset, source: Source, seed: int, **how: Any) -> dict[str, np.ndarray]:
-    """The numbers of the rows in each of the product's splits."""
-    options = {"subject_column": source.subject_column and "subject", "group_columns": ["row"], "seed": seed}
-    splits = load_splits(given, labels=given.features["label"].names, **options, **how)
-    return {name: np.array(read_column(rows, "row"), dtype=int) for name, rows in splits.items()}
+def split(given: Dataset, source: Source, seed: int, budget: Budget) -> dict[str, np.ndarray]:
+    """The numbers of the rows in each of the splits that the product plans for a head on frozen features."""
+    options: dict[str, Any] = {"subject_column": source.subject_column and "subject", "group_columns": ["row"]}
+    rows = DataOptions(given, labels=given.features["label"].names, split_seed=seed, **options).read()
+    splits = rows.draw_splits(plan_split(rows, budget, spares_rows=True).calibration_size)
+    return {name: np.array(read_column(part, "row"), dtype=int) for name, part in splits.items()}
 
 
 def scores_among(labels: np.ndarray, scores: np.ndarray) -> OtherScores:
     order = np.random.default_rng(0).permutation(len(labels))
     return lambda classes, most: scores[order[np.isin(labels[order], classes)][:most]]
-
-
-def with_equal_risks(labels: np.ndarray, scores: np.ndarray, fpr: float, subjects: np.ndarray) -> Calibration:
-    """Release 1's thresholds: chained, with each cut at an equal share of the risk."""
-    confidence = 1 - (1 - CONFIDENCE) / scores.shape[1]
-    cuts = [
-        calibrate(labels > cut, column, fpr, confidence, subjects, allow_uncertified=True)
-        for cut, column in enumerate(scores.T)
-    ]
-    names = ("thresholds", "certified", "certified_fpr", "negatives")
-    return replace(cuts[0], **{name: np.concatenate([getattr(one, name) for one in cuts]) for name in names})
 
 
 def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fprs: list[float]) -> dict:
@@ -68,18 +56,14 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
     def share(flags: np.ndarray, among: np.ndarray = is_positive) -> np.ndarray:
         return (flags[is_hidden] & among).sum(axis=0) / among.sum(axis=0)
 
-    old = split(given, source, seed, calibration_size=0.1)
-    old_scores, figures = fit_and_score(features, labels, old["train"]), {}
+    figures = {}
     for fpr in fprs:
         budget = Budget(fpr, CONFIDENCE, if_short="allow")
-        plan = SplitPlan(lambda _, budget=budget: budget, each=None, selects=False, frozen=True)
-        new = split(given, source, seed, calibration_size=plan, link_copies=True)
+        new = split(given, source, seed, budget)
         held_out = np.concatenate([new[name] for name in new if name != "train"])
         scores = fit_and_score(features, labels, new["train"])
         scored = ScoredRows.from_dataset(rows.select(held_out), scores[held_out], names)
         ours = scored.calibrate(budget, other_scores=scores_among(labels[new["train"]], scores[new["train"]]))
-        few = old["calibration"]
-        release_1 = with_equal_risks(labels[few], old_scores[few], fpr, subjects[few])
         plain = calibrate(
             labels[held_out],
             scores[held_out],
@@ -98,14 +82,11 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
             "Borrow first, grades": share(borrowing.grades(scores)[:, None] > cuts),
             "Flags": share(ours.flags(scores)),
             "Each cut on its own": share(plain.flags(scores)),
-            "Release 1, grades": share(release_1.grades(old_scores)[:, None] > cuts),
-            "Release 1, ceiling": tpr_at_fpr(labels[is_hidden], old_scores[is_hidden], fpr).cut_tpr,
             "MAPIE, flags": share(theirs),
             "MAPIE, grades": share(np.logical_and.accumulate(theirs, axis=1)),
             "Grades, as reported": np.array([grades[held_out][labels[held_out] > cut, cut].mean() for cut in cuts]),
             "FPR of the grades": share(grades, ~is_positive),
             "Certified": ours.certified,
-            "Release 1, certified": release_1.certified,
             "Held out": np.full(len(cuts), len(held_out) / len(given)),
         }
     return figures
@@ -126,7 +107,6 @@ def main() -> None:
     parser.add_argument(
         "--entrants", nargs="*", choices=ENTRANTS, default=ENTRANTS, help="to run; with none, only report"
     )
-    parser.add_argument("--release_1", type=Path, help="a checkout of release 1, whose `fast` then also runs")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/delivered"), help="finished runs are kept here")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -138,7 +118,7 @@ def main() -> None:
             Contest(name, seed, args.fpr[0], args.time_budget, folder) for name in args.datasets for seed in seeds
         ]
         for contest in contests:
-            contest.run(args.entrants, args.release_1)
+            contest.run(args.entrants)
         return report(contests)
     summary = defaultdict(list)
     for name in args.datasets:

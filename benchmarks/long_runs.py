@@ -24,13 +24,13 @@ from scipy import special, stats
 from transformers import set_seed
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer
-from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import read_column
 from hf_cbamr.losses import output_names
 from hf_cbamr.metrics import multipartite_auc, partial_auc, tpr_at_fpr
+from hf_cbamr.models.devices import has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.training.checkpoints import last_whole_checkpoint
-from hf_cbamr.workflows.machine import has_bf16_units
 
 LEARNING_RATES, TUNING_EPOCHS, BATCH, DECAY = (1e-3, 3e-3), 2, 64, 0.2
 FPRS = (0.003, 0.01, 0.03)
@@ -167,7 +167,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--lines", nargs="*", choices=lines, default=lines, help="With none, only report.")
     args = parser.parse_args()
-    splits = load_splits("utkface", calibration_size=0.3, link_copies=True)
+    splits = DataOptions("utkface").load(calibration_size=0.3)
     splits["test"] = concatenate_datasets([splits["test"], splits.pop("calibration")])
     args.output_dir.mkdir(parents=True, exist_ok=True)
     study = Study(args.output_dir, splits, args.epochs)

@@ -10,10 +10,10 @@ from mapie.exchangeability_testing import RiskMonitoring
 from PIL import Image, ImageFilter
 
 from hf_cbamr import load_benchmark
-from hf_cbamr.inference.traits import NAMES, of_pixels, of_text
+from hf_cbamr.inference.input_statistics import NAMES, of_pixels, of_text
 from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.metrics.sequential import RateTest
-from hf_cbamr.workflows.monitoring import BUDGET_LEVEL, DRIFT_LEVEL
+from hf_cbamr.service.checks import BUDGET_LEVEL, DRIFT_LEVEL
 
 BUDGET, NEGATIVES, SIDE = 0.01, 4000, 64
 REFERENCE_ROWS, NEW_ROWS, TRIES = 1000, 500, 200

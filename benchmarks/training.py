@@ -15,10 +15,11 @@ from torch import nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
+from hf_cbamr.models.devices import default_workers, gpu_precision, has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.preprocessing import AUGMENTATIONS
-from hf_cbamr.workflows.machine import default_workers, gpu_precision, has_bf16_units
-from hf_cbamr.workflows.presets import preset_settings, split_settings
+from hf_cbamr.recipe.options import FitSpec
+from hf_cbamr.recipe.presets import preset_settings
 
 BATCH = 64
 
@@ -85,8 +86,8 @@ def throughput(dataset: str, device: str, bf16: bool, steps: int) -> list[list[s
     common = {"num_train_epochs": 3, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
     common |= {"output_dir": tempfile.mkdtemp(), "per_device_train_batch_size": BATCH}
     workers = default_workers(CBAMRConfig(**common))
-    settings = preset_settings("fast", "image", common | {"bf16": bf16, "dataloader_num_workers": workers})
-    recipe, args = split_settings(settings)
+    spec = FitSpec(preset_settings("fast", "image", common | {"bf16": bf16, "dataloader_num_workers": workers}))
+    recipe, args = spec.recipe, spec.trainer_args()
 
     def new_model(outputs: int) -> tuple[Any, Any]:
         names = [str(index) for index in range(outputs)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .lazy import lazy_names
 
 if TYPE_CHECKING:
-    from .data.benchmarks.saving import save_benchmark
+    from .data.saving import save_benchmark
     from .data.sources import load_benchmark, load_data
     from .evaluate_module import register_metric
     from .inference.ranker import Ranker
@@ -49,7 +49,7 @@ _MODULES = {
     "load_benchmark": ".data.sources",
     "load_data": ".data.sources",
     "register_metric": ".evaluate_module",
-    "save_benchmark": ".data.benchmarks.saving",
+    "save_benchmark": ".data.saving",
     "tpr_at_fpr": ".metrics",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

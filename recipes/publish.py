@@ -11,8 +11,8 @@ from pathlib import Path
 from hf_cbamr import workflows
 from hf_cbamr.artifacts.push import check_credentials
 from hf_cbamr.artifacts.staging import RANKER_FILE
+from hf_cbamr.cli.commands import train
 from hf_cbamr.cli.main import run
-from hf_cbamr.cli.train import main as train
 from hf_cbamr.data.benchmarks import BENCHMARKS
 
 NAMES = ("utkface", "dr", "nsfw", "age_prediction")
@@ -36,16 +36,9 @@ def main(argv: list[str]) -> None:
         check_credentials(repo_ids[name], private=privacy[name])
     for name in at_hand:
         if not ((folder := args.output_dir / name) / RANKER_FILE).is_file():
-            own = [
-                "--dataset",
-                name,
-                "--data_dir",
-                args.data_dir,
-                "--output_dir",
-                str(folder),
-                "--resume_from_checkpoint",
-            ]
-            train([*own, *(["--skip_unreadable"] if name == "nsfw" else []), *flags])
+            own = ["--dataset", name, "--data_dir", args.data_dir, "--output_dir", str(folder)]
+            own += ["--resume_from_checkpoint", *["--skip_unreadable"] * (name == "nsfw")]
+            train([*own, *flags], preset="default")
         if os.environ.get("RANK", "0") == "0":
             url = workflows.push(folder, repo_ids[name], private=privacy[name])
             print(f"Pushed {'privately' if privacy[name] else 'publicly'} to {url}. {BENCHMARKS[name].terms}")

@@ -1,7 +1,9 @@
-"""`hf-cbamr train` as a script for `accelerate launch`. See `--help`."""
+"""`hf-cbamr train` with the paper's recipe as its preset, as a script for `accelerate launch`. See `--help`."""
 
+from functools import partial
+
+from hf_cbamr.cli.commands import train
 from hf_cbamr.cli.main import run
-from hf_cbamr.cli.train import main
 
 if __name__ == "__main__":
-    run(main)
+    run(partial(train, preset="default"))

@@ -1,4 +1,7 @@
-"""The docs' Python examples run, their commands parse, and their links lead somewhere."""
+"""The docs' Python examples run, their commands parse, and their links lead somewhere.
+
+released/ holds the examples of the last release's docs. They change only by a step that CHANGELOG.md gives.
+"""
 
 import argparse
 import contextlib
@@ -15,13 +18,14 @@ from support.runs import quick_reports
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from transformers import AutoConfig
 
-from hf_cbamr.cli.main import COMMANDS, main
-from hf_cbamr.workflows.auto import search, sizing
+from hf_cbamr.cli import commands
+from hf_cbamr.cli.main import NAMES, main
+from hf_cbamr.recipe.auto import search, sizing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "metrics/tpr_at_fpr/README.md", ROOT / "model_cards/README.md"]
-PAGES += sorted(ROOT.glob("docs/**/*.md"))
-WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
+PAGES += sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/released/*.md")])
+WALKTHROUGHS = [page for page in PAGES if "walkthrough" in str(page.relative_to(ROOT))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -40,8 +44,11 @@ def workspace(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_blocks(page) and page not in WALKTHROUGHS], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if python_blocks(page) and page not in WALKTHROUGHS],
+    ids=lambda page: f"{page.parent.name}/{page.stem}",
 )
+@pytest.mark.slow
 def test_examples_run(page, workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "work"))
     namespace = {}
@@ -51,7 +58,8 @@ def test_examples_run(page, workspace, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: f"{page.parent.name}/{page.stem}")
+@pytest.mark.slow
 def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
     """Tiny models stand in for the pretrained ones, so figures differ from the page's. Exit statuses may not."""
     monkeypatch.chdir(tmp_path)
@@ -90,13 +98,13 @@ def test_commands_parse(page, monkeypatch):
 
     for name in ("parse_args", "parse_intermixed_args"):
         monkeypatch.setattr(argparse.ArgumentParser, name, stopping(getattr(argparse.ArgumentParser, name)))
-    text = page.read_text().replace("\\\n", " ")
+    text = page.read_text().replace("\\\n", " ").replace("accelerate launch recipes/publish.py", "")  # which has a test
     for command, flags in re.findall(
         r"^(?:hf-cbamr |accelerate launch .*recipes/)([\w-]+)(?:\.py)?([^$\n]*)$", text, re.M
     ):
         with pytest.raises(Parsed):
-            if command in COMMANDS:
-                import_module(f"hf_cbamr.cli.{command.replace('-', '_')}").main(shlex.split(flags, comments=True))
+            if command in NAMES:
+                getattr(commands, command.replace("-", "_"))(shlex.split(flags, comments=True))
             else:
                 monkeypatch.setattr("sys.argv", [command, *shlex.split(flags, comments=True)])
                 runpy.run_path(str(ROOT / f"recipes/{command}.py"), run_name="__main__")
@@ -106,3 +114,9 @@ def test_commands_parse(page, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_documented():
+    modules = ["", ".metrics", ".fairness", ".pairs", ".label_ranking", ".workflows"]
+    names = [name for module in modules for name in import_module(f"hf_cbamr{module}").__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", (ROOT / "docs/api.md").read_text())] == []

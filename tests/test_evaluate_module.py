@@ -13,6 +13,8 @@ import transformers
 from hf_cbamr import register_metric, tpr_at_fpr
 from hf_cbamr.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 LABELS = np.arange(300) % 3
 SCORES = LABELS[:, None] + np.random.default_rng(0).normal(size=(300, 2))

@@ -149,3 +149,20 @@ def test_recipe_compares_both_rankers(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     assert min(results["test_top_1"], results["multinomial_top_1"]) > 0.9
     assert results["test_top_3"] == results["test_top_5"] == 1
+
+
+def test_features_are_left_to_the_estimator():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    y = np.arange(60) % 3
+    words = np.array(["red", "green", "blue"])[y].tolist()
+    assert OneVsOneRanker(make_pipeline(TfidfVectorizer(), LogisticRegression())).fit(words, y).score(words, y) == 1
+
+
+def test_labels_that_could_start_at_0_or_at_1_must_be_named():
+    ranks = [[1, 2, 3], [2, 1, 3]]
+    with pytest.raises(ValueError, match="Pass labels"):
+        top_k_risk([1, 2], ranks)
+    assert top_k_risk([1, 2], ranks, labels=[1, 2, 3]) == 0

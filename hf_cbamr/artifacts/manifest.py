@@ -1,16 +1,17 @@
 """ranker.json: what turns a plain checkpoint into a ranker. docs/hub.md describes the format."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
 from ..metrics import Calibration
 from ..metrics.drift import Reference
+from .migrations import migrate_export
 from .staging import RANKER_FILE, read_marker
 
 FORMAT_VERSION = 2
-_SINCE_FORMAT_2 = ("reverse", "guess_thresholds", "reduced_jpegs")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Manifest:
     calibration: Calibration | None
     reverse: bool = False
     guess_thresholds: list[float] | None = None
-    reduced_jpegs: bool = True  # as in format 1
+    reduced_jpegs: bool = False
     reference: Reference | None = None
     mirror: bool = False
     subject_column: str | None = None
@@ -34,18 +35,18 @@ class Manifest:
         parts = {"calibration": self.calibration, "reference": self.reference}
         return header | vars(self) | {name: part and part.to_dict() for name, part in parts.items()}
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Manifest":
+        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values["calibration"] = stored["calibration"] and Calibration.from_dict(stored["calibration"])
+        values["reference"] = stored.get("reference") and Reference(**stored["reference"])
+        values["labels"] = list(stored["labels"])
+        return cls(**values)
+
 
 def read_manifest(folder: Path) -> Manifest:
-    stored = read_marker(folder, RANKER_FILE, FORMAT_VERSION)
     try:
-        calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
-        added = {name: stored[name] for name in _SINCE_FORMAT_2 if stored["format_version"] > 1}
-        added["mirror"] = bool(stored.get("mirror"))
-        added |= {name: stored.get(name) for name in ("subject_column", "group_column", "num_groups")}
-        added["reference"] = Reference(**stored["reference"]) if stored.get("reference") else None
-        return Manifest(
-            list(stored["labels"]), stored["loss"], stored["head"], stored["modality"], calibration, **added
-        )
+        return Manifest.from_dict(migrate_export(read_marker(folder, RANKER_FILE, FORMAT_VERSION), folder))
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{folder / RANKER_FILE} is damaged ({type(error).__name__}: {error}). Restore it or export again."

@@ -15,6 +15,7 @@ from .writing import recover, refuse_existing, staged_files, writing_to
 
 RANKER_FILE = "ranker.json"
 VERIFIER_FILE = "verifier.json"
+CALIBRATION_FILE = "calibration.json"  # In place of a marker, for a ranker of score columns.
 CARD_FILE = "README.md"
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "test_predictions.csv"
@@ -147,9 +148,11 @@ def staged_export(
 def _previous_export(folder: Path) -> list[str]:
     names = list(MODEL_FILES)
     if (marker := folder / marker_in(folder)).exists():
-        names += [name for name in _BESIDE_THE_MODEL if name != SPLIT_LIST_FILE]
+        names += _BESIDE_THE_MODEL
         with suppress(ValueError):  # a damaged marker must not block its replacement
             names += listed_files(read_json(marker), marker)
+    elif (folder / CALIBRATION_FILE).exists() and (folder / RESULTS_FILE).exists():
+        names += [CALIBRATION_FILE, RESULTS_FILE, REPORT_FILE, PREDICTIONS_FILE]
     return [marker.name, *names]
 
 

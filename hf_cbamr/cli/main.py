@@ -1,4 +1,4 @@
-"""The `hf-cbamr` command. A subcommand is imported only when it runs, so that `--help` is instant."""
+"""The `hf-cbamr` command. A workflow is imported only when it runs, so that `--help` is instant."""
 
 import argparse
 import io
@@ -13,21 +13,26 @@ from typing import Any
 from .. import __version__
 
 COMMANDS = {
-    "train": "train, calibrate, evaluate and export a ranker",
-    "predict": "grade images or texts with a ranker",
-    "evaluate": "measure a ranker, or a table of scores, and write a report",
-    "calibrate": "set thresholds for a ranker, any classifier, or a table of scores",
-    "compare": "compare losses or settings over seeds and folds",
-    "export": "write a ranker as an ONNX file, which runs without torch",
-    "monitor": "watch a ranker in service for changed inputs and broken budgets",
-    "audit": "list likely wrong labels",
-    "push": "upload an exported ranker, or the metric, to the Hub",
-    "register-metric": 'make evaluate.load("tpr_at_fpr") work from any folder',
+    "Make a ranker": {
+        "train": "train, calibrate, evaluate and export a ranker",
+        "calibrate": "set thresholds for a ranker, any classifier, or a table of scores",
+    },
+    "Check it": {
+        "evaluate": "measure a ranker, or a table of scores, and write a report",
+        "audit": "list likely wrong labels",
+        "compare": "compare losses or settings over seeds and folds",
+    },
+    "Ship it": {
+        "export": "write a ranker as an ONNX file, which runs without torch",
+        "push": "upload a ranker, or the metric, to the Hub",
+        "register-metric": 'make evaluate.load("tpr_at_fpr") work from any folder',
+    },
+    "Use it": {
+        "predict": "grade images, texts or scores",
+        "monitor": "watch a ranker in service for changed inputs and broken budgets",
+    },
 }
-
-
-def _plain_warning(message: Warning | str, *details: Any, **more: Any) -> str:
-    return f"warning: {message}\n"
+NAMES = [name for stage in COMMANDS.values() for name in stage]
 
 
 def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None) -> None:
@@ -38,7 +43,14 @@ def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None)
         logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal lacks must not end a run
-    format_warning, warnings.formatwarning = warnings.formatwarning, _plain_warning
+    shown = set[str]()
+
+    def format_once(message: Warning | str, *details: Any, **more: Any) -> str:
+        is_new = str(message) not in shown
+        shown.add(str(message))
+        return f"warning: {message}\n" * is_new
+
+    format_warning, warnings.formatwarning = warnings.formatwarning, format_once
     try:
         command(list(sys.argv[1:] if argv is None else argv))
     except (ValueError, OSError) as error:
@@ -55,10 +67,17 @@ def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None)
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser("hf-cbamr", description="Rank ordered classes at a fixed false positive rate.")
+    stages = (
+        "\n".join([f"{stage}:", *(f"  {name:<16} {summary}" for name, summary in commands.items())])
+        for stage, commands in COMMANDS.items()
+    )
+    parser = argparse.ArgumentParser(
+        "hf-cbamr",
+        usage="%(prog)s COMMAND [options]",
+        description="\n\n".join(["Grade ordered classes at a certified false positive rate.", *stages]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    parser.add_argument("command", choices=NAMES, metavar="COMMAND", help=argparse.SUPPRESS)
     name = parser.parse_args(argv[:1]).command
-    run(import_module(f"{__package__}.{name.replace('-', '_')}").main, argv[1:])
+    run(getattr(import_module(f"{__package__}.commands"), name.replace("-", "_")), argv[1:])

@@ -1,46 +1,68 @@
 """The flags that `train` and `compare` share. Flags override a YAML file, which overrides the preset."""
 
 import argparse
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ..workflows.parsing import as_flags, settings_parser
-from ..workflows.presets import PRESETS
-from .flags import add_data_arguments, given_options
+from .flags import add_flags, given_options
+
+SHORT_HELP = """usage: hf-cbamr train --dataset DATASET [options]
+
+Train a ranker, certify its thresholds, and write it with its report.
+
+  hf-cbamr train --dataset photos --labels none mild severe --target_fpr 0.03
+
+options:
+  --dataset DATASET      class folders, a table, a Hub id or a benchmark
+  --labels NAME ...      the classes, lowest first (default: by their numbers)
+  --target_fpr RATE      the false positive rate to keep (default: 0.01)
+  --target_fnr RATE      also cap missed cases, and review the doubtful ones
+  --output_dir FOLDER    where the ranker goes (default: runs/DATASET-PRESET)
+  --preset PRESET        auto, fast, accurate, default or paper (default: {preset})
+  --time_budget MINUTES  the time that auto may take (default: 20)
+  --model MODEL          a Hub id, folder or timm name to start from
+  --label_column NAME    a table's column of grades
+  --input_column NAME    its column of image paths or text
+  --subject_column NAME  its column of patients or other subjects
+  --overwrite            replace the run in --output_dir, and train anew
+  --help-all             show every option, the Trainer's among them"""
 
 
-def build_parser(command: str, description: str) -> argparse.ArgumentParser:
-    usage = "%(prog)s --dataset DATASET [--preset PRESET] [options]"
+def build_parser(workflow: Callable[..., Any]) -> argparse.ArgumentParser:
+    from ..recipe.flags import settings_parser  # as slow to import as transformers
+
+    names, command = inspect.signature(workflow).parameters, workflow.__name__
     parser = settings_parser(
-        prog=f"hf-cbamr {command}", usage=usage, description=description, formatter_class=argparse.HelpFormatter
+        names,
+        prog=f"hf-cbamr {command}",
+        usage="%(prog)s --dataset DATASET [options]",
+        description=(inspect.getdoc(workflow) or "").partition("\nArgs:")[0],
+        formatter_class=argparse.HelpFormatter,
     )
-    parser.add_argument(
-        "--resume_from_checkpoint",
-        "--resume-from-checkpoint",
-        nargs="?",
-        const=True,
-        type=lambda value: {"true": True, "latest": True, "false": None}.get(value.lower(), value),
-        help="Go on from a checkpoint folder; without one, from the last whole checkpoint in output_dir, if any.",
-    )
-    parser.add_argument("--preset", choices=list(PRESETS), help="A named set of these options.")
+    add_flags(parser, workflow, without=[action.dest for action in parser._actions])
+    parser._option_string_actions["--dataset"].required = False  # the file may have it
     parser.add_argument("--config", metavar="FILE", help="A YAML file of these options, by the same names.")
-    add_data_arguments(parser)
+    parser.add_argument("--help-all", action="help", help="Show every option.")
     return parser
 
 
-def parse(parser: argparse.ArgumentParser, argv: list[str]) -> dict[str, Any]:
+def parse_training(workflow: Callable[..., Any], argv: list[str]) -> dict[str, Any]:
     """The options that were given. A file's become flags, to be typed and checked alike: YAML reads 1e-4 as text."""
-    if path := parser.parse_args(argv).config:
-        options, actions = _read_yaml(path), parser._option_string_actions
-        if unknown := [name for name in options if f"--{name}" not in actions]:
-            raise ValueError(
-                f"{path} has the unknown option {unknown[0]!r}. The names are those of `{parser.prog} --help`."
-            )
-        argv = as_flags(options) + argv
+    from ..recipe.flags import as_flags
+
+    parser = build_parser(workflow)
     options = given_options(parser.parse_args(argv))
-    options.pop("config", None)
+    if path := options.pop("config", None):
+        in_file = _read_yaml(path)
+        if unknown := [name for name in in_file if f"--{name}" not in parser._option_string_actions]:
+            raise ValueError(
+                f"{path} has the unknown option {unknown[0]!r}. The names are those of `{parser.prog} --help-all`."
+            )
+        options = given_options(parser.parse_args(as_flags(in_file))) | options
     return {"dataset": None} | options
 
 

@@ -1,113 +1,116 @@
-"""Turn a listing of rows into a DatasetDict: rank the labels, check the inputs, draw the splits, report leaks."""
+"""From a listing to splits: rank the labels, check the inputs, link copies, draw the splits and report leaks."""
 
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
 from .checks import check_rows
 from .fingerprints import first_of_copies, patients_of
-from .labels import rank_labels
+from .labels import named_by_numbers, rank_labels
 from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
 from .splits import SPLITS, assign_splits, describe_rows, link_subjects, sample_rows
 from .subjects import NO_SUBJECTS, is_switched_off
 
-# From the classes, each row's rank and subject, the rows, and the splits that a share would give, to that share.
-Planner = Callable[[list[str], list[int], list[str], Listing, Callable[[float], list[str]]], float]
+if TYPE_CHECKING:
+    from .options import DataOptions
 
 
-def assemble(
+@dataclass(frozen=True)
+class LabelledRows:
+    """Readable rows, each with its unit of independence and its rank among `names`, in the ranker's direction."""
+
+    listing: Listing
+    names: list[str]
+    ranks: list[int]
+    subjects: list[str]
+    reverse: bool = False
+    seed: int = 42
+
+    def assign(self, calibration_size: float) -> list[str]:
+        """Each row's split. It does not depend on the direction."""
+        ascending = [len(self.names) - 1 - rank for rank in self.ranks] if self.reverse else self.ranks
+        given = [row.split for row in self.listing.rows]
+        return assign_splits(ascending, self.subjects, given, seed=self.seed, calibration_size=calibration_size)
+
+    def draw_splits(self, calibration_size: float, *, keep_leaks: bool = False) -> DatasetDict:
+        """`keep_leaks` is for a caller that itself leaves out the held-out rows whose subjects train."""
+        assigned = self.assign(calibration_size)
+        assigned = assigned if keep_leaks else _without_leaks(self.listing.rows, self.subjects, assigned)
+        splits = DatasetDict()
+        for name in (name for name in SPLITS if name != "calibration" or calibration_size or name in assigned):
+            splits[name] = self._select(members := [row for row, split in enumerate(assigned) if split == name])
+            if absent := sorted(set(range(len(self.names))) - {self.ranks[row] for row in members}):
+                warnings.warn(
+                    f"The {name} split has no rows of {some_of(repr(self.names[rank]) for rank in absent)}. "
+                    "Add rows from more subjects, or merge rare classes (as in --labels none mild+severe).",
+                    stacklevel=3,
+                )
+        return splits
+
+    def as_one_split(self) -> DatasetDict:
+        return DatasetDict(test=self._select(range(len(self.ranks))))
+
+    def _select(self, members: Sequence[int]) -> Dataset:
+        rows, ranks, subjects = ([one[i] for i in members] for one in (self.listing.rows, self.ranks, self.subjects))
+        dataset = _to_dataset(self.listing, self.names, rows, ranks, subjects)  # type: ignore[arg-type]
+        vars(dataset.info).update(
+            self.listing.info, description=describe_rows(self.reverse, self.listing.subject_column)
+        )
+        return dataset
+
+
+def label_rows(
     listing: Listing,
+    options: "DataOptions",
     *,
-    labels: Sequence[object] | None = None,
-    bins: Sequence[float] | None = None,
-    seed: int = 42,
-    calibration_size: float | Planner = 0.0,
-    link_copies: bool = False,
+    link_copies: bool = True,
     numbered: Sequence[str] = (),
-    reverse: bool = False,
-    skip_unreadable: bool = False,
-    split: bool = True,
-    keep_leaks: bool = False,
-    subject_column: str | None = None,
     max_rows: int | None = None,
     before_reading: Callable[[str], None] | None = None,
-) -> DatasetDict:
-    """`numbered` are the classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
+) -> LabelledRows:
+    """Rank a listing's labels, check its inputs, and link the rows that are not independent.
 
-    `keep_leaks` is for a caller that itself leaves out the held-out rows whose subjects train.
-    `before_reading` gets the modality before any input is opened, to fail early.
+    Args:
+        numbered: The classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
+        before_reading: Gets the modality before any input is opened, to fail early.
     """
+    labels, bins = options.labels, options.bins
     if not listing.rows:
         raise ValueError("The data has no rows.")
-    if bins is not None and labels is not None and reverse:
+    if bins is not None and labels is not None and options.reverse:
         # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
         raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
-    names_of = {str(number): name for number, name in enumerate(numbered)}
-    is_named = not any(map(str.isdigit, "".join(numbered)))
-    if is_named and bins is None and all(row.label in names_of for row in listing.rows):
-        listing = replace(listing, rows=[replace(row, label=names_of[row.label]) for row in listing.rows])
-    if labels is None and bins is None:
-        labels = listing.ordered_labels
-    unknown = find_placeholders([row.label for row in listing.rows], labels, bins, skip=skip_unreadable)
-    listing = replace(listing, rows=[row for row in listing.rows if row.label not in unknown])
+    labels = listing.ordered_labels if labels is None and bins is None else labels
+    values = named_by_numbers([row.label for row in listing.rows], numbered if bins is None else ())
+    unknown = find_placeholders(values, labels, bins, skip=options.skip_unreadable)
     # Labels first: a mistake there should not wait for every image to be read.
+    known = {row.label: value for row, value in zip(listing.rows, values, strict=True) if value not in unknown}
+    rows = [row for row in listing.rows if row.label in known]
     names, ranks = rank_labels(
-        [row.label for row in listing.rows], labels=labels, bins=bins, declared=listing.declared_labels
+        [known[r.label] for r in rows], labels=labels, bins=bins, declared=listing.declared_labels
     )
-    rank_of = {row.label: rank for row, rank in zip(listing.rows, ranks, strict=True)}
+    rank_of = {row.label: rank for row, rank in zip(rows, ranks, strict=True)}
     if max_rows is not None:
-        kept = sample_rows(
-            [(row.split, rank_of[row.label]) for row in listing.rows],
-            [row.subject or row.id for row in listing.rows],
-            max_rows,
-            seed,
-        )
-        listing = replace(listing, rows=[listing.rows[row] for row in kept])
+        strata = [(row.split, rank_of[row.label]) for row in rows]
+        rows = [rows[i] for i in sample_rows(strata, [r.subject or r.id for r in rows], max_rows, options.split_seed)]
     if before_reading:
         before_reading(listing.modality)
-    rows, fingerprints = check_rows(listing, skip_unreadable=skip_unreadable)
+    rows, fingerprints = check_rows(replace(listing, rows=rows), skip_unreadable=options.skip_unreadable)
+
     digests = first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
-    ranks = [rank_of[row.label] for row in rows]
-    subject_column = listing.subject_column or (NO_SUBJECTS if is_switched_off(subject_column) else None)
-    patients = patients_of(fingerprints) if subject_column is None else [None] * len(rows)
+    ranks = [len(names) - 1 - rank_of[row.label] if options.reverse else rank_of[row.label] for row in rows]
+    column = listing.subject_column or (NO_SUBJECTS if is_switched_off(options.subject_column) else None)
+    patients = patients_of(fingerprints) if column is None else [None] * len(rows)
     subjects = link_subjects([patient or row.subject for row, patient in zip(rows, patients, strict=True)], digests)
     _report_duplicates(rows, digests, ranks)
-
-    given, ascending = [row.split for row in rows], ranks
-    if reverse:
-        names, ranks = names[::-1], [len(names) - 1 - rank for rank in ranks]
-
-    def draw(size: float) -> list[str]:
-        return assign_splits(ascending, subjects, given, seed=seed, calibration_size=size)
-
-    if callable(calibration_size):
-        calibration_size = calibration_size(names, ranks, subjects, replace(listing, rows=rows), draw)
-    if split:
-        assigned = draw(calibration_size) if keep_leaks else _without_leaks(rows, subjects, draw(calibration_size))
-        wanted = [name for name in SPLITS if name != "calibration" or calibration_size or name in assigned]
-    else:
-        assigned, wanted = ["test"] * len(rows), ["test"]
-
-    splits = DatasetDict()
-    for name in wanted:
-        members = [index for index, found in enumerate(assigned) if found == name]
-        split_ranks = [ranks[index] for index in members]
-        if split and (absent := sorted(set(range(len(names))) - set(split_ranks))):
-            warnings.warn(
-                f"The {name} split has no rows of {some_of(repr(names[rank]) for rank in absent)}. "
-                "Add rows from more subjects, or merge rare classes (as in --labels none mild+severe).",
-                stacklevel=3,
-            )
-        splits[name] = _to_dataset(
-            listing, names, [rows[i] for i in members], split_ranks, [subjects[i] for i in members]
-        )
-        splits[name].info.description = describe_rows(reverse, subject_column)
-    return splits
+    listing, names = replace(listing, rows=rows, subject_column=column), names[:: -1 if options.reverse else 1]
+    return LabelledRows(listing, names, ranks, subjects, options.reverse, options.split_seed)
 
 
 def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:

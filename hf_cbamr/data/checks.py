@@ -1,11 +1,11 @@
 """Find unreadable images before training, and take the fingerprints that reveal duplicates."""
 
+import io
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ from pyarrow import feather
 from tqdm.auto import tqdm
 
 from ..metrics.inputs import is_missing
-from .files import cache_entry, file_stamp, shared_folders
+from .cache import cache_entry, read_entry, write_entry
+from .files import file_stamp, shared_folders
 from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text, patients_of
 from .images import decode_image
 from .rows import Listing, Row, some_of
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 # Part of the cache key: raise it when the record's layout, or what counts as readable, changes.
-_RECORD_VERSION = 3
+_RECORD_VERSION = 4
 _RECORD_COLUMNS = ["path", "stamp", *Fingerprint._fields]
 _CHUNK = 256
 
@@ -154,16 +155,16 @@ def _inspect_files(paths: list[str]) -> list[Finding]:
         findings.update(zip(fresh, _inspect_all(chunks, len(fresh)), strict=True))
         if passed := {p: (stamps[p], found) for p in fresh if isinstance(found := findings[p], Fingerprint)}:
             rows = ((path, stamp, *found) for path, (stamp, found) in (record | passed).items())
-            with suppress(OSError):  # Without its record, the next load only takes longer.
-                feather.write_feather(pa.table(list(zip(*rows, strict=True)), _RECORD_COLUMNS), record_file)
+            table, content = pa.table(list(zip(*rows, strict=True)), _RECORD_COLUMNS), io.BytesIO()
+            feather.write_feather(table, content)
+            write_entry(record_file, content.getvalue())
     return [findings[path] for path in paths]
 
 
 def _read_record(path: Path) -> dict[str, tuple[str | None, Fingerprint]]:
-    try:
-        columns = [column.to_pylist() for column in feather.read_table(path, _RECORD_COLUMNS, memory_map=False).columns]
-    except (OSError, pa.ArrowException):  # Absent or damaged: it is rebuilt.
+    if (content := read_entry(path)) is None:
         return {}
+    columns = [column.to_pylist() for column in feather.read_table(io.BytesIO(content), _RECORD_COLUMNS).columns]
     return {name: (stamp, Fingerprint(*found)) for name, stamp, *found in zip(*columns, strict=True)}
 
 

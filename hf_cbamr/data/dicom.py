@@ -6,6 +6,10 @@ import numpy as np
 from PIL import Image
 
 _FAR = 1e12
+_OPTIONAL_TAGS = (
+    *("NumberOfFrames", "RescaleSlope", "RescaleIntercept", "ModalityLUTSequence"),
+    *("WindowCenter", "WindowWidth", "VOILUTFunction", "VOILUTSequence"),
+)
 
 
 def is_dicom(file: IO[bytes]) -> bool:
@@ -19,11 +23,14 @@ def read_dicom(file: IO[bytes], most_pixels: int) -> Image.Image:
     try:
         from pydicom import dcmread
     except ImportError:
-        raise ValueError("it is DICOM, which needs `pip install pydicom`") from None
+        raise ValueError("it is DICOM, which needs `pip install pydicom python-gdcm`") from None
     scan = dcmread(file)
+    for tag in _OPTIONAL_TAGS:  # Anonymisers leave tags empty, which pydicom would take for values.
+        if tag in scan and scan[tag].is_empty:
+            del scan[tag]
     if int(scan.get("NumberOfFrames") or 1) > 1:
         raise ValueError(f"it has {scan.NumberOfFrames} frames; save the one to grade as a file of its own")
-    if scan.get("Rows", 0) * scan.get("Columns", 0) > most_pixels:
+    if (scan.get("Rows") or 0) * (scan.get("Columns") or 0) > most_pixels:
         raise ValueError(f"it is over the limit of {most_pixels:,} pixels; shrink it")
     image = _as_shown(scan)
     image.info["patient"] = str(scan.get("PatientID") or "").strip()

@@ -1,6 +1,5 @@
-"""List a folder's files, and place the cache."""
+"""List a folder's files, and tell images and tables from the rest."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -10,36 +9,12 @@ from .images import has_image_content
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".dcm", ".dicom"),
+    *(".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".dcm", ".dicom"),
 )
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *JSON_SUFFIXES, *SHEET_SUFFIXES)
-_CACHE_KINDS = ("archives", "auto", "checked", "downloads", "features", "tables")
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
-
-
-def cache_dir() -> Path:
-    """Where unpacked archives and the record of checked images live. Deleting it costs only time."""
-    if chosen := os.environ.get("HF_CBAMR_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hf-cbamr"
-
-
-def cache_entry(kind: str, key: str) -> Path:
-    """The path for ``key`` in the cache's ``kind`` folder, which is created for its owner alone."""
-    folder = cache_dir() / kind
-    try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        for own in (path for name in _CACHE_KINDS if (path := folder.parent / name).is_dir()):
-            if own.stat().st_mode & 0o077:
-                own.chmod(own.stat().st_mode & 0o700)
-        if not os.access(folder, os.W_OK):
-            raise PermissionError("it is read-only")
-    except OSError as error:
-        raise ValueError(f"Cannot write to {folder} ({error}). Set HF_CBAMR_CACHE to a writable folder.") from error
-    return folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
 
 def file_stamp(path: str | Path) -> str:

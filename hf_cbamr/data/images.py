@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
@@ -15,6 +15,7 @@ MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise hand some files (EPS) to outside programs.
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 _FORMATS += ("AVIF",) if "avif" in features.modules else ()  # since Pillow 11.2
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _LARGE_SIDE, _MOST_ASPECT = 512, 32
 
 ImageSource = str | os.PathLike[str] | bytes | Mapping[str, Any] | Image.Image
@@ -42,7 +43,7 @@ def has_image_content(path: str) -> bool:
     try:
         with open(path, "rb") as file:
             return os.path.basename(path).upper() != "DICOMDIR" and (
-                is_dicom(file) or bool(Image.open(file, formats=_FORMATS))
+                is_dicom(file) or _is_heif(file) or bool(Image.open(file, formats=_FORMATS))
             )
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
@@ -93,9 +94,35 @@ def _decode(source: Any, min_size: int | None) -> Image.Image:
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")
     with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        return _finite(
-            read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(Image.open(file, formats=_FORMATS), min_size)
-        )
+        return _finite(read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(_open(file), min_size))
+
+
+def _is_heif(file: IO[bytes]) -> bool:
+    start = file.read(32)
+    file.seek(0)
+    return start[4:12] in _HEIF_BRANDS and b"avif" not in start
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    if not _is_heif(file):
+        return Image.open(file, formats=_FORMATS)
+    try:
+        import pi_heif
+    except ImportError:
+        raise ValueError("it is HEIC, which needs `pip install pi-heif`") from None
+    pi_heif.register_heif_opener()
+    return Image.open(file, formats=["HEIF"])
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    """A camera's previews, and a TIFF's smaller copies of its first page, are no further frames."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    first, (width, height) = image.tell(), image.size
+    image.seek(1 if first == 0 else 0)
+    is_thumbnail = image.width < 0.6 * width and abs(image.width * height - image.height * width) <= width + height
+    image.seek(first)
+    return not is_thumbnail
 
 
 def _finite(image: Image.Image) -> Image.Image:
@@ -107,6 +134,8 @@ def _finite(image: Image.Image) -> Image.Image:
 def _load(image: Image.Image, min_size: int | None) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels; shrink it")
+    if _has_more_frames(image):
+        raise ValueError("it has several frames or pages; save the one to grade as a file of its own")
     if min_size and min(image.size) > _LARGE_SIDE and min(image.size) >= 4 * min_size:
         image.draft(None, (min_size, min_size))
     image.load()

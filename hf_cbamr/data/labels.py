@@ -81,6 +81,13 @@ def rank_labels(
     return names, [ranks[value] for value in values]
 
 
+def named_by_numbers(values: list[str], classes: Sequence[str]) -> list[str]:
+    """The values, with 0, 1, ... replaced by the `classes` if all are such numbers and no class has one in its name."""
+    names = {str(number): name for number, name in enumerate(classes)}
+    is_numbered = not any(map(str.isdigit, "".join(classes))) and set(values) <= names.keys()
+    return [names[value] for value in values] if is_numbered else values
+
+
 def parts_of(name: str) -> list[str]:
     """The classes that a name such as mild+moderate merges. A plus at the end of one, as in 61+, belongs to it."""
     return [part.strip() for part in re.split(r"(?<=.)\+(?=[^+])", name)]

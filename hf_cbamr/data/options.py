@@ -1,27 +1,60 @@
-"""The data flags of a command, as one value."""
+"""The data options of a command as one value, and the rows that they name."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
+
+from .readers.columns import Columns
+from .readers.sources import Reader
+from .rows import Listing
+from .subjects import is_switched_off
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
 
+    from .assemble import LabelledRows
+
 
 @dataclass(frozen=True)
 class DataOptions:
-    """What `--dataset` names, and how to read it. `load_data` describes the options."""
+    """What `--dataset` names, and how to read it.
+
+    Attributes:
+        dataset: A folder, archive, table, Hub id or benchmark (utkface, dr, nsfw, age_prediction, elpv, retinamnist).
+        data_dir: Where a table's images are, or a benchmark's files (default: $HF_CBAMR_DATA/NAME).
+        labels: The classes, lowest first; a+b merges two (default: in the order of their numbers).
+        bins: Turn numbers into classes. Each edge is where a class starts.
+        label_column: The column of grades (default: label, grade, class, rating, ...).
+        input_column: The column of images, image paths or text (default: found by name and content).
+        subject_column: Whose each row is, or none (default: the ranker's, a column such as patient_id, or DICOM's).
+        group_columns: Columns such as sex or site to report results by.
+        reverse: Rank from the highest class down, to cap misses alone.
+        skip_unreadable: Leave out and count unreadable inputs and unknown labels.
+        split_seed: The seed of the splits, apart from training's.
+        encoding: That of text files without a byte order mark, such as cp1252 (default: UTF-8).
+    """
 
     dataset: Any = None
-    data_dir: str | None = None
-    labels: list[str] | None = None
-    bins: list[float] | None = None
+    data_dir: str | PathLike[str] | None = None
+    labels: Sequence[Any] | None = None
+    bins: Sequence[Any] | None = None
     label_column: str | None = None
     input_column: str | None = None
     subject_column: str | None = None
-    group_columns: list[str] | None = None
+    group_columns: str | Sequence[str] | None = None
     reverse: bool = False
     skip_unreadable: bool = False
     split_seed: int = 42
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.split_seed, "__index__"):
+            raise ValueError(f"The seed must be a whole number; found {self.split_seed!r}.")
+        for name in ("labels", "bins"):
+            if hasattr(values := getattr(self, name), "__iter__") and not isinstance(values, str | set | frozenset):
+                object.__setattr__(self, name, list(values))
 
     @classmethod
     def take(cls, dataset: Any, options: dict[str, Any]) -> "DataOptions":
@@ -30,13 +63,68 @@ class DataOptions:
 
     @property
     def name(self) -> str:
-        return str(self.dataset) if isinstance(self.dataset, str) or hasattr(self.dataset, "__fspath__") else "data"
+        return fspath(self.dataset) if isinstance(self.dataset, str | PathLike) else "data"
 
-    def load(self, **overrides: Any) -> "DatasetDict":
-        from .sources import load_splits
+    @property
+    def groups(self) -> tuple[str, ...]:
+        named = [self.group_columns] if isinstance(self.group_columns, str) else self.group_columns
+        return tuple(dict.fromkeys(named or ()))
+
+    def reader(self, **wanted: Any) -> Reader:
+        """`wanted` are the other fields of `Columns`."""
+        columns = Columns(self.input_column, self.label_column, self.subject_column, self.groups, **wanted)
+        return Reader(columns, self.data_dir, self.encoding, self.labels)
+
+    def read(
+        self,
+        *,
+        modality: str | None = None,
+        own_ids: bool = True,
+        before_reading: Callable[[str], None] | None = None,
+        **how: Any,
+    ) -> "LabelledRows":
+        """The labelled rows, checked and linked. `how` are options of `label_rows`."""
+        from .assemble import label_rows
+        from .benchmarks import BENCHMARKS
 
         if self.dataset is None:
             raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
-        # A ranker's labels already run in its direction.
-        options: dict[str, Any] = vars(self) | overrides | ({"reverse": False} if overrides.get("labels") else {})
-        return load_splits(options.pop("dataset"), seed=options.pop("split_seed"), **options)
+        if isinstance(self.dataset, str) and self.dataset in BENCHMARKS:
+            listing, options = self._list_benchmark()
+        else:
+            try:
+                listing, options = self.reader(modality=modality, own_ids=own_ids).read(self.dataset), self
+            except FileNotFoundError as error:
+                close = get_close_matches(self.name.lower(), BENCHMARKS, n=1)
+                raise FileNotFoundError(
+                    f"{error}" + "".join(f" Did you mean the benchmark {n}?" for n in close)
+                ) from None
+        return label_rows(listing, options, before_reading=before_reading, **how)
+
+    def load(self, *, split: bool = True, calibration_size: float = 0.0, **how: Any) -> "DatasetDict":
+        """The rows in their splits or, without `split`, all in one that is called test."""
+        if not 0 <= calibration_size < 1:
+            raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {calibration_size}.")
+        rows = self.read(**how)
+        return rows.draw_splits(calibration_size) if split else rows.as_one_split()
+
+    def _list_benchmark(self) -> tuple[Listing, "DataOptions"]:
+        """Its rows, and these options with its classes."""
+        from .benchmarks import BENCHMARKS
+        from .benchmarks.locate import list_benchmark
+
+        benchmark, options = BENCHMARKS[name := self.dataset], self
+        for flag in ("label_column", "input_column", "subject_column"):
+            if getattr(self, flag) and not is_switched_off(getattr(self, flag)):
+                raise ValueError(
+                    f"--{flag} does not apply to the benchmark {name}. For your own folder, write ./{name}"
+                )
+        if unknown := set(self.groups) - set(benchmark.groups):
+            raise ValueError(f"{name} has no group {min(unknown)!r}; it has {', '.join(benchmark.groups) or 'none'}.")
+        if self.labels is not None and tuple(self.labels) == benchmark.labels[::-1]:
+            options = replace(self, labels=None, reverse=not self.reverse)
+        if options.labels is None and self.bins is None:
+            options = replace(options, labels=benchmark.labels)
+        listing = list_benchmark(name, self.data_dir)
+        listing.info = {"license": benchmark.terms, "citation": benchmark.citation, "homepage": benchmark.homepage}
+        return listing, options

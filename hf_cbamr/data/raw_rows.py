@@ -22,7 +22,7 @@ def raw_columns(columns: Collection[str], modality: str | None = None) -> dict[s
 
 
 def as_raw_rows(
-    dataset: Any, modality: str | None, label_columns: Sequence[str] | None = None
+    dataset: Any, modality: str | None, label_columns: Sequence[str] | None = None, group_column: str | None = None
 ) -> datasets.Dataset | None:
     """A `Dataset` with a `label` and raw inputs, or None if the rows have none. A stream is read to its end."""
     if not isinstance(dataset, datasets.Dataset):
@@ -48,5 +48,6 @@ def as_raw_rows(
         name for name in (others if "subject" in dataset.features else ()) if name not in (*names, *names.values())
     ]
     extra = [name for name in ("id", "subject") if name in dataset.features and name not in others]
+    extra += [name for name in {group_column} - {*names, *others, *extra} if name and name in dataset.features]
     renamed = {old: new for old, new in names.items() if old != new}
     return dataset.with_format(None).select_columns([*names, *others, *extra]).rename_columns(renamed)

@@ -1,8 +1,9 @@
 """The plain records that every reader produces, before labels are ranked and splits are drawn."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -13,12 +14,18 @@ UNKNOWN = ("", "n/a", "#n/a", "nan", "null")  # How a cell says that it has no s
 @dataclass(slots=True)
 class Row:
     id: str
-    input: str | int  # An image's path, a text, or a position in `Listing.stored_images`.
-    label: str
+    input: Any  # An image or its path, a text, scores, or a position in `Listing.stored_images`.
+    label: str  # Empty if it has none.
     subject: str | None = None
     split: str | None = None
     groups: tuple[str | None, ...] = ()
     text_pair: str | None = None
+    named_by: Literal["id", "path", "line"] = "line"
+
+    @property
+    def item(self) -> Any:
+        """What a scorer reads."""
+        return self.input if self.text_pair is None else (self.input, self.text_pair)
 
 
 @dataclass
@@ -29,7 +36,15 @@ class Listing:
     declared_labels: list[str] | None = None  # The names of the source's own ClassLabel.
     ordered_labels: list[str] | None = field(default=None, kw_only=True)  # Those of an ordered categorical.
     subject_column: str | None = field(default=None, kw_only=True)
+    info: dict[str, str] = field(default_factory=dict, kw_only=True)  # Fields of its `DatasetInfo`.
     stored_images: "Dataset | None" = None  # One `image` column, for sources that hold the bytes themselves.
+
+
+def join_repeated_ids(rows: list[Row], table: str) -> None:
+    """Make one subject of rows that have none and are listed under one id, as a join leaves them."""
+    counts = Counter(row.id for row in rows if row.named_by == "id")
+    for row in (row for row in rows if counts[row.id] > 1):
+        row.subject = row.subject or f"{table}:{row.id}"
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:

@@ -64,7 +64,7 @@ class SeenRows:
         subjects = subjects_of(dataset, found)
         names = [[_name(f.digest), _name(f.content), _name(s)] for f, s in zip(found, subjects, strict=True)]
         splits, uses = (np.full(len(found), value, dtype=np.uint8) for value in (SPLITS.index(split), use))
-        ids = digests_of_ids(_ids_and_labels(dataset) if use & LEARNT else ())
+        ids = frozenset[int]().union(*map(digests_of_ids, _names_and_labels(dataset) if use & LEARNT else ()))
         return cls(np.array(names, dtype=np.uint64).reshape(-1, 3), stack_sketches(found), splits, uses, learnt_ids=ids)
 
     @classmethod
@@ -129,8 +129,10 @@ class SeenRows:
 
     def namesakes(self, dataset: "Dataset") -> np.ndarray:
         """Whether each row has the file name and the label of a row that was learnt. An edited copy shows no more."""
-        rows = _ids_and_labels(dataset) if self.learnt_ids else [("", "")] * len(dataset)
-        return np.array([not self.learnt_ids.isdisjoint(map(_name, _forms_of_id(*row))) for row in rows], dtype=bool)
+        is_namesake = np.zeros(len(dataset), dtype=bool)
+        for rows in _names_and_labels(dataset) if self.learnt_ids and len(dataset) else ():
+            is_namesake |= [not self.learnt_ids.isdisjoint(map(_name, _forms_of_id(*row))) for row in rows]
+        return is_namesake
 
     def to_bytes(self) -> bytes:
         return self._stored
@@ -186,13 +188,15 @@ def _forms_of_id(name: str, label: str) -> list[str]:
     return [f"{fold(label)}\0{form}" for form in (name, name.rpartition("/")[2])]
 
 
-def _ids_and_labels(dataset: "Dataset") -> list[tuple[str, str]]:
+def _names_and_labels(dataset: "Dataset") -> list[list[tuple[str, str]]]:
+    """Each row's label with its id, and again with its file's name where the id is another."""
     from .checks import paths_of
 
-    ids = read_column(dataset, "id") if "id" in dataset.column_names else paths_of(dataset)
-    names = getattr(dataset.features["label"], "names", None)
-    labels = (names[label] if names else label for label in read_column(dataset, "label"))
-    return [(str(name or ""), str(label)) for name, label in zip(ids, labels, strict=True)]
+    ids = read_column(dataset, "id") if "id" in dataset.column_names else [""] * len(dataset)
+    files = ["" if is_image(str(name)) else path for name, path in zip(ids, paths_of(dataset), strict=True)]
+    classes = getattr(dataset.features["label"], "names", None)
+    labels = [str(classes[label] if classes else label) for label in read_column(dataset, "label")]
+    return [[(str(name or ""), label) for name, label in zip(names, labels, strict=True)] for names in (ids, files)]
 
 
 def _name(text: str) -> int:

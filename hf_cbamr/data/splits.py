@@ -6,6 +6,7 @@ depend on the order of the rows, the machine or any library's version.
 
 import csv
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -31,12 +32,25 @@ _SPLIT_ALIASES = {
     **dict.fromkeys(("cal", "calib"), "calibration"),
     "training": "train",
     "testing": "test",
+    "evaluation": "validation",
 }
+_WORDS_BESIDE_A_SPLIT = ("images", "image", "imgs", "img", "photos", "data", "dataset", "set", "split", "seg")
 
 
 def split_named(name: str) -> str | None:
     """The split that a folder, file or cell of this name stands for, if any."""
     return _SPLIT_ALIASES.get(name.strip().lower())
+
+
+def split_in_name(name: str, *, is_folder: bool = False) -> str | None:
+    """The one split that is named in sst_dev, train-00000-of-00002 or test/metadata.
+
+    A folder such as `test_tubes` may be a class, so its other words must be ones such as `images`.
+    """
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+    named = {split_named(word) for word in words} - {None}
+    is_plain = not is_folder or all(split_named(word) or word in _WORDS_BESIDE_A_SPLIT for word in words)
+    return named.pop() if len(named) == 1 and is_plain else None
 
 
 def read_column(dataset: "Dataset", name: str) -> list[Any]:

@@ -19,8 +19,8 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NOT_KEPT_AS_TEXT.match(cell, 1) else cell
 
 
-def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
     """Write rows as they come. Floats get the digits that read back exactly, and None is an empty cell."""
-    writer = csv.writer(file)
+    writer = csv.writer(file, delimiter=delimiter)
     writer.writerow(map(as_text, header))
     writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

@@ -14,7 +14,7 @@ _NAMES = (
 
 
 class RememberedColumn(str):
-    """A ranker's subject column, for which a table may have one of the usual names."""
+    """A column that a ranker remembers, and that the user has not named for this table."""
 
 
 def find_subject_column(columns: Iterable[str], named: str | None, source: str) -> str | None:
@@ -37,6 +37,11 @@ def find_subject_column(columns: Iterable[str], named: str | None, source: str) 
         f"Found no column {named!r} in {source}, whose header reads {some_of(map(repr, columns), 30)}. Name one of "
         "these with --subject_column."
     )
+
+
+def subject_column_for(remembered: str | None, named: str | None) -> str | None:
+    """The column that the user named, or else the ranker's."""
+    return named or (remembered and (remembered if is_switched_off(remembered) else RememberedColumn(remembered)))
 
 
 def is_switched_off(named: str | None) -> bool:

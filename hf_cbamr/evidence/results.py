@@ -145,6 +145,7 @@ class Results:
     delivery: Delivery | None = None
     reverse: bool = False  # Stored in ranker.json.
     footer: str = ""  # Where the files went; for the terminal only.
+    ranker: Any = field(default=None, compare=False, repr=False)  # The `Ranker` that was measured, if there is one.
 
     def __str__(self) -> str:
         from .tables import format_results

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from ..data.checks import fingerprints_of, subjects_of
 from ..data.splits import read_column
@@ -60,7 +61,6 @@ class ScoredRows:
         labels, cut_scores = check_inputs(read_column(dataset, "label"), cut_scores, len(label_names))
         fingerprints = fingerprints_of(dataset)
         contents = [found.content for found in fingerprints]
-        has_subjects = "subject" in columns  # as from `load_data`, which keeps no columns but groups beside its own
         subjects = subjects_of(dataset, fingerprints)
         ids = read_column(dataset, "id") if "id" in columns else [str(row) for row in range(len(labels))]
         return cls(
@@ -70,7 +70,7 @@ class ScoredRows:
             cut_scores=cut_scores,
             score=cut_scores.mean(axis=1),
             subjects=subjects,
-            groups={name: read_column(dataset, name) for name in columns if has_subjects and name not in OWN_COLUMNS},
+            groups={name: read_column(dataset, name) for name in columns if name not in OWN_COLUMNS},
             inputs=dataset.select_columns([name for name in ("image", "text", "text_pair") if name in columns]),
             repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True), ids),
         )
@@ -99,6 +99,11 @@ class ScoredRows:
             num_classes=len(self.label_names),
             other_scores=other_scores,
         )
+
+    def digest(self) -> str:
+        """Of the labels and scores, in any order of the rows."""
+        table = np.column_stack([self.labels, self.cut_scores])
+        return xxhash.xxh3_128_hexdigest(np.sort(table, axis=0).tobytes())
 
     def events(self) -> list[Any] | None:
         """What can be one error: a subject, and each further occurrence of one of its inputs."""

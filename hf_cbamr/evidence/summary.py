@@ -1,12 +1,18 @@
 """What the grades deliver, in plain sentences and in tables. Cards, reports and the terminal lead with these."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ..metrics.calibration import Calibration, rates_of
 from .guarantee import NOT_A_CHECK, percent
-from .results import Delivery, Results
 from .shortfalls import describe_shortfall, stale_grades_advice
 from .table import Table, format_interval, format_number
+
+if TYPE_CHECKING:
+    from .results import Delivery, Results
 
 
 def grade_meaning(reverse: bool) -> str:

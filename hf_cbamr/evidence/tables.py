@@ -1,7 +1,10 @@
 """The tables of results.json, worded once for the terminal, the model card and the report."""
 
+from __future__ import annotations
+
 import textwrap
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +14,11 @@ from ..metrics.calibration import cuts_in_use, rates_of
 from ..metrics.groups import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
 from .guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee
-from .results import Outcome, Ranking, Results
 from .summary import delivery_tables, sentences
 from .table import UNDEFINED, Table, format_interval, format_number
+
+if TYPE_CHECKING:
+    from .results import Outcome, Ranking, Results
 
 _GAPS = {
     "roc_gap_negatives": "FPR gap",

@@ -12,15 +12,15 @@ from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column
 from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
-from ..metrics.calibration import with_basis, with_margin
+from ..metrics.calibration import for_float32, with_basis, with_margin
 from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
+from .input_statistics import measures_of
 from .overlap import Overlap
 from .ranker import Ranker
 from .scorer import BATCH_SIZE, LEAST_ROUNDING, ROUNDING_FACTOR, all_readable, score_each
-from .traits import measures_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -91,10 +91,13 @@ def give_thresholds(
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
         budget = replace(budget, if_short="allow")
     calibration = rows.calibrate(budget, each, errors_only, other_scores)
-    margin = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
-    if basis != "cross-fitted":  # whose scores came from other models
-        margin = max(margin, ROUNDING_FACTOR * _rounding(ranker, rows))
-    ranker.calibration = with_basis(with_margin(calibration, float(margin)), basis)
+    if ranker.scorer.modality == "scores":  # which no batch or device rounds
+        calibration = for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
+    else:
+        measured = 0 if basis == "cross-fitted" else _rounding(ranker, rows)  # whose scores came from other models
+        least = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
+        calibration = with_margin(calibration, float(max(least, ROUNDING_FACTOR * measured)))
+    ranker.calibration = with_basis(calibration, basis)
     groups = rows.groups[each] if each and calibration.each == "group" else None
     ranker.manifest = replace(
         ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
@@ -136,3 +139,10 @@ def _rounding(ranker: Ranker, rows: ScoredRows) -> float:
     sample = np.unique(np.linspace(0, len(rows.labels) - 1, _ROWS_TO_RESCORE).astype(int))
     alone = ranker.score(rows.inputs.select(sample), batch_size=1, progress=False)
     return float(np.abs(alone - rows.cut_scores[sample]).max())
+
+
+def _were_float32(scores: np.ndarray) -> bool:
+    """Whether the scores have no more digits than a float32 is written with."""
+    sample = scores.ravel()[:: scores.size // 1000 + 1]
+    with np.errstate(over="ignore"):
+        return bool((sample.astype(np.float32).astype(str).astype(float) == sample).all())

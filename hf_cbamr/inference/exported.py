@@ -17,6 +17,7 @@ import numpy as np
 from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
 from ..artifacts.history import UNKNOWN, read_seen
+from ..artifacts.migrations import migrate_export
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
 from ..artifacts.writing import recover
 from ..data.seen import SeenRows
@@ -85,7 +86,7 @@ class Exported(ABC):
             "digests" in marker and has_changed(marker, path)
         )
         results = loaded._read_results(folder) if has_results and not change else None
-        if (held := loaded._calibration) and (contradicts_itself(held) or _disagree(results, marker)):
+        if (held := loaded._calibration) and (contradicts_itself(held) or _disagree(results, marker, folder)):
             change = f"{cls._MARKER} contradicts itself or {RESULTS_FILE}"
         loaded._adopt(None if change else results, partial(_seen_in, folder, marker, is_unchanged=not change))
         if change:
@@ -153,9 +154,16 @@ def record_rows(exported: Exported, seen: SeenRows) -> None:
     exported._adopt(exported._evidence(), seen)
 
 
+def adopt_results(exported: Exported, results: Any) -> None:
+    """Take evidence as true of the model as it is now."""
+    exported._adopt(results, seen_by(exported))
+
+
 def in_service(exported: Exported) -> Calibration | None:
     """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
     if (calibration := unless_void(exported.calibration)) is None or calibration.margin:
+        return calibration
+    if exported.scorer.modality == "scores":
         return calibration
     scale = np.abs(calibration.thresholds).max(initial=1, where=np.isfinite(calibration.thresholds))
     return with_margin(calibration, LEAST_ROUNDING * scale)
@@ -176,7 +184,8 @@ def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> See
     return replace(seen, is_complete=seen.is_complete and is_unchanged)
 
 
-def _disagree(results: Any, marker: Mapping[str, Any]) -> bool:
-    """Format 1 has no digests, but its results hold a copy of the thresholds and labels."""
+def _disagree(results: Any, marker: dict[str, Any], folder: Path) -> bool:
+    """The results hold a copy of the thresholds and labels, which shows an edit also where there are no digests."""
     stored = results.to_dict() if hasattr(results, "to_dict") else results or {}
+    stored, marker = migrate_export(stored, folder), migrate_export(marker, folder)
     return any(key in stored and key in marker and stored[key] != marker[key] for key in ("calibration", "labels"))

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from ..data.files import list_images
+from ..data.options import DataOptions
+from ..data.readers.sources import Reader
+from ..data.subjects import NO_SUBJECTS
 
 if TYPE_CHECKING:
     from .scorer import Scorer
@@ -16,12 +20,23 @@ if TYPE_CHECKING:
 Named = tuple[str | int, Any]
 
 
-def name_inputs(inputs: Any, modality: str, takes_pairs: bool) -> tuple[Iterable[Named], int | None]:
-    """Each input with its id (a data set's own, a path, or else its position), and their number if it is known."""
-    if hasattr(inputs, "select_columns") and not isinstance(inputs, Mapping):
-        return _read_dataset(inputs, modality, takes_pairs), len(inputs) if isinstance(inputs, Sized) else None
+def reader_for(scorer: "Scorer", data: DataOptions = DataOptions(), labels: str = "none") -> Reader:
+    """The reader of a scorer's inputs, with `labels` as in `Columns`."""
+    data = data if labels != "none" else replace(data, subject_column=NO_SUBJECTS)
+    return data.reader(modality=scorer.modality, scores=tuple(getattr(scorer, "columns", ())), labels=labels)
+
+
+def name_inputs(inputs: Any, scorer: "Scorer") -> tuple[Iterable[Named], int | None]:
+    """Each input with its id (a table's own, a path, or else its position), and their number if it is known."""
+    modality, is_dataset = scorer.modality, hasattr(inputs, "select_columns") and not isinstance(inputs, Mapping)
+    if (hasattr(inputs, "iloc") and hasattr(inputs, "columns")) or (is_dataset and modality == "scores"):
+        rows = enumerate(reader_for(scorer).stream(inputs) if len(inputs) else ())
+        return ((position if row.named_by == "line" else row.id, row.item) for position, row in rows), len(inputs)
+    if is_dataset:
+        named = _read_dataset(inputs, modality, getattr(scorer, "takes_pairs", False))
+        return named, len(inputs) if isinstance(inputs, Sized) else None
     if isinstance(inputs, Mapping) and not (
-        inputs.keys() <= {"path", "bytes"} or isinstance(inputs.get("text_pair"), str)
+        modality == "scores" or inputs.keys() <= {"path", "bytes"} or isinstance(inputs.get("text_pair"), str)
     ):
         raise ValueError(f"Got a {type(inputs).__name__} of {list(inputs)[:8]}. Pass one split, or one column.")
     if hasattr(inputs, "columns"):
@@ -32,11 +47,11 @@ def name_inputs(inputs: Any, modality: str, takes_pairs: bool) -> tuple[Iterable
             raise FileNotFoundError(f"There are no images in {folder}.")
     elif isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    named = (
+    items = (
         (os.fspath(item) if modality == "image" and isinstance(item, str | os.PathLike) else position, item)
         for position, item in enumerate(inputs)
     )
-    return named, len(inputs) if isinstance(inputs, Sized) else None
+    return items, len(inputs) if isinstance(inputs, Sized) else None
 
 
 def _read_dataset(dataset: Any, modality: str, takes_pairs: bool) -> Iterator[Named]:
@@ -57,7 +72,7 @@ def prepare_batches(
 
     def prepare(item: Any) -> Any:
         if isinstance(item, str) and not item.strip():
-            return ValueError(f"The {'text' if scorer.modality == 'text' else 'path'} is empty.")
+            return ValueError(f"The {'path' if scorer.modality == 'image' else 'text'} is empty.")
         try:
             return scorer.prepare(item)
         except ValueError as error:

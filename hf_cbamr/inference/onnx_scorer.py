@@ -9,8 +9,8 @@ import numpy as np
 
 from ..artifacts.digests import digest_of_file, digest_of_json
 from ..artifacts.staging import check_version, read_json
+from .input_statistics import of_pixels, of_text
 from .light_preprocessing import ImageSteps, TextSteps
-from .traits import of_pixels, of_text
 
 ONNX_FILE, STEPS_FILE, TOKENIZER_FILE = "model.onnx", "preprocessing.json", "tokenizer.json"
 FORMAT_VERSION = 1

@@ -12,6 +12,7 @@ from ..artifacts.manifest import read_manifest
 from ..artifacts.push import push_files
 from ..artifacts.redaction import redact_results
 from ..artifacts.staging import (
+    CALIBRATION_FILE,
     CARD_FILE,
     PUBLIC_EVIDENCE,
     RANKER_FILE,
@@ -24,6 +25,7 @@ from ..artifacts.staging import (
 )
 from ..evidence.card import build_card
 from ..evidence.results import Results, read_results
+from .table_folder import holds_table_ranker
 
 _GROUPS = re.compile(r"^## Groups\n.*?</details>\n", re.DOTALL | re.MULTILINE)
 
@@ -34,6 +36,8 @@ def push_folder(folder: str | os.PathLike[str], repo_id: str, **options: Any) ->
     The options are those of `push_files`.
     """
     marker = marker_in(folder := Path(folder))
+    if holds_table_ranker(folder):
+        raise ValueError(f"A ranker of score columns has no model to upload. Share its {CALIBRATION_FILE} as a file.")
     if change := check_export(folder, marker):
         raise ValueError(f"In {folder}, {change} after the export, so its card is no longer true. Calibrate it again.")
     names = [marker, *read_marker(folder, marker)["files"]]

@@ -1,5 +1,6 @@
-"""Turn an exported ONNX file's arithmetic into int8."""
+"""Turn an exported ONNX file's arithmetic into int8, but for the layers that this would harm."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -7,43 +8,86 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import onnx
+import onnxruntime
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from ..artifacts.staging import read_json, write_json
-from .light_preprocessing import ImageSteps
-from .onnx_scorer import ONNX_FILE, STEPS_FILE
+from .light_preprocessing import ImageSteps, TextSteps
+from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, OnnxScorer
+from .scorer import score_all
+
+logger = logging.getLogger(__name__)
 
 # Weights of 7 bits cannot overflow on CPUs without VNNI, so that every CPU gives the same sums.
 _WEIGHTS: dict[str, Any] = {"per_channel": True, "reduce_range": True}
 _AROUND_CONVOLUTIONS = ["Conv", "Add", "Mul", "Relu", "Clip", "Sigmoid", "MaxPool"]
-
-
-def needs_examples(folder: Path) -> bool:
-    """Convolutions are fast in int8 only if the ranges of their inputs are fixed beforehand."""
-    kinds = Counter(node.op_type for node in onnx.load(folder / ONNX_FILE).graph.node)
-    return kinds["Conv"] > kinds["MatMul"]
+# The shares of the layers to leave in float, the most sensitive first, until the scores move by no more than this
+# share of their spread.
+_SHARES_IN_FLOAT, _MOST_ERROR = (0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9), 0.06
+_EXAMPLES_TO_RANK_LAYERS = 8
 
 
 def quantize(folder: Path, examples: Sequence[Any]) -> None:
-    """With `examples`, the ranges are theirs. Without, they are measured on each input as it comes."""
+    """Quantise the export in `folder`. The `examples` show the sensitive layers, and fix convolutions' ranges."""
     model, settings = onnx.load(path := folder / ONNX_FILE), read_json(folder / STEPS_FILE)
     del model.graph.value_info[:]  # the quantiser infers the shapes again, and stops if its own differ
+    exact = score_all(OnnxScorer(folder), examples, progress=False)
+    steps = TextSteps(settings, folder / TOKENIZER_FILE) if settings["modality"] == "text" else ImageSteps(settings)
+    batches = [steps.batch([steps.prepare(example)]) for example in examples]
+    counts = Counter(node.op_type for node in model.graph.node)
+    # Convolutions are fast in int8 only with fixed ranges. Matrix products measure theirs on each input as it comes.
+    is_static = counts["Conv"] > counts["MatMul"]
+    if not is_static:  # A batch would share its ranges, and a score would then depend on the other inputs.
+        write_json(folder / STEPS_FILE, settings | {"one_at_a_time": True})
+    layers = _by_sensitivity(model, batches[:_EXAMPLES_TO_RANK_LAYERS], is_static)
+    for share in _SHARES_IN_FLOAT:
+        in_float = layers[: round(share * len(layers))]
+        _write_quantized(model, path, batches if is_static else None, in_float)
+        error = (score_all(OnnxScorer(folder), examples, progress=False) - exact).std(axis=0).mean()
+        if error <= _MOST_ERROR * exact.std(axis=0).mean():
+            break
+    logger.info(
+        "Quantised %d of %d operations; the others are too sensitive.", len(layers) - len(in_float), len(layers)
+    )
+
+
+def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | None, in_float: list[str]) -> None:
     onnx.save(model, path)
-    logging.disable(logging.WARNING)  # it gives advice through the root logger
+    logging.disable(logging.WARNING)  # the quantiser gives advice through the root logger
     try:
-        if examples:
-            steps = ImageSteps(settings)
-            batches = (steps.batch([steps.prepare(example)]) for example in examples)
-            reader, head = SimpleNamespace(get_next=lambda: next(batches, None)), _from_the_head_on(model)
-            which = {"op_types_to_quantize": _AROUND_CONVOLUTIONS, "nodes_to_exclude": head}
-            quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
+        if batches is None:
+            quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], nodes_to_exclude=in_float, **_WEIGHTS)
         else:
-            quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], **_WEIGHTS)
-            # A batch would share its ranges, and a score would then depend on the other inputs.
-            write_json(folder / STEPS_FILE, settings | {"one_at_a_time": True})
+            remaining, excluded = iter(batches), [*_from_the_head_on(model), *in_float]
+            reader = SimpleNamespace(get_next=lambda: next(remaining, None))
+            which = {"op_types_to_quantize": _AROUND_CONVOLUTIONS, "nodes_to_exclude": excluded}
+            quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _by_sensitivity(model: onnx.ModelProto, batches: list[Any], is_static: bool) -> list[str]:
+    """The nodes that can be quantised, those first whose tensors have a range far beyond a typical channel's spread."""
+    weights, head = {one.name for one in model.graph.initializer}, set(_from_the_head_on(model))
+    if is_static:
+        nodes = [node for node in model.graph.node if node.op_type in _AROUND_CONVOLUTIONS and node.name not in head]
+    else:
+        nodes = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    given = {*weights, *batches[0], ""}
+    tensors = {node.name: sorted({*node.input, *(node.output if is_static else ())} - given) for node in nodes}
+    names, probe = sorted(set().union(*tensors.values())), copy.deepcopy(model)
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = onnxruntime.InferenceSession(probe.SerializeToString())
+    ranges, variances = dict[str, Any](), dict[str, Any]()
+    for batch in batches:
+        for name, values in zip(names, session.run(names, batch), strict=True):
+            channels = np.moveaxis(np.atleast_2d(values), 1 if is_static else -1, 0).astype(np.float32)
+            ranges[name] = max(ranges.get(name, 0), np.ptp(channels))
+            variances[name] = variances.get(name, 0) + np.square(channels).reshape(len(channels), -1).mean(axis=1)
+    noise = {name: ranges[name] ** 2 / (np.median(variances[name]) + 1e-12) for name in names}
+    return sorted(tensors, key=lambda node: -max((noise[name] for name in tensors[node]), default=0))
 
 
 def _from_the_head_on(model: onnx.ModelProto) -> list[str]:

@@ -1,7 +1,7 @@
 """A trained model with its label order and thresholds."""
 
 import os
-import shlex
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +12,18 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..artifacts.manifest import Manifest, read_manifest
-from ..artifacts.staging import RANKER_FILE, read_marker
+from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, read_marker
 from ..data.rows import some_of
 from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
 from ..evidence.shortfalls import stale_grades_advice
 from ..metrics.calibration import Calibration, is_certified, undecided
 from ..metrics.read_outs import best_guesses
-from .exported import Exported, in_service, staged
+from .column_scorer import ColumnScorer
+from .exported import Exported, adopt_results, in_service, staged
 from .onnx_scorer import ONNX_FILE, OnnxScorer
 from .scorer import BATCH_SIZE, score_all, score_each
+from .table_folder import holds_table_ranker, read_table_ranker, staged_table_ranker
 
 
 class Prediction(TypedDict):
@@ -84,7 +86,8 @@ class Ranker(Exported):
             model, processor = as_transformers_model(model, processor, output_names(loss, self.labels, head))
             scorer = CutScorer(model, processor, len(self.labels), loss, head)
         self.loss, self.head = loss, getattr(scorer, "head", head)
-        self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None, reduced_jpegs=False)
+        self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None)
+        self._folder: Path | None = None
         super().__init__(scorer, calibration)
 
     def __repr__(self) -> str:
@@ -94,19 +97,47 @@ class Ranker(Exported):
     def results(self) -> Results:
         """The evidence that was loaded, as far as it is still true."""
         known = self._evidence() or Results(self.labels, None, reverse=self.manifest.reverse)
-        return known.with_calibration(self.calibration)
+        return replace(known.with_calibration(self.calibration), ranker=self)
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it was loaded from or last saved, as long as the evidence there is that of this model."""
+        known, stored = self._evidence(), self._folder and self._folder.is_dir() and read_results(self._folder)
+        return self._folder if not stored or (known and known.to_dict() == stored.to_dict()) else None
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        device: Any = None,
+    ) -> "Ranker":
+        """Load a ranker from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
+        if not holds_table_ranker(folder := Path(name_or_path).expanduser()):
+            return super().from_pretrained(name_or_path, revision=revision, token=token, device=device)
+        scorer, manifest, is_intact = read_table_ranker(folder)
+        ranker = cls(scorer, labels=manifest.labels, loss=manifest.loss, calibration=manifest.calibration)
+        ranker.manifest, ranker._folder = manifest, folder.absolute()
+        adopt_results(ranker, ranker._read_results(folder) if is_intact else None)
+        if not is_intact:
+            ranker._void(f"In {folder}, the thresholds were edited after calibration")
+        return ranker
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the checkpoint, ranker.json, a card, the record of seen rows, and the evidence that is still true."""
-        with staged_ranker(self, Path(folder), self.results, overwrite=overwrite):
-            pass
+        is_in_place = (own := self.folder) is not None and own.resolve() == Path(folder).resolve()
+        with staged_ranker(self, Path(folder), self.results, overwrite=overwrite) as staging:
+            if is_in_place and Path(folder, SPLIT_LIST_FILE).is_file():
+                shutil.copy(Path(folder, SPLIT_LIST_FILE), staging)
 
     def predict(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> list[Prediction]:
         """One result per input, in order.
 
         Args:
-            inputs: Paths, PIL images or texts, singly or in any iterable; a folder of images; or a `Dataset` with an
-                `image` or `text` column.
+            inputs: Paths, PIL images or texts, singly or in any iterable; a folder of images; a `DataFrame`; or a
+                `Dataset` with an `image` or `text` column. A ranker of score columns takes rows of those.
             batch_size: The number of inputs that the model sees at once.
             progress: Whether to show a bar on a terminal or in a notebook, after the first seconds.
 
@@ -181,19 +212,13 @@ class Ranker(Exported):
                 model, processor, len(stored.labels), stored.loss, stored.head, mirror=stored.mirror, **how
             )
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
-        ranker.manifest = stored
+        ranker.manifest, ranker._folder = stored, folder.absolute()
         for advice in stale_grades_advice(stored.calibration, stored.labels):
             warnings.warn(advice, stacklevel=3)
         return ranker
 
     def _read_results(self, folder: Path) -> Results | None:
         results = read_results(folder)
-        # Older exports tell their direction and their subject column only in the command.
-        words = shlex.split(results.run.command) if results and results.run else []
-        if "--reverse" in words:
-            self.manifest = replace(self.manifest, reverse=True)
-        if "--subject_column" in words[:-1] and self.manifest.subject_column is None:
-            self.manifest = replace(self.manifest, subject_column=words[words.index("--subject_column") + 1])
         return results and replace(results, reverse=self.manifest.reverse)
 
     def _check_fits(self, calibration: Calibration | None) -> None:
@@ -207,6 +232,13 @@ class Ranker(Exported):
         return [self.scorer.state(), list(self.labels), self.loss, self.head]
 
 
+def open_ranker(ranker: Any, *, revision: str | None = None, device: Any = None) -> Ranker:
+    """The ranker in a folder or on the Hub, or the one that is given."""
+    if not isinstance(ranker, Ranker | str | os.PathLike):
+        raise ValueError(f"Expected a Ranker, its folder or its Hub id, but got a {type(ranker).__name__}.")
+    return ranker if isinstance(ranker, Ranker) else Ranker.from_pretrained(ranker, revision=revision, device=device)
+
+
 @contextmanager
 def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: bool) -> Iterator[Path]:
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
@@ -214,6 +246,12 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
 
     manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
     manifest = replace(manifest, mirror=getattr(ranker.scorer, "mirror", manifest.mirror))
-    with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
-        write_card_and_results(staging, manifest, results, is_onnx=isinstance(ranker.scorer, OnnxScorer))
-        yield staging
+    if isinstance(ranker.scorer, ColumnScorer):
+        with staged_table_ranker(ranker.scorer, manifest, folder, results, overwrite=overwrite) as staging:
+            yield staging
+    else:
+        with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
+            write_card_and_results(staging, manifest, results, is_onnx=isinstance(ranker.scorer, OnnxScorer))
+            yield staging
+    adopt_results(ranker, results)
+    ranker._folder = folder.absolute()

@@ -55,7 +55,7 @@ def score_each(
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-    named, total = name_inputs(inputs, scorer.modality, getattr(scorer, "takes_pairs", False))
+    named, total = name_inputs(inputs, scorer)
     describe = getattr(scorer, "traits", None) if with_traits else None
     is_truncated, truncated = getattr(scorer, "is_truncated", lambda _: False), 0
     with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:

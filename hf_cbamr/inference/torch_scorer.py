@@ -11,13 +11,13 @@ import torch
 from ..artifacts.digests import digest_of_json
 from ..losses import num_outputs, read_out, resolve_head
 from ..losses.registry import outputs_are_scores
-from ..models.digests import WeightWatch, describe_config
+from ..models.digests import WeightChecksum, describe_config
 from ..models.forward import compute_logits
 from ..models.lora import has_adapters, merged_copy
 from ..models.plain import lay_out, save_model
 from ..models.preprocessing import Preprocessor, describe_processor, modality_of
 from ..models.processors import prepare_tokenizer
-from .traits import of_pixels, of_text
+from .input_statistics import of_pixels, of_text
 
 
 class ModelScorer:
@@ -36,7 +36,7 @@ class ModelScorer:
         if modality_of(processor) == "text":
             prepare_tokenizer(processor, self.model.config)
         lay_out(self.model, torch.channels_last)
-        self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightWatch()
+        self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightChecksum()
         self._preprocessor, self._described = (
             Preprocessor(processor, reduced_jpegs=reduced_jpegs),
             repr(describe_processor(processor)),

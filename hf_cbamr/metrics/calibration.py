@@ -85,9 +85,9 @@ class Calibration:
         return low, np.maximum(low, highest - self.misses.grades(-check_scores(y_score)[:, ::-1]))
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON: an infinite threshold and an unknown rate become null. What format 1 can hold is in format 1."""
+        """Strict JSON: an infinite threshold and an unknown rate become null."""
         stored = {
-            "format_version": 1,
+            "format_version": FORMAT_VERSION,
             "fpr": list(self.fpr) if isinstance(self.fpr, tuple) else self.fpr,
             "confidence": self.confidence,
             "thresholds": _with_nulls(self.thresholds),
@@ -99,10 +99,8 @@ class Calibration:
         added = {name: getattr(self, name) for name in _SINCE_FORMAT_2}
         added["borrowed"] = None if self.borrowed is None else [_with_nulls(row) for row in self.borrowed]
         added["misses"] = self.misses and self.misses.to_dict()
-        if isinstance(self.fpr, float) and all(value == getattr(Calibration, name) for name, value in added.items()):
-            return stored
         added |= {} if self.orders is None else {"orders": self.orders.tolist()}
-        return stored | added | {"format_version": FORMAT_VERSION}
+        return stored | added
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Calibration":
@@ -186,6 +184,20 @@ def with_margin(calibration: Calibration, margin: float) -> Calibration:
         thresholds=calibration.thresholds + margin,
         borrowed=None if calibration.borrowed is None else calibration.borrowed + margin,
         misses=calibration.misses and with_margin(calibration.misses, margin),
+    )
+
+
+def for_float32(calibration: Calibration) -> Calibration:
+    """Thresholds for scores that may come as float32, whose 0.1 lies above 0.1 and would pass a tie."""
+
+    def raised(thresholds: np.ndarray) -> np.ndarray:
+        return np.maximum(thresholds, thresholds.astype(np.float32))
+
+    return replace(
+        calibration,
+        thresholds=raised(calibration.thresholds),
+        borrowed=None if calibration.borrowed is None else raised(calibration.borrowed),
+        misses=calibration.misses and for_float32(calibration.misses),
     )
 
 

@@ -39,7 +39,7 @@ class Reference:
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.mean), np.array(self.precision)
+        return np.array(self.mean), np.reshape(self.precision, (len(self.mean),) * 2)
 
     def is_unusual(self, traits: np.ndarray) -> np.ndarray:
         return _distances(traits, *self._arrays) > self.limit
@@ -65,8 +65,9 @@ class Reference:
 
 
 def _rounded(values: Any) -> np.ndarray:
-    """Half precision is too coarse to be any one row's value."""
-    return np.clip(values, -6e4, 6e4).astype(np.float16).astype(float)
+    """Eleven binary digits are too few to be any one row's value."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 2**11) / 2**11, exponent)
 
 
 def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int]]:
@@ -76,7 +77,8 @@ def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int
 
 def _moments(traits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A trait that never varies still gets a little room."""
-    covariance = np.cov(traits, rowvar=False)
+    centred = traits - traits.mean(axis=0)
+    covariance = centred.T @ centred / (len(traits) - 1)
     return traits.mean(axis=0), np.linalg.inv(covariance + np.diag(0.01 * covariance.diagonal() + 1e-3))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _PENALTIES = np.logspace(0, 5, 11)
-_NEIGHBOURS, _OUTLYING_SPREADS = 5, 4.0
+_NEIGHBOURS, _OUTLYING_SPREADS, _MOST_COMPARED = 5, 4.0, 2000
 
 
 class Suspicion(NamedTuple):
@@ -38,7 +38,11 @@ def find_outliers(features: np.ndarray) -> np.ndarray:
     from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import normalize
 
-    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(features) - 1)).fit(normalize(features))
-    distances = search.kneighbors()[0].mean(axis=1)
+    # A sample stands for all rows, so that the cost grows only in proportion to them.
+    points, sample = normalize(features), np.random.default_rng(0).permutation(len(features))[:_MOST_COMPARED]
+    count = min(_NEIGHBOURS, len(sample) - 1)
+    nearest = NearestNeighbors(n_neighbors=count + 1).fit(points[sample]).kneighbors(points)[0]
+    distances = nearest[:, :count].mean(axis=1)
+    distances[sample] = nearest[sample, 1:].mean(axis=1)  # each of these is its own nearest
     low, middle, high = np.quantile(distances, [0.16, 0.5, 0.84])
     return distances > middle + _OUTLYING_SPREADS * (high - low) / 2

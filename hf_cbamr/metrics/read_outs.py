@@ -19,8 +19,18 @@ def cut_scores(logits: Any) -> np.ndarray:
     values = check_scores(logits)
     if values.shape[1] == 1:
         return values
-    if (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=1e-2):
-        values = np.log(np.maximum(values, np.finfo(float).tiny))
+    return cut_scores_of_logits(log_probabilities(values) if are_probabilities(values) else values)
+
+
+def are_probabilities(values: np.ndarray) -> bool:
+    return bool((values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=1e-2))
+
+
+def log_probabilities(values: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(values, np.finfo(float).tiny))
+
+
+def cut_scores_of_logits(values: np.ndarray) -> np.ndarray:
     above = np.logaddexp.accumulate(values[:, ::-1], axis=1)[:, ::-1]
     return above[:, 1:] - np.logaddexp.accumulate(values, axis=1)[:, :-1]
 

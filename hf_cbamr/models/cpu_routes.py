@@ -1,8 +1,7 @@
-"""Other ways to compute a float32 layer, on the x86 CPUs where torch's own way is slow."""
+"""Compute a small image's last convolutions as matrix products, on the x86 CPUs where torch's own way is slow."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -11,27 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-# Beyond these, a route costs more than it gains.
-_LEAST_WEIGHTS, _LEAST_ROWS, _LEAST_IMAGES = 2**16, 64, 16
+from .devices import cpu_capabilities
+
+# Beyond these, the route costs more than it gains.
+_LEAST_WEIGHTS, _LEAST_IMAGES = 2**16, 16
 _MOST_IMAGE_PIXELS, _MOST_OUTPUT_PIXELS = 128**2, 4**2
-
-
-@cache
-def cpu_capabilities() -> dict[str, Any]:
-    return getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
 
 
 def fast_routes(model: nn.Module, batch: Mapping[str, Any]) -> AbstractContextManager:
     """For a model's pass over `batch`. Not with activation checkpointing, whose second pass would run outside it."""
     capabilities, inputs = cpu_capabilities(), next(iter(batch.values()), None)
-    if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx2")):
+    is_amd_with_avx512 = capabilities.get("avx512_f") and capabilities.get("sse4a")  # where it has not been measured
+    if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx2")) or is_amd_with_avx512:
         return nullcontext()
-    if capabilities.get("avx512_f") and capabilities.get("sse4a"):  # only AMD's CPUs have the second
-        return _Rerouting(functional.linear, _linear_by_onednn)
     has_small_maps = inputs.ndim == 4 and inputs.shape[2:].numel() <= _MOST_IMAGE_PIXELS
     # Rerouting slows every other operation a little, so a ReXNet or a transformer would lose by it.
     if has_small_maps and len(inputs) >= _LEAST_IMAGES and any(map(_is_wide_convolution, model.modules())):
-        return _Rerouting(torch.conv2d, _convolution_as_product)
+        return _Rerouting()
     return nullcontext()
 
 
@@ -42,15 +37,9 @@ def _is_wide_convolution(layer: nn.Module) -> bool:
 
 
 class _Rerouting(TorchFunctionMode):
-    """`route` takes the arguments of `function`, and gives None where it leaves them to torch."""
-
-    def __init__(self, function: Callable, route: Callable[..., Tensor | None]) -> None:
-        super().__init__()
-        self.function, self.route = function, route
-
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        may_reroute = func is self.function and not kwargs and _is_large_and_plain(*args[:3])
-        outputs = self.route(*args) if may_reroute else None
+        may_reroute = func is torch.conv2d and not kwargs and _is_large_and_plain(*args[:3])
+        outputs = _convolution_as_product(*args) if may_reroute else None
         return func(*args, **kwargs or {}) if outputs is None else outputs
 
 
@@ -63,13 +52,6 @@ def _is_large_and_plain(inputs: Tensor, weight: Tensor, bias: Tensor | None = No
         for one in (inputs, weight, weight if bias is None else bias)
     )
     return is_plain and weight.numel() >= _LEAST_WEIGHTS
-
-
-def _linear_by_onednn(inputs: Tensor, *parameters: Any) -> Tensor | None:
-    """torch gives products to MKL, which leaves AVX-512 unused on AMD's CPUs."""
-    if inputs.shape[:-1].numel() < _LEAST_ROWS:
-        return None
-    return functional.linear(inputs.to_mkldnn(), *parameters).to_dense()
 
 
 def _convolution_as_product(maps: Tensor, weight: Tensor, bias: Tensor | None = None, *layout: Any) -> Tensor | None:

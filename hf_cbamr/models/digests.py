@@ -28,7 +28,7 @@ def digest_of_model(model: nn.Module, processor: Any, without: Sequence[nn.Modul
     return digest.hexdigest()
 
 
-class WeightWatch:
+class WeightChecksum:
     """A checksum of a model's weights, on any device and in any layout. It is renewed when a glance shows a change."""
 
     def __init__(self) -> None:

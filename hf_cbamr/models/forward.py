@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .cpu_routes import fast_routes
+from .devices import without_tf32
 
 
 @contextmanager
@@ -20,18 +21,6 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
-
-
-def choose_device(device: str | torch.device | None) -> torch.device:
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    try:
-        chosen = torch.device(device or accelerator or "cpu")
-    except RuntimeError:
-        chosen = None
-    available = ["cpu", *([accelerator.type] if accelerator else [])]
-    if chosen is None or chosen.type not in available:
-        raise ValueError(f"The device {device!r} is not available. This machine has {' and '.join(available)}.")
-    return chosen
 
 
 @contextmanager
@@ -57,28 +46,3 @@ def compute_logits(model: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tenso
 
 def _place(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device, memory_format=torch.channels_last if tensor.ndim == 4 else torch.preserve_format)
-
-
-@contextmanager
-def without_tf32(device: torch.device) -> Iterator[None]:
-    """cuDNN rounds float32 to 10 bits by default, and some CPUs to 7 after `set_float32_matmul_precision("medium")`.
-
-    That would move scores across thresholds that were set without it.
-    """
-    backends: Any = torch.backends
-    if device.type == "cuda":
-        children, others, exact = [backends.cudnn], [backends.cudnn.conv, backends.cuda.matmul], ["ieee"]
-    else:
-        children, others, exact = [backends.mkldnn.conv, backends.mkldnn.matmul], [], ["ieee", "none"]
-    before = []
-    try:
-        for flags in (*children, *others):
-            if (precision := flags.fp32_precision) not in exact:
-                # A flag that is not set reads as its parent's, and writing that value back would set it for good.
-                inherits = flags in children and precision == backends.fp32_precision
-                before.append((flags, "none" if inherits else precision))
-                flags.fp32_precision = "ieee"
-        yield
-    finally:
-        for flags, precision in reversed(before):
-            flags.fp32_precision = precision

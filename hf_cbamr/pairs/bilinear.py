@@ -60,7 +60,7 @@ class BilinearSimilarity(SimilarityEstimator):
         positive = (within - rows.T @ rows) / (2 * items.num_positives)
         negative = (np.outer(total, total) - within) / (2 * items.num_negatives)
         self.matrix_ = solve_bilinear(positive, negative, level)
-        self.n_features_in_ = rows.shape[1]
+        self._check_columns(X, reset=True)
         return self
 
     def _similarity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:

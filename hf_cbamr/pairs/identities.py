@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, Value
 
-from ..data.archives import is_archive
 from ..data.checks import check_rows
-from ..data.columns import Columns
 from ..data.fingerprints import SKETCH_SIDE, first_of_copies, stack_sketches
-from ..data.folders import list_path
+from ..data.readers.archives import is_archive
+from ..data.readers.sources import Reader
 from ..data.rows import Row, some_of
 from ..data.splits import link_subjects
 
@@ -70,7 +69,7 @@ def load_identities(
 def _read_rows(path: Path, skip_unreadable: bool) -> list[Row]:
     if not path.exists():
         raise FileNotFoundError(f"There is nothing at {path}. Pass a folder with one folder of images per identity.")
-    listing = list_path(path, Columns(), labels=None, data_dir=None)
+    listing = Reader().read(path)
     if listing.modality != "image" or listing.stored_images is not None:
         raise ValueError(f"{path} holds no image files. Pass a folder with one folder of images per identity.")
     folders = {

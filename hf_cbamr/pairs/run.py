@@ -28,11 +28,12 @@ from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
 from ..models.processors import fit_processor
+from ..recipe.migrations import migrate_checkpoint
+from ..recipe.runs import drop_training_state, push_run, run_trainer, running, without_upload
 from ..training.config import option
 from ..training.frozen import FrozenBackbone
 from ..training.history import learnt_at, rows_of
 from ..training.last_blocks import only_last_blocks
-from ..workflows.runs import drop_training_state, push_run, resumes_release_1, run_trainer, running, without_upload
 from .evaluation import calibrate_pairs, evaluate_pairs, pair_budget
 from .identities import load_identities, locate
 from .items import Items, check_count
@@ -194,7 +195,8 @@ def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, Fro
         image_size=args.image_size,
         pretrained=args.pretrained,
     )
-    processor = fit_processor(processor, rows, None, whole_image=not resumes_release_1(args))
+    whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
+    processor = fit_processor(processor, rows, None, whole_image=whole_image)
     backbone = FrozenBackbone(model.to(args.device), processor)
     head = backbone.head
     if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained

@@ -66,6 +66,7 @@ class TreeRank(SimilarityEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from items and their identities."""
         items = Items.group(X, y)
+        self._check_columns(X, reset=True)
         total = items.num_positives + items.num_negatives
         half = min(total, check_count(self.max_pairs, "max_pairs", 2)) // 2
 
@@ -80,7 +81,9 @@ class TreeRank(SimilarityEstimator):
 
     def fit_pairs(self, first: Any, second: Any, same: Any) -> Self:
         """Learn from listed pairs; `same` is true for the positive ones. Bagging resamples each kind."""
-        first, second = check_sides(first, second)
+        sides = check_sides(first, second)
+        self._check_columns(first, second, reset=True)
+        first, second = sides
         same = to_numpy(same, "same")
         if same.shape != (len(first),) or not np.isin(same, (0, 1)).all():
             raise ValueError(f"same must hold one true or false for each of the {len(first)} pairs.")

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 from huggingface_hub import ModelCardData
 
+from ..artifacts.migrations import migrate_export
 from ..artifacts.push import LOCAL_SNIPPET
 from ..artifacts.staging import (
     CARD_FILE,
@@ -68,7 +69,7 @@ class Verifier(Exported):
         return cls(scorer, None, calibration=calibration)
 
     def _read_results(self, folder: Path) -> dict[str, Any]:
-        return read_json(folder / RESULTS_FILE)
+        return migrate_export(read_json(folder / RESULTS_FILE), folder)
 
     def _check_fits(self, calibration: Calibration | None) -> None:
         if calibration is not None and len(calibration.thresholds) != 1:

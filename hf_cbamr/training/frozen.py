@@ -14,8 +14,8 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from ..artifacts.digests import digest_of_json
+from ..data.cache import cache_entry
 from ..data.checks import fingerprints_of
-from ..data.files import cache_entry
 from ..data.splits import read_column
 from ..evidence.scored_rows import ScoredRows
 from ..inference.ranker import Ranker
@@ -24,8 +24,9 @@ from ..inference.torch_scorer import ModelScorer
 from ..losses import read_out
 from ..metrics.inputs import encode
 from ..models.adapter import ModelAdapter
+from ..models.devices import without_tf32
 from ..models.digests import digest_of_model
-from ..models.forward import scoring, without_tf32
+from ..models.forward import scoring
 from .head import moments, unstandardized
 from .inspection import find_groups
 from .teacher import TEACHER_COLUMN

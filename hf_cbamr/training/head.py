@@ -1,6 +1,6 @@
 """Fit a linear head on fixed features to convergence: a logistic regression per cut, with the cuts tied together."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 _TIE = 8.0
 _MOST_ITERATIONS = 100
 _SECOND_STAGE_RATE, _SECOND_STAGE_BATCH = 5e-4, 128
+SECOND_STAGE_LOSS: dict[str, Any] = {"sigma": 0.1, "rank_by": "score", "pointwise_weight": 1.0, "cache_size": 1024}
 
 
 class LinearHead(NamedTuple):
@@ -71,7 +72,7 @@ def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, 
     mean, scale = moments(features)
     standardized, layer = (features - mean) / scale, nn.Linear(*head.weight.shape[::-1])
     LinearHead(head.weight * scale, head(mean)).copy_to(layer)
-    loss = CBAMRLoss(len(head.bias) + 1, len(mean), fpr, sigma=0.1, rank_by="score", pointwise_weight=1.0)
+    loss = CBAMRLoss(len(head.bias) + 1, len(mean), fpr, **SECOND_STAGE_LOSS)
     optimizer = torch.optim.Adam(layer.parameters(), lr=_SECOND_STAGE_RATE)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     for rows in order.split(_SECOND_STAGE_BATCH):

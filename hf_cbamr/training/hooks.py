@@ -188,9 +188,9 @@ class StatefulLossTrainer(Trainer):
             self.data_collator, self.args.dataloader_drop_last = before
 
     def get_train_dataloader(self) -> DataLoader:
-        # Batch normalisation cannot train on a single row.
+        # Batch normalisation cannot train on a single row. `auto_find_batch_size` changes only the private size.
         rows = len(self.train_dataset) if isinstance(self.train_dataset, Sized) else 0
-        drop_last = self.args.dataloader_drop_last or (rows > 1 and rows % self.args.train_batch_size == 1)
+        drop_last = self.args.dataloader_drop_last or (rows > 1 and rows % self._train_batch_size == 1)
         with self._batching(self.train_collator or self.data_collator, drop_last):
             return super().get_train_dataloader()
 

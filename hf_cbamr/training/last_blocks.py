@@ -54,7 +54,7 @@ class LastBlocks(ExitStack):
         return self
 
     @contextmanager
-    def without_recalling(self) -> Iterator[None]:
+    def bypass_activation_cache(self) -> Iterator[None]:
         """Exact outputs, which are still remembered."""
         self._recalls = False
         try:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +20,8 @@ from ..data.raw_rows import as_raw_rows
 from ..data.splits import is_reversed, subject_column_of
 from ..fairness.penalties import build_penalty
 from ..inference.calibrating import calibrate_ranker
+from ..inference.evidence import measure_on_calibration_rows
+from ..inference.exported import adopt_results, record_rows
 from ..inference.ranker import Ranker
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
@@ -31,9 +34,11 @@ from ..metrics.read_outs import class_logits, fit_guess_thresholds
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.adapter import ModelAdapter
 from ..models.cpu_routes import fast_routes
-from ..models.forward import compute_logits, evaluating, without_tf32
+from ..models.devices import without_tf32
+from ..models.forward import compute_logits, evaluating
 from ..models.plain import is_timm_model, lay_out
-from .collator import find_label_column, has_labels
+from ..models.preprocessing import Preprocessor
+from .collator import Collator, find_label_column, has_labels
 from .config import CBAMRConfig, budget_for, lowest_fpr
 from .export_check import check_preprocessing, check_weights
 from .gather import gather_with_grad
@@ -97,8 +102,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         self.labels = find_classes(dataset, labels, self._label_columns)
         self._is_reversed, self._subject_column = is_reversed(dataset), subject_column_of(dataset)
         self._has_named_processor = processing_class is not None
-        is_on = ~np.isnan(per_cut(budget_for(args, self.labels, None).fpr, len(self.labels) - 1))
-        self._metric_weights = check_cut_weights(args.cut_weights, len(is_on)) * is_on
+        _cut_weights_of(args, self.labels)
         group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
         self._example: dict[str, Tensor] = {}
         self._user_metrics = kwargs.pop("compute_metrics", None)
@@ -179,7 +183,9 @@ class CBAMRTrainer(StatefulLossTrainer):
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model = super().call_model_init(trial)
         if self._example:
-            self._attach(model)
+            self._attach(model)  # a search may have changed any setting
+            if isinstance(self.train_collator, Collator) and self._processor is not None:
+                self.train_collator.preprocessor = Preprocessor(self._processor, self.args.augment)
             if self.args.channels_last:
                 lay_out(model, torch.channels_last)
         return model
@@ -220,26 +226,30 @@ class CBAMRTrainer(StatefulLossTrainer):
         """The objective over the batches of all processes. In evaluation it is local and changes no state."""
         teacher_scores = inputs.get(TEACHER_COLUMN)
         inputs, labels, groups = self._split_batch(inputs)
-        stays_on_torch = self.args.torch_compile or self._may_recompute()
-        with nullcontext() if stays_on_torch else fast_routes(self.model, inputs):
-            local_logits, embeddings = self._adapter(model, inputs)
-        logits, training = local_logits, model.training
-        if training:
-            logits, labels = (gather_with_grad(self.accelerator, t) for t in (logits, labels))
-            embeddings = gather_with_grad(self.accelerator, embeddings) if self._embedding_head else None
-
-        objective = self.loss_modules.train(training)["objective"]
-        cached = (embeddings, self._embedding_head) if self._embedding_head else ()
+        # 1. Score and embed this process's batch.
+        logits, embeddings = self._forward(model, inputs)
+        # 2. Pairs span the batches of all processes.
+        gather = partial(gather_with_grad, self.accelerator) if model.training else lambda tensor: tensor
+        all_logits, all_labels = gather(logits), gather(labels)
+        # 3. CBA-MR scores its cache with the present head, ranks the batch's negatives among the cached ones, weighs
+        #    each pair by its distance from the target rate, and then caches the batch.
+        for_cache = (gather(embeddings), self._embedding_head) if self._embedding_head else ()
         with full_precision(logits.device):
-            loss = objective(logits, labels, *cached)
+            loss = self.loss_modules.train(model.training)["objective"](all_logits, all_labels, *for_cache)
+            # 4. Add what was asked for beside it.
             if teacher_scores is not None:
-                loss = loss + distillation_loss(self._cut_scores(local_logits), teacher_scores)
-            if training and self.args.fairness:
+                loss = loss + distillation_loss(self._cut_scores(logits), teacher_scores)
+            if model.training and self.args.fairness:
                 if groups is None:
                     raise ValueError("With a fairness penalty, your data_collator must return `groups`, as indices.")
-                groups = gather_with_grad(self.accelerator, groups)
-                loss = loss + self.loss_modules["fairness"](self._cut_scores(logits), labels, groups)
-        return (loss, {"logits": local_logits}) if return_outputs else loss
+                loss = loss + self.loss_modules["fairness"](self._cut_scores(all_logits), all_labels, gather(groups))
+        return (loss, {"logits": logits}) if return_outputs else loss
+
+    def _forward(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The logits, and the embeddings that the head saw."""
+        stays_on_torch = self.args.torch_compile or self._may_recompute()
+        with nullcontext() if stays_on_torch else fast_routes(self.model, inputs):
+            return self._adapter(model, inputs)
 
     def prediction_step(self, model: nn.Module, inputs: Mapping[str, Tensor], *others: Any, **options: Any) -> Any:
         if not has_labels(list(inputs), self._label_columns):
@@ -257,7 +267,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
         options: dict[str, Any] = {
             "per_cut": False,
-            "cut_weights": self._metric_weights,
+            "cut_weights": _cut_weights_of(self.args, self.labels),
             "num_classes": len(self.labels),
         }
         with warnings.catch_warnings():
@@ -303,6 +313,11 @@ class CBAMRTrainer(StatefulLossTrainer):
         calibration_dataset: Any = None,
         *,
         confidence: float | None = 0.95,
+        certify_each: str | None = None,
+        rate_per: str = "subject",
+        grading: str = "nested",
+        prevalence: float | Sequence[float] | None = None,
+        mirror: bool = False,
         allow_uncertified: bool = False,
         rows_are_new: bool = False,
     ) -> Ranker:
@@ -312,21 +327,32 @@ class CBAMRTrainer(StatefulLossTrainer):
             calibration_dataset: Rows with a `label` and an `image` or `text`. Those that trained or chose the model are
                 left out.
             confidence: As in `calibrate`.
+            certify_each: Keep the rates for each class ("class"), or in each group of this column.
+            rate_per: As in `calibrate`.
+            grading: As in `calibrate`.
+            prevalence: The share of inputs in service that each cut should flag, for the precision on its card.
+            mirror: Score each image together with its mirror image.
             allow_uncertified: As in `calibrate`.
             rows_are_new: Vouch for rows that are named like training rows, or that a base model's lost record may hold.
         """
         ranker = self._export()
         self._check_export(ranker, calibration_dataset)
+        vars(ranker.scorer)["mirror"] = mirror and ranker.scorer.modality == "image"
+        record_rows(ranker, ranker.model.seen_rows)
         if calibration_dataset is None:
             return ranker
-        rows = as_raw_rows(undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns)
+        rows = as_raw_rows(undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns, certify_each)
         if rows is None:
             raise ValueError(
                 "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
             )
-        budget = budget_for(self.args, self.labels, confidence, allow_uncertified=allow_uncertified)
+        budget = budget_for(self.args, self.labels, confidence, rate_per, allow_uncertified=allow_uncertified)
         # Streams and tensors leave no record, and whoever trained on them knows which rows they held.
-        calibrate_ranker(ranker, rows, budget, rows_are_new=rows_are_new or self._own_rows.is_lost)
+        is_new = rows_are_new or self._own_rows.is_lost
+        scored = calibrate_ranker(
+            ranker, rows, replace(budget, grading=grading), each=certify_each, rows_are_new=is_new
+        )
+        adopt_results(ranker, measure_on_calibration_rows(ranker, scored, prevalence))
         return ranker
 
     def _export(self) -> Ranker:
@@ -354,6 +380,12 @@ class CBAMRTrainer(StatefulLossTrainer):
             check_weights(logits, compute_logits(ranker.model, named))
         raw_rows = None if is_random else as_raw_rows(sample, ranker.scorer.modality, self._label_columns)
         check_preprocessing(self._cut_scores(logits), ranker, raw_rows, is_named=self._has_named_processor)
+
+
+def _cut_weights_of(args: CBAMRConfig, labels: list[str]) -> np.ndarray:
+    """The weight of each cut in the metrics. A cut that is off has none."""
+    is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
+    return check_cut_weights(args.cut_weights, len(is_on)) * is_on
 
 
 def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:

@@ -1,134 +1,175 @@
 """New thresholds for a ranker, with all of its evidence redone or dropped."""
 
-import os
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ..artifacts.download import locate_export
 from ..artifacts.redaction import public_name
 from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
+from ..data.readers.sources import is_table
 from ..data.seen import SET_THRESHOLDS
 from ..data.splits import read_column, subject_column_of, write_split_list
-from ..data.tables import is_table
 from ..evidence.results import Results
-from ..evidence.score_table import read_predictions, read_scores
 from ..evidence.scored_rows import ScoredRows
-from ..inference.calibrating import calibrate_ranker
+from ..inference.calibrating import calibrate_ranker, give_thresholds
+from ..inference.evidence import WITHOUT_TEST, measure_on_calibration_rows, measure_ranker, write_rows
 from ..inference.exported import seen_by
-from ..inference.ranker import Ranker, staged_ranker
+from ..inference.ranker import Ranker, open_ranker, staged_ranker
+from ..inference.score_table import read_predictions
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget, distinct_rates, rates_by_name
 from ..metrics.calibration import Calibration, budget_of, cuts_in_use, is_certified
 from ..metrics.certification import advice_as_flags
-from .held_out import as_listed, listed_rows, load_classifier, load_rows
-from .release import WITHOUT_TEST, measure_ranker, write_rows
-from .score_thresholds import calibrate_scores
-from .unused import FOR_DATA_SETS, warn_of_unused
+from ..recipe.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
+from ..recipe.unused import FOR_DATA_SETS, warn_of_unused
+from ..signatures import Names, PathLike, Rates, workflow
 
 
+@workflow(DataOptions)
 def calibrate(
-    ranker: str | os.PathLike[str],
+    ranker: Ranker | PathLike | Any,
     dataset: Any = None,
     *,
-    fpr: float | Sequence[float] | None = None,
-    fnr: float | Sequence[float] | None = None,
-    cuts: Sequence[str] | None = None,
+    fpr: Rates | None = None,
+    fnr: Rates | None = None,
+    cuts: Names | None = None,
     certify_each: str | None = None,
-    rate_per: str | None = None,
-    grading: str | None = None,
-    prevalence: float | Sequence[float] | None = None,
-    score_columns: Sequence[str] | None = None,
+    rate_per: Literal["subject", "row"] | None = None,
+    grading: Literal["nested", "chained"] | None = None,
+    prevalence: Rates | None = None,
+    score_columns: Names | None = None,
     confidence: float | None = None,
     empirical: bool = False,
     allow_uncertified: bool = False,
     rows_are_new: bool = False,
-    output_dir: str | os.PathLike[str] | None = None,
+    output_dir: PathLike | None = None,
     overwrite: bool = False,
-    split: str | None = None,
+    split: Literal["all", "validation", "test"] | None = None,
     revision: str | None = None,
-    device: str | None = None,
+    device: Any = None,
     batch_size: int = BATCH_SIZE,
     **data_options: Any,
 ) -> Results:
-    """`hf-cbamr calibrate`: set thresholds, without training, for a ranker, a plain classifier or a table of scores."""
-    if output_dir is None and not (overwrite and Path(ranker).is_dir()):
+    """Set thresholds without training: for a ranker, any transformers or timm classifier, or a table of scores.
+
+    Args:
+        ranker: The folder or Hub id of a ranker or a classifier, with --dataset; or a table of scores.
+        fpr: The false positive rate, or one per cut (default: the ranker's, or 0.01).
+        fnr: Also cap the rate of missed cases. 0 lifts the ranker's cap.
+        cuts: The cuts to certify, each named by the lowest class that it flags.
+        certify_each: Keep the rates for each class (class), or in each group of this column.
+        rate_per: What a rate counts, where rows share a subject.
+        grading: How flags become grades (default: the ranker's, or nested).
+        prevalence: The share of inputs in service that each cut should flag, for the report's precision.
+        score_columns: A table's score, or one per cut or per class (default: cut_0, cut_1, ... or score).
+        confidence: The probability that all rates hold (default: the ranker's, or 0.95).
+        empirical: Keep the rate on these rows only, with no guarantee.
+        allow_uncertified: Go on if a cut has too few rows for its rate.
+        rows_are_new: Vouch that the model has not learnt these rows, where that cannot be checked.
+        output_dir: Where to write the new ranker (default: in place, which needs --overwrite).
+        overwrite: Replace the ranker that is there, with its card and report.
+        split: The part of --dataset to use (default: all that the run did not use).
+        revision: A branch, tag or commit of a ranker on the Hub.
+        device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
+        batch_size: The number of inputs that the model sees at once.
+    """
+    if output_dir is None and not (overwrite and isinstance(ranker, str | Path) and Path(ranker).is_dir()):
         raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
-    data, folder = DataOptions(dataset, **data_options), Path(output_dir or ranker)
+    if empirical and confidence is not None:
+        raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
+    data, folder = DataOptions(dataset, **data_options), Path(output_dir or str(ranker))
 
     def budget_for(old: Calibration | None, labels: list[str], highest: int) -> Budget:
         budget = _budget(old, labels, cuts, fpr, fnr)
-        sure = None if empirical else (budget.confidence or 0.95) if confidence is None else confidence
-        budget = replace(
-            budget, confidence=sure, grading=grading or budget.grading, rate_per=rate_per or budget.rate_per
-        )
         is_named = fpr is not None or (old is not None and is_certified(old))
-        budget = replace(budget, if_short="allow" if allow_uncertified else "refuse" if is_named else "raise fpr")
+        budget = replace(
+            budget,
+            confidence=None if empirical else (budget.confidence or 0.95) if confidence is None else confidence,
+            grading=grading or budget.grading,
+            rate_per=rate_per or budget.rate_per,
+            if_short="allow" if allow_uncertified else "refuse" if is_named else "raise fpr",
+        )
         return budget if cuts else _without_unseen_classes(budget, labels, highest)
 
-    running = {
-        "revision": revision,
-        "device": device,
-        "batch_size": batch_size != BATCH_SIZE,
-        "rows_are_new": rows_are_new,
-    }
-    if is_table(ranker):
-        if dataset is not None or split:
-            raise ValueError(f"{ranker} is a table with its own labels, so --dataset and --split do not apply.")
-        warn_of_unused(
-            [*data_options, *filter(running.get, running)], {"on a table of scores": [*running, *FOR_DATA_SETS]}
-        )
-        rows = read_scores(ranker, data, score_columns)
-        budget = budget_for(None, rows.label_names, rows.labels.max())
-        options: dict[str, Any] = {"each": certify_each, "prevalence": prevalence, "reverse": data.reverse}
-        with advice_as_flags("--", rows.label_names):
-            return calibrate_scores(ranker, rows, budget, folder, **options, overwrite=overwrite)
-
-    warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
     with writing_to(folder):
-        refuse_others_files(folder, RANKER_FILE, overwrite)
-        replaces_a_ranker = (folder / RANKER_FILE).is_file()
+        loaded, held_out, origin = None, None, {}
         try:
-            source = locate_export(ranker, RANKER_FILE, revision=revision)
-            loaded = Ranker.from_pretrained(source, device=device)
-            held_out, listed = load_rows(data, split, loaded), listed_rows(source)
+            loaded = None if is_table(ranker) else copy.copy(open_ranker(ranker, revision=revision, device=device))
         except NotExportedError:
-            (loaded, held_out), source, listed = load_classifier(ranker, data, split, revision, device), None, []
-        old, known = loaded.calibration, loaded.results
-        budget = budget_for(old, loaded.labels, max(read_column(held_out, "label")))
-        options = {"each": certify_each or _each(old, data), "batch_size": batch_size, "rows_are_new": rows_are_new}
+            refuse_others_files(folder, RANKER_FILE, overwrite)
+            loaded, held_out = load_classifier(str(ranker), data, split, revision, device)
+            origin = {"classifier": public_name(str(ranker))}
+        each = certify_each or _each(loaded, data)
+
+        if loaded is None or loaded.scorer.modality == "scores":
+            if split or (loaded is None and dataset is not None):
+                raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
+            running = {"revision": revision, "device": device, "batch_size": batch_size != BATCH_SIZE}
+            given = [*data_options, *filter(running.get, running), *["rows_are_new"] * rows_are_new]
+            warn_of_unused(given, {"on a table of scores": [*running, "rows_are_new", *FOR_DATA_SETS]})
+            data = data if loaded else replace(data, dataset=ranker)
+            results = _calibrate_scores(loaded, data, score_columns, budget_for, each, prevalence, folder, overwrite)
+            return replace(results, footer=f"Wrote the thresholds to {folder}, which `predict` takes as a ranker.")
+
+        warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
+        refuse_others_files(folder, RANKER_FILE, overwrite)
+        held_out = load_rows(data, split, loaded) if held_out is None else held_out
+        known, source = loaded.results, loaded.folder
+        budget = budget_for(loaded.calibration, loaded.labels, max(read_column(held_out, "label")))
         with advice_as_flags("--", loaded.labels):
-            rows = calibrate_ranker(loaded, held_out, budget, **options)
-        loaded.manifest = replace(
-            loaded.manifest, subject_column=subject_column_of(held_out) or loaded.manifest.subject_column
-        )
+            rows = calibrate_ranker(
+                loaded, held_out, budget, each=each, batch_size=batch_size, rows_are_new=rows_are_new
+            )
+        subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
+        loaded.manifest = replace(loaded.manifest, subject_column=subject_column)
 
         results, measured = _measure(loaded, known, source, rows, prevalence)
-        if measured is not rows and not (loaded.calibration and loaded.calibration.each == "group"):
-            warn_of_unused(
-                data_options, {"without --certify_each, as the run's test rows are reported": ["group_columns"]}
-            )
-        origin = {} if source else {"classifier": public_name(str(ranker))}
+        if measured is not rows and not loaded.manifest.group_column:
+            warn_of_unused(data_options, {"without --certify_each, as the test rows are reported": ["group_columns"]})
         results = replace(results, recalibrated_on=public_name(data.name), extra={**results.extra, **origin})
+        listed = listed_rows(source, rows)
         with staged_ranker(loaded, folder, results, overwrite=overwrite) as staging:
             if listed:
-                names = {(row["id"], row["subject"]) for row in listed}
-                added = [row for row in as_listed(rows) if (row["id"], row["subject"]) not in names]
-                write_split_list([*listed, *added], staging / SPLIT_LIST_FILE)
+                write_split_list(listed, staging / SPLIT_LIST_FILE)
             if measured is not None:
                 write_rows(staging, results, measured)
-        if replaces_a_ranker and not listed:  # a split list that is there was that ranker's
-            (folder / SPLIT_LIST_FILE).unlink(missing_ok=True)
-    return replace(results, footer=f"Wrote the ranker to {folder}.")
+    return replace(results, ranker=loaded, footer=f"Wrote the ranker to {folder}.")
 
 
-def _budget(old: Calibration | None, labels: list[str], cuts: Sequence[str] | None, fpr: Any, fnr: Any) -> Budget:
+def _calibrate_scores(
+    old: Ranker | None,
+    data: DataOptions,
+    score_columns: Names | None,
+    budget_for: Callable[[Calibration | None, list[str], int], Budget],
+    each: str | None,
+    prevalence: Rates | None,
+    folder: Path,
+    overwrite: bool,
+) -> Results:
+    ranker, rows = load_score_table(data, score_columns, old)
+    with advice_as_flags("--", ranker.labels):
+        give_thresholds(
+            ranker,
+            rows,
+            budget_for(old.calibration if old else None, ranker.labels, rows.labels.max()),
+            "assumed",
+            each,
+        )
+    results = measure_on_calibration_rows(ranker, rows, prevalence)
+    results = replace(results, extra={TABLE_DIGEST: rows.digest()})
+    with staged_ranker(ranker, folder, results, overwrite=overwrite) as staging:
+        write_rows(staging, results, rows, title=Path(data.name).name)
+    return results
+
+
+def _budget(old: Calibration | None, labels: list[str], cuts: Names | None, fpr: Any, fnr: Any) -> Budget:
     """What is not given stays as the ranker has it."""
     budget = budget_of(old) if old else Budget()
     kept = [label for label, on in zip(labels[1:], cuts_in_use(old), strict=True) if on] if old else labels[1:]
@@ -145,12 +186,12 @@ def _budget(old: Calibration | None, labels: list[str], cuts: Sequence[str] | No
     return replace(budget, **rates)
 
 
-def _each(old: Calibration | None, data: DataOptions) -> str | None:
-    if old is None or old.each != "group":
-        return old.each if old else None
-    if len(data.group_columns or ()) != 1:
+def _each(ranker: Ranker | None, data: DataOptions) -> str | None:
+    if ranker is None or (old := ranker.calibration) is None:
+        return None
+    if old.each == "group" and len(data.groups) != 1:
         raise ValueError("The ranker is certified in each group. Name their column with --certify_each.")
-    return (data.group_columns or [])[0]
+    return data.groups[0] if old.each == "group" else old.each
 
 
 def _without_unseen_classes(budget: Budget, labels: list[str], highest: int) -> Budget:
@@ -171,11 +212,10 @@ def _measure(
     """The results at the new thresholds, and the rows to report: the run's test rows, or else the calibration rows."""
     options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
     if not known.ranking or known.extra.get(WITHOUT_TEST):
-        results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), **options)
-        return replace(results, run=known.run, extra={**known.extra, WITHOUT_TEST: True}), rows
-    if (
-        source is None or not (source / PREDICTIONS_FILE).is_file()
-    ):  # as from the Hub: its test figures stay, as far as they are true
+        results = measure_on_calibration_rows(ranker, rows, prevalence)
+        return replace(results, run=known.run, extra={**known.extra, **results.extra}), rows
+    # As from the Hub: its test figures stay, as far as they are true.
+    if source is None or not (source / PREDICTIONS_FILE).is_file():
         delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
         return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
     seen, test = seen_by(ranker), read_predictions(source / PREDICTIONS_FILE, ranker.labels)

@@ -4,65 +4,74 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
-from ..data.splits import modality_of_data
 from ..losses import resolve_head
 from ..metrics.budget import per_cut
 from ..metrics.summary import PAPER_FPRS
-from ..training.config import budget_for
+from ..models.devices import describe_hardware
+from ..recipe.comparing.folds import make_folds
+from ..recipe.comparing.output import Comparison, refuse_others_files, write_comparison
+from ..recipe.comparing.runs import Runs
+from ..recipe.comparing.study import Entry, grid, run_study
+from ..recipe.flags import SETTINGS, typed_settings
+from ..recipe.options import NEVER_USED, OF_THE_RANKER, WIDER_TYPES, RecipeArguments
+from ..recipe.settings import RunOptions
+from ..recipe.unused import unused_in_training, warn_of_unused
+from ..signatures import workflow
+from ..training.config import CBAMRConfig, budget_for
 from ..training.trainer import CBAMRTrainer
-from .comparing.folds import make_folds
-from .comparing.output import refuse_others_files, write_comparison
-from .comparing.runs import Runs
-from .comparing.study import Entry, grid, run_study
-from .machine import describe_hardware
-from .parsing import typed_settings
-from .presets import split_settings
-from .settings import SETTINGS, default_folder, load_run
-from .unused import unused_in_training, warn_of_unused
 
 # Each run ends on its last step: a small validation split is too noisy to pick a checkpoint by.
-_DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no", "calibration_size": 0}
-_FOR_RANKERS = (
-    *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "cross_fit", "prevalence"),
-    *("corrections", "thumbnails", "mirror", "teacher", "allow_uncertified", "rows_are_new"),
-)
-_NOT_PER_ENTRY = {"seed", "output_dir", "calibration_size", "frozen", "mirror", "teacher", "time_budget"}
+_DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no"}
+_NOT_TAKEN = (*NEVER_USED, *OF_THE_RANKER, "seed", "cross_fit", "mirror", "teacher", "time_budget")
+_NOT_PER_ENTRY = {*_NOT_TAKEN, "output_dir", "frozen", "max_train_samples", "num_threads"}
 
 
+@workflow(DataOptions, RecipeArguments, CBAMRConfig, without=_NOT_TAKEN, types=WIDER_TYPES)
 def compare(
     dataset: Any,
     *,
-    preset: str = "default",
+    preset: Literal["fast", "accurate", "default", "paper"] = "default",
     losses: Sequence[str] | None = None,
     seeds: Sequence[int] = (0, 1, 2),
     folds: int = 1,
     sweep: Sequence[str] = (),
     tune: Sequence[str] = (),
     fpr: Sequence[float] = PAPER_FPRS,
-    split: str = "test",
+    split: Literal["test", "validation"] = "test",
     _peers: Mapping[str, type[CBAMRTrainer]] | None = None,
     **options: Any,
-) -> str | None:
-    """`hf-cbamr compare`: write a table and a plot with paired intervals. The first process returns the table."""
-    if unused := sorted({"seed", "overwrite", "push_to_hub", "resume_from_checkpoint"} & options.keys()):
-        raise ValueError(f"compare does not take --{unused[0]}. It takes --seeds, always resumes, and exports nothing.")
-    if preset == "auto":
-        raise ValueError("--preset auto chooses by the clock, so its runs are not alike. Compare with another preset.")
-    data, frozen = DataOptions.take(dataset, options), options.get("frozen", False)
-    splits, settings = load_run(data, preset, _DEFAULTS | options)
-    if data.group_columns and not any("fairness" in text for text in (*options, *(losses or ()), *sweep, *tune)):
+) -> Comparison | None:
+    """Train several losses or settings over seeds and folds, and write a table and a plot with paired intervals.
+
+    Finished runs are kept in --output_dir, so the same command goes on where it stopped.
+
+    Args:
+        preset: The settings that every run starts from. `auto` chooses by the clock, so its runs would not be alike.
+        losses: What to compare, each with settings of its own, as in cbamr:head=shared,sigma=0.5. The first is the
+            baseline (default: ce fh cbamr).
+        seeds: The training seeds.
+        folds: Cross-validate and pool this many folds. One fold is the data's own split.
+        sweep: Show each loss at every combination of these, written as NAME=A,B.
+        tune: Give each loss the combination of these that is best on validation rows, written as NAME=A,B.
+        fpr: The rates to measure at.
+        split: The rows to measure on. Use validation while you are still choosing.
+
+    Returns:
+        The comparison. Of several processes, only the first returns it.
+    """
+    data = (run := RunOptions.of(dataset, preset, _DEFAULTS | options, kind="compare")).data
+    splits = (labelled := run.read_rows()).draw_splits(0.0)
+    spec = run.choose_spec(splits["train"])
+    if data.groups and not any("fairness" in text for text in (*options, *(losses or ()), *sweep, *tune)):
         warn_of_unused(["group_columns"], {"without --fairness": ["group_columns"]})
-    for_rankers = {"in a comparison, which sets no thresholds": _FOR_RANKERS}
-    warn_of_unused(
-        options, for_rankers | unused_in_training(*split_settings(settings), modality_of_data(splits["train"]))
-    )
-    folder = Path(settings.get("output_dir") or default_folder(data, "compare"))
+    warn_of_unused(options, unused := unused_in_training(spec, labelled.listing.modality))
+    settings, folder = dict(spec.settings), Path(spec.args.output_dir)
     rows, parts = make_folds(splits, folds, data.split_seed)
 
     def candidates(loss: str, own: dict[str, str]) -> list[dict[str, Any]]:
@@ -79,20 +88,19 @@ def compare(
             if both := sorted(own.keys() & swept.keys()):
                 raise ValueError(f"{both[0]} is set in --losses {text} and in --sweep. Give it in one of them.")
             own |= swept
-            ignored = unused_in_training(*split_settings(settings), modality_of_data(rows))
-            warn_of_unused({*own, *_grid_of(tune)[0]}, ignored)
+            warn_of_unused({*own, *_grid_of(tune)[0]}, unused)
             name = " ".join([loss, *(f"{name}={value}" for name, value in own.items())])
             entries.append(Entry(name, candidates(loss, own), runs))
     # A benchmark's outside objectives, each as a trainer that stands in for that of `fh`.
     for name, trainer_class in (_peers or {}).items():
         entries.append(Entry(name, candidates("fh", {}), Runs(rows, folder / "runs", trainer_class)))
-    args, labels = split_settings(settings)[1], runs.label_names
+    args, labels = spec.args, runs.label_names
     is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
     with writing_to(folder) if args.should_save else nullcontext(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* will have no effect with")  # the losses share one set of settings
         refuse_others_files(folder)
         results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split, cut_weights=is_on)
-        record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": frozen, "split": split}
+        record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": spec.recipe.frozen, "split": split}
         record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
         return write_comparison(folder, results, fpr, record) if args.should_save else None
 

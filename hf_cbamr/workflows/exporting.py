@@ -1,11 +1,10 @@
 """Export a ranker to ONNX, with its certificate if that is still true."""
 
-import os
 import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,32 +12,34 @@ from ..artifacts.staging import RANKER_FILE, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.seen import LEARNT, SeenRows
-from ..data.splits import read_column
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
 from ..inference.calibrating import rows_for_thresholds, score_rows
 from ..inference.exported import in_service, record_rows, seen_by
+from ..inference.inputs import name_inputs
 from ..inference.onnx_scorer import OnnxScorer
 from ..inference.overlap import Overlap
-from ..inference.ranker import Ranker, staged_ranker
+from ..inference.ranker import Ranker, open_ranker, staged_ranker
 from ..inference.scorer import ROUNDING_FACTOR
 from ..metrics.budget import Budget
 from ..metrics.calibration import budget_of, cuts_in_use, with_basis, with_margin
 from ..metrics.operating_point import mean_over_cuts
+from ..recipe.held_out import load_rows
+from ..recipe.unused import warn_of_unused
+from ..signatures import PathLike, workflow
 from .calibration import calibrate
-from .held_out import load_rows
-from .unused import warn_of_unused
 
-_EXAMPLES = 32
+_EXAMPLES = 48
 
 
+@workflow(DataOptions, without=("labels", "reverse", "split_seed"))
 def export(
-    ranker: str | os.PathLike[str],
+    ranker: Ranker | PathLike,
     dataset: Any = None,
     *,
-    output_dir: str | os.PathLike[str],
-    format: str = "onnx",
+    output_dir: PathLike,
+    format: Literal["onnx"] = "onnx",
     quantize: bool = False,
     max_recall_loss: float = 0.02,
     overwrite: bool = False,
@@ -46,24 +47,35 @@ def export(
     revision: str | None = None,
     **data_options: Any,
 ) -> Results:
-    """`hf-cbamr export`: write a ranker that runs without torch, calibrated anew if a `dataset` is given."""
+    """Write a ranker as an ONNX file, which `predict` and `Ranker` run without torch.
+
+    With --dataset, the new file is calibrated itself.
+
+    Args:
+        ranker: A ranker's folder or Hub id.
+        output_dir: Where to write the new ranker.
+        format: The format of the model's file.
+        quantize: Compute in int8. It needs --dataset for new thresholds.
+        max_recall_loss: The mean recall that --quantize may cost, as a share of the cases.
+        overwrite: Replace the ranker that is there.
+        rows_are_new: Vouch that the model has not learnt these rows, where that cannot be checked.
+        revision: A branch, tag or commit of a ranker on the Hub.
+    """
     from ..inference.export import probe_inputs, write_onnx
     from ..inference.torch_scorer import CutScorer
 
-    if format != "onnx":
-        raise ValueError(f"The only format is onnx; found {format!r}.")
     if quantize and dataset is None:
         raise ValueError("A quantised model scores differently, so it needs new thresholds. Give rows with --dataset.")
-    if (folder := Path(output_dir)).resolve() == Path(ranker).resolve():
+    folder, original = Path(output_dir), open_ranker(ranker, revision=revision, device="cpu")
+    if original.folder and folder.resolve() == original.folder.resolve():
         raise ValueError(
             "The export would replace the only checkpoint that can be trained. Choose another --output_dir."
         )
+    if not isinstance(original.scorer, CutScorer):
+        raise ValueError("This ranker needs no export: it is an ONNX ranker already, or it reads columns of scores.")
     warn_of_unused(data_options, {"without --dataset": data_options if dataset is None else ()})
     with writing_to(folder), tempfile.TemporaryDirectory() as scratch:
         refuse_others_files(folder, RANKER_FILE, overwrite)
-        original = Ranker.from_pretrained(ranker, revision=revision, device="cpu")
-        if not isinstance(original.scorer, CutScorer):
-            raise ValueError(f"{ranker} is an ONNX ranker already.")
         write_onnx(original.scorer, Path(scratch))
         seen = _quantize(original, Path(scratch), dataset, dict(data_options)) if quantize else seen_by(original)
         exported = Ranker(
@@ -96,25 +108,21 @@ def export(
             compared = (
                 _compare_recall(original, exported, dataset, dict(data_options), max_recall_loss) if quantize else ""
             )
+            record: dict[str, Any] = {"output_dir": folder, "overwrite": overwrite, "rows_are_new": rows_are_new}
             exported.save_pretrained(Path(scratch, "ranker"))
-            results = calibrate(
-                Path(scratch, "ranker"),
-                dataset,
-                output_dir=folder,
-                overwrite=overwrite,
-                rows_are_new=rows_are_new,
-                **data_options,
-            )
+            results = calibrate(Path(scratch, "ranker"), dataset, **record, **data_options)
+            results = replace(results, ranker=Ranker.from_pretrained(folder))
             return replace(results, footer=f"{results.footer} {compared}".strip())
         with staged_ranker(exported, folder, results, overwrite=overwrite):
-            return replace(results, footer=footer)
+            pass
+    return replace(results, ranker=Ranker.from_pretrained(folder), footer=footer)
 
 
 def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: dict[str, Any], most_loss: float) -> str:
     """Say what each model's grades deliver when calibrated on the same rows. Raises if the export loses too much."""
     budget = replace(budget_of(original.calibration) if original.calibration else Budget(), if_short="allow")
     with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
-        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), original)
+        rows = load_rows(DataOptions.take(dataset, options), None, original)
         rows = rows.select(np.flatnonzero(rows_for_thresholds(Overlap.of(seen_by(exported), rows), budget, quiet=True)))
         recalls = []
         for scored in (score_rows(ranker, rows) for ranker in (original, exported)):
@@ -131,18 +139,15 @@ def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: d
 
 
 def _quantize(original: Ranker, folder: Path, dataset: Any, options: dict[str, Any]) -> SeenRows:
-    """Returns the record of seen rows. Those that fix the ranges shape the model, so they count as learnt."""
-    from ..inference.quantize import needs_examples, quantize
+    """Returns the record of seen rows. The examples shape the model, so they count as learnt."""
+    from ..inference.quantize import quantize
 
     seen = seen_by(original)
-    if not needs_examples(folder):
-        quantize(folder, [])
-        return seen
     with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
-        rows = load_rows(DataOptions.take(dataset, options), options.get("split"), original)
+        rows = load_rows(DataOptions.take(dataset, options), None, original)
     is_learnt = Overlap.of(seen, rows).among(seen.used_as(LEARNT))
     pool = np.flatnonzero(is_learnt) if is_learnt.any() else np.arange(len(rows))
-    count = min(_EXAMPLES, len(pool) if is_learnt.any() else max(1, len(pool) // 10))
+    count = min(_EXAMPLES, len(pool) if is_learnt.any() else max(2, len(pool) // 10))
     examples = rows.select(np.random.default_rng(0).choice(pool, count, replace=False))
-    quantize(folder, read_column(examples, "image"))
+    quantize(folder, [item for _, item in name_inputs(examples, original.scorer)[0]])
     return seen if is_learnt.any() else seen + SeenRows.of(examples, "train", LEARNT)

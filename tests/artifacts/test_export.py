@@ -74,7 +74,6 @@ def test_a_finished_export_is_replaced_only_when_asked(run, ranker, text_ranker)
     assert {path.name for path in run.iterdir()} == ours | {
         "checkpoint-5",
         "training_args.bin",
-        "splits.csv",
         "_seen_rows.npz",
     }
     assert "test_auc" not in read_results(run)

@@ -11,9 +11,10 @@ from support.rankers import finished_run, read_csv, tiny_ranker
 
 from hf_cbamr import Ranker
 from hf_cbamr.cli.main import main
-from hf_cbamr.data import delimited
-from hf_cbamr.data.tables import stream_table
-from hf_cbamr.data.unlabelled import read_inputs
+from hf_cbamr.data.readers import delimited
+from hf_cbamr.data.readers.columns import Columns
+from hf_cbamr.data.readers.sources import Reader
+from hf_cbamr.data.readers.tables import stream_table
 
 TEXTS = ["=HYPERLINK(1)", 'good, "great"\nfilm', "-bad", "awful é"]
 
@@ -31,6 +32,10 @@ def text_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     tiny_ranker("text", folder).save_pretrained(folder / "run")
     return str(folder / "run")
+
+
+def read_inputs(sources, modality):
+    return [(row.id, row.item) for row in Reader(Columns(modality=modality, labels="none")).stream(sources[0])]
 
 
 def predict(capsys, *argv):
@@ -56,7 +61,7 @@ def test_images_come_from_files_lists_tables_and_stdin(run, capsys, tmp_path, mo
     (tmp_path / "table.csv").write_text("Note;File name\n" + "".join(f"x;new\\{name}\n" for name in names))
     images = [{"bytes": (tmp_path / path).read_bytes(), "path": None} for path in paths]
     pd.DataFrame({"image": images, "id": [0, 7]}).to_parquet("images.parquet")
-    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(paths)))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\n".join(paths).encode())))
     results = predict(capsys, run, *paths, "new/list.txt", "table.csv", "images.parquet", "-")
     assert [result["id"] for result in results] == [*paths, *names, *(f"new\\{n}" for n in names), "0", "7", *paths]
     np.testing.assert_allclose([r["scores"] for r in results], [r["scores"] for r in results[:2]] * 5, atol=1e-5)
@@ -91,9 +96,9 @@ def test_a_large_table_is_read_in_pieces_with_the_same_result(name, encoding, tm
     whole = list(read_inputs([str(path)], "text"))
     assert [text for _, text in whole] == TEXTS * 50
 
-    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 150)
+    monkeypatch.setattr(delimited, "CHUNK_CELLS", 30)
     assert list(read_inputs([str(path)], "text")) == whole
-    assert max(len(frame) for frame in stream_table(path, expected=["text"], verbatim=True)) < 20
+    assert max(len(frame) for frame in stream_table(path, expected=["text"])) < 20
 
 
 @pytest.mark.parametrize(
@@ -110,7 +115,7 @@ def test_a_text_that_looks_like_a_header_or_a_total_is_still_an_input(header, fl
 
 def test_a_fault_deep_in_a_large_table_names_its_own_line(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("n,text\n" + "1,fine\n" * 98 + "1,one,too many\n")
-    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 150)
+    monkeypatch.setattr(delimited, "CHUNK_CELLS", 30)
     with pytest.raises(ValueError, match=rf"{tmp_path.name}.t\.csv, line 100:"):
         list(read_inputs([str(tmp_path / "t.csv")], "text"))
 

@@ -1,7 +1,10 @@
 import json
+import re
+import runpy
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,13 +14,12 @@ from support.tiny import LABELS, save_base_model, text_rows, write_photos
 
 from hf_cbamr import Ranker, tpr_at_fpr, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.cli.train_flags import build_parser, parse
-from hf_cbamr.data.options import DataOptions
-from hf_cbamr.workflows import machine
-from hf_cbamr.workflows.presets import preset_settings, split_settings
-from hf_cbamr.workflows.settings import load_run
+from hf_cbamr.cli.train_flags import parse_training
+from hf_cbamr.recipe import fitting
+from hf_cbamr.recipe.presets import preset_settings
+from hf_cbamr.recipe.settings import RunOptions
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +44,10 @@ def failure(argv, capsys):
 
 
 def settings(*argv):
-    options = parse(build_parser("train", ""), list(argv))
-    data = DataOptions.take(options.pop("dataset"), options)
-    return split_settings(load_run(data, options.pop("preset", "default"), options)[1])
+    options = parse_training(workflows.train, list(argv))
+    run = RunOptions.of(options.pop("dataset"), options.pop("preset", None), options)
+    spec = run.choose_spec(run.data.load()["train"])
+    return spec.recipe, spec.args
 
 
 def test_a_run_leaves_a_calibrated_ranker_and_its_evidence(small, tmp_path, capsys):
@@ -89,11 +92,35 @@ def test_text(tmp_path):
     flags = (
         f"--dataset {tmp_path}/reviews.csv --model {save_base_model('text', tmp_path / 'base')} --learning_rate 5e-3"
     )
-    main(["train", *flags.split(), "--per_device_train_batch_size", "4", "--output_dir", str(tmp_path / "run")])
+    main(
+        [
+            "train",
+            *flags.split(),
+            "--preset",
+            "default",
+            "--per_device_train_batch_size",
+            "4",
+            "--output_dir",
+            str(tmp_path / "run"),
+        ]
+    )
     assert json.loads((tmp_path / "run/results.json").read_text())["test_auc"] > 0.9
 
 
-def test_without_a_preset_it_is_the_papers_recipe_with_a_score_per_cut(data):
+def test_the_command_takes_auto_and_the_script_the_papers_recipe(data, monkeypatch):
+    assert settings(*data)[0].time_budget == 20
+    presets = []
+    monkeypatch.setattr(
+        "hf_cbamr.workflows.training.RunOptions.of", lambda _, preset, __: presets.append(preset) or 1 / 0
+    )
+    monkeypatch.setattr("sys.argv", ["train.py", *data])
+    with pytest.raises(ZeroDivisionError):
+        runpy.run_path(str(Path(__file__).parents[2] / "recipes/train.py"), run_name="__main__")
+    assert presets == ["default"]
+
+
+def test_the_default_preset_is_the_papers_recipe_with_a_score_per_cut(data):
+    data = [*data, "--preset", "default"]
     recipe, args = settings(*data)
     assert (recipe.model, args.optim, args.num_train_epochs, args.head) == ("timm/rexnet_200.nav_in1k", "sgd", 70, None)
     _, paper = settings(*data, "--preset", "paper")
@@ -118,7 +145,7 @@ def test_a_bad_file_is_explained(content, message, tmp_path, capsys):
 
 
 def test_a_slow_run_warns_first(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "_STEP_COST_IN_FORWARDS", 1e12)
+    monkeypatch.setattr(fitting, "_STEP_COST_IN_FORWARDS", 1e12)
     with pytest.warns(UserWarning, match="days on this CPU"):
         main([*small, "--max_steps", "1", "--output_dir", str(tmp_path)])
 
@@ -178,7 +205,12 @@ def test_help_lists_the_commands(capsys):
     assert "register-metric" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         main(["train", "--help"])
-    assert "--learning_rate" in capsys.readouterr().out
+    short = capsys.readouterr().out
+    assert len(short.splitlines()) <= 24 and max(map(len, short.splitlines())) <= 80
+    with pytest.raises(SystemExit):
+        main(["train", "--help-all"])
+    every = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    assert {"--learning_rate", *re.findall(r"--[\w-]+", short)} <= every and "--do_train" not in every
 
 
 @pytest.mark.parametrize(
@@ -198,7 +230,9 @@ def test_bf16_is_on_only_where_it_is_faster(preset, chosen, has_bf16_units, expe
 
 def test_python_runs_the_command_on_frozen_features_and_publishes_no_token(small, tmp_path):
     options = {"model": small[small.index("--model") + 1], "image_size": 32, "frozen": True, "num_train_epochs": 60}
-    results = workflows.train(small[2], labels=LABELS, output_dir=tmp_path, hub_token="secret", **options).to_dict()
+    results = workflows.train(
+        small[2], preset="default", labels=LABELS, output_dir=tmp_path, hub_token="secret", **options
+    ).to_dict()
     assert results == json.loads((tmp_path / "results.json").read_text()) and results["test_auc"] > 0.95
     assert "--frozen --num_train_epochs 60" in results["run"]["command"]
     assert not any(b"secret" in path.read_bytes() for path in tmp_path.iterdir() if path.is_file())

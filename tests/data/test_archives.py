@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hf_cbamr.data import archives
-from hf_cbamr.data.archives import extract
-from hf_cbamr.data.files import cache_dir, list_files
+from hf_cbamr.data.cache import cache_dir
+from hf_cbamr.data.files import list_files
+from hf_cbamr.data.readers import archives
+from hf_cbamr.data.readers.archives import extract
 
 
 def pack(path, files):

@@ -11,7 +11,7 @@ from support.pictures import labels_of, rows_of, write_picture
 
 from hf_cbamr import load_benchmark, load_data
 from hf_cbamr.data.benchmarks import BENCHMARKS
-from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import assign_folds
 
 
@@ -45,15 +45,15 @@ def test_utkface_names_with_slips_keep_their_age(tmp_path):
     }
     for name in expected:
         write_picture(tmp_path / name)
-    assert rows_of(load_splits("utkface", data_dir=tmp_path, split=False), "label", "gender", "race") == expected
+    assert rows_of(DataOptions("utkface", tmp_path).load(split=False), "label", "gender", "race") == expected
 
 
 def test_a_rankers_reversed_labels_and_new_bins_apply_to_a_benchmark(tmp_path):
     trees.utkface(tmp_path)
     trained = load_benchmark("utkface", tmp_path, reverse=True)
-    again = load_splits("utkface", data_dir=tmp_path, labels=labels_of(trained))
+    again = DataOptions("utkface", tmp_path, labels_of(trained)).load()
     assert labels_of(again)[0] == "61+" and rows_of(again, "split", "label") == rows_of(trained, "split", "label")
-    assert Counter(rows_of(load_splits("utkface", data_dir=tmp_path, bins=[18]), "label").values()) == {
+    assert Counter(rows_of(DataOptions("utkface", tmp_path, bins=[18]).load(), "label").values()) == {
         "<18": 10,
         "18+": 18,
     }
@@ -109,6 +109,7 @@ def test_retinamnist_keeps_its_official_splits_and_pixels(tmp_path):
     assert list(validation["label"]) == arrays["val_labels"].ravel().tolist()
 
 
+@pytest.mark.slow
 def test_elpv_comes_from_its_package():
     pytest.importorskip("elpv_dataset")
     counts = Counter(rows_of(load_benchmark("elpv"), "label").values())
@@ -125,7 +126,7 @@ def test_a_wrong_folder_says_what_to_fetch(tmp_path, name):
 @pytest.mark.real_data
 def test_real_utkface_has_the_splits_that_published_figures_use():
     with pytest.warns(UserWarning, match="765 rows fall in 375 groups of identical inputs, 93 of"):
-        splits = load_benchmark("utkface", calibration_size=0.1)
+        splits = load_benchmark("utkface", calibration_size=0.1, link_copies=False)
     counts = Counter(rows_of(splits, "label").values())
     assert [counts[name] for name in labels_of(splits)] == [1894, 1519, 1180, 8068, 5434, 3216, 2397]
     contents = ["|".join(dataset[:]["id"]).encode() for dataset in splits.select_columns("id").values()]

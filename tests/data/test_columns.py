@@ -1,5 +1,5 @@
-import argparse
 import os
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,8 +7,8 @@ import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image
 from support.pictures import labels_of, rows_of, write_picture
 
-from hf_cbamr import load_data
-from hf_cbamr.cli.flags import add_data_arguments, given_options
+from hf_cbamr import load_data, workflows
+from hf_cbamr.cli.flags import given_options, parser_for
 from hf_cbamr.data.images import open_image
 from hf_cbamr.data.options import DataOptions
 
@@ -27,9 +27,13 @@ def paths_in(splits):
 
 
 def from_flags(*argv, **overrides):
-    parser = argparse.ArgumentParser()
-    add_data_arguments(parser)
-    return DataOptions(**given_options(parser.parse_args([str(word) for word in argv]))).load(**overrides)
+    options = given_options(parser_for(workflows.evaluate).parse_args(["model", *map(str, argv)]))
+    data = DataOptions.take(options.pop("dataset", None), options)
+    return (
+        replace(data, labels=overrides.pop("labels"), reverse=False).load(**overrides)
+        if "labels" in overrides
+        else data.load(**overrides)
+    )
 
 
 @pytest.fixture
@@ -172,7 +176,7 @@ def test_stored_images_keep_their_labels_and_a_rewritten_parquet_file_is_noticed
         ("text,grade,rating\na,1,2\nb,2,1", {}, "could be 'grade', 'rating'"),
         ("text,label,label\na,1,2\nb,2,1", {}, "two different columns"),
         ("text,path,label\na,a.jpg,1\nb,b.jpg,2", {}, "--input_column"),
-        ("text,label\na,1\nb,\nc,2", {}, "no 'label' in row 3"),
+        ("text,label\na,1\nb,\nc,2", {}, "no 'label' in line 3"),
         ("text,label\na,1\n,2", {}, r"a\.csv:3: It is empty"),
         ("text,label\na,1\nb,2", {"subject_column": "person"}, "no column 'person'"),
         ("text,label,split\na,1,train\nb,2,fold1", {}, "'fold1'"),

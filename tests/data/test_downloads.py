@@ -132,7 +132,7 @@ def test_a_hub_id_loads_with_its_own_splits_and_class_names(hub):
         datasets.Dataset.from_dict(columns, features).to_parquet(buffer := io.BytesIO())
         files[f"{split}-00000-of-00001.parquet"] = buffer.getvalue()
     publish(hub, "lab/scans", files)
-    splits = load_data("lab/scans")
+    splits = load_data("lab/scans", link_copies=False)
     assert labels_of(splits) == ["none", "mild"]
     assert [(row["image"].getpixel((0, 0)), row["label"]) for row in splits["test"]] == [
         (s, s % 2) for s in range(20, 24)

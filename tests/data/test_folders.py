@@ -7,7 +7,7 @@ from support.pictures import labels_of, rows_of, write_classes, write_picture
 
 from hf_cbamr import load_data
 from hf_cbamr.data import checks
-from hf_cbamr.data.files import cache_dir
+from hf_cbamr.data.cache import cache_dir
 
 GRADES = ["none", "mild", "severe"]
 
@@ -112,8 +112,8 @@ def test_new_data_for_a_ranker_may_hold_one_class(tmp_path, inner):
 
 
 def test_nothing_is_left_out_in_silence(photos):
-    (photos / "mild" / "phone.heic").write_text("")
-    with pytest.warns(UserWarning, match=r"phone\.heic"):
+    (photos / "mild" / "notes.docx").write_text("")
+    with pytest.warns(UserWarning, match=r"notes\.docx"):
         load_data(photos, labels=GRADES)
     with pytest.raises(ValueError, match=r"'severe' \(7 rows\)"):
         load_data(photos, labels=GRADES[:2])
@@ -124,7 +124,7 @@ def test_nothing_is_left_out_in_silence(photos):
         load_data(photos, labels=GRADES)
 
 
-@pytest.mark.parametrize(("source", "message"), [("utkfaces", "Did you mean"), ("a/b.csv", "no file or folder a/b")])
+@pytest.mark.parametrize(("source", "message"), [("utkfaces", "Did you mean"), ("a/b.csv", "no table a/b")])
 def test_a_mistyped_source(source, message):
     with pytest.raises(FileNotFoundError, match=message):
         load_data(source)

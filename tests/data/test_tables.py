@@ -1,9 +1,10 @@
 import json
+import warnings
 
 import pandas as pd
 import pytest
 
-from hf_cbamr.data.tables import read_table
+from hf_cbamr.data.readers.tables import read_table
 
 CLEAN = 'text,label\n"Fine, really",1\nCafé; cold,2\n"A ""good"" one",3\n'
 SEMICOLONS = 'text;label\nFine, really;1\n"Café; cold";2\n"A ""good"" one";3\n'
@@ -17,7 +18,6 @@ JSON_LINES = "\n".join(json.dumps({**row, "label": float(row["label"])}) for row
 FORMS = {
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.csv": TABS.encode("utf-16"),
-    "bare_utf16.csv": CLEAN.encode("utf-16-be"),
     "crlf.CSV": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
     "semicolons.csv": SEMICOLONS,
@@ -48,7 +48,6 @@ def test_every_form_gives_the_clean_files_rows(tmp_path, name):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (CLEAN.encode("cp1252"), "1252"),
         (CLEAN + "Total,6\n", "line 5"),
         (SEMICOLONS, "';' between"),
         (FORMS["titles.csv"], "line 4 was taken as the header"),
@@ -60,9 +59,32 @@ def test_guesses_are_announced(tmp_path, content, warning):
         assert read(tmp_path, "a.csv", content) == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "utf-16-be", "utf-16-le", "mac_roman"])
+def test_another_encoding_is_refused_until_it_is_named(encoding, tmp_path):
+    with pytest.raises(ValueError, match="--encoding"):
+        read(tmp_path, "a.csv", CLEAN.encode(encoding))
+    assert read_table(tmp_path / "a.csv", encoding=encoding).to_dict("records") == ROWS
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Привет", "cp1251"), ("映画", "shift_jis"), ("电影", "gbk")])
+def test_other_scripts_are_never_garbled(text, encoding, tmp_path):
+    with pytest.raises(ValueError, match="line 2"):
+        read(tmp_path, "a.csv", f"text,label\n{text},1\n".encode(encoding))
+    assert read_table(tmp_path / "a.csv", encoding=encoding)["text"].tolist() == [text]
+    (tmp_path / "a.csv").write_text(f"text,label\n{text},1\n", encoding="utf-16")
+    assert read_table(tmp_path / "a.csv", encoding=encoding)["text"].tolist() == [text]  # a byte order mark decides
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+@pytest.mark.parametrize("name", ["crlf.CSV", "cr.csv", "utf16.csv", "lines.jsonl"])
+def test_a_block_may_end_anywhere(name, size, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cbamr.data.readers.text.BLOCK_BYTES", size)
+    with warnings.catch_warnings(action="ignore"):
+        assert read(tmp_path, name, FORMS[name]) == ROWS
+
+
 @pytest.mark.filterwarnings("error")
-def test_a_regular_file_needs_no_guess_and_goes_to_pyarrow(tmp_path, monkeypatch):
-    monkeypatch.delattr("hf_cbamr.data.delimited._parse")
+def test_a_regular_file_needs_no_guess(tmp_path):
     assert read(tmp_path, "a.csv", CLEAN) == ROWS
     assert read_table(tmp_path / "a.csv").index.tolist() == [2, 3, 4]
 

@@ -8,14 +8,14 @@ from support.rankers import random_rows
 
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.spreadsheet import as_text, from_text
-from hf_cbamr.evidence.score_table import pair_with, read_predictions, read_scores
+from hf_cbamr.inference.score_table import pair_with, read_predictions, read_scores
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, **options):
         (tmp_path / "scores.csv").write_text(text, encoding="utf-8")
-        return read_scores(tmp_path / "scores.csv", DataOptions.take(None, options), **options)
+        return read_scores(DataOptions.take(tmp_path / "scores.csv", options), **options)[0]
 
     return read
 

@@ -62,7 +62,7 @@ def test_the_positive_class_never_comes_from_the_alphabet():
     X = np.linspace(-1, 1, 60)[:, None]
     names, scorer = (
         np.where(X[:, 0] > 0.5, "fraud", "ok"),
-        FairScorer(constraint=None, hidden_layers=0, max_iter=20, learning_rate=0.3),
+        FairScorer(constraint=None, hidden_layers=0, max_iter=100, learning_rate=0.3, random_state=0),
     )
     with pytest.raises(ValueError, match="which class is the positive one"):
         scorer.fit(X, names)

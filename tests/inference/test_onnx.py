@@ -23,6 +23,8 @@ from hf_cbamr.inference.light_preprocessing import ImageSteps
 from hf_cbamr.inference.onnx_scorer import OnnxScorer
 from hf_cbamr.inference.quantize import quantize
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
@@ -61,7 +63,7 @@ def test_a_text_ranker_with_class_outputs(tmp_path):
     texts = ["good", "the film was awful " * 9, "é great"]
     np.testing.assert_allclose(Ranker.from_pretrained(tmp_path / "onnx").score(texts), original.score(texts), atol=1e-5)
 
-    quantize(tmp_path / "onnx", [])
+    quantize(tmp_path / "onnx", texts)
     small = Ranker(OnnxScorer(tmp_path / "onnx"), None, labels=LABELS)
     assert b"MatMulInteger" in (tmp_path / "onnx/model.onnx").read_bytes()
     np.testing.assert_array_equal(small.score(texts), small.score(texts, batch_size=1))

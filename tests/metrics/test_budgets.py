@@ -15,6 +15,8 @@ from hf_cbamr.metrics.budget import Budget, rates_by_name
 from hf_cbamr.metrics.risk import errors_per_order, share_by_need
 from hf_cbamr.metrics.thresholds import set_thresholds
 
+pytestmark = pytest.mark.slow
+
 TRIALS = 300
 
 

@@ -1,16 +1,15 @@
-"""Each route is switched on here whatever the CPU, and on tiny layers."""
+"""The route is switched on here whatever the CPU, and on tiny layers."""
 
 import copy
 import random
 
 import pytest
 import torch
-from datasets import Dataset
-from support.tiny import LABELS, save_base_model, text_rows, write_photos
+from support.tiny import LABELS, save_base_model, write_photos
 from torch import nn
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer
-from hf_cbamr.data.sources import load_splits
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.models import cpu_routes
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -35,8 +34,7 @@ def on(monkeypatch):
 
         return counted
 
-    for name in ("_linear_by_onednn", "_convolution_as_product"):
-        monkeypatch.setattr(cpu_routes, name, counting(getattr(cpu_routes, name)))
+    monkeypatch.setattr(cpu_routes, "_convolution_as_product", counting(cpu_routes._convolution_as_product))
     monkeypatch.setattr(cpu_routes, "_LEAST_WEIGHTS", 1)
 
     def switch(cpu):
@@ -61,18 +59,6 @@ def assert_as_in_float64(layer, inputs):
 def convolution(*given, **options):
     torch.manual_seed(0)
     return nn.Conv2d(4, 6, *given, **options).to(memory_format=torch.channels_last)
-
-
-@pytest.mark.parametrize("shape", [(70, 24), (5, 14, 24), (2, 3, 12, 24)])
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("learns", [True, False])
-def test_linear_layers(shape, bias, learns, on):
-    taken = on("AMD")
-    torch.manual_seed(0)
-    assert_as_in_float64(
-        nn.Linear(24, 9, bias).requires_grad_(learns), torch.randn(shape[::-1]).permute(*range(len(shape))[::-1])
-    )
-    assert len(taken) == 1
 
 
 @pytest.mark.parametrize(
@@ -120,24 +106,18 @@ def test_a_model_of_pointwise_and_depthwise_convolutions_is_left_to_torch(on):
     assert not taken
 
 
-def test_other_precisions_and_few_rows_are_left_to_torch(on):
-    taken, layer, inputs = on("AMD"), nn.Linear(4, 4), torch.ones(70, 4)
+@pytest.mark.parametrize("cpu", ["Intel", "AMD"])
+def test_other_precisions_and_unmeasured_cpus_are_left_to_torch(cpu, on):
+    taken, layer, inputs = on(cpu), convolution(3), torch.ones(16, 4, 4, 4)
     with cpu_routes.fast_routes(layer, {"inputs": inputs}):
-        layer(inputs[:3])
-        with torch.autocast("cpu"):
-            assert layer(inputs).dtype == torch.bfloat16
-        layer.double()(inputs.double())
+        layer(inputs) if cpu == "AMD" else layer.double()(inputs.double())
     assert not taken
 
 
-@pytest.mark.parametrize(("cpu", "kind"), [("AMD", "text"), ("AMD without AVX-512", "timm")])
 @pytest.mark.parametrize("recomputes", [False, True])
-def test_a_training_gives_the_same_ranker(cpu, kind, recomputes, on, tmp_path):
-    base = save_base_model(kind, tmp_path / "base")
-    if kind == "text":
-        rows = Dataset.from_dict(text_rows(64))
-    else:
-        rows = load_splits(write_photos(tmp_path / "photos", per_class=30), labels=LABELS, calibration_size=0)["train"]
+def test_a_training_gives_the_same_ranker(recomputes, on, tmp_path):
+    base = save_base_model("timm", tmp_path / "base")
+    rows = DataOptions(write_photos(tmp_path / "photos", per_class=30), labels=LABELS).load()["train"]
     settings = {"optim": "sgd", "learning_rate": 0.1, "max_steps": 3, "per_device_train_batch_size": 32}
     args = CBAMRConfig(str(tmp_path), save_strategy="no", activation_checkpointing=recomputes, use_cpu=True, **settings)
 
@@ -152,6 +132,6 @@ def test_a_training_gives_the_same_ranker(cpu, kind, recomputes, on, tmp_path):
 
     plain, *counts = train("older")
     assert counts == [0, 0]
-    scores, in_training, in_scoring = train(cpu)
+    scores, in_training, in_scoring = train("AMD without AVX-512")
     assert in_scoring and bool(in_training) != recomputes
     assert scores == pytest.approx(plain, abs=1e-4)

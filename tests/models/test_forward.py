@@ -3,7 +3,7 @@ import sys
 
 FLAGS = """
 import torch
-from hf_cbamr.models.forward import without_tf32
+from hf_cbamr.models.devices import without_tf32
 
 flags = torch.backends.cudnn.conv, torch.backends.cuda.matmul
 for parent in ("none", "tf32"):
@@ -22,7 +22,7 @@ def test_tf32_is_switched_off_and_the_flags_inherit_again_afterwards():
 
 CPU_FLAGS = """
 import torch
-from hf_cbamr.models.forward import without_tf32
+from hf_cbamr.models.devices import without_tf32
 
 def show():
     print(torch.backends.mkldnn.conv.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision)

@@ -14,6 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 from hf_cbamr.pairs import partitioned_mean, partitioned_sgd, partitioned_variance, partitions
 
+pytestmark = pytest.mark.slow
+
 PRODUCT, SUM = (0, 0, 1), (1, 1, 2)
 
 

@@ -19,6 +19,8 @@ from hf_cbamr.metrics import FewNegativesWarning
 from hf_cbamr.pairs import PairTrainer, PointwiseROCLoss, Verifier, calibrate_pairs, load_identities
 from hf_cbamr.pairs.trainer import IdentitySampler
 
+pytestmark = pytest.mark.slow
+
 recipe = runpy.run_path(str(Path(__file__).parents[2] / "recipes" / "similarity.py"))["main"]
 
 

@@ -1,13 +1,15 @@
 import pickle
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.model_selection import GridSearchCV, train_test_split
 
-from hf_cbamr.pairs import TreeRank
+from hf_cbamr.pairs import BilinearSimilarity, TreeRank
 
 
 def from_features(distances, sums):
@@ -118,3 +120,13 @@ def test_bad_input_is_refused(call, message):
 def test_unfitted_estimator_says_so():
     with pytest.raises(NotFittedError):
         TreeRank().similarity([[1]], [[1]])
+
+
+@pytest.mark.parametrize("estimator", [BilinearSimilarity(), TreeRank(max_depth=1, random_state=0)])
+def test_the_names_of_features_are_kept_and_checked(estimator):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=list("abc"))
+    assert estimator.fit(frame, np.arange(40) // 4).feature_names_in_.tolist() == list("abc")
+    with warnings.catch_warnings(action="error"):
+        estimator.score(frame, np.arange(40) // 4)
+    with pytest.raises(ValueError, match="same order"):
+        estimator.similarity(frame, frame[list("cba")])

@@ -80,8 +80,8 @@ def _write_run(folder):
 def write_run(folder, ranker, test, info, splits=None):
     from hf_cbamr.data.splits import split_list, write_split_list
     from hf_cbamr.evidence.measure import measure
+    from hf_cbamr.inference.evidence import write_rows
     from hf_cbamr.inference.ranker import staged_ranker
-    from hf_cbamr.workflows.release import write_rows
 
     results = replace(measure(test, ranker.calibration, [0.1]), run=info)
     with staged_ranker(ranker, folder, results, overwrite=False) as staging:

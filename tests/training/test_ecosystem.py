@@ -9,12 +9,15 @@ import transformers
 from datasets import Dataset
 from safetensors.torch import save_file
 from support.tiny import WORDS, save_base_model, text_rows, timm_model, tiny_model
-from support.training import config, small_splits
+from support.training import config, small_splits, small_trainer
 from torchvision.transforms.functional import to_tensor
 
 from hf_cbamr import CBAMRTrainer, Ranker, compute_metrics, cut_scores, tpr_at_fpr
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning", "error:.*preprocessing")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning", "error:.*preprocessing"),
+]
 
 
 def texts(start=0, count=60):
@@ -160,3 +163,9 @@ def test_a_stock_trainer_gets_the_metric(tmp_path):
         rows
     )
     assert output.metrics["test_tpr@0.03"] == tpr_at_fpr(rows["label"][:], cut_scores(output.predictions), 0.03).tpr
+
+
+def test_a_smaller_batch_after_running_out_of_memory_never_ends_in_one_row(tmp_path):
+    trainer = small_trainer("timm", tmp_path, per_device_train_batch_size=8)
+    trainer._train_batch_size = size = len(trainer.train_dataset) - 1  # as auto_find_batch_size sets it
+    assert [len(batch["labels"]) for batch in trainer.get_train_dataloader()] == [size]

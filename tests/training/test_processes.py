@@ -12,7 +12,7 @@ import torch
 from support.processes import SCENARIOS, run_scenarios
 from support.tiny import write_photos
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 @pytest.fixture(scope="module")

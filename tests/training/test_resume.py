@@ -12,7 +12,7 @@ from hf_cbamr import CBAMRLoss
 from hf_cbamr.training.checkpoints import check_loss_state, load_loss_state
 from hf_cbamr.training.hooks import StatefulLossTrainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 # An epoch has six steps, so step 4 is in the middle of one.
 STEPS = {"max_steps": 8, "save_strategy": "steps", "save_steps": 2, "save_total_limit": None, "eval_strategy": "no"}
@@ -40,7 +40,7 @@ def test_resuming_equals_not_stopping(kind, step, options, tmp_path):
 @pytest.mark.parametrize("kind", ["timm", "vit", "dinov2"])
 def test_ends_on_the_checkpoint_with_the_best_tpr(kind, tmp_path):
     trainer, states = small_trainer(kind, tmp_path, max_steps=6, save_strategy="steps", save_steps=2), []
-    trainer._user_metrics = lambda prediction: {"tpr@0.2": [0.3, 0.9, 0.5][len(states)]}
+    trainer.compute_metrics = lambda prediction: {"tpr@0.2": [0.3, 0.9, 0.5][len(states)]}
 
     class Snapshots(TrainerCallback):
         def on_save(self, *args, **kwargs):

@@ -12,7 +12,7 @@ from transformers import TrainingArguments, default_data_collator
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, Ranker, tpr_at_fpr
 from hf_cbamr.losses import LOSSES, output_names, resolve_head
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 def vectors(count=48, label="label"):

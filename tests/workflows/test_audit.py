@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support.tiny import LABELS, save_base_model, write_photos
+from support.tiny import LABELS, save_base_model, text_rows, write_photos
 
 from hf_cbamr import load_data, workflows
 from hf_cbamr.data.corrections import with_corrections
@@ -60,3 +60,25 @@ def test_corrections_change_training_rows_only(tmp_path):
     pd.DataFrame({"id": ["absent"], "corrected": "mild"}).to_csv(tmp_path / "c.csv", index=False)
     with pytest.raises(ValueError, match="absent"):
         with_corrections(splits, tmp_path / "c.csv")
+
+
+def test_corrections_find_their_rows_after_the_table_has_changed(tmp_path):
+    rows = pd.DataFrame(text_rows(60))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    workflows.audit(tmp_path / "rows.csv", model=save_base_model("text", tmp_path / "base"), output_dir=tmp_path)
+    listed = pd.read_csv(tmp_path / "audit.csv")
+    listed.assign(corrected=(listed["label"] + 1) % 3).to_csv(tmp_path / "audit.csv", index=False)
+    rows[::-1].to_csv(tmp_path / "rows.csv", index=False)
+    train = with_corrections(load_data(tmp_path / "rows.csv"), str(tmp_path / "audit.csv"))["train"]
+    assert (
+        dict(zip(train["text"], train["label"], strict=True)).items()
+        <= dict(zip(rows["text"], (rows["label"] + 1) % 3, strict=True)).items()
+    )
+
+
+def test_outliers_are_found_among_more_rows_than_are_compared():
+    rng = np.random.default_rng(0)
+    features = rng.normal(np.r_[5.0, np.zeros(15)], 1, (6000, 16))
+    features[::1000] = rng.normal(size=(6, 16)) - np.r_[2.0, np.zeros(15)]
+    found = find_outliers(features)
+    assert found[::1000].all() and found.mean() < 0.01

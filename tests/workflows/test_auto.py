@@ -14,15 +14,15 @@ from support.runs import quick_reports, write_blocks
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from transformers import pipeline
 
-from hf_cbamr import CBAMRConfig, Ranker, load_data, workflows
+from hf_cbamr import Ranker, load_data, workflows
+from hf_cbamr.recipe.auto import search, sizing
+from hf_cbamr.recipe.auto.backbones import family_of
+from hf_cbamr.recipe.auto.sizing import Sizing, Speed
+from hf_cbamr.recipe.options import FitSpec
 from hf_cbamr.training import paced
 from hf_cbamr.training.frozen import FrozenBackbone
-from hf_cbamr.workflows.auto import search, sizing
-from hf_cbamr.workflows.auto.backbones import family_of
-from hf_cbamr.workflows.auto.sizing import Sizing, Speed
-from hf_cbamr.workflows.presets import RecipeArguments
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 @pytest.fixture(scope="module")
@@ -90,14 +90,46 @@ def test_held_out_rows_do_not_touch_the_model(train, tmp_path):
     assert all(value.equal(weights[1][name]) for name, value in weights[0].items())
 
 
-def test_another_rate_reuses_the_model_and_another_split_does_not(train, monkeypatch):
+def test_another_confidence_reuses_the_model_and_nothing_else_does(train, monkeypatch, tmp_path):
     first = train()[0]
     trials, embedded = watch(monkeypatch, search._Trial, "run"), watch(monkeypatch, FrozenBackbone, "_embed")
-    second = train(target_fpr=0.4)[0]
+    second = train(confidence=0.9)[0]
     assert (trials, embedded) == ([], []) and second.extra["auto"] == first.extra["auto"]
-    assert second.calibration.fpr == 0.4 and second.calibration.certified.all()
-    train(split_seed=1)
-    assert len(trials) == 1
+    assert second.calibration.confidence == 0.9 and second.calibration.certified.all()
+    for count, other in enumerate([{"split_seed": 1}, {"target_fpr": 0.4}, {"cuts": "severe"}, {"overwrite": True}], 1):
+        train(**other)
+        assert len(trials) == count
+    for entry in (tmp_path / "cache/auto").iterdir():
+        if len(content := entry.read_bytes()) > 10_000:
+            entry.write_bytes(content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
+    train()
+    assert len(trials) == 5
+
+
+def test_other_groups_train_anew(train, home, monkeypatch):
+    trials, rows = watch(monkeypatch, search._Trial, "run"), pd.DataFrame(text_rows(150))
+    options = {"model": str(home / "text"), "labels": None, "fairness": "roc", "group_columns": "site", "max_steps": 1}
+    for sites in ("ab" * 75, "ab" * 75, "aabbb" * 30):
+        train(rows.assign(site=list(sites)), **options)
+    assert len(trials) == 2
+
+
+def test_a_failed_download_is_tried_again(train, home, monkeypatch):
+    monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), str(home / "absent/folder")))
+    monkeypatch.setattr(sizing, "sizes_for", lambda *_: [32])
+    attempts = watch(monkeypatch, Sizing, "_time_large")
+    for _ in range(2):
+        train(model="", frozen=True)
+    assert len(attempts) == 2
+
+
+@pytest.mark.parametrize("winner", [0, 1])
+def test_the_results_record_what_gave_the_model(winner, train, monkeypatch):
+    areas = iter([0.5, 0.9] if winner else [0.9, 0.5])
+    monkeypatch.setattr(search._Trial, "_normalized_partial_auc", lambda *_: next(areas))
+    settings = train(frozen=True)[0].run.settings
+    assert (settings["loss"], settings.get("sigma")) == [("fh", None), ("cbamr", 0.1)][winner]
+    assert "learning_rate" not in settings
 
 
 def test_text_with_a_loss_of_the_users_own(train, home):
@@ -142,15 +174,15 @@ def test_training_ends_with_its_time_and_resumes_where_it_was(train, monkeypatch
 )
 def test_large_data_gets_fewer_epochs_unless_it_is_augmented(rows, blocks, given, expected, home):
     train = load_data(home / "photos", labels=LABELS)["train"].select([0] * rows)
-    args, choice = CBAMRConfig(use_cpu=True, **given), sizing.Choice(str(home / "dinov2"), None, None, blocks)
-    model, _ = search.build(choice.model, None, None, RecipeArguments(), args, train.select(range(8)))
-    search.Search(given, None, 0)._settle(args, model, choice, train)
+    spec, choice = FitSpec({"use_cpu": True, **given}), sizing.Choice(str(home / "dinov2"), None, None, blocks)
+    model, _ = search.build(choice.model, None, None, spec, train.select(range(8)))
+    args = search.Search(given, 0)._settled(spec, model, choice, train).args
     assert (args.num_train_epochs, args.augment) == expected
 
 
 def test_a_budget_that_is_too_small_is_named_at_the_start(train):
     with pytest.warns(UserWarning, match="needs more than 0.01 minutes"):
-        assert train(time_budget=0.01, preset="default")[0].extra["auto"]["steps"] == 0
+        assert train(time_budget=0.01, preset=None)[0].extra["auto"]["steps"] == 0
 
 
 @pytest.mark.parametrize(
@@ -172,7 +204,7 @@ def test_more_time_never_buys_less_and_each_choice_fits(errors, many_rows, depth
     monkeypatch.setattr(sizing, "time_model", lambda *_: Speed(0.01, 1.0))
     monkeypatch.setattr(sizing, "_probe", lambda *_: errors)
     rows = load_data(home / "photos", labels=LABELS)["train"]
-    sizes, chosen = Sizing(rows, 100, RecipeArguments(), CBAMRConfig(), 0), []
+    sizes, chosen = Sizing(rows, 100, FitSpec({}), 0), []
     for seconds in (200, 1e3, 3e3, 1e4, 1e5, 1e7):
         monkeypatch.setattr(sizes, "_left", lambda seconds=seconds: seconds)
         chosen.append(sizes.choose())

@@ -22,7 +22,7 @@ from transformers import AutoModelForImageClassification
 
 from hf_cbamr import CBAMRTrainer, Ranker, calibrate, load_data, workflows
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 PICTURE = Image.new("RGB", (32, 32))
 
@@ -152,7 +152,7 @@ def test_new_runs_keep_copies_in_one_split(tmp_path):
         ]
         return len(set(rows)) - 80
 
-    assert spread(link_copies=True) == 0 < spread()
+    assert spread() == 0 < spread(link_copies=False)
 
 
 @pytest.mark.parametrize("start", ["", "checkpoint-1"])
@@ -248,4 +248,4 @@ def test_a_comparison_is_redone_when_the_texts_change(tmp_path):
     for seed in (0, 1):
         rows = {"text": sentences(np.random.default_rng(seed), 60), "label": [0, 1] * 30, "who": range(60)}
         workflows.compare(pd.DataFrame(rows), subject_column="who", output_dir=tmp_path / "out", **options)
-    assert len(list(tmp_path.glob("out/runs/*.npz"))) == 2
+    assert len(list(tmp_path.glob("out/runs/*.scores"))) == 2

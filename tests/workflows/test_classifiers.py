@@ -54,7 +54,7 @@ def test_a_classifier_becomes_a_ranker_with_its_own_probabilities(names, in_data
 
 
 def test_an_alphabetical_order_or_another_count_of_classes_is_refused(tmp_path):
-    rows, folder = pd.DataFrame(text_rows()), classifier(tmp_path, sorted(LABELS))
+    rows, folder = pd.DataFrame(text_rows()), classifier(tmp_path, ["calm", "furious", "upset"])
     for options, words in [({}, "no evident order"), ({"labels": ["a", "b"]}, "3 outputs")]:
         with pytest.raises(ValueError, match=words):
             workflows.calibrate(folder, rows, output_dir=tmp_path / "ranker", **options)

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -6,14 +7,15 @@ import pytest
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from support.training import small_splits
 
-from hf_cbamr import tpr_at_fpr
+from hf_cbamr import load_data, tpr_at_fpr
 from hf_cbamr.cli.main import main
+from hf_cbamr.data.cache import read_entry
+from hf_cbamr.recipe.comparing.folds import make_folds
+from hf_cbamr.recipe.comparing.runs import Runs
+from hf_cbamr.recipe.comparing.study import Entry, run_study
 from hf_cbamr.training.frozen import FrozenBackbone
-from hf_cbamr.workflows.comparing.folds import make_folds
-from hf_cbamr.workflows.comparing.runs import Runs
-from hf_cbamr.workflows.comparing.study import Entry, run_study
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 def calls_to(monkeypatch, owner, name):
@@ -66,7 +68,7 @@ def test_fine_tuning_reports_its_runs_and_trains_none_twice(tmp_path, monkeypatc
     first = compare(tmp_path, f"{flags} --seeds 0 --losses fh fh:head=shared")
     [run] = (tmp_path / "out/runs").iterdir()
     labels = small_splits("timm", tmp_path)["test"]["label"]
-    assert first["fh"]["tpr"] == [tpr_at_fpr(labels, np.load(run)["test"], 0.2).tpr]
+    assert first["fh"]["tpr"] == [tpr_at_fpr(labels, np.load(io.BytesIO(read_entry(run)))["test"], 0.2).tpr]
     second = compare(tmp_path, f"{flags} --seeds 0 --losses fh cbamr")
     assert len(trained) == 2 and second["fh"] == first["fh"]
     assert "| cbamr |" in (tmp_path / "out/comparison.md").read_text() and (tmp_path / "out/comparison.png").exists()
@@ -83,10 +85,45 @@ def test_a_frozen_sweep_embeds_once(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [("--losses x", "Unknown loss"), ("--sweep sigmas=1", "NAME=VALUE"), ("--seed 1", "--seeds")]
+    ("flags", "message"),
+    [
+        ("--losses x", "Unknown loss"),
+        ("--sweep sigmas=1", "NAME=VALUE"),
+        ("--sweep sigma=wide", "cannot take"),
+        ("--seed 1", "unrecognized"),
+    ],
 )
 def test_mistakes_are_found_before_training(flags, message, tmp_path, capsys):
     pd.DataFrame(text_rows()).to_csv(tmp_path / "rows.csv", index=False)
     with pytest.raises(SystemExit):
         compare(tmp_path, f"--dataset {tmp_path}/rows.csv {flags}")
     assert message in capsys.readouterr().err
+
+
+def test_a_perfect_model_is_perfect_however_the_classes_fall_into_folds(tmp_path):
+    frame = (
+        pd.DataFrame(text_rows(120))
+        .sort_values("label")
+        .assign(site=[f"s{row % 4 if row < 40 else row % 2 + 2 * (row > 110)}" for row in range(120)])
+    )
+    rows, folds = make_folds(load_data(frame, subject_column="site"), 4, 0)
+
+    class Perfect(Runs):
+        def scores(self, settings, fold):
+            return {"test": np.tile(self.labels[fold.test][:, None] + np.linspace(0, 0.5, len(fold.test))[:, None], 2)}
+
+    [result] = run_study([Entry("perfect", [{}], Perfect(rows, tmp_path))], folds, [0], [0.01], num_resamples=2)
+    assert result.tpr == [1]
+
+
+def test_cuts_and_fairness_are_followed_on_frozen_features(tmp_path):
+    rows = pd.DataFrame(text_rows(120))
+    rows = rows.assign(
+        site=list("aabb" * 30), label=[2 if label == 2 else row // 3 % 2 for row, label in enumerate(rows["label"])]
+    )
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    flags = f"--dataset {tmp_path}/rows.csv --model {save_base_model('text', tmp_path / 'base')} --frozen --seeds 0"
+    flags += " --learning_rate 0.02 --num_train_epochs 20 --group_columns site --losses fh fh:fairness=xauc"
+    every, top = compare(tmp_path, flags), compare(tmp_path, f"{flags} --cuts 2")
+    assert top["fh"]["tpr"][0] == 1 > every["fh"]["tpr"][0]
+    assert len({path.read_bytes() for path in (tmp_path / "out/runs").iterdir()}) == 2

@@ -9,14 +9,14 @@ from support.runs import quick_reports, train, write_blocks
 from support.tiny import LABELS, write_photos
 
 from hf_cbamr import Ranker, calibrate, load_data, workflows
+from hf_cbamr.data.assemble import LabelledRows
 from hf_cbamr.data.rows import Listing, Row
-from hf_cbamr.data.splits import assign_splits
 from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.results import Results
 from hf_cbamr.metrics.budget import Budget
-from hf_cbamr.workflows.planning import SplitPlan
+from hf_cbamr.recipe.planning import plan_split
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 LEARNS = {"labels": LABELS, "frozen": True, "max_steps": 60, "target_fpr": 0.1}
 
@@ -57,14 +57,10 @@ def test_the_figures_are_scikit_learns():
 
 def planned_share(counts, fpr, selects=False):
     ranks = np.repeat(np.arange(len(counts)), counts).tolist()
-    plan = SplitPlan(lambda _: Budget(fpr), None, selects)
-    listing = Listing([Row("", "", "") for _ in ranks])
-    subjects = list(map(str, range(len(ranks))))
-
-    def draw(size):
-        return assign_splits(ranks, subjects, [None] * len(ranks), seed=0, calibration_size=size)
-
-    return plan(list(map(str, range(len(counts)))), ranks, subjects, listing, draw), plan.selects
+    names, subjects = (list(map(str, range(size))) for size in (len(counts), len(ranks)))
+    rows = LabelledRows(Listing([Row("", "", "") for _ in ranks]), names, ranks, subjects, seed=0)
+    plan = plan_split(rows, Budget(fpr), None, selects)
+    return plan.calibration_size, plan.selects
 
 
 def test_the_plan_holds_out_more_for_a_lower_rate_and_selects_only_with_rows_to_spare():

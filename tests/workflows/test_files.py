@@ -17,7 +17,7 @@ from hf_cbamr.artifacts.writing import writing_to
 from hf_cbamr.data.splits import read_split_list
 from hf_cbamr.pairs import Verifier
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")]
 
 
 @pytest.fixture(scope="module")

@@ -21,13 +21,13 @@ from hf_cbamr import CBAMRTrainer, Ranker, calibrate, load_data, workflows
 from hf_cbamr.data.seen import LEARNT, SeenRows
 from hf_cbamr.metrics import FewNegativesWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     quick_reports(monkeypatch)
-    monkeypatch.setattr("hf_cbamr.workflows.score_thresholds.write_report", lambda *_, **__: None)
+    monkeypatch.setattr("hf_cbamr.inference.evidence.write_report", lambda *_, **__: None)
 
 
 def negatives_in(table, folder, **options):

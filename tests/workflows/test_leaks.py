@@ -20,7 +20,7 @@ from hf_cbamr.artifacts.redaction import public_command
 from hf_cbamr.cli.main import main
 from hf_cbamr.data.seen import LEARNT, SeenRows
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def files_with(marker, files):

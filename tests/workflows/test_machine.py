@@ -3,16 +3,15 @@
 import stat
 from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 import torch
+from datasets import Dataset
 from support.runs import quick_reports, train, write_blocks
 from support.tiny import text_rows
 
 from hf_cbamr import CBAMRConfig
-from hf_cbamr.data.options import DataOptions
-from hf_cbamr.workflows.machine import gpu_precision, warn_of_unusable_gpu
-from hf_cbamr.workflows.settings import load_run
+from hf_cbamr.models.devices import gpu_precision, warn_of_unusable_gpu
+from hf_cbamr.recipe.settings import RunOptions
 
 GPU, CPU = (SimpleNamespace(device=torch.device(kind)) for kind in ("cuda", "cpu"))
 
@@ -38,8 +37,9 @@ def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
 
 def test_a_presets_batch_is_shared_among_processes(monkeypatch):
     monkeypatch.setattr(CBAMRConfig, "world_size", 8)
-    data, size = DataOptions(pd.DataFrame(text_rows())), "per_device_train_batch_size"
-    assert [load_run(data, "default", chosen)[1][size] for chosen in ({}, {size: 32})] == [4, 32]
+    rows, size = Dataset.from_dict(text_rows()), "per_device_train_batch_size"
+    runs = [RunOptions.of(rows, "default", {"model": "any"} | chosen) for chosen in ({}, {size: 32})]
+    assert [run.choose_spec(rows).settings[size] for run in runs] == [4, 32]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

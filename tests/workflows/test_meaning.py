@@ -8,8 +8,8 @@ from support.tiny import save_base_model
 
 from hf_cbamr import calibrate, load_data, tpr_at_fpr
 from hf_cbamr.data.options import DataOptions
-from hf_cbamr.evidence.score_table import read_scores
 from hf_cbamr.inference.classifiers import in_rank_order, match_outputs
+from hf_cbamr.inference.score_table import read_scores
 from hf_cbamr.models.vocabulary import MULTILINGUAL_MODEL, model_that_reads
 
 THAI = pd.DataFrame(
@@ -54,7 +54,7 @@ def test_a_column_per_class_is_refused_when_a_class_is_rare_or_absent(positives)
 
 def test_a_tables_class_columns_go_by_their_names(tmp_path):
     pd.DataFrame({"label": ["ok", "bad"], "p_bad": [0.1, 0.9], "p_ok": [0.9, 0.1]}).to_csv(tmp_path / "s.csv")
-    rows = read_scores(tmp_path / "s.csv", DataOptions(labels=["ok", "bad"]), ["p_bad", "p_ok"])
+    rows = read_scores(DataOptions(tmp_path / "s.csv", labels=["ok", "bad"]), ["p_bad", "p_ok"])[0]
     np.testing.assert_allclose(rows.cut_scores[:, 0], np.log([1 / 9, 9]))
 
 
@@ -62,13 +62,13 @@ def test_a_tables_class_columns_go_by_their_names(tmp_path):
 def test_a_placeholder_is_no_class_until_it_is_named(code, tmp_path):
     frame = pd.DataFrame({"text": list("abcdef"), "label": [0, 1, code] * 2, "score": range(6)})
     frame.to_csv(tmp_path / "s.csv")
-    for read in (lambda: load_data(frame), lambda: read_scores(tmp_path / "s.csv")):
+    for read in (lambda: load_data(frame), lambda: read_scores(DataOptions(tmp_path / "s.csv"))):
         with pytest.raises(ValueError, match="placeholder"):
             read()
     with pytest.raises(ValueError, match=r"placeholder|Number the classes"):
         calibrate(frame["label"], frame["score"])
-    assert read_scores(tmp_path / "s.csv", DataOptions(skip_unreadable=True)).label_names == ["0", "1"]
-    assert len(read_scores(tmp_path / "s.csv", DataOptions(labels=[*map(str, sorted([0, 1, code]))])).labels) == 6
+    assert read_scores(DataOptions(tmp_path / "s.csv", skip_unreadable=True))[0].label_names == ["0", "1"]
+    assert len(read_scores(DataOptions(tmp_path / "s.csv", labels=[*map(str, sorted([0, 1, code]))]))[0].labels) == 6
 
 
 def test_text_that_a_model_cannot_read_refuses_it_or_replaces_the_default(tmp_path):

@@ -21,7 +21,7 @@ from hf_cbamr import Ranker, calibrate, load_benchmark, save_benchmark
 from hf_cbamr.cli.main import main
 from hf_cbamr.losses import output_names
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 ROOT, CLASSES = Path(__file__).parents[2], list("abcd")
 
 

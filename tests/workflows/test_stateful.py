@@ -20,6 +20,8 @@ from support.runs import quick_reports, tiny_options, write_blocks
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.metrics.calibration import is_certified
 
+pytestmark = pytest.mark.slow
+
 FOLDERS, SOURCES = st.sampled_from("ab"), st.sampled_from([(0, "png", 32), (0, "jpg", 48), (1, "png", 32)])
 PER_CLASS, PROBE = 30, Image.new("RGB", (32, 32), "orange")
 

@@ -6,7 +6,7 @@ from support.runs import quick_reports, train, write_blocks
 
 from hf_cbamr import Ranker, workflows
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
 
 @pytest.fixture(scope="module")

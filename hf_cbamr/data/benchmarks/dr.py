@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from ..archives import extract
 from ..files import is_image
+from ..readers.archives import extract
+from ..readers.tables import read_table
 from ..rows import Listing, Row
-from ..tables import read_table
 from .base import Benchmark, Files
 
 _LABELS = ("no DR", "mild", "moderate", "severe", "proliferative")

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..archives import extract, is_archive
-from ..files import cache_entry, list_files
+from ..cache import cache_entry
+from ..files import list_files
+from ..readers.archives import extract, is_archive
 from ..rows import Listing, some_of
 from . import BENCHMARKS
 from .base import Benchmark
 from .download import download, downloaders
 
 
-def list_benchmark(name: str, data_dir: str | Path | None) -> Listing:
+def list_benchmark(name: str, data_dir: str | os.PathLike[str] | None) -> Listing:
     benchmark = BENCHMARKS[name]
     root = os.environ.get("HF_CBAMR_DATA")
     home = Path(root, name).expanduser().absolute() if root else None

@@ -1,0 +1,37 @@
+"""Measure a ranker, and write the evidence that lies beside its export."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..artifacts.staging import PREDICTIONS_FILE, REPORT_FILE
+from ..evidence.card import model_name
+from ..evidence.measure import measure
+from ..evidence.page import write_report
+from ..evidence.results import Results
+from ..evidence.scored_rows import ScoredRows
+from ..metrics.calibration import unless_void
+from .ranker import Ranker
+
+# In results.json where the figures are those of the rows that set the thresholds, and not of a test split.
+WITHOUT_TEST = "measured_without_test_split"
+
+
+def write_rows(
+    folder: Path, results: Results, rows: ScoredRows, *, title: str | None = None, thumbnails: bool = False
+) -> None:
+    """Write the evidence that names single rows."""
+    rows.write_csv(folder / PREDICTIONS_FILE)
+    write_report(folder / REPORT_FILE, results, rows, title=title or model_name(results), thumbnails=thumbnails)
+
+
+def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: Any) -> Results:
+    """`measure` with the thresholds and the wording that the ranker's predictions have."""
+    options |= {"reverse": ranker.manifest.reverse, "guess_thresholds": ranker.manifest.guess_thresholds}
+    return replace(measure(rows, unless_void(ranker.calibration), *others, **options), ranker=ranker)
+
+
+def measure_on_calibration_rows(ranker: Ranker, rows: ScoredRows, prevalence: Any = None) -> Results:
+    """The evidence of a ranker that has no test rows."""
+    results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), prevalence=prevalence)
+    return replace(results, extra={WITHOUT_TEST: True})

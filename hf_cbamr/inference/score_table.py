@@ -1,0 +1,149 @@
+"""Read a table of anyone's scores with their labels."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..data.labels import column_key, rank_labels
+from ..data.options import DataOptions
+from ..data.placeholders import find_placeholders
+from ..data.readers.columns import Layout, Table, find_layout
+from ..data.readers.table_rows import read_names, read_numbers, refuse_blanks, usual_spellings
+from ..data.rows import some_of
+from ..data.subjects import is_switched_off
+from ..evidence.scored_rows import ScoredRows
+from ..metrics.inputs import refuse_class_scores
+from ..metrics.read_outs import are_probabilities
+from .column_scorer import ColumnScorer
+
+_FILE_NAMES = ("image_id", "sample_id", "image", "file", "file_name", "path", "image_path")
+
+
+def read_scores(
+    data: DataOptions, score_columns: Sequence[str] | None = None, scorer: ColumnScorer | None = None
+) -> tuple[ScoredRows, ColumnScorer, Layout]:
+    """The table's rows, with the scorer that its columns make, unless one is given, and with those columns.
+
+    The columns `id`, `subject` and `group_NAME` are used where they exist, so a run's predictions read back whole.
+    """
+    reader = data.reader(modality="scores", scores=tuple(scorer.columns if scorer else score_columns or ()))
+    table, *others = reader.open(data.dataset, whole=True)
+    if others or not isinstance(table, Table):
+        raise ValueError(f"{data.name} holds several tables. Pass the one with the scores.")
+    layout = find_layout(table, reader.columns)
+    refuse_blanks(table, label := layout.label or "")
+    labels = data.labels or (None if data.bins else table.ordered_names.get(label))
+    unknown = find_placeholders(table.frame[label].tolist(), labels, data.bins, skip=data.skip_unreadable)
+    table.frame = table.frame[~table.frame[label].isin(unknown)] if unknown else table.frame
+
+    has_class_columns = scorer.kind != "cuts" if scorer else len(layout.inputs) == len(labels or ())
+    columns = _in_class_order(layout.inputs, labels or ()) if has_class_columns and not scorer else list(layout.inputs)
+    values = np.column_stack([_numbers(table, column) for column in columns])
+    names, ranks = _classes(table.frame[label].tolist(), labels, data.bins, len(columns) - has_class_columns)
+    if not labels and len(columns) > max(ranks.max(), 1):
+        refuse_class_scores(ranks, values, if_unclear=not all(re.fullmatch(r"cut\d+", column_key(c)) for c in columns))
+    if has_class_columns and scorer and (scorer.kind == "probabilities") != are_probabilities(values):
+        raise ValueError(f"The ranker was calibrated on {scorer.kind}, and those of {table.name} are not.")
+    kind = ("probabilities" if are_probabilities(values) else "logits") if has_class_columns else "cuts"
+    scorer = scorer or ColumnScorer(columns, kind, data.reverse, len(names) - 1)  # type: ignore[arg-type]
+    scores, own_score = scorer(values), table.present(["score"]) if len(columns) > 1 and not scorer.reverse else []
+    rows = ScoredRows(
+        label_names=names[::-1] if scorer.reverse else names,
+        ids=_ids(table, layout),
+        labels=len(names) - 1 - ranks if scorer.reverse else ranks,
+        cut_scores=scores,
+        score=_numbers(table, own_score[0]) if own_score else scores.mean(axis=1),
+        subjects=_subjects(table, layout, data.subject_column),
+        groups={name: usual_spellings(read_names(table, table.frame, one)) for name, one in layout.groups.items()},
+        repeats=_numbers(table, "repeat").astype(int) if {"repeat", "subject", "cut_0"} <= set(table.frame) else None,
+        traits=np.empty((len(ranks), 0)),
+    )
+    return rows, scorer, layout
+
+
+def read_predictions(path: Path, label_names: Sequence[str]) -> ScoredRows:
+    """A run's test_predictions.csv, whose labels are indices even where the classes are named with numbers."""
+    rows = read_scores(DataOptions(path, labels=[str(rank) for rank in range(len(label_names))]))[0]
+    return replace(rows, label_names=list(label_names))
+
+
+def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
+    """`rows` with the baseline's scores, matched by id."""
+    position = {name: index for index, name in enumerate(baseline.ids)}
+    if absent := [name for name in rows.ids if name not in position]:
+        raise ValueError(
+            f"The baseline has no score for {len(absent):,} of {len(rows.ids):,} rows, such as {some_of(absent, 3)}. "
+            "Score the same rows with both, and give both tables an id column or neither."
+        )
+    if len(baseline.label_names) != len(rows.label_names):
+        raise ValueError(f"The model has the classes {rows.label_names}, but the baseline has {baseline.label_names}.")
+    order = np.array([position[name] for name in rows.ids])
+    if len(differing := np.flatnonzero(baseline.labels[order] != rows.labels)):
+        examples = some_of((rows.ids[row] for row in differing), 3)
+        raise ValueError(
+            f"The baseline's labels differ in {len(differing):,} rows, such as {examples}. Both must score the same "
+            "rows; tables without an id column are paired by position."
+        )
+    if extra := len(baseline.ids) - len(order):
+        warnings.warn(f"Left out {extra:,} rows that only the baseline scored.", stacklevel=2)
+    return replace(rows, cut_scores=baseline.cut_scores[order], score=baseline.score[order])
+
+
+def _in_class_order(columns: Sequence[str], labels: Sequence[object]) -> list[str]:
+    """Columns that are named after the classes, as p_mild is, go by those names. Others go by their position."""
+    keys = [column_key(str(label)) for label in labels]
+    named = [max((key for key in keys if column_key(name).endswith(key)), key=len, default=None) for name in columns]
+    return [columns[named.index(key)] for key in keys] if set(named) == set(keys) else list(columns)
+
+
+def _classes(
+    cells: list[str], labels: Sequence[object] | None, bins: Sequence[float] | None, num_scores: int
+) -> tuple[list[str], np.ndarray]:
+    """The class names and each row's rank. Beside cut scores, the numbers 0 to K are ranks even if some are absent."""
+    given, found = [str(label) for label in labels or ()], set(cells)
+    indices = [str(rank) for rank in range(len(given) or num_scores + 1)]
+    if bins is None and found <= set(indices) and (given or "0" in found) and not found <= set(given):
+        names, ranks = given or indices, [*map(int, cells)]
+    else:
+        names, ranks = rank_labels(cells, labels=labels, bins=bins)
+    if num_scores not in (1, len(names) - 1):
+        raise ValueError(
+            f"There are {num_scores} score columns, but the {len(names)} classes ({some_of(names, 10)}) need one score "
+            f"or {len(names) - 1}, one per cut. Name all classes with --labels, which also allows a column per class."
+        )
+    return names, np.array(ranks, dtype=np.int64)
+
+
+def _numbers(table: Table, column: str) -> np.ndarray:
+    if len(wrong := np.flatnonzero(~np.isfinite(numbers := read_numbers(table, table.frame, column)))):
+        refuse_blanks(table, column)
+        raise ValueError(
+            f"{table.name}, line {table.frame.index[wrong[0]]}: {column!r} is {table.frame[column].iloc[wrong[0]]!r}, "
+            f"which is not a finite number ({len(wrong):,} such rows). Correct or remove them."
+        )
+    return numbers
+
+
+def _subjects(table: Table, layout: Layout, named: str | None) -> list[str] | None:
+    """Each row's subject. Rows without one that are listed under one id, as a join leaves them, count once."""
+    ids = layout.id or next((found[0] for name in _FILE_NAMES if (found := table.present([name]))), None)
+    if layout.subject is None and (is_switched_off(named) or ids is None or table.frame[ids].is_unique):
+        return None
+    subjects, names = (
+        usual_spellings(read_names(table, table.frame, layout.subject)),
+        read_names(table, table.frame, ids),
+    )
+    rows = zip(subjects, names, table.frame.index, strict=True)
+    return [subject or (f"(id {name})" if name else f"(line {line})") for subject, name, line in rows]
+
+
+def _ids(table: Table, layout: Layout) -> list[str]:
+    is_unique = layout.id is not None and table.frame[layout.id].is_unique
+    if layout.id and not is_unique:
+        warnings.warn(f"{table.name} repeats values of {layout.id!r}, so its rows are named by position.", stacklevel=3)
+    names = read_names(table, table.frame, layout.id if is_unique else None)
+    return [name or f"row {number}" for number, name in enumerate(names, start=1)]

@@ -1,0 +1,132 @@
+"""Load the labelled rows that `calibrate`, `evaluate` and `export` give to a ranker."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..artifacts.staging import SPLIT_LIST_FILE
+from ..data.options import DataOptions
+from ..data.seen import LEARNT, SET_THRESHOLDS
+from ..data.splits import read_split_list
+from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
+from ..evidence.scored_rows import ScoredRows
+from ..inference.exported import record_rows, seen_by
+from ..inference.overlap import Overlap
+from ..inference.ranker import Ranker
+from ..inference.score_table import read_scores
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+# In the results.json of a ranker of score columns: a digest of the rows that set its thresholds.
+TABLE_DIGEST = "calibration_table_digest"
+
+
+def _in_classes_of(ranker: Ranker, data: DataOptions) -> DataOptions:
+    """The options with the ranker's classes, which already run in its direction, and with its subject column."""
+    if data.dataset is None:
+        raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
+    if data.labels and [*map(str, data.labels)] not in (ranker.labels, ranker.labels[:: -1 if data.reverse else 1]):
+        raise ValueError(f"The ranker's classes are {', '.join(ranker.labels)}. Leave out --labels.")
+    if data.reverse and not ranker.manifest.reverse:
+        raise ValueError(
+            "This ranker was not trained with --reverse, and keeps its direction. To cap its missed cases, calibrate "
+            "it with --fnr."
+        )
+    subject_column = subject_column_for(ranker.manifest.subject_column, data.subject_column)
+    return replace(data, labels=ranker.labels, reverse=False, subject_column=subject_column)
+
+
+def load_score_table(
+    data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None
+) -> tuple[Ranker, ScoredRows]:
+    """A table's scored rows, and a ranker of its columns that has no thresholds yet. An `old` one names the columns."""
+    if old is not None:
+        data = replace(_in_classes_of(old, data), labels=old.labels[:: -1 if old.manifest.reverse else 1])
+    named = [score_columns] if isinstance(score_columns, str) else score_columns
+    data = replace(data, reverse=old.manifest.reverse) if old else data
+    rows, scorer, layout = read_scores(data, named, old.scorer if old and not named else None)  # type: ignore[arg-type]
+    ranker = Ranker(scorer, labels=rows.label_names, loss="none")
+    subject_column = layout.subject or (NO_SUBJECTS if is_switched_off(data.subject_column) else None)
+    ranker.manifest = replace(ranker.manifest, reverse=scorer.reverse, subject_column=subject_column)
+    return ranker, rows
+
+
+def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numbers: bool = True) -> "Dataset":
+    """The rows that the data flags name, in a ranker's classes. With `takes_numbers`, 0 may stand for the lowest."""
+    is_whole = split in (None, "all")
+    if is_whole and data.split_seed != DataOptions.split_seed:
+        warnings.warn("--split_seed will have no effect without --split.", stacklevel=3)
+    splits = _in_classes_of(first, data).load(
+        split=not is_whole,
+        modality=first.scorer.modality,
+        numbered=first.labels[:: -1 if first.manifest.reverse else 1] if takes_numbers else (),
+        link_copies=not first.manifest.reduced_jpegs,  # such a ranker's splits were drawn without
+    )
+    dataset = splits["test" if is_whole else split]
+    if first.scorer.modality not in dataset.column_names:
+        raise ValueError(f"The ranker reads {first.scorer.modality}s, and {data.name} has none.")
+    if first.scorer.modality == "text" and first.processor is not None:
+        from ..models.vocabulary import refuse_unreadable_texts  # an ONNX ranker runs without torch
+
+        refuse_unreadable_texts(first.processor, dataset)
+    return dataset
+
+
+def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> tuple["Dataset", int]:
+    """The rows that are new to every ranker or among its test rows, and how many set the first's thresholds."""
+    shared = 0
+    for ranker in rankers[::-1]:
+        overlap = Overlap.of(seen := seen_by(ranker), dataset)
+        if overlap.basis(rows_are_new) == "assumed" and not rows_are_new:
+            warnings.warn(
+                "There is no full record of the rows that this model has learnt from. Every figure assumes that these "
+                "rows are new to it.",
+                stacklevel=3,
+            )
+        is_new = overlap.without(seen.used_as(LEARNT) | ~seen.in_split("test"))
+        dataset = dataset.select(np.flatnonzero(is_new))
+        shared = int(overlap.among(seen.used_as(SET_THRESHOLDS))[is_new].sum())
+    return dataset, shared
+
+
+def load_classifier(
+    name: str, data: DataOptions, split: str | None, revision: str | None, device: str | None
+) -> tuple[Ranker, "Dataset"]:
+    """A plain classifier as a ranker, and the rows in its classes. Without --labels, its own names give the order."""
+    from ..inference.classifiers import classes_of, in_rank_order, match_outputs, ranker_from_classifier
+    from ..training.history import learnt_at
+
+    own = classes_of(name, revision)
+    labels = [*map(str, data.labels or ())] or (in_rank_order(own) if own else [])
+    if not labels:
+        labels = replace(data, reverse=False).load(split=False)["test"].features["label"].names
+    ranker = ranker_from_classifier(name, labels, reverse=data.reverse, revision=revision, device=device)
+    if len(learnt := learnt_at(name)):
+        record_rows(ranker, learnt)
+    # If the outputs had to be reordered, a number in the data could stand for either order.
+    is_reordered = len(own or ()) == len(labels) and match_outputs(own, labels) != list(range(len(labels)))
+    rows = load_rows(data, split, ranker, takes_numbers=not is_reordered)
+    if "text_pair" in rows.column_names:
+        seen = seen_by(ranker)
+        ranker.processor.text_pairs = True
+        record_rows(ranker, seen)
+    return ranker, rows
+
+
+def listed_rows(folder: Path | None, rows: ScoredRows) -> list[Mapping[str, str]]:
+    """The split list in a ranker's folder, if it has one, with the new calibration `rows`."""
+    if folder is None or not (folder / SPLIT_LIST_FILE).is_file():
+        return []
+    listed = read_split_list(folder / SPLIT_LIST_FILE)
+    known = {(row["id"], row["subject"]) for row in listed}
+    added = [
+        {"id": name, "split": "calibration", "label": rows.label_names[label], "subject": subject}
+        for name, label, subject in zip(rows.ids, rows.labels, rows.subjects or rows.ids, strict=True)
+        if (name, subject) not in known
+    ]
+    return [*listed, *added]

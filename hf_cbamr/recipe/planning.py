@@ -1,0 +1,170 @@
+"""Plan a run's splits from its budget and its class counts, and say what they will certify."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+
+from ..data.assemble import LabelledRows
+from ..data.checks import fingerprints_of, subjects_of
+from ..data.seen import KEPT_APART, LEARNT
+from ..data.splits import HELD_OUT_SHARE, read_column
+from ..evidence.guarantee import percent
+from ..metrics.budget import Budget
+from ..metrics.certification import TooFewRowsError, certifiable_budget
+from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
+from ..metrics.split_plan import best_share, is_kept, least_factor
+from ..training.config import budget_for
+from .memo import Memo
+from .options import FitSpec
+from .settings import RunOptions
+
+logger = logging.getLogger(__name__)
+
+_SHARES = tuple(np.arange(20, 71, 5) / 100)
+# Up to this share, training can also spare the validation rows to choose a checkpoint.
+_MOST_SHARE_WITH_SELECTION = 0.35
+_LEAST_CALIBRATION_SIZE = 0.05
+# Whole subjects are drawn, so a split can come out a little smaller than its share.
+_SHORTFALL = 0.98
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """How a run uses its rows.
+
+    Attributes:
+        calibration_size: The share of all rows that the calibration split gets.
+        selects: Whether validation rows choose the checkpoint. None leaves that to the settings.
+        pools: Whether the validation and test rows that are drawn may also set the thresholds.
+        held_out_share: The share of the rows that then sets them.
+    """
+
+    calibration_size: float
+    selects: bool | None = None
+    pools: bool = True
+    has_given_test: bool = False
+    held_out_share: float | None = None
+
+    def uses(self, spec: FitSpec) -> dict[str, int]:
+        """What becomes of each split's rows. Those with 0 set the thresholds."""
+        uses = {"train": LEARNT, "calibration": 0, "test": 0 if self.pools and not self.has_given_test else KEPT_APART}
+        uses["validation"] = LEARNT if spec.args.load_best_model_at_end or not self.pools else 0
+        return {name: use or LEARNT for name, use in uses.items()} if spec.recipe.cross_fit else uses
+
+
+def plan_run(run: RunOptions, rows: LabelledRows) -> SplitPlan:
+    """Plan a run of `train`. `auto` keeps an earlier run's share if it can, so that its model serves again."""
+    recipe, args, is_auto = run.draft.recipe, run.draft.args, run.preset == "auto"
+    if is_auto and args.world_size > 1:
+        raise ValueError(
+            "--preset auto runs in one process. Start it with `hf-cbamr train`, or with --num_processes 1."
+        )
+    selects: bool | None = bool(args.load_best_model_at_end) and not (recipe.cross_fit or is_auto)
+    if recipe.calibration_size is not None and not recipe.cross_fit:
+        if not 0 <= recipe.calibration_size < 1:
+            raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {recipe.calibration_size}.")
+        return SplitPlan(recipe.calibration_size, selects, pools=False)
+    if selects and not run.chosen.keys() & {"load_best_model_at_end", "metric_for_best_model"}:
+        selects = False if run.preset == "fast" else None  # which is too short to overfit
+    confidence = None if recipe.cross_fit else recipe.confidence
+    budget = budget_for(args, rows.names, confidence, allow_uncertified=recipe.allow_uncertified)
+    memo = Memo.of(run.draft).with_key(rows.names, rows.ranks, rows.subjects) if is_auto else None
+    # The time, not the rows, bounds what a search can learn, so it spares rows as readily as a head does.
+    plan = plan_split(
+        rows, budget, recipe.certify_each, selects, recipe.frozen or is_auto, memo.read() if memo else None
+    )
+    if memo:
+        memo.write(plan.held_out_share)
+    return plan
+
+
+def plan_split(
+    rows: LabelledRows,
+    budget: Budget,
+    each: str | None = None,
+    selects: bool | None = False,
+    spares_rows: bool = False,
+    earlier_share: float | None = None,
+) -> SplitPlan:
+    """Hold out the share of the rows that certifies most, and then is expected to deliver most.
+
+    If `selects` is None, validation rows choose the checkpoint only if the thresholds can spare them.
+    """
+    listing, confidence = rows.listing, budget.confidence
+    given, labels, subjects = {row.split for row in listing.rows}, np.array(rows.ranks), np.array(rows.subjects)
+    selects = True if selects is None and "validation" in given else selects
+    free = np.flatnonzero([row.split in (None, "train") for row in listing.rows])
+    if "calibration" in given or confidence is None or not len(free):
+        return SplitPlan(0.0, selects, has_given_test="test" in given)
+
+    def counts_among(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        groups = {name: [listing.rows[row].groups[i] for row in members] for i, name in enumerate(listing.group_names)}
+        return sizes_and_rates(_sides(budget, len(rows.names), labels[members], subjects[members], groups, each))
+
+    sizes, rates = counts_among(free)
+    drawn = HELD_OUT_SHARE * len({"test", "validation"} - given)
+
+    def best(least: float, most: float) -> float:
+        shares = tuple(share for share in _SHARES if least - 1e-9 <= share <= most + 1e-9)
+        return best_share(
+            lambda share: _SHORTFALL * share * sizes, rates, confidence, shares, spares_rows, earlier_share
+        )
+
+    def choosing(selects: bool) -> float:
+        return HELD_OUT_SHARE * (selects and "validation" not in given)
+
+    def plan_for(share: float, selects: bool) -> SplitPlan:
+        size = round((share - drawn + choosing(selects)) * len(free) / len(labels), 4)
+        return SplitPlan(size, selects, has_given_test="test" in given, held_out_share=float(share))
+
+    def certifies_all(plan: SplitPlan) -> bool:
+        pooled = ["calibration", *([] if plan.selects else ["validation"]), *([] if plan.has_given_test else ["test"])]
+        members = np.flatnonzero(np.isin(rows.assign(plan.calibration_size), pooled))
+        return len(members) > 0 and bool(is_kept(*counts_among(members), confidence).all())
+
+    will_select = bool(best(0, 1) <= _MOST_SHARE_WITH_SELECTION if selects is None else selects)
+    most = max(_SHARES) - choosing(will_select)
+    share = best(drawn - choosing(will_select) + _LEAST_CALIBRATION_SIZE, most)
+    if budget.if_short == "allow":
+        return plan_for(share, will_select)
+    # The estimate can be off by a few subjects, and the run would then stop.
+    plans = [plan_for(one, will_select) for one in _SHARES if share - 1e-9 <= one <= most + 1e-9]
+    plans += [plan_for(one, False) for one in _SHARES if one > most + 1e-9 and selects is None]
+    return next(filter(certifies_all, plans), plans[-1 if budget.if_short == "refuse" else 0])
+
+
+def settle_budget(rows: Dataset, budget: Budget, each: str | None, num_rows: int) -> Budget:
+    """The budget that the calibration `rows` will be held to, of `num_rows` in all. Raises if they cannot keep it."""
+    if (confidence := budget.confidence) is None:
+        logger.info("There is no calibration split, so they will be empirical and promise no rate.")
+        return budget
+    names, labels = rows.features["label"].names, np.array(read_column(rows, "label"))
+    groups = {name: read_column(rows, name) for name in rows.column_names if name == each}
+    sides = _sides(budget, len(names), labels, np.array(subjects_of(rows, fingerprints_of(rows))), groups, each)
+    sizes, rates = sizes_and_rates(sides)
+    if is_kept(sizes, rates, confidence).all():
+        logger.info("Every cut will be certified with %s confidence.", percent(confidence))
+        return budget
+    factor = least_factor(lambda by: is_kept(by * sizes, rates, confidence).all(), 1e6)
+    advice = f"These rates would take about {factor * num_rows:,.0f} rows in all. " if factor else ""
+    advice += (
+        "--cuts leaves cuts out, --labels a+b merges classes, and --cross_fit 5 estimates thresholds from all rows."
+    )
+    if budget.if_short == "allow":
+        logger.warning("Some cuts will not be certified: there are too few independent rows. %s", advice)
+    try:
+        return certifiable_budget(budget, sides)
+    except TooFewRowsError as error:
+        raise ValueError(f"{error.with_flags('--target_', names)} {advice}") from None
+
+
+def _sides(
+    budget: Budget, num_classes: int, labels: np.ndarray, subjects: np.ndarray, groups: dict[str, Any], each: str | None
+) -> list[Side]:
+    if each not in (None, "class", *groups):
+        raise ValueError(f"--certify_each takes class or a column of --group_columns, but is {each!r}.")
+    values = labels if each == "class" else each and groups[each]
+    return sides_without_scores(replace(budget, rate_per="subject"), labels, num_classes, subjects, values)

@@ -1,0 +1,113 @@
+"""From a command's options to its rows and its fit spec."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from safetensors import SafetensorError
+from transformers import set_seed
+
+from ..data.assemble import LabelledRows
+from ..data.benchmarks import BENCHMARKS
+from ..data.options import DataOptions
+from ..data.splits import modality_of_data
+from ..losses import output_names, resolve_head
+from ..models.devices import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
+from ..models.loading import load_model
+from ..models.processors import fit_processor
+from ..models.vocabulary import model_that_reads
+from .migrations import Conventions, migrate_checkpoint
+from .options import FitSpec
+from .presets import SMALL_IMAGE_MODEL, preset_settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class RunOptions:
+    """What the user asked for: the data, a preset, and the settings that are `chosen` in place of the preset's."""
+
+    data: DataOptions
+    preset: str
+    chosen: Mapping[str, Any]
+    conventions: Conventions = Conventions()
+
+    @classmethod
+    def of(cls, dataset: Any, preset: str | None, options: Mapping[str, Any], kind: str | None = None) -> "RunOptions":
+        """`kind` names the default folder, if the preset does not."""
+        chosen = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
+        data, resumed = DataOptions.take(dataset, chosen), chosen.get("resume_from_checkpoint")
+        preset = preset or migrate_checkpoint(chosen.get("output_dir"), resumed).preset
+        folder = chosen.get("output_dir") or str(Path("runs", f"{Path(data.name).absolute().stem}-{kind or preset}"))
+        conventions = migrate_checkpoint(folder, resumed)
+        defaults = {
+            name: value for name in ("calibration_size", "allow_uncertified") if (value := vars(conventions)[name])
+        }
+        return cls(data, preset, defaults | chosen | {"output_dir": folder}, conventions)
+
+    @cached_property
+    def draft(self) -> FitSpec:
+        """The settings as far as they are known before the data is read. Making it checks them, and starts devices."""
+        spec = FitSpec(preset_settings(self.preset, "image", self.chosen))
+        with warnings.catch_warnings(action="ignore"):  # the final spec warns
+            set_threads(spec.args, spec.recipe.num_threads)
+        warn_of_unusable_gpu(spec.args, self.chosen.get("use_cpu", False))
+        return spec
+
+    def read_rows(self) -> LabelledRows:
+        # The caches have locks, so one process downloads, unpacks and checks. A barrier here could time out.
+        return self.data.read(
+            max_rows=self.draft.recipe.max_train_samples,
+            link_copies=self.conventions.link_copies,
+            own_ids=self.conventions.own_ids,
+            before_reading=self._try_model,
+        )
+
+    def choose_spec(self, train: Dataset) -> FitSpec:
+        """What the user, the benchmark, the preset and the machine come to for these rows."""
+        machine, chosen, modality = self.draft.args, self.chosen, modality_of_data(train)
+        defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(machine)}
+        if (benchmark := BENCHMARKS.get(self.data.name)) and machine.loss == "cbamr":
+            defaults["cache_size"] = benchmark.cache_size
+        settings = preset_settings(
+            self.preset, modality, {**defaults, **chosen}, has_bf16_units=has_bf16_units(machine)
+        )
+        if modality == "text":
+            settings["mirror"] = False
+            if "model" in settings.keys() - chosen.keys():
+                settings["model"] = model_that_reads(settings["model"], train)
+        if not chosen.keys() & {"bf16", "fp16"}:
+            settings |= gpu_precision(machine)
+        processes, size = machine.world_size, "per_device_train_batch_size"
+        if processes > 1 and size not in chosen and self.conventions.shares_batch:
+            settings[size] = each = max(
+                2, settings[size] // processes
+            )  # a preset's learning rate is for its whole batch
+            logger.info("The batch is %d in all: %d on each of %d processes.", each * processes, each, processes)
+        return FitSpec(settings)
+
+    def _try_model(self, modality: str) -> None:
+        """Checking many images takes minutes, and a model that cannot be loaded should not wait for that."""
+        if modality == "image":
+            recipe = self.draft.recipe
+            options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
+            # The run loads it again, and then warns, or reports a full disk.
+            with warnings.catch_warnings(action="ignore"), suppress(SafetensorError):
+                load_model(recipe.model or SMALL_IMAGE_MODEL, modality=modality, output_names=["score"], **options)
+
+
+def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple[Any, Any]:
+    """The model with a seeded new head for the objective, and its processor."""
+    recipe, args = spec.recipe, spec.args
+    set_seed(args.seed if seed is None else seed)
+    names = output_names(args.loss, train.features["label"].names, resolve_head(args.loss, args.head))
+    options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
+    model, processor = load_model(recipe.model, modality=modality_of_data(train), output_names=names, **options)
+    whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
+    return model, fit_processor(processor, train if whole_image else None, args.pixel_window, whole_image=whole_image)

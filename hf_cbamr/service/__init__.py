@@ -1,0 +1,1 @@
+"""A ranker in service: the monitor."""

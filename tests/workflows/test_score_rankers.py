@@ -1,0 +1,86 @@
+"""A table of scores gives a ranker that takes the user's own columns."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.rankers import read_csv
+from support.runs import quick_reports
+
+from hf_cbamr import Ranker, workflows
+from hf_cbamr.metrics import Calibration
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch, tmp_path):
+    quick_reports(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+
+
+def table(seed, size=3000, shift=0.0):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(2, size=size)
+    logit = rng.normal(3 * labels - 1.5 + shift)
+    p = 1 / (1 + np.exp(-logit))
+    return pd.DataFrame({"label": labels, "p_1": p, "p_0": 1 - p, "logit_0": 0.0, "logit_1": logit, "tiny": p * 1e-9})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"score_columns": "tiny"},
+        {"score_columns": "p_1", "reverse": True},
+        {"score_columns": ["p_1", "p_0"], "labels": [0, 1]},
+        {"score_columns": ["logit_0", "logit_1"], "labels": [0, 1], "reverse": True},
+    ],
+)
+def test_the_rate_holds_on_new_rows_of_the_users_own_columns(options):
+    workflows.calibrate(table(5), fpr=0.05, output_dir="ranker", **options)
+    (new := table(3, 6000)).drop(columns="label").to_csv("new.csv", index=False, sep=";", decimal=",")
+    workflows.predict("ranker", "new.csv", output="grades.csv")
+    flagged, is_negative = pd.read_csv("grades.csv")["grade"] > 0, new["label"] == options.get("reverse", False)
+    assert 0.02 < flagged[is_negative].mean() <= 0.055 and flagged[~is_negative].mean() > 0.85
+    rate = workflows.evaluate("ranker", new, num_resamples=2).outcome.rates[None][0]
+    assert rate.fpr.estimate == pytest.approx(flagged[is_negative].mean())
+    assert workflows.monitor("ranker", new, output_dir="watch")["alarms"] == []
+    moved = table(2, shift=-1.5 if options.get("reverse") else 1.5)
+    assert len(workflows.monitor("ranker", moved, output_dir="watch")["alarms"]) == 2
+
+
+def test_calibration_json_is_the_one_file_with_thresholds_and_is_sealed(tmp_path):
+    results = workflows.calibrate(table(0), score_columns="p_1", output_dir="ranker")
+    stored = json.loads((path := tmp_path / "ranker/calibration.json").read_text())
+    assert Calibration.from_dict(stored).to_dict() == results.calibration.to_dict()
+    assert not (tmp_path / "ranker/ranker.json").exists()
+    assert [one["grade"] for one in Ranker.from_pretrained("ranker").predict([0.0, {"P_1": 1.0}])] == [0, 1]
+    path.write_text(json.dumps(stored | {"thresholds": [0.1]}))
+    with pytest.raises(ValueError, match="Not certified"):
+        workflows.predict("ranker", table(1))
+    path.write_text(json.dumps(results.calibration.to_dict()))  # as release 2 wrote it
+    with pytest.raises(ValueError, match="which columns"):
+        Ranker.from_pretrained("ranker")
+
+
+def test_its_own_rows_are_no_check_of_it():
+    workflows.calibrate(table(0), score_columns="p_1", output_dir="ranker")
+    shared = [workflows.evaluate("ranker", table(seed)[::-1], overwrite=True).delivery.shared_rows for seed in (0, 1)]
+    assert shared == [3000, 0]
+
+
+def test_a_row_that_cannot_be_read_gets_an_error_and_the_others_a_grade(tmp_path):
+    workflows.calibrate(table(0), score_columns=["p_0", "p_1"], labels=[0, 1], output_dir="ranker")
+    (tmp_path / "new.csv").write_text("p_0,p_1\n0,1\n,0.3\n20,80\n1,0\n")
+    with pytest.raises(ValueError, match="2 of 4"):
+        workflows.predict("ranker", "new.csv", output="grades.csv")
+    assert [row["grade"] for row in read_csv("grades.csv")] == ["1", "", "", "0"]
+
+
+def test_a_float32_that_ties_with_the_threshold_is_not_flagged():
+    rows = table(0).assign(score=lambda rows: rows["p_1"].round(1))
+    ranker = workflows.calibrate(rows, fpr=0.1, output_dir="ranker").ranker
+    expected = [one["grade"] for one in ranker.predict(rows["score"])]
+    assert [one["grade"] for one in ranker.predict(rows["score"].to_numpy(np.float32))] == expected
+    assert ranker.calibration.grades(rows["score"].to_numpy(np.float32)).tolist() == expected
