@@ -36,6 +36,7 @@ nav:
       - walkthroughs/stock_trainer.md
   - Make a ranker:
       - choosing.md
+      - labels.md
       - data.md
       - auto.md
       - training.md

@@ -30,7 +30,9 @@ SAVERS: dict[str, Callable[[pd.DataFrame, Path], Any]] = {
 def save_text_model(folder: Path) -> str:
     vocab = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    transformers.BertForSequenceClassification(transformers.BertConfig(len(vocab), **size)).save_pretrained(folder)
+    transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=len(vocab), **size)).save_pretrained(
+        folder
+    )
     transformers.BertTokenizer(vocab=vocab).save_pretrained(folder)
     return str(folder)
 

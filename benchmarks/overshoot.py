@@ -14,6 +14,7 @@ from sklearn.model_selection import cross_val_predict
 from hf_cbamr import calibrate, cut_scores
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.pools import POOL_WORLDS
 from support.worlds import WORLDS
 
 WIDTH, SHIFT = 20, 0.3
@@ -45,7 +46,7 @@ def main() -> None:
     trials = parser.parse_args().trials
     warnings.simplefilter("ignore")
     table = []
-    for name, world in WORLDS.items():
+    for name, world in (WORLDS | POOL_WORLDS).items():
         low, high = stats.binomtest(broken := world.overshoots(trials), trials).proportion_ci()
         table.append([name, f"{broken / trials:.1%}", f"{low:.1%} to {high:.1%}"])
     print_table(["Certified at 95%", "Overshoots", "95% interval"], table)

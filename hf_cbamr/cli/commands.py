@@ -15,6 +15,14 @@ def _call(workflow: Callable[..., Any], argv: list[str]) -> Any:
     return workflow(*([options.pop("ranker"), *options.pop("inputs")] if "inputs" in options else []), **options)
 
 
+def plan(argv: list[str]) -> None:
+    print(_call(workflows.plan, argv))
+
+
+def select(argv: list[str]) -> None:
+    print(_call(workflows.select, argv))
+
+
 def train(argv: list[str], preset: str | None = None) -> None:
     from .train_flags import SHORT_HELP, parse_training
 

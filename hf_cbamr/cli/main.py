@@ -13,6 +13,10 @@ from typing import Any
 from .. import __version__
 
 COMMANDS = {
+    "Get labels": {
+        "plan": "say how many labelled rows a budget needs",
+        "select": "choose rows to label, and certify a ranker from a few labels",
+    },
     "Make a ranker": {
         "train": "train, calibrate, evaluate and export a ranker",
         "calibrate": "set thresholds for a ranker, any classifier, or a table of scores",

@@ -14,7 +14,7 @@ from .fingerprints import first_of_copies, patients_of
 from .labels import named_by_numbers, rank_labels
 from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
-from .splits import SPLITS, assign_splits, describe_rows, link_subjects, sample_rows
+from .splits import CHOSEN, SPLITS, assign_splits, describe_rows, link_subjects, sample_rows
 from .subjects import NO_SUBJECTS, is_switched_off
 
 if TYPE_CHECKING:
@@ -72,17 +72,22 @@ def label_rows(
     link_copies: bool = True,
     numbered: Sequence[str] = (),
     max_rows: int | None = None,
+    random_only: bool = False,
     before_reading: Callable[[str], None] | None = None,
 ) -> LabelledRows:
     """Rank a listing's labels, check its inputs, and link the rows that are not independent.
 
     Args:
         numbered: The classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
+        random_only: Leave out the rows that `select` has chosen for training.
         before_reading: Gets the modality before any input is opened, to fail early.
     """
     labels, bins = options.labels, options.bins
     if not listing.rows:
         raise ValueError("The data has no rows.")
+    listing = _without(listing, "have no label", lambda row: not row.label)
+    if random_only:
+        listing = _without(listing, "were chosen by a model, and are no random sample", lambda row: row.split == CHOSEN)
     if bins is not None and labels is not None and options.reverse:
         # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
         raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
@@ -111,6 +116,14 @@ def label_rows(
     _report_duplicates(rows, digests, ranks)
     listing, names = replace(listing, rows=rows, subject_column=column), names[:: -1 if options.reverse else 1]
     return LabelledRows(listing, names, ranks, subjects, options.reverse, options.split_seed)
+
+
+def _without(listing: Listing, reason: str, is_left_out: Callable[[Row], bool]) -> Listing:
+    if not (kept := [row for row in listing.rows if not is_left_out(row)]):
+        raise ValueError(f"All {len(listing.rows):,} rows {reason}.")
+    if len(kept) < len(listing.rows):
+        warnings.warn(f"Left out {len(listing.rows) - len(kept):,} rows that {reason}.", stacklevel=3)
+    return replace(listing, rows=kept)
 
 
 def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:

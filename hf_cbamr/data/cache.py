@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 from filelock import FileLock, Timeout
 
-_KINDS = ("archives", "auto", "checked", "downloads", "features", "tables")
+_KINDS = ("archives", "auto", "checked", "downloads", "features", "scores", "tables")
 _DEFAULT_GIGABYTES, _CHECKSUM_BYTES = 20, 16
 
 

@@ -31,7 +31,7 @@ class DataOptions:
         subject_column: Whose each row is, or none (default: the ranker's, a column such as patient_id, or DICOM's).
         group_columns: Columns such as sex or site to report results by.
         reverse: Rank from the highest class down, to cap misses alone.
-        skip_unreadable: Leave out and count unreadable inputs and unknown labels.
+        skip_unreadable: Leave out and count unreadable inputs and unknown or missing labels.
         split_seed: The seed of the splits, apart from training's.
         encoding: That of text files without a byte order mark, such as cp1252 (default: UTF-8).
     """
@@ -86,14 +86,17 @@ class DataOptions:
         """The labelled rows, checked and linked. `how` are options of `label_rows`."""
         from .assemble import label_rows
         from .benchmarks import BENCHMARKS
+        from .label_sheet import refuse_labels_from_the_top
 
         if self.dataset is None:
             raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
+        refuse_labels_from_the_top(self.name)
         if isinstance(self.dataset, str) and self.dataset in BENCHMARKS:
             listing, options = self._list_benchmark()
         else:
             try:
-                listing, options = self.reader(modality=modality, own_ids=own_ids).read(self.dataset), self
+                reader = self.reader(modality=modality, own_ids=own_ids, skips_blanks=self.skip_unreadable)
+                listing, options = reader.read(self.dataset), self
             except FileNotFoundError as error:
                 close = get_close_matches(self.name.lower(), BENCHMARKS, n=1)
                 raise FileNotFoundError(

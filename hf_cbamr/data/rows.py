@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 UNKNOWN = ("", "n/a", "#n/a", "nan", "null")  # How a cell says that it has no subject or group.
+SELECTION_COLUMN = "selection"  # In a sheet from `select`: whether a row is "random" or "chosen".
+SKIP = "skip"  # In such a sheet: the row cannot be labelled.
 
 
 @dataclass(slots=True)

@@ -127,11 +127,16 @@ class SeenRows:
         numbers = connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (size, size)))[1][names[:, 0]]
         return numbers[: len(self)], numbers[len(self) :]
 
-    def namesakes(self, dataset: "Dataset") -> np.ndarray:
-        """Whether each row has the file name and the label of a row that was learnt. An edited copy shows no more."""
-        is_namesake = np.zeros(len(dataset), dtype=bool)
+    def namesakes(self, dataset: "Dataset", labelled: bool = True) -> np.ndarray:
+        """Whether each row has the file name and the label of a row that was learnt. An edited copy shows no more.
+
+        Rows that are not `labelled` may have any label.
+        """
+        is_namesake, classes = np.zeros(len(dataset), dtype=bool), getattr(dataset.features["label"], "names", ())
         for rows in _names_and_labels(dataset) if self.learnt_ids and len(dataset) else ():
-            is_namesake |= [not self.learnt_ids.isdisjoint(map(_name, _forms_of_id(*row))) for row in rows]
+            for label in [None] if labelled else classes:
+                forms = (_forms_of_id(name, label or own) for name, own in rows)
+                is_namesake |= [not self.learnt_ids.isdisjoint(map(_name, one)) for one in forms]
         return is_namesake
 
     def to_bytes(self) -> bytes:

@@ -7,8 +7,11 @@ depend on the order of the rows, the machine or any library's version.
 import csv
 import hashlib
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 SPLITS = ("train", "validation", "calibration", "test")
+CHOSEN = "chosen"  # In place of a split: a model chose the row, so it may only train.
 HELD_OUT_SHARE = 0.15
 SPLIT_LIST_VERSION = 2
 # A data set's `info.description` carries what its columns cannot say.
@@ -127,36 +131,47 @@ def assign_splits(
     last, so asking for it changes neither of the others.
     """
     free = [index for index, split in enumerate(given) if split in (None, "train")]
+    if not free and CHOSEN in given:
+        raise ValueError("Every labelled row was chosen by a model, so none can set thresholds. Label the random ones.")
     if not free:
         raise ValueError(
             f"There are no training rows, only {', '.join(sorted(set(map(str, given))))}. Add a train split."
         )
-    shares = {
-        "test": HELD_OUT_SHARE,
-        "validation": HELD_OUT_SHARE,
-        "calibration": calibration_size * len(given) / len(free),
-    }
-    present = set(given)
-    shares = {split: share for split, share in shares.items() if share and split not in present}
-    if sum(shares.values()) >= 1:
-        raise ValueError(f"calibration_size={calibration_size} leaves no rows to train on. Ask for a smaller share.")
-
+    shares = shares_to_draw(calibration_size, set(given), len(given), len(free))
     sizes = Counter(subjects[index] for index in free)
     drawn: dict[str, str] = {}
     for stratum in _strata([labels[i] for i in free], [subjects[i] for i in free], f"split:{seed}"):
-        total, start = sum(sizes[subject] for subject in stratum), 0
-        for split, share in shares.items():
-            # Leave a subject for train, and one for validation if that is still to come.
-            stop = len(stratum) - 1 - (split == "test" and "validation" in shares and len(stratum) > 2)
-            taken = 0
-            while start < stop and (taken == 0 or taken + sizes[stratum[start]] / 2 <= share * total):
-                drawn[stratum[start]] = split
-                taken += sizes[stratum[start]]
-                start += 1
+        for split, places in divide_stratum([0, *accumulate(map(sizes.__getitem__, stratum))], shares).items():
+            drawn |= dict.fromkeys(stratum[places.start : places.stop], split)
     return [
-        split if split and split != "train" else drawn.get(subject, "train")
+        drawn.get(subject, "train") if split in (None, "train") else "train" if split == CHOSEN else split
         for subject, split in zip(subjects, given, strict=True)
     ]
+
+
+def shares_to_draw(calibration_size: float, given: Collection[str | None], rows: int, free: int) -> dict[str, float]:
+    """The share of the free rows that each split gets, unless it is `given`."""
+    shares = {"test": HELD_OUT_SHARE, "validation": HELD_OUT_SHARE, "calibration": calibration_size * rows / free}
+    shares = {split: share for split, share in shares.items() if share and split not in given}
+    if sum(shares.values()) >= 1:
+        raise ValueError(f"calibration_size={calibration_size} leaves no rows to train on. Ask for a smaller share.")
+    return shares
+
+
+def divide_stratum(rows_before: Sequence[int], shares: Mapping[str, float]) -> dict[str, range]:
+    """The places of the subjects that each split takes. `rows_before` counts the rows before each, and then all."""
+    count, start, places = len(rows_before) - 1, 0, {}
+    for split, share in shares.items():
+        # Leave a subject for train, and one for validation if that is still to come.
+        open_places = range(start, count - 1 - (split == "test" and "validation" in shares and count > 2))
+        middle = partial(_rows_to_middle, rows_before, start)
+        taken = max(bisect_right(open_places, share * rows_before[-1], key=middle), 1) if open_places else 0
+        places[split], start = range(start, start + taken), start + taken
+    return places
+
+
+def _rows_to_middle(rows_before: Sequence[int], start: int, place: int) -> float:
+    return (rows_before[place] + rows_before[place + 1]) / 2 - rows_before[start]
 
 
 def sample_rows(strata: Sequence[Hashable], subjects: Sequence[str], count: int, seed: int) -> list[int]:

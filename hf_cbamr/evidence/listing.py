@@ -25,9 +25,16 @@ def write_listing(
     is_alarm: bool,
     tables: Sequence[Table] = (),
     galleries: Mapping[str, Any] | None = None,
+    large: bool = False,
 ) -> None:
     page = render(
-        "listing.html.jinja", title=title, lines=lines, is_alarm=is_alarm, tables=tables, galleries=galleries or {}
+        "listing.html.jinja",
+        title=title,
+        lines=lines,
+        is_alarm=is_alarm,
+        tables=tables,
+        galleries=galleries or {},
+        large=large,
     )
     path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
 
@@ -48,8 +55,13 @@ def preview(rows: Any, row: int) -> dict[str, str]:
     [record] = rows.with_format("arrow")[row].to_pylist()
     if "text" in record:
         return {"text": record["text"]}
-    image, content = decode_image(record["image"], _THUMBNAIL_SIZE), io.BytesIO()
+    return {"image": thumbnail(record["image"])}
+
+
+def thumbnail(item: Any, side: int = _THUMBNAIL_SIZE) -> str:
+    """An image as a data URL."""
+    image, content = decode_image(item, side), io.BytesIO()
     image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
-    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    image.thumbnail((side, side))
     image.save(content, "JPEG", quality=85, comment=b"")
-    return {"image": data_url(content, "jpeg")}
+    return data_url(content, "jpeg")

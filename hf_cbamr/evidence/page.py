@@ -16,7 +16,7 @@ from ..metrics.calibration import is_certified, rates_of
 from ..metrics.operating_point import mean_over_cuts
 from . import tables
 from .guarantee import assumptions
-from .listing import data_url, preview, render
+from .listing import data_url, preview, render, write_listing
 from .plots import MAX_PANELS, plot_roc, plot_scores, shown_cuts
 from .results import Results
 from .scored_rows import ScoredRows
@@ -28,13 +28,15 @@ _NEGATIVES_SHOWN = 8
 def write_report(
     path: Path,
     results: Results,
-    rows: ScoredRows,
+    rows: ScoredRows | None,
     *,
     title: str,
     baseline: ScoredRows | None = None,
     thumbnails: bool = False,
 ) -> None:
     """Write the page for `results`, which were measured on `rows`. `thumbnails` embeds the images or texts shown."""
+    if rows is None:
+        return write_listing(path, title, [tables.headline(results), *sentences(results)], is_alarm=False)
     assert results.ranking and results.outcome
     calibration, thresholds, fpr = results.calibration, results.outcome.thresholds, results.outcome.target_fpr
     names = cut_names(rows.label_names)

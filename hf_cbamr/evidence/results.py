@@ -132,6 +132,28 @@ class Delivery:
 
 
 @dataclass(frozen=True)
+class TopLabels:
+    """What labelling a pool from the top has shown. Lists have an entry per cut, and count rows.
+
+    Attributes:
+        labels: All that were asked for, the random `sample` and the `skipped` ones included.
+        flagged: The rows of the `pool` that the cut flags, of which `right` are cases and `wrong` are not.
+        stopped: Those of them that get no such grade, because they fail a lower cut.
+        is_capped: The labels ran out before the thresholds had come down as far as they may.
+    """
+
+    pool: int
+    sample: int
+    labels: int
+    skipped: int
+    is_capped: bool
+    flagged: list[int]
+    right: list[int]
+    wrong: list[int]
+    stopped: list[int]
+
+
+@dataclass(frozen=True)
 class Results:
     """Every figure of a card or report. `str` gives the terminal's text, `to_dict` the content of results.json."""
 
@@ -143,6 +165,7 @@ class Results:
     recalibrated_on: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     delivery: Delivery | None = None
+    top_labels: TopLabels | None = None
     reverse: bool = False  # Stored in ranker.json.
     footer: str = ""  # Where the files went; for the terminal only.
     ranker: Any = field(default=None, compare=False, repr=False)  # The `Ranker` that was measured, if there is one.
@@ -156,13 +179,16 @@ class Results:
         """These results for other thresholds, less whatever was measured at the old ones."""
         if (self.calibration and self.calibration.to_dict()) == (calibration and calibration.to_dict()):
             return self
-        return replace(self, calibration=calibration, outcome=None, delivery=None, recalibrated_on=None)
+        return replace(
+            self, calibration=calibration, outcome=None, delivery=None, top_labels=None, recalibrated_on=None
+        )
 
     def to_dict(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "labels": self.labels}
         stored["calibration"] = self.calibration and self.calibration.to_dict()
         stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
         optional: dict[str, Any] = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
+        optional["top_labels"] = self.top_labels and asdict(self.top_labels)
         optional["delivered"] = self.delivery and {
             name: value for name, value in vars(self.delivery).items() if value or name != "shortfalls"
         }
@@ -178,6 +204,7 @@ class Results:
             RunInfo(**stored["run"]) if "run" in stored else None,
             stored.get("recalibrated_on"),
             delivery=Delivery.from_dict(stored["delivered"]) if "delivered" in stored else None,
+            top_labels=TopLabels(**stored["top_labels"]) if "top_labels" in stored else None,
         )
         known = results.to_dict()
         return replace(results, extra={key: value for key, value in stored.items() if key not in known})

@@ -12,7 +12,7 @@ from .shortfalls import describe_shortfall, stale_grades_advice
 from .table import Table, format_interval, format_number
 
 if TYPE_CHECKING:
-    from .results import Delivery, Results
+    from .results import Delivery, Results, TopLabels
 
 
 def grade_meaning(reverse: bool) -> str:
@@ -21,6 +21,8 @@ def grade_meaning(reverse: bool) -> str:
 
 def sentences(results: Results) -> list[str]:
     calibration, delivery = results.calibration, results.delivery
+    if calibration is not None and results.top_labels:
+        return _of_top_labels(results, calibration, results.top_labels)
     if calibration is None or delivery is None:
         return []
     confusion, reverse = np.array(delivery.confusion), results.reverse
@@ -47,6 +49,29 @@ def sentences(results: Results) -> list[str]:
     for found in delivery.shortfalls:
         lines.append(describe_shortfall(found, _beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
     return lines + stale_grades_advice(calibration, results.labels)
+
+
+def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -> list[str]:
+    lines = [
+        f"The thresholds rest on {top.labels:,} labels: {top.sample:,} random rows, and the top of a pool of "
+        f"{top.pool:,}."
+    ]
+    for cut in _cuts_on(calibration):
+        lines.append(
+            f"In the pool, {top.flagged[cut]:,} rows are flagged as cases {_beyond(results, cut)}. By their labels, "
+            f"{top.right[cut]:,} of them are right and {top.wrong[cut]:,} are wrong."
+        )
+        if top.stopped[cut] > top.flagged[cut] / 2:
+            lines.append(f"A lower cut keeps {top.stopped[cut]:,} of them from that grade. --cuts leaves it out.")
+    if top.skipped:
+        lines.append(
+            f"{top.skipped:,} rows have no label, and count against the certificate. Labelling them can only help."
+        )
+    if top.is_capped:
+        lines.append(
+            "The cap on labels was reached. With a higher --max_labels, the thresholds would come down further."
+        )
+    return [*lines, "These labels cannot show how many cases are caught. For that, evaluate on a random sample."]
 
 
 def delivery_tables(results: Results) -> list[Table]:

@@ -1,5 +1,6 @@
 """A table of texts, and the figures in it."""
 
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,18 @@ class Table:
     note: str
     header: list[str]
     rows: list[list[str]]
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, 110, initial_indent=indent, subsequent_indent=indent)
+
+
+def format_table(table: Table) -> str:
+    """For a terminal."""
+    lines = [table.header, *([" ".join(cell.split()) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join([table.title, *body, wrapped(table.note, "  ")])
 
 
 def format_interval(interval: Interval, *, sign: str = "", digits: int = 1) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from ..metrics.groups import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
 from .guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee
 from .summary import delivery_tables, sentences
-from .table import UNDEFINED, Table, format_interval, format_number
+from .table import UNDEFINED, Table, format_interval, format_number, format_table, wrapped
 
 if TYPE_CHECKING:
     from .results import Outcome, Ranking, Results
@@ -72,12 +71,8 @@ def group_tables(results: Results) -> dict[str, list[Table]]:
 
 def format_results(results: Results, *, groups: bool = False) -> str:
     """What is delivered, the guarantee and the tables, for a terminal."""
-    blocks = ["\n".join(sentences(results)), textwrap.fill(headline(results), 110)]
-    for table in chain(summary_tables(results), *(group_tables(results).values() if groups else ())):
-        lines = [table.header, *([" ".join(cell.split()) for cell in row] for row in table.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        blocks.append("\n".join([table.title, *body, textwrap.indent(textwrap.fill(table.note, 108), "  ")]))
+    blocks = ["\n".join(sentences(results)), wrapped(headline(results))]
+    blocks += map(format_table, chain(summary_tables(results), *(group_tables(results).values() if groups else ())))
     return "\n\n".join([*blocks, results.footer]).strip()
 
 

@@ -12,7 +12,7 @@ from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column
 from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
-from ..metrics.calibration import for_float32, with_basis, with_margin
+from ..metrics.calibration import Calibration, for_float32, with_basis, with_margin
 from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
@@ -56,19 +56,24 @@ def calibrate_ranker(
     basis, is_new = overlap.basis(rows_are_new), rows_for_thresholds(overlap, budget, quiet=quiet)
     score = score or partial(score_rows, batch_size=batch_size)
     rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
-    recurring = _recurring(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
+    recurring = recurring_rows(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
     errors_only = score(ranker, dataset.select(recurring)) if len(recurring) else None
     learnt = np.flatnonzero(~is_new & overlap.among(seen.used_as(LEARNT)))
     # Rows that only chose the model come first, as they score like new ones. Digests shuffle each kind.
     learnt = learnt[np.lexsort((overlap.found.names[learnt, 1], overlap.among(seen.in_split("train"))[learnt]))]
     other_scores = _scores_on_demand(partial(score, ranker), dataset.select(learnt))
     give_thresholds(ranker, rows, budget, basis, each, errors_only, other_scores)
+    record_calibration_rows(ranker, overlap, is_new)
+    return rows
 
+
+def record_calibration_rows(ranker: Ranker, overlap: Overlap, is_new: np.ndarray) -> None:
+    """Note that these rows, and no others, have set the ranker's thresholds."""
+    seen = overlap.seen
     is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])
     uses = np.where(is_setting, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
     added = overlap.found[is_new & ~np.isin(overlap.found.names[:, 1], seen.names[:, 1])]
     record_rows(ranker, replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS))
-    return rows
 
 
 def rows_for_thresholds(overlap: Overlap, budget: Budget, *, quiet: bool) -> np.ndarray:
@@ -90,7 +95,15 @@ def give_thresholds(
 ) -> None:
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
         budget = replace(budget, if_short="allow")
-    calibration = rows.calibrate(budget, each, errors_only, other_scores)
+    install_thresholds(ranker, rows.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
+    if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
+        ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
+
+
+def install_thresholds(
+    ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str, each: str | None = None
+) -> None:
+    """Give the ranker thresholds that `rows` have set, with a margin for rounding and a reference of inputs."""
     if ranker.scorer.modality == "scores":  # which no batch or device rounds
         calibration = for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
     else:
@@ -105,8 +118,6 @@ def give_thresholds(
     if rows.traits is not None:
         reference = Reference.of(rows.traits, measures_of(rows.traits, rows.cut_scores, ranker.scorer.modality))
         ranker.manifest = replace(ranker.manifest, reference=reference)
-    if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
-        ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
 
 
 def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Dataset") -> OtherScores:
@@ -122,7 +133,7 @@ def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Datase
     return scores_of
 
 
-def _recurring(contents: np.ndarray, labels: list[int], is_new: np.ndarray) -> np.ndarray:
+def recurring_rows(contents: np.ndarray, labels: list[int], is_new: np.ndarray) -> np.ndarray:
     """Rows to count as errors, though the model has learnt them: an input that recurs will also recur in service.
 
     It gets as many rows as it would have among the new ones.

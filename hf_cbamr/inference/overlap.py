@@ -44,9 +44,11 @@ class Overlap(NamedTuple):
             warnings.warn(f"Kept {is_new.sum():,} rows, and left out those that the run used: {found}.", stacklevel=3)
         return is_new
 
-    def basis(self, rows_are_new: bool) -> str:
+    def basis(self, rows_are_new: bool, *, labelled: bool = True) -> str:
         """What thresholds or figures from the rows that are not in the record would rest on. Raises if on nothing."""
-        suspects = np.flatnonzero(self.seen.namesakes(self.dataset) & ~np.isin(self.numbers, self.seen_numbers))
+        suspects = np.flatnonzero(
+            self.seen.namesakes(self.dataset, labelled) & ~np.isin(self.numbers, self.seen_numbers)
+        )
         rows = self.dataset.select(suspects)
         names = read_column(rows, "id") if "id" in rows.column_names else paths_of(rows)
         return decide_basis(

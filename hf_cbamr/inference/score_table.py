@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,27 +24,42 @@ from .column_scorer import ColumnScorer
 _FILE_NAMES = ("image_id", "sample_id", "image", "file", "file_name", "path", "image_path")
 
 
+class ScoreTable(NamedTuple):
+    rows: ScoredRows
+    scorer: ColumnScorer
+    layout: Layout
+    cells: Table
+
+
 def read_scores(
-    data: DataOptions, score_columns: Sequence[str] | None = None, scorer: ColumnScorer | None = None
-) -> tuple[ScoredRows, ColumnScorer, Layout]:
-    """The table's rows, with the scorer that its columns make, unless one is given, and with those columns.
+    data: DataOptions,
+    score_columns: Sequence[str] | None = None,
+    scorer: ColumnScorer | None = None,
+    *,
+    labelled: bool = True,
+) -> ScoreTable:
+    """The table's rows, with the scorer that its columns make, unless one is given.
 
     The columns `id`, `subject` and `group_NAME` are used where they exist, so a run's predictions read back whole.
+    Unless it is `labelled`, `data.labels` name the classes, and every row gets the first of them.
     """
-    reader = data.reader(modality="scores", scores=tuple(scorer.columns if scorer else score_columns or ()))
+    named = tuple(scorer.columns if scorer else score_columns or ())
+    reader = data.reader(modality="scores", scores=named, labels="all" if labelled else "none")
     table, *others = reader.open(data.dataset, whole=True)
     if others or not isinstance(table, Table):
         raise ValueError(f"{data.name} holds several tables. Pass the one with the scores.")
-    layout = find_layout(table, reader.columns)
-    refuse_blanks(table, label := layout.label or "")
-    labels = data.labels or (None if data.bins else table.ordered_names.get(label))
-    unknown = find_placeholders(table.frame[label].tolist(), labels, data.bins, skip=data.skip_unreadable)
-    table.frame = table.frame[~table.frame[label].isin(unknown)] if unknown else table.frame
+    layout, labels = find_layout(table, reader.columns), data.labels
+    if labelled:
+        refuse_blanks(table, label := layout.label or "")
+        labels = labels or (None if data.bins else table.ordered_names.get(label))
+        unknown = find_placeholders(table.frame[label].tolist(), labels, data.bins, skip=data.skip_unreadable)
+        table.frame = table.frame[~table.frame[label].isin(unknown)] if unknown else table.frame
+    cells = table.frame[label].tolist() if labelled else [str((labels or [""])[0])] * len(table.frame)
 
     has_class_columns = scorer.kind != "cuts" if scorer else len(layout.inputs) == len(labels or ())
     columns = _in_class_order(layout.inputs, labels or ()) if has_class_columns and not scorer else list(layout.inputs)
     values = np.column_stack([_numbers(table, column) for column in columns])
-    names, ranks = _classes(table.frame[label].tolist(), labels, data.bins, len(columns) - has_class_columns)
+    names, ranks = _classes(cells, labels, data.bins if labelled else None, len(columns) - has_class_columns)
     if not labels and len(columns) > max(ranks.max(), 1):
         refuse_class_scores(ranks, values, if_unclear=not all(re.fullmatch(r"cut\d+", column_key(c)) for c in columns))
     if has_class_columns and scorer and (scorer.kind == "probabilities") != are_probabilities(values):
@@ -62,12 +78,12 @@ def read_scores(
         repeats=_numbers(table, "repeat").astype(int) if {"repeat", "subject", "cut_0"} <= set(table.frame) else None,
         traits=np.empty((len(ranks), 0)),
     )
-    return rows, scorer, layout
+    return ScoreTable(rows, scorer, layout, table)
 
 
 def read_predictions(path: Path, label_names: Sequence[str]) -> ScoredRows:
     """A run's test_predictions.csv, whose labels are indices even where the classes are named with numbers."""
-    rows = read_scores(DataOptions(path, labels=[str(rank) for rank in range(len(label_names))]))[0]
+    rows = read_scores(DataOptions(path, labels=[str(rank) for rank in range(len(label_names))])).rows
     return replace(rows, label_names=list(label_names))
 
 

@@ -1,7 +1,7 @@
 """The rates that a budget asks for, each with the rows that it is measured on."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,3 +82,25 @@ def sides_without_scores(
 def sizes_and_rates(sides: list[Side]) -> tuple[np.ndarray, np.ndarray]:
     constraints = [constraint for side in sides for constraint in side.constraints]
     return np.array([one.size for one in constraints]), np.array([one.rate for one in constraints])
+
+
+class Counted(NamedTuple):
+    """A rate at a cut, among `size` rows of the `classes` on one side of it."""
+
+    cut: int
+    is_miss: bool
+    classes: range
+    rate: float
+    size: float
+
+
+def count_constraints(budget: Budget, class_sizes: np.ndarray, each_class: bool = False) -> list[Counted]:
+    """The constraints of `split_into_sides`, in its order, for independent rows that are known by their numbers."""
+    cuts, found = range(len(class_sizes) - 1), []
+    for is_miss, name in enumerate(("fpr", "fnr")):
+        rates = per_cut(getattr(budget, name), len(cuts), name).tolist()
+        for cut in (cut for cut in cuts[:: -1 if is_miss else 1] if rates[cut] > 0):
+            side = range(cut + 1, len(class_sizes)) if is_miss else range(cut + 1)
+            parts = [range(one, one + 1) for one in side[:: -1 if is_miss else 1]] if each_class else [side]
+            found += [Counted(cut, bool(is_miss), part, rates[cut], class_sizes[part].sum()) for part in parts]
+    return found

@@ -58,7 +58,7 @@ def lowest_rates(sizes: np.ndarray, rates: np.ndarray, risk: float) -> np.ndarra
 def errors_per_order(size: int, rate: float, errors: int, planned: int, used: int) -> list[int]:
     """The errors of each order that is `used`. A single one gets the risk of all that were `planned`."""
     if used == 1 < planned:
-        return [max(errors, _most_errors(size, rate, float(_risk_of(size, rate, np.array(errors), planned))))]
+        return [max(errors, most_errors(size, rate, float(_risk_of(size, rate, np.array(errors), planned))))]
     return [errors] + [int(_errors_of_further_orders(size, rate, np.array(errors)))] * (used - 1)
 
 
@@ -98,7 +98,7 @@ def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int
     step, best, choices = max(spare - prepaid, 1e-300) / _RISK_STEPS, np.zeros(_RISK_STEPS + 1), []
     for size, rate, max_orders in wanted:
         paid = bdtr(0, size, rate) + prepaid / len(wanted)
-        least, most = (_most_errors(size, rate, risk) for risk in (paid / max_orders, paid + spare - prepaid))
+        least, most = (most_errors(size, rate, risk) for risk in (paid / max_orders, paid + spare - prepaid))
         counts, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
         costs = np.ceil((_risk_of(size, rate, counts, orders) - paid) / step).clip(0, _RISK_STEPS + 1).astype(int)
         utilities = log_utility(counts) + _UTILITY_OF_ORDERS[orders - 1]
@@ -115,7 +115,7 @@ def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int
     return errors[::-1], chosen_orders[::-1]
 
 
-def _most_errors(size: int, rate: float, risk: float) -> int:
+def most_errors(size: int, rate: float, risk: float) -> int:
     """The largest count c with BinomialCDF(c; size, rate) <= risk, or 0."""
     from scipy.special import bdtr
 

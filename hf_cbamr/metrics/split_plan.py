@@ -44,3 +44,13 @@ def least_factor(suffices: Callable[[float], bool | np.bool_], most: float) -> f
     """The smallest factor up to `most` that suffices, rounded up to within a tenth."""
     factors = 1.1 ** np.arange(1, np.log(most) / np.log(1.1))
     return next((float(factor) for factor in factors if suffices(factor)), None)
+
+
+def least_count(suffices: Callable[[int], bool | np.bool_], start: int) -> int:
+    """A count from `start` on that suffices, while the one before it does not."""
+    low, high = start, start
+    while not suffices(high):
+        low, high = high, 2 * high
+    while high - low > 1:
+        low, high = (low, middle) if suffices(middle := (low + high) // 2) else (middle, high)
+    return high

@@ -17,7 +17,7 @@ from ..evidence.scored_rows import ScoredRows
 from ..inference.exported import record_rows, seen_by
 from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
-from ..inference.score_table import read_scores
+from ..inference.score_table import ScoreTable, read_scores
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 TABLE_DIGEST = "calibration_table_digest"
 
 
-def _in_classes_of(ranker: Ranker, data: DataOptions) -> DataOptions:
+def in_classes_of(ranker: Ranker, data: DataOptions) -> DataOptions:
     """The options with the ranker's classes, which already run in its direction, and with its subject column."""
     if data.dataset is None:
         raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
@@ -45,15 +45,23 @@ def load_score_table(
     data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None
 ) -> tuple[Ranker, ScoredRows]:
     """A table's scored rows, and a ranker of its columns that has no thresholds yet. An `old` one names the columns."""
+    ranker, table = open_score_table(data, score_columns, old)
+    return ranker, table.rows
+
+
+def open_score_table(
+    data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None, *, labelled: bool = True
+) -> tuple[Ranker, ScoreTable]:
     if old is not None:
-        data = replace(_in_classes_of(old, data), labels=old.labels[:: -1 if old.manifest.reverse else 1])
+        data = replace(in_classes_of(old, data), labels=old.labels[:: -1 if old.manifest.reverse else 1])
     named = [score_columns] if isinstance(score_columns, str) else score_columns
     data = replace(data, reverse=old.manifest.reverse) if old else data
-    rows, scorer, layout = read_scores(data, named, old.scorer if old and not named else None)  # type: ignore[arg-type]
+    table = read_scores(data, named, old.scorer if old and not named else None, labelled=labelled)  # type: ignore[arg-type]
+    rows, scorer, layout, _ = table
     ranker = Ranker(scorer, labels=rows.label_names, loss="none")
     subject_column = layout.subject or (NO_SUBJECTS if is_switched_off(data.subject_column) else None)
     ranker.manifest = replace(ranker.manifest, reverse=scorer.reverse, subject_column=subject_column)
-    return ranker, rows
+    return ranker, table
 
 
 def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numbers: bool = True) -> "Dataset":
@@ -61,8 +69,9 @@ def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numb
     is_whole = split in (None, "all")
     if is_whole and data.split_seed != DataOptions.split_seed:
         warnings.warn("--split_seed will have no effect without --split.", stacklevel=3)
-    splits = _in_classes_of(first, data).load(
+    splits = in_classes_of(first, data).load(
         split=not is_whole,
+        random_only=is_whole,
         modality=first.scorer.modality,
         numbered=first.labels[:: -1 if first.manifest.reverse else 1] if takes_numbers else (),
         link_copies=not first.manifest.reduced_jpegs,  # such a ranker's splits were drawn without

@@ -1,7 +1,7 @@
 """Plan a run's splits from its budget and its class counts, and say what they will certify."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,49 +10,26 @@ from datasets import Dataset
 from ..data.assemble import LabelledRows
 from ..data.checks import fingerprints_of, subjects_of
 from ..data.seen import KEPT_APART, LEARNT
-from ..data.splits import HELD_OUT_SHARE, read_column
+from ..data.splits import read_column
 from ..evidence.guarantee import percent
 from ..metrics.budget import Budget
 from ..metrics.certification import TooFewRowsError, certifiable_budget
 from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
-from ..metrics.split_plan import best_share, is_kept, least_factor
+from ..metrics.split_plan import is_kept, least_factor
 from ..training.config import budget_for
 from .memo import Memo
 from .options import FitSpec
 from .settings import RunOptions
+from .split_plan import RowCounts, SplitPlan, choose_plan
 
 logger = logging.getLogger(__name__)
 
-_SHARES = tuple(np.arange(20, 71, 5) / 100)
-# Up to this share, training can also spare the validation rows to choose a checkpoint.
-_MOST_SHARE_WITH_SELECTION = 0.35
-_LEAST_CALIBRATION_SIZE = 0.05
-# Whole subjects are drawn, so a split can come out a little smaller than its share.
-_SHORTFALL = 0.98
 
-
-@dataclass(frozen=True)
-class SplitPlan:
-    """How a run uses its rows.
-
-    Attributes:
-        calibration_size: The share of all rows that the calibration split gets.
-        selects: Whether validation rows choose the checkpoint. None leaves that to the settings.
-        pools: Whether the validation and test rows that are drawn may also set the thresholds.
-        held_out_share: The share of the rows that then sets them.
-    """
-
-    calibration_size: float
-    selects: bool | None = None
-    pools: bool = True
-    has_given_test: bool = False
-    held_out_share: float | None = None
-
-    def uses(self, spec: FitSpec) -> dict[str, int]:
-        """What becomes of each split's rows. Those with 0 set the thresholds."""
-        uses = {"train": LEARNT, "calibration": 0, "test": 0 if self.pools and not self.has_given_test else KEPT_APART}
-        uses["validation"] = LEARNT if spec.args.load_best_model_at_end or not self.pools else 0
-        return {name: use or LEARNT for name, use in uses.items()} if spec.recipe.cross_fit else uses
+def uses_of_splits(plan: SplitPlan, spec: FitSpec) -> dict[str, int]:
+    """What becomes of each split's rows. Those with 0 set the thresholds."""
+    uses = {"train": LEARNT, "calibration": 0, "test": 0 if plan.pools and not plan.has_given_test else KEPT_APART}
+    uses["validation"] = LEARNT if spec.args.load_best_model_at_end or not plan.pools else 0
+    return {name: use or LEARNT for name, use in uses.items()} if spec.recipe.cross_fit else uses
 
 
 def plan_run(run: RunOptions, rows: LabelledRows) -> SplitPlan:
@@ -89,10 +66,7 @@ def plan_split(
     spares_rows: bool = False,
     earlier_share: float | None = None,
 ) -> SplitPlan:
-    """Hold out the share of the rows that certifies most, and then is expected to deliver most.
-
-    If `selects` is None, validation rows choose the checkpoint only if the thresholds can spare them.
-    """
+    """The plan for these rows. The other arguments are those of `choose_plan`."""
     listing, confidence = rows.listing, budget.confidence
     given, labels, subjects = {row.split for row in listing.rows}, np.array(rows.ranks), np.array(rows.subjects)
     selects = True if selects is None and "validation" in given else selects
@@ -104,36 +78,12 @@ def plan_split(
         groups = {name: [listing.rows[row].groups[i] for row in members] for i, name in enumerate(listing.group_names)}
         return sizes_and_rates(_sides(budget, len(rows.names), labels[members], subjects[members], groups, each))
 
-    sizes, rates = counts_among(free)
-    drawn = HELD_OUT_SHARE * len({"test", "validation"} - given)
-
-    def best(least: float, most: float) -> float:
-        shares = tuple(share for share in _SHARES if least - 1e-9 <= share <= most + 1e-9)
-        return best_share(
-            lambda share: _SHORTFALL * share * sizes, rates, confidence, shares, spares_rows, earlier_share
-        )
-
-    def choosing(selects: bool) -> float:
-        return HELD_OUT_SHARE * (selects and "validation" not in given)
-
-    def plan_for(share: float, selects: bool) -> SplitPlan:
-        size = round((share - drawn + choosing(selects)) * len(free) / len(labels), 4)
-        return SplitPlan(size, selects, has_given_test="test" in given, held_out_share=float(share))
-
-    def certifies_all(plan: SplitPlan) -> bool:
-        pooled = ["calibration", *([] if plan.selects else ["validation"]), *([] if plan.has_given_test else ["test"])]
-        members = np.flatnonzero(np.isin(rows.assign(plan.calibration_size), pooled))
+    def keeps_all(plan: SplitPlan) -> bool:
+        members = np.flatnonzero(np.isin(rows.assign(plan.calibration_size), plan.calibrating_splits))
         return len(members) > 0 and bool(is_kept(*counts_among(members), confidence).all())
 
-    will_select = bool(best(0, 1) <= _MOST_SHARE_WITH_SELECTION if selects is None else selects)
-    most = max(_SHARES) - choosing(will_select)
-    share = best(drawn - choosing(will_select) + _LEAST_CALIBRATION_SIZE, most)
-    if budget.if_short == "allow":
-        return plan_for(share, will_select)
-    # The estimate can be off by a few subjects, and the run would then stop.
-    plans = [plan_for(one, will_select) for one in _SHARES if share - 1e-9 <= one <= most + 1e-9]
-    plans += [plan_for(one, False) for one in _SHARES if one > most + 1e-9 and selects is None]
-    return next(filter(certifies_all, plans), plans[-1 if budget.if_short == "refuse" else 0])
+    counts = RowCounts(given, len(labels), len(free), *counts_among(free), keeps_all)
+    return choose_plan(counts, budget, selects, spares_rows, earlier_share)
 
 
 def settle_budget(rows: Dataset, budget: Budget, each: str | None, num_rows: int) -> Budget:

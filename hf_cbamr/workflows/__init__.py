@@ -11,11 +11,25 @@ if TYPE_CHECKING:
     from .evaluation import evaluate
     from .exporting import export
     from .monitoring import monitor
+    from .planning import plan
     from .prediction import predict
     from .publishing import push
+    from .selection import select
     from .training import train
 
-__all__ = ["audit", "calibrate", "compare", "evaluate", "export", "monitor", "predict", "push", "train"]
+__all__ = [
+    "audit",
+    "calibrate",
+    "compare",
+    "evaluate",
+    "export",
+    "monitor",
+    "plan",
+    "predict",
+    "push",
+    "select",
+    "train",
+]
 
 _MODULES = {
     "audit": ".auditing",
@@ -24,8 +38,10 @@ _MODULES = {
     "evaluate": ".evaluation",
     "export": ".exporting",
     "monitor": ".monitoring",
+    "plan": ".planning",
     "predict": ".prediction",
     "push": ".publishing",
+    "select": ".selection",
     "train": ".training",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

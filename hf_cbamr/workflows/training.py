@@ -23,10 +23,11 @@ from ..metrics.budget import per_cut
 from ..recipe.auto.search import Search
 from ..recipe.fitting import Fit, cross_fit, fit, fit_and_calibrate, taught_by
 from ..recipe.options import NEVER_USED, WIDER_TYPES, RecipeArguments
-from ..recipe.planning import plan_run
+from ..recipe.planning import plan_run, uses_of_splits
 from ..recipe.record import describe_run
 from ..recipe.row_uses import never_learnt, with_learnt_rows_in_train
 from ..recipe.runs import drop_training_state, push_run, running
+from ..recipe.selecting.teaching import with_chosen_rows
 from ..recipe.settings import RunOptions
 from ..recipe.unused import refuse_idle_weights, unused_in_training, warn_of_unused
 from ..signatures import workflow
@@ -50,12 +51,13 @@ def train(
         The results, whose `ranker` is the new ranker. Of several processes, only the first returns them.
     """
     start, run = time.monotonic(), RunOptions.of(dataset, preset, options)
-    rows, is_auto = run.read_rows(), run.preset == "auto"
+    is_auto = run.preset == "auto"
+    rows, chosen_from = with_chosen_rows(run.read_rows(), run.data, run.draft.recipe.rows_are_new)
     plan = plan_run(run, rows)
     splits = rows.draw_splits(plan.calibration_size, keep_leaks=True)
     spec = run.choose_spec(splits["train"])
     spec = spec.replace(load_best_model_at_end=False) if plan.selects is False else spec
-    recipe, args, uses = spec.recipe, spec.args, plan.uses(spec)
+    recipe, args, uses = spec.recipe, spec.args, uses_of_splits(plan, spec)
     refuse_idle_weights(spec)
     warn_of_unused(options, unused_in_training(spec, rows.listing.modality, is_auto))
     confidence = (
@@ -76,6 +78,7 @@ def train(
             fitter, inherited = taught_by(teacher, fitter), inherited + seen_by(teacher).learnt()
         splits = with_corrections(splits, recipe.corrections, run.data.encoding) if recipe.corrections else splits
         splits = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
+        inherited += chosen_from
         if empty := [name for name, part in splits.items() if len(part) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
         logger.info("%s", describe_cuts(splits, lowest_fpr(args), rates))

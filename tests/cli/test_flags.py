@@ -99,6 +99,8 @@ REFUSALS |= {f"{command} reverse": "keeps its direction" for command in ("calibr
 REFUSALS |= {f"evaluate  {flag}": "do not apply" for flag in ("dataset", "split")}
 REFUSALS |= {f"{command} bins": "makes 2 classes" for command in ("calibrate", "evaluate", "monitor")}
 REFUSALS |= {"evaluate  encoding": "not valid UTF-16", "audit model": "absent", "evaluate  data_dir": "no effect"}
+REFUSALS |= {"select rows": "or else --rows", "select labels": "Leave out --labels", "select input_column": "'absent'"}
+REFUSALS |= {"select data_dir": "unreadable"}
 NOT_IN_COMPARE = {*OF_THE_RANKER, "cross_fit", "mirror", "teacher", "time_budget"}
 
 
@@ -164,6 +166,18 @@ CALLS = {
         | OUTPUT
         | {"model": "absent/", "image_size": "40", "device": "abacus", "overwrite": ("", "--output_dir audited")},
     ),
+    "plan": (
+        "--class_shares 7 2 1",
+        {"class_shares": "1 1", "fpr": "0.1", "fnr": "0.1", "rows": "500", "confidence": "0.9", "labels": "a b c"}
+        | {"cuts": "2", "certify_each": "class"},
+    ),
+    "select": (
+        "run --dataset other.csv --output_dir out --fpr 0.6 --max_labels 20",
+        without(RUNNING, ["batch_size"])
+        | {"dataset": "b", "output_dir": "moved", "fpr": "0.7", "max_labels": "22", "cuts": "2", "confidence": "0.6"}
+        | {"rows": "8", "score_columns": "score", "split_seed": "1", "group_columns": "site", "labels": "2 1 0"}
+        | {"subject_column": "who", "input_column": "absent", "data_dir": "elsewhere"},
+    ),
     "export": ("run --output_dir out", {}),  # test_onnx.py shows the effects of its own; calibrate gets the rest
     "push": ("run owner/name", {}),  # test_push.py shows the effects of --private and --metric
     "register-metric": ("", {}),
@@ -216,11 +230,13 @@ def outcome(command, flags):
             left[path.name] = re.sub(rb"[\d :-]+UTC", b"", path.read_bytes())
         elif path.suffix == ".scores":
             left[len(left)] = path.read_bytes()
+        elif path.name == "selection.json":
+            left[path.name] = path.read_text()
         elif path.name == "monitor.json":
             left[path.name] = json.loads(path.read_text()) | {"history": None}
         elif path.name in ("results.json", "comparison.json"):
             left[path.name] = {k: v for k, v in json.loads(path.read_text()).items() if not re.match("run|train_", k)}
-    return (left, out.getvalue() if command == "predict" else ""), " ".join(str(one.message) for one in said)
+    return (left, out.getvalue() if command in ("predict", "plan") else ""), " ".join(str(one.message) for one in said)
 
 
 @pytest.mark.parametrize("command", [name for name, (_, flags) in CALLS.items() if flags])
@@ -258,6 +274,7 @@ def test_every_flag_is_listed(command, monkeypatch):
     inherited |= {"channels_last", "no_channels_last"}  # which change only the speed
     elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "public", "metric"]}
     elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new", "max_recall_loss"]
+    elsewhere["select"] = ["bins", "encoding", "rows_are_new", "skip_unreadable", "batch_size"]  # see test_select.py
     listed = {flag for name, (_, flags) in CALLS.items() if name.strip() == command for flag in flags}
     exempt = {"", "help-all", *elsewhere.get(command, [])}
     assert found.value.args[0] - listed - exempt == set()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ..files import is_image, is_image_file
 from ..labels import column_key
-from ..rows import some_of
+from ..rows import SELECTION_COLUMN, some_of
 from ..subjects import RememberedColumn, find_subject_column, is_switched_off
 from .paths import locate_images, portable_path
 
@@ -36,6 +36,7 @@ class Columns:
     Attributes:
         modality: "image", "text" or "scores". If None, the table shows whether it has images or text.
         labels: Whether "all" rows need a label, only "some" have one, or "none" are read.
+        skips_blanks: With "all", rows without a label are listed, for the caller to leave out.
         own_ids: If False, the column `id` names only texts, and only if it is filled and unique.
     """
 
@@ -47,6 +48,7 @@ class Columns:
     modality: str | None = None
     labels: Literal["all", "some", "none"] = "all"
     own_ids: bool = True
+    skips_blanks: bool = False
 
     def __post_init__(self) -> None:
         if reserved := [name for name in self.groups if name in _RESERVED_NAMES]:
@@ -112,7 +114,7 @@ class Layout:
 
 
 def find_layout(table: Table, columns: Columns) -> Layout:
-    taken = table.present([*columns.named, "id", "split"])
+    taken = table.present([*columns.named, "id", "split", SELECTION_COLUMN])
     free = [name for name in table.frame.columns if name not in taken]
     inputs = _score_columns(table, columns) if columns.modality == "scores" else ()
     label = _label_column(table, columns, [name for name in free if name not in inputs])
@@ -123,7 +125,8 @@ def find_layout(table: Table, columns: Columns) -> Layout:
         inputs = (first, *(name for name in table.present(["text_pair"]) if modality == "text" and name != first))
     others = [name for name in table.frame if name not in (*inputs, label) or name == columns.subject]
     # Subjects count among labelled rows, so a table without labels need not have the ranker's column.
-    subject = None if label is None and isinstance(columns.subject, RememberedColumn) else columns.subject
+    is_optional = label is None and isinstance(columns.subject, RememberedColumn)
+    subject = None if is_optional and not table.present([columns.subject or ""]) else columns.subject
     groups = {
         name: table.find(name, "--group_columns")
         for name in columns.groups

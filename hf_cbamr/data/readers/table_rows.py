@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from ..labels import fold
-from ..rows import UNKNOWN, Listing, Row, join_repeated_ids, some_of
-from ..splits import SPLITS, split_in_name, split_named
+from ..rows import SELECTION_COLUMN, SKIP, UNKNOWN, Listing, Row, join_repeated_ids, some_of
+from ..splits import CHOSEN, SPLITS, split_in_name, split_named
 from ..spreadsheet import from_text
 from ..subjects import NO_SUBJECTS, is_switched_off
 from .columns import Columns, Layout, Table, find_layout
@@ -83,9 +83,11 @@ def usual_spellings(values: Sequence[str | None]) -> list[str | None]:
     return [*map(spelling.get, values)]
 
 
-def refuse_blanks(table: Table, column: str) -> None:
+def refuse_blanks(table: Table, column: str, advice: str = "") -> None:
     if blank := table.frame.index[table.frame[column] == ""].tolist():
-        raise ValueError(f"{table.name} has no {column!r} in line {some_of(blank)}. Fill in or remove such rows.")
+        raise ValueError(
+            f"{table.name} has no {column!r} in line {some_of(blank)}. Fill in or remove such rows.{advice}"
+        )
 
 
 def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
@@ -106,9 +108,14 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
         own = find_layout(table, replace(same, modality=layout.modality))
         if len(own.inputs) != len(layout.inputs):
             raise ValueError(f"Only one of {first.name} and {table.name} has a text_pair. Give both the same columns.")
-        if columns.labels == "all" and own.label:
-            refuse_blanks(table, own.label)
-        listed = _list_rows(table, own)
+        listed, selections = _list_rows(table, own), _selections(table)
+        if columns.labels == "all" and own.label and not (selections or columns.skips_blanks):
+            refuse_blanks(
+                table, own.label, " If the labelled rows are a random sample, --skip_unreadable leaves out the others."
+            )
+        for row, selection in zip(listed, selections, strict=False):
+            row.split = row.split if selection == "random" else CHOSEN
+            row.label = "" if fold(row.label) == SKIP else row.label
         if not is_off:
             join_repeated_ids(listed, table.name)
         if is_stored:
@@ -139,6 +146,12 @@ def _list_rows(table: Table, layout: Layout) -> list[Row]:
     for row, split in zip(rows, _given_splits(table, rows, layout), strict=True):
         row.split = split
     return rows
+
+
+def _selections(table: Table) -> list[str]:
+    """How each row was selected, if this is a sheet from `select`. Rows that were added by hand have no mark."""
+    marks = [fold(cell) for name in table.present([SELECTION_COLUMN])[:1] for cell in table.frame[name]]
+    return marks if any(marks) and set(marks) <= {"random", CHOSEN, ""} else []
 
 
 def _given_splits(table: Table, rows: list[Row], layout: Layout) -> list[str | None]:

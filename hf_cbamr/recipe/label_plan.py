@@ -1,0 +1,189 @@
+"""What `plan` answers: the rows that a budget needs, by the planner of `train` and the rule of `select`."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ..data.splits import divide_stratum, shares_to_draw
+from ..evidence.guarantee import percent
+from ..evidence.table import Table, format_table, wrapped
+from ..metrics.budget import Budget, per_cut
+from ..metrics.constraints import Counted, count_constraints
+from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
+from ..metrics.risk import lowest_rates, most_errors, negatives_needed, share_by_need
+from ..metrics.split_plan import is_kept, least_count
+from .split_plan import MOST_HELD_OUT, RowCounts, SplitPlan, choose_plan
+
+# A threshold is useful once it is expected to spend this much of its rate.
+_USEFUL_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class PlannedRate:
+    """One promise, and the random labelled rows that `calibrate` needs to certify it alone, or to make it useful.
+
+    With a number of rows, `errors` is what `train` would allow on its calibration rows. It is None if they are too
+    few, and `lowest_rate` is then the rate that they can keep.
+    """
+
+    name: str
+    rate: float
+    rows_to_certify: int
+    rows_to_be_useful: int
+    errors: int | None = None
+    lowest_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class LabelPlan:
+    """The answer of `plan`. `str` gives the terminal's text.
+
+    Attributes:
+        rows_to_calibrate: The fewest random labelled rows with which `calibrate` certifies every promise.
+        rows_to_train: The same for `train`, which also needs rows to learn from.
+        splits: How `train` would divide the rows that were named.
+        pool_size: The unlabelled rows that `select` needs; None if it does not serve this budget.
+        labels_from_the_top: The labels that `select` needs if the model finds half of the cases.
+    """
+
+    confidence: float
+    promises: list[PlannedRate]
+    rows_to_calibrate: int
+    rows_to_train: int
+    splits: dict[str, int] | None
+    pool_size: int | None
+    labels_from_the_top: int | None
+
+    @property
+    def select_pays(self) -> bool:
+        return self.labels_from_the_top is not None and self.labels_from_the_top <= self.rows_to_calibrate / 2
+
+    def __str__(self) -> str:
+        note = (
+            "These are random labelled rows of all classes. With the fewest, a threshold spends only a small part of "
+            f"its rate, and catches less. It is useful once it spends {_USEFUL_SHARE:.0%} of it."
+        )
+        rows = [[p.name, percent(p.rate), f"{p.rows_to_certify:,}", f"{p.rows_to_be_useful:,}"] for p in self.promises]
+        title = f"Rows that set the thresholds, with {percent(self.confidence)} confidence for each promise alone"
+        totals = (
+            f"To certify all promises together, `calibrate` needs {self.rows_to_calibrate:,} labelled rows, and "
+            f"`train` needs {self.rows_to_train:,}, because it also learns from some."
+        )
+        blocks = [format_table(Table(title, note, ["Promise", "Rate", "To certify", "To be useful"], rows))]
+        blocks += [wrapped(totals), *([format_table(self._with_rows(self.splits))] if self.splits else [])]
+        return "\n\n".join([*blocks, wrapped(self._advice_on_select())])
+
+    def _with_rows(self, splits: dict[str, int]) -> Table:
+        def outcome(one: PlannedRate) -> str:
+            if one.errors is not None:
+                return f"certified, and allows {one.errors:,} error(s) on the calibration rows"
+            return "not certified" + (f"; these rows can keep {percent(one.lowest_rate)}" if one.lowest_rate else "")
+
+        total, rows = sum(splits.values()), [[one.name, percent(one.rate), outcome(one)] for one in self.promises]
+        note = (
+            f"`train` would learn from {splits['train']:,} rows, and set the thresholds on {total - splits['train']:,}."
+        )
+        return Table(f"With {total:,} rows", note, ["Promise", "Rate", "Outcome"], rows)
+
+    def _advice_on_select(self) -> str:
+        if self.labels_from_the_top is None:
+            return (
+                "Labelling from the top does not serve this budget. It caps only false positives, over all classes "
+                "together, and needs negatives to be common."
+            )
+        return (
+            f"Labelling from the top {'pays' if self.select_pays else 'does not pay'}: given a model that finds half "
+            f"of the cases and {self.pool_size:,} unlabelled rows, `select` needs about {self.labels_from_the_top:,} "
+            f"labels, where a random sample needs {self.rows_to_calibrate:,}."
+        )
+
+
+def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int | None, each_class: bool) -> LabelPlan:
+    confidence, promises = budget.confidence, count_constraints(budget, shares, each_class)
+    assert confidence is not None
+    rates, risk = np.array([one.rate for one in promises]), 1 - confidence
+
+    def sizes_of(class_sizes: np.ndarray) -> np.ndarray:
+        return np.array([class_sizes[one.classes].sum() for one in promises])
+
+    def calibrating(class_sizes: np.ndarray, plan: SplitPlan) -> np.ndarray:
+        drawn = _split_classes(class_sizes, plan)
+        return sizes_of(np.array([sum(own[name] for name in plan.calibrating_splits) for own in drawn]))
+
+    def can_keep(sizes: np.ndarray) -> bool:
+        return bool((lowest_rates(sizes, rates, risk) <= rates).all())
+
+    most = SplitPlan(round(MOST_HELD_OUT - sum(shares_to_draw(0, (), 1, 1).values()), 4), selects=False)
+    to_calibrate = least_count(lambda total: can_keep(sizes_of(_class_sizes(shares, total))), 1)
+    to_train = least_count(lambda total: can_keep(calibrating(_class_sizes(shares, total), most)), to_calibrate)
+
+    outcomes: list[tuple[int | None, float | None]] = [(None, None)] * len(promises)
+    splits = None
+    if rows is not None:
+        own = _class_sizes(shares, rows)
+        counts = RowCounts(
+            (), rows, rows, sizes_of(own), rates, lambda one: is_kept(calibrating(own, one), rates, confidence).all()
+        )
+        plan = choose_plan(counts, budget, selects=False, spares_rows=True)
+        splits, sizes = dict(sum(_split_classes(own, plan), Counter(train=0))), calibrating(own, plan)
+        allowed, lowest = share_by_need(sizes, rates, risk), lowest_rates(sizes, rates, risk)
+        outcomes = [
+            (errors, None) if kept <= rate else (None, low if low < 1 else None)
+            for errors, kept, rate, low in zip(
+                allowed.errors.tolist(), allowed.certified_rate, rates, lowest.tolist(), strict=True
+            )
+        ]
+
+    planned = [
+        PlannedRate(
+            _name_of(one, names),
+            one.rate,
+            math.ceil(negatives_needed(one.rate, confidence, 1) / one.size - 1e-9),
+            math.ceil(_negatives_to_be_useful(one.rate, risk) / one.size),
+            *outcome,
+        )
+        for one, outcome in zip(promises, outcomes, strict=True)
+    ]
+    from_the_top = (None, None) if budget.fnr or each_class else _from_the_top(shares, budget, confidence)
+    return LabelPlan(confidence, planned, to_calibrate, to_train, splits, *from_the_top)
+
+
+def _class_sizes(shares: np.ndarray, total: int) -> np.ndarray:
+    return np.diff(np.round(total * np.cumsum([0, *shares]))).astype(np.int64)
+
+
+def _split_classes(class_sizes: np.ndarray, plan: SplitPlan) -> list[Counter[str]]:
+    """For each class, the rows that each split would get."""
+    total, found = int(class_sizes.sum()), []
+    for size in class_sizes.tolist():
+        places = divide_stratum(range(size + 1), shares_to_draw(plan.calibration_size, (), total, total))
+        found.append(Counter(train=size - sum(map(len, places.values())), **{n: len(p) for n, p in places.items()}))
+    return found
+
+
+@cache
+def _negatives_to_be_useful(rate: float, risk: float) -> int:
+    start = negatives_needed(rate, 1 - risk, 1)
+    return least_count(lambda size: most_errors(size, rate, risk) + 1 >= _USEFUL_SHARE * rate * size, start)
+
+
+def _from_the_top(shares: np.ndarray, budget: Budget, confidence: float) -> tuple[int | None, int | None]:
+    """The smallest pool that certifies, and its labels: the sample, the errors, and half of the lowest cut's cases."""
+    negatives = np.cumsum(shares)[:-1]
+    pool = PoolBudget(
+        per_cut(budget.fpr, len(negatives)), confidence, np.ceil(SAMPLE_SIZE * negatives - 0.5), SAMPLE_SIZE
+    )
+    if not pool.least_shares.all():
+        return None, None
+    size = pool.pool_size_for(0)
+    cases = size * (1 - negatives[pool.cuts[0]])
+    return SAMPLE_SIZE + size, SAMPLE_SIZE + round(cases / 2) + int((pool.errors(size) + 1).sum())
+
+
+def _name_of(promise: Counted, names: list[str]) -> str:
+    is_whole_side = len(promise.classes) == (len(names) - 1 - promise.cut if promise.is_miss else promise.cut + 1)
+    among = "" if is_whole_side else f', among "{names[promise.classes[0]]}"'
+    return f'{"misses" if promise.is_miss else "false alarms"} at "{names[promise.cut + 1]}"{among}'

@@ -1,0 +1,113 @@
+"""Select rows of a pool for training, and keep what a model has chosen away from every threshold."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...data.assemble import LabelledRows
+from ...data.label_sheet import CHOSEN_FROM_FILE, folder_of_sheet
+from ...data.options import DataOptions
+from ...data.rows import SELECTION_COLUMN
+from ...data.seen import LEARNT, SeenRows
+from ...data.splits import CHOSEN
+from ...inference.overlap import Overlap
+from ...inference.ranker import Ranker
+from ...metrics.budget import DEFAULT_FPR
+from ...metrics.calibration import rates_of
+from .pool import Pool, identity_of
+from .state import Session, State
+
+_RANDOM_SHARE = 0.25
+_CANDIDATES_PER_ROW = 20
+
+
+def select_for_training(
+    ranker: Ranker | None,
+    pool: Pool,
+    count: int,
+    data: DataOptions,
+    folder: Path,
+    *,
+    rows_are_new: bool,
+    batch_size: int,
+) -> tuple[Session, dict[str, bytes]]:
+    """Ask for `count` more rows. Returns the session, and the files to save with it.
+
+    Random rows come from the start of the pool's order. A ranker chooses among the rows at its end, at most half.
+    """
+    session, request = Session(folder, pool, State(pool.digest), data.encoding), [ranker and identity_of(ranker), count]
+    if request in session.state.requests:
+        return session, {}
+    record = _read_record(folder) or SeenRows()
+    is_unasked = ~np.isin(pool.places, pool.places[[pool.row_of[name] for name in session.state.asked]])
+    is_untouched, chosen = is_unasked & ~Overlap.of(record, pool.dataset).among(record.used_as(LEARNT)), pool.order[:0]
+    if ranker and (overlap := pool.compare_with(ranker, rows_are_new)[0]):
+        is_unasked &= overlap.without(np.ones(len(overlap.seen), dtype=bool), quiet=bool(session.state.asked))
+        wanted, open_rows = count - round(_RANDOM_SHARE * count), pool.order[is_unasked[pool.order]]
+        size = min(_CANDIDATES_PER_ROW * wanted, max(len(open_rows) // 2, wanted))
+        candidates = open_rows[np.isin(pool.places[open_rows], pool.places[open_rows[::-1][:size]])]
+        chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:wanted]
+        is_untouched &= is_unasked & ~np.isin(pool.places, pool.places[candidates])
+        # Both have shaped the choice, so no threshold may rest on them.
+        record += pool.as_record(candidates, LEARNT) + replace(overlap.seen.learnt(), is_lost=False)
+    drawn = _whole_subjects(pool, pool.order[is_untouched[pool.order]], count - len(chosen))
+    if (available := len(chosen) + np.sum(is_untouched)) < count or not drawn:
+        raise ValueError(
+            f"--rows {count} does not fit the pool, which has {available:,} new rows in whole subjects. Add rows, or "
+            "ask for another number."
+        )
+    marks = [{SELECTION_COLUMN: mark} for mark in ["random"] * len(drawn) + [CHOSEN] * len(chosen)]
+    session.ask([*drawn, *chosen.tolist()], marks)
+    session.state.requests.append(request)
+    return session, {CHOSEN_FROM_FILE: record.distinct().to_bytes()} if len(record) else {}
+
+
+def with_chosen_rows(rows: LabelledRows, data: DataOptions, rows_are_new: bool) -> tuple[LabelledRows, SeenRows]:
+    """For `train`: mark every row that has shaped a selection as chosen, and return the record of all such rows."""
+    record = _read_record(folder_of_sheet(data.name)) if isinstance(data.dataset, str | Path) else None
+    if record is None:
+        if any(row.split == CHOSEN for row in rows.listing.rows) and not rows_are_new:
+            raise ValueError(
+                f"Some rows were chosen by `select`, and {CHOSEN_FROM_FILE}, which lists those that it chose from, is "
+                "not beside the table. Put it there. Or, if the thresholds will never be set on that part of the pool, "
+                "say so with --rows_are_new."
+            )
+        return rows, SeenRows()
+    has_shaped = Overlap.of(record, rows.as_one_split()["test"]).among(record.used_as(LEARNT)).tolist()
+    marked = [
+        replace(row, split=CHOSEN) if has else row for row, has in zip(rows.listing.rows, has_shaped, strict=True)
+    ]
+    return replace(rows, listing=replace(rows.listing, rows=marked)), record
+
+
+def _read_record(folder: Path) -> SeenRows | None:
+    return SeenRows.from_bytes(path.read_bytes(), path) if (path := folder / CHOSEN_FROM_FILE).is_file() else None
+
+
+def _nearest_to_thresholds(ranker: Ranker, pool: Pool, candidates: np.ndarray, batch_size: int) -> np.ndarray:
+    """The candidates around each cut's operating point, in turn.
+
+    The point is where the scores, read as log-odds, expect the rate. The ranker's own thresholds would tie the choice
+    to the rows that set them, which could then set none again.
+    """
+    from scipy.special import expit
+
+    candidates = candidates[np.sort(np.unique(pool.inputs[candidates], return_index=True)[1])]
+    scores, distances = pool.score(ranker, candidates, batch_size).cut_scores, []
+    rates = rates_of(held) if (held := ranker.calibration) and held.fpr else np.full(scores.shape[1], DEFAULT_FPR)
+    for cut in np.flatnonzero(rates > 0):
+        negatives = np.cumsum(expit(-scores[order := np.argsort(-scores[:, cut], kind="stable"), cut]))
+        from_point = np.abs(np.argsort(order) - np.searchsorted(negatives, rates[cut] * negatives[-1]))
+        distances.append(np.argsort(np.argsort(from_point, kind="stable")))
+    return candidates[np.argsort(np.min(distances, axis=0), kind="stable")]
+
+
+def _whole_subjects(pool: Pool, rows: np.ndarray, count: int) -> list[int]:
+    """Up to `count` of the `rows`, in their order. A subject that does not fit is passed over."""
+    taken: list[int] = []
+    for own in np.split(rows, np.flatnonzero(np.diff(pool.places[rows])) + 1):
+        taken += own.tolist() if len(taken) + len(own) <= count else []
+        if len(taken) == count:
+            break
+    return taken

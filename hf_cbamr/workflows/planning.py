@@ -1,0 +1,55 @@
+"""How many labelled rows a budget needs, before there are any."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from ..metrics.budget import DEFAULT_FPR, Budget, rates_by_name
+from ..recipe.label_plan import LabelPlan, plan_labels
+from ..signatures import Names, Rates, workflow
+
+
+@workflow()
+def plan(
+    *,
+    class_shares: Sequence[float],
+    fpr: Rates = DEFAULT_FPR,
+    fnr: Rates | None = None,
+    rows: int | None = None,
+    confidence: float = 0.95,
+    labels: Sequence[str] | None = None,
+    cuts: Names | None = None,
+    certify_each: Literal["class"] | None = None,
+) -> LabelPlan:
+    """Say how many labelled rows certify a budget, and what a given number of them can certify. It needs no data.
+
+    Where several rows share a subject, count subjects.
+
+    Args:
+        class_shares: How common each class is, lowest first, as shares, percentages or counts.
+        fpr: The false positive rate, or one per cut.
+        fnr: Also cap the rate of missed cases.
+        rows: The number of labelled rows that you have, or can pay for.
+        confidence: The probability that all rates hold.
+        labels: The names of the classes, lowest first (default: 0, 1, ...).
+        cuts: The cuts to certify, each named by the lowest class that it flags.
+        certify_each: Keep the rates for each class.
+    """
+    shares = np.array(class_shares, dtype=float)
+    if len(shares) < 2 or not (np.isfinite(shares) & (shares > 0)).all():
+        raise ValueError(
+            f"--class_shares takes a positive number for each class, such as 0.9 0.1; found {class_shares}."
+        )
+    if shares.max() < 1 and abs(shares.sum() - 1) > 0.02:
+        raise ValueError(f"--class_shares add up to {shares.sum():.3g}, and not to 1. Give a share for every class.")
+    names = [str(label) for label in (range(len(shares)) if labels is None else labels)]
+    if len(names) != len(shares):
+        raise ValueError(
+            f"There are {len(shares)} class shares and {len(names)} labels. Give one share for each label."
+        )
+    if rows is not None and rows < 1:
+        raise ValueError(f"--rows must be a positive number, but is {rows}.")
+    named = [cuts] if isinstance(cuts, str) else cuts
+    budget = Budget(rates_by_name(names, named, fpr, "--fpr"), confidence, rates_by_name(names, named, fnr, "--fnr"))
+    return plan_labels(shares / shares.sum(), names, budget, rows, each_class=certify_each is not None)

@@ -1,0 +1,156 @@
+"""Choose the rows of an unlabelled pool that are worth a label. docs/labels.md describes both uses."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..artifacts.writing import writing_to
+from ..data.label_sheet import SHEET_FILE
+from ..data.options import DataOptions
+from ..data.readers.sources import is_table
+from ..evidence.results import Results
+from ..evidence.table import wrapped
+from ..inference.ranker import Ranker, open_ranker
+from ..inference.scorer import BATCH_SIZE
+from ..metrics.budget import Budget, rates_by_name
+from ..recipe.held_out import in_classes_of, open_score_table
+from ..recipe.selecting.certifying import RANKER_FOLDER, certify_from_pool
+from ..recipe.selecting.pool import Pool
+from ..recipe.selecting.state import PAGE_FILE, Session, how_to_label
+from ..recipe.unused import warn_of_unused
+from ..signatures import Names, PathLike, Rates, workflow
+
+_LEAST_CAP = 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Where a selection stands. `str` gives the terminal's text.
+
+    Attributes:
+        sheet: The file to fill in.
+        to_label: The ids in it that wait for a label. There are none once the ranker is certified.
+        asked: The number of rows in it.
+        likely_needed: About how many more labels will be asked for after these; None if that is not known yet.
+        results: The evidence of the certified ranker, once there is one.
+    """
+
+    sheet: Path
+    to_label: list[str]
+    asked: int
+    likely_needed: int | None
+    results: Results | None
+    message: str
+
+    @property
+    def ranker(self) -> Ranker | None:
+        return self.results.ranker if self.results else None
+
+    def __str__(self) -> str:
+        return str(self.results) if self.results else wrapped(self.message)
+
+
+@workflow(DataOptions, without=("label_column", "reverse"))
+def select(
+    ranker: Ranker | PathLike | Any = None,
+    dataset: Any = None,
+    *,
+    output_dir: PathLike,
+    fpr: Rates | None = None,
+    rows: int | None = None,
+    max_labels: int | None = None,
+    cuts: Names | None = None,
+    confidence: float = 0.95,
+    score_columns: Names | None = None,
+    rows_are_new: bool = False,
+    revision: str | None = None,
+    device: Any = None,
+    batch_size: int = BATCH_SIZE,
+    **data_options: Any,
+) -> Selection:
+    """Write a sheet of rows to label from an unlabelled pool: with --fpr to certify a ranker, with --rows to train one.
+
+    With --fpr, fill in the sheet and run the command again. It asks for more rows, or writes the certified ranker.
+
+    Args:
+        ranker: A ranker's folder or Hub id; or a table of scores, with --labels, which is then the pool too.
+        dataset: The pool: a folder, table or text file of inputs that were drawn like those in service.
+        output_dir: The folder for to_label.csv, and in the end for the ranker.
+        fpr: The false positive rate to certify, or one per cut.
+        rows: The number of rows to add for training. A ranker chooses three quarters of them.
+        max_labels: The most labels to ask for with --fpr. Within it, more labels buy better thresholds.
+        cuts: The cuts to certify, each named by the lowest class that it flags.
+        confidence: The probability that all rates hold.
+        score_columns: A table's score, or one per cut or per class (default: cut_0, cut_1, ... or score).
+        rows_are_new: Vouch that the model has not learnt these rows, where that cannot be checked.
+        revision: A branch, tag or commit of a ranker on the Hub.
+        device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
+        batch_size: The number of inputs that the model sees at once.
+    """
+    if (fpr is None) == (rows is None) or (rows is None and ranker is None):
+        raise ValueError("Give a ranker and --fpr to certify it, or else --rows to get rows for a training.")
+    if (rows is not None and rows < 4) or (max_labels is not None and max_labels < _LEAST_CAP):
+        raise ValueError(f"--rows must be at least 4, and --max_labels at least {_LEAST_CAP}.")
+    if (dataset is None) != is_table(ranker):
+        raise ValueError(
+            "Name the unlabelled pool once: with --dataset, or as a table of scores in the ranker's place."
+        )
+    data, folder = DataOptions(dataset, **data_options), Path(output_dir)
+    is_model = ranker is not None and not is_table(ranker)
+    loaded = copy.copy(open_ranker(ranker, revision=revision, device=device)) if is_model else None
+    has_scores = is_table(ranker) or (loaded is not None and loaded.scorer.modality == "scores")
+    given = {"max_labels": max_labels, "cuts": cuts, "confidence": confidence != 0.95, "score_columns": score_columns}
+    given |= {
+        "revision": revision,
+        "device": device,
+        "batch_size": batch_size != BATCH_SIZE,
+        "rows_are_new": rows_are_new,
+    }
+    unused = {
+        "with --rows": ["max_labels", "cuts", "confidence", "bins"] if rows else [],
+        "with --fpr": [] if rows else ["group_columns"],
+        "without a table of scores": [] if has_scores else ["score_columns"],
+        "without a model": ["revision", "device", "batch_size", "rows_are_new"] if has_scores or not loaded else [],
+    }
+    warn_of_unused([*data_options, *(name for name, value in given.items() if value)], unused)
+    how: dict[str, Any] = {"rows_are_new": rows_are_new, "batch_size": batch_size}
+
+    with writing_to(folder):
+        if has_scores:
+            if rows or not (loaded or data.labels):
+                raise ValueError("A table of scores is certified with --fpr, and its classes are named with --labels.")
+            data = data if loaded else replace(data, dataset=ranker)
+            loaded, table = open_score_table(data, score_columns, loaded, labelled=False)
+            pool = Pool.of_scores(table, data.split_seed)
+        else:
+            data = in_classes_of(loaded, data) if loaded else data
+            pool = Pool.of_inputs(data, loaded, "train" if rows else "certify")
+        classes = loaded.labels[:: -1 if loaded.manifest.reverse else 1] if loaded else data.labels
+        if rows:
+            from ..recipe.selecting.teaching import select_for_training
+
+            session, files = select_for_training(loaded, pool, rows, data, folder, **how)
+            session.save(classes, files)
+            then = f"Then train on it with `hf-cbamr train --dataset {folder / SHEET_FILE}`."
+            return _waiting(session, classes, then, None)
+
+        assert loaded
+        rates = rates_by_name(loaded.labels, [cuts] if isinstance(cuts, str) else cuts, fpr, "--fpr")
+        session, likely_needed, results = certify_from_pool(
+            loaded, pool, Budget(rates, confidence), data, folder, max_labels=max_labels or math.inf, **how
+        )
+        session.save(classes)
+    if results is None:
+        later = "" if likely_needed is None else f" After these, about {likely_needed:,} more are likely to be needed."
+        return _waiting(session, classes, f"Then run this command again.{later}", likely_needed)
+    results = replace(results, footer=f"Wrote the ranker to {folder / RANKER_FOLDER}.")
+    return Selection(folder / SHEET_FILE, [], len(session.state.asked), 0, results, "")
+
+
+def _waiting(session: Session, classes: Any, then: str, likely_needed: int | None) -> Selection:
+    sheet, page, waiting = session.folder / SHEET_FILE, session.folder / PAGE_FILE, session.unlabelled
+    message = f"{len(waiting):,} of the {len(session.state.asked):,} rows in {sheet} wait for a label. "
+    message += how_to_label(classes) + (f" {page} shows the images." if page.exists() else "")
+    return Selection(sheet, waiting, len(session.state.asked), likely_needed, None, f"{message} {then}")
