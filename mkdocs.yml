@@ -46,7 +46,10 @@ nav:
       - scaling.md
   - Use a ranker:
       - hub.md
+      - explain.md
       - onnx.md
+      - serving.md
+      - gate.md
       - monitoring.md
   - Why it holds:
       - guarantee.md

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from _timing import print_table
 from mapie.exchangeability_testing import RiskMonitoring
-from PIL import Image, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 from hf_cbamr import load_benchmark
-from hf_cbamr.inference.input_statistics import NAMES, of_pixels, of_text
+from hf_cbamr.inference.input_statistics import FLOORS, NAMES, of_pixels, of_text
 from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.metrics.sequential import RateTest
 from hf_cbamr.service.checks import BUDGET_LEVEL, DRIFT_LEVEL
@@ -47,7 +47,7 @@ def without_labels(ordinary: np.ndarray, changed: np.ndarray | None, modality: s
     for _ in range(TRIES):
         old, new = np.split(rng.permutation(len(ordinary))[: REFERENCE_ROWS + NEW_ROWS], [REFERENCE_ROWS])
         traits = ordinary[new] if changed is None else changed[new % len(changed)]
-        reference = Reference.of(ordinary[old], ordinary[old, :named])
+        reference = Reference.of(ordinary[old], ordinary[old, :named], FLOORS[modality])
         assert reference is not None
         alarms.append(reference.p_values(reference.histograms(traits[:, :named])).min() < DRIFT_LEVEL)
         unusual.append(reference.is_unusual(traits).mean())
@@ -65,6 +65,10 @@ def main() -> None:
 
     changes = {
         "blurred by 2 of 200 pixels": lambda face: face.filter(ImageFilter.GaussianBlur(2)),
+        "blurred by 4 of 200 pixels": lambda face: face.filter(ImageFilter.GaussianBlur(4)),
+        "blurred by 8 of 200 pixels": lambda face: face.filter(ImageFilter.GaussianBlur(8)),
+        "a quarter as bright": lambda face: ImageEnhance.Brightness(face).enhance(0.25),
+        "three times as bright": lambda face: ImageEnhance.Brightness(face).enhance(3),
         "10% less blue": lambda face: face.convert("RGB", (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0.9, 0)),
         "black": lambda face: Image.new("RGB", (SIDE, SIDE)),
         "noise": lambda face: Image.fromarray(rng.integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)),

@@ -43,13 +43,18 @@ def cross_fitted(rows: int, fpr: float, trials: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--worlds", nargs="+", help="only the populations whose names hold one of these words")
+    trials, words = (args := parser.parse_args()).trials, args.worlds
     warnings.simplefilter("ignore")
     table = []
     for name, world in (WORLDS | POOL_WORLDS).items():
+        if words and not any(word in name for word in words):
+            continue
         low, high = stats.binomtest(broken := world.overshoots(trials), trials).proportion_ci()
         table.append([name, f"{broken / trials:.1%}", f"{low:.1%} to {high:.1%}"])
     print_table(["Certified at 95%", "Overshoots", "95% interval"], table)
+    if words:
+        return
     table = [cross_fitted(rows, fpr, trials // 4) for rows, fpr in ((150, 0.01), (600, 0.01), (150, 0.05), (600, 0.05))]
     print_table(["Cross-fitted", "Mean true FPR", "Overshoots"], table)
 

@@ -58,14 +58,20 @@ def make_texts(count: int) -> list[str]:
     return [" ".join(rng.choice(words, size)) for size in rng.lognormal(2.8, 0.8, count).clip(3, 200).astype(int)]
 
 
-def export_all(case: Case, inputs: list[str], folder: Path) -> dict[str, Path]:
+def calibrate_random_model(case: Case, inputs: list[str], folder: Path) -> pd.DataFrame:
+    """Write the ranker to `folder`/torch, and return its rows."""
     modality, names = "image" if case.image_size else "text", output_names("cbamr", LABELS, "per_cut")
     parts = load_model(case.model, modality=modality, output_names=names, image_size=case.image_size, pretrained=False)
     Ranker(*parts, labels=LABELS).save_pretrained(folder / "plain")
     rows = pd.DataFrame({modality: inputs, "label": np.resize(LABELS, len(inputs))})
     workflows.calibrate(folder / "plain", rows, output_dir=folder / "torch", fpr=0.3)
+    return rows
+
+
+def export_all(case: Case, inputs: list[str], folder: Path) -> dict[str, Path]:
+    rows = calibrate_random_model(case, inputs, folder)
     workflows.export(folder / "torch", output_dir=folder / "onnx")
-    workflows.export(folder / "torch", rows, output_dir=folder / "int8", quantize=True)
+    workflows.export(folder / "torch", rows, output_dir=folder / "int8", quantize=True, max_recall_loss=1)
     return {name: folder / name for name in ("torch", "onnx", "int8")}
 
 

@@ -17,7 +17,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--time_budget", type=float, default=2.75, metavar="MINUTES")
     options = {"target_fpr": 0.05, "thumbnails": True, "overwrite": True} | vars(parser.parse_args(argv))
     results = workflows.train("elpv", preset="auto", output_dir=FOLDER, **options)
-    print("", *sentences(results)[: len(results.labels) - 1], headline(results), "", sep="\n")
+    print("", headline(results), *sentences(results)[: len(results.labels) - 1], "", sep="\n")
 
     # Any one cell can be among the false alarms that the budget allows, so it shows the median of several.
     print(f"Typical cells that it never trained on, each with the middle score of {CELLS_PER_GRADE}:")

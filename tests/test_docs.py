@@ -5,6 +5,7 @@ released/ holds the examples of the last release's docs. They change only by a s
 
 import argparse
 import contextlib
+import json
 import re
 import runpy
 import shlex
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from datasets import Dataset, DatasetDict
 from support.runs import quick_reports
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from transformers import AutoConfig
@@ -120,3 +122,23 @@ def test_every_public_name_is_documented():
     modules = ["", ".metrics", ".fairness", ".pairs", ".label_ranking", ".workflows"]
     names = [name for module in modules for name in import_module(f"hf_cbamr{module}").__all__]
     assert [name for name in names if not re.search(rf"`{name}\b", (ROOT / "docs/api.md").read_text())] == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
+def test_the_notebook_is_stored_without_outputs_and_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = Dataset.from_dict(text_rows(600))
+    parts = {"train": rows.select(range(480)), "test": rows.select(range(480, 600))}
+    monkeypatch.setattr("datasets.load_dataset", lambda name: DatasetDict(parts))
+    monkeypatch.setitem(sizing.FAMILIES, "english", (save_base_model("text", "text-model"), None))
+    cells = json.loads((ROOT / "notebooks/certified_ranker.ipynb").read_text())["cells"]
+    namespace, shown = {}, []
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        assert (cell["outputs"], cell["execution_count"]) == ([], None)
+        if not cell["source"][0].startswith("%pip"):
+            exec("".join(cell["source"][:-1]), namespace)
+            shown.append(eval(cell["source"][-1], namespace))
+    _, results, frame, figure, grades, explanation, ranker = shown
+    assert "Certified: with 95% confidence" in results._repr_html_() and "Certified" in repr(ranker)
+    assert frame["certified"].all() and figure.axes and len(grades) == 3 and "wonderful" in explanation._repr_html_()

@@ -11,7 +11,7 @@ from ..metrics.drift import Reference
 from .migrations import migrate_export
 from .staging import RANKER_FILE, read_marker
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Manifest:
     subject_column: str | None = None
     group_column: str | None = None  # in each of whose groups the rates are certified
     num_groups: int | None = None
+    windows: str | None = None  # whether a long text gets the "highest" or "lowest" scores of its parts
+    decide_per: str = "row"
+    subject_rows: list[int] | None = None  # the fewest and the most rows of the subjects that set the thresholds
 
     def to_dict(self) -> dict[str, Any]:
         header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}

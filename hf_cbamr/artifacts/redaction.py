@@ -43,6 +43,9 @@ def redact_results(results: Mapping[str, Any]) -> dict[str, Any]:
             public["auto"] = results["auto"] | {"model": run["base_model"]}
     if small := _small_groups(results):
         public["rates"] = [rate for rate in results["rates"] if (rate["column"], str(rate["group"])) not in small]
+        if groups := (delivered := results.get("delivered", {})).get("by_group"):
+            kept = [one for one in groups if (one["column"], str(one["group"])) not in small]
+            public["delivered"] = delivered | {"by_group": kept}
         public["fairness"] = {
             column: _without_groups(summary, {group for own, group in small if own == column})
             for column, summary in results["fairness"].items()

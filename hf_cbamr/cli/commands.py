@@ -48,9 +48,9 @@ def calibrate(argv: list[str]) -> None:
 
 
 def evaluate(argv: list[str]) -> None:
-    from ..evidence.tables import format_results
-
-    print(format_results(_call(workflows.evaluate, argv), groups=True))
+    print(results := _call(workflows.evaluate, argv))
+    if "--require_better" in argv and not results.gate.is_better:
+        raise SystemExit(ALARM_STATUS)
 
 
 def audit(argv: list[str]) -> None:
@@ -63,6 +63,10 @@ def export(argv: list[str]) -> None:
 
 def predict(argv: list[str]) -> None:
     _call(workflows.predict, argv)
+
+
+def serve(argv: list[str]) -> None:
+    _call(workflows.serve, argv)
 
 
 def monitor(argv: list[str]) -> None:

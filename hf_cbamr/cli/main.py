@@ -33,6 +33,7 @@ COMMANDS = {
     },
     "Use it": {
         "predict": "grade images, texts or scores",
+        "serve": "answer requests over HTTP",
         "monitor": "watch a ranker in service for changed inputs and broken budgets",
     },
 }

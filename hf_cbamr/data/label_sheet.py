@@ -6,7 +6,6 @@ from typing import Any
 
 from .files import SHEET_SUFFIXES
 from .labels import column_key
-from .readers.tables import read_table
 from .spreadsheet import from_text, write_csv
 
 SHEET_FILE, STATE_FILE = "to_label.csv", "selection.json"
@@ -15,20 +14,26 @@ CHOSEN_FROM_FILE = "_chosen_from.npz"
 Sheet = dict[str, dict[str, Any]]  # Each row's cells, by its id.
 
 
-def read_sheet(folder: Path, encoding: str | None) -> Sheet:
+def read_sheet(name: Path, encoding: str | None, label_column: str | None = None) -> Sheet:
     """The sheet, which may have been saved again as a workbook. Where files differ, the newest filled cell counts."""
-    paths = [(folder / SHEET_FILE).with_suffix(suffix) for suffix in (".csv", ".tsv", *SHEET_SUFFIXES)]
+    paths = {name, *(name.with_suffix(suffix) for suffix in (".tsv", *SHEET_SUFFIXES))}
+    names = {"id": "id", column_key(label_column or "label"): "label"}
     sheet: Sheet = {}
     for path in sorted(filter(Path.is_file, paths), key=lambda path: path.stat().st_mtime_ns):
+        from .readers.tables import read_table  # a monitor without labels needs no pandas
+
         table = read_table(path, expected=("id", "label"), encoding=encoding).map(from_text)
-        table = table.rename(columns=lambda name: key if (key := column_key(name)) in ("id", "label") else name)
+        table = table.rename(columns=lambda one: names.get(column_key(one), f"{one} " if one == "label" else one))
         if not {"id", "label"} <= set(table):
-            raise ValueError(f"{path} needs the columns id and label, and has {', '.join(table)}. Restore its header.")
+            raise ValueError(
+                f"{path} needs the columns id and {label_column or 'label'}, and has {', '.join(table)}. Correct its "
+                "header."
+            )
         typed: dict[str, str] = {}
         for row in table.to_dict("records"):
             if row["label"] and typed.setdefault(row["id"], row["label"]) != row["label"]:
                 raise ValueError(f"{path} lists {row['id']!r} twice, with different labels. Keep one of the rows.")
-            sheet.setdefault(row["id"], {}).update({name: cell for name, cell in row.items() if cell})
+            sheet.setdefault(row["id"], {}).update({one: cell for one, cell in row.items() if cell})
     return sheet
 
 

@@ -75,7 +75,8 @@ def build_card(
         assumptions=assumptions(manifest.calibration),
         sentences=sentences(results),
         meaning=grade_meaning(manifest.reverse),
-        tables=tables.summary_tables(results),
+        tables=tables.main_tables(results),
+        detail_tables=tables.detail_tables(results),
         group_tables=[table for own in tables.group_tables(results).values() for table in own],
     )
     return ModelCard(f"---\n{card_data.to_yaml()}\n---\n\n{body}\n")

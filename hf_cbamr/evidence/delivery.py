@@ -1,22 +1,26 @@
 """Measure what a ranker's grades deliver."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..metrics import Calibration, FewNegativesWarning, Interval
+from ..metrics.actions import ACTIONS, actions_of
 from ..metrics.budget import distinct_rates
-from ..metrics.calibration import budget_of, rates_of, undecided
+from ..metrics.calibration import budget_of, cuts_in_use, rates_of, undecided
 from ..metrics.groups import binomial_bounds
+from ..metrics.inputs import check_subjects, encode
 from ..metrics.read_outs import best_guesses
 from .results import Delivery
 from .scored_rows import ScoredRows
 from .shortfalls import find_shortfalls
 
 _RATES_TO_CHOOSE_FROM = (0.003, 0.01, 0.03, 0.05, 0.1)
+_SHARES_TO_REVIEW = (0, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
 def measure_delivery(
@@ -24,6 +28,8 @@ def measure_delivery(
     calibration: Calibration,
     *,
     guess_thresholds: Sequence[float] | None = None,
+    reverse: bool = False,
+    rows_used: Mapping[str, int] | None = None,
     shared_rows: int = 0,
     prevalence: Any = None,
     calibration_rows: ScoredRows | None = None,
@@ -33,16 +39,43 @@ def measure_delivery(
     low, high = calibration.grade_bounds(rows.cut_scores)
     is_positive = rows.labels[:, None] > cuts
     guesses = _confusion(rows.labels, best_guesses(rows.cut_scores, guess_thresholds), size)
+    subjects, is_graded = check_subjects(rows.subjects, len(low)), low[:, None] > cuts
+    share = partial(_share, subjects)
+    recall = [share(is_graded[:, cut], is_positive[:, cut]) for cut in cuts]
+    shares = check_prevalence(prevalence, ~np.isnan(rates_of(calibration)))
+    specificity = [share(~is_graded[:, cut], ~is_positive[:, cut]) for cut in cuts]
+    predictive = [
+        _predictive_values(recall[cut], specificity[cut], given)
+        if shares and (given := shares[cut])
+        else (share(is_positive[:, cut], is_graded[:, cut]), share(~is_positive[:, cut], ~is_graded[:, cut]))
+        for cut in cuts
+    ]
+    taken = rows.labels * len(ACTIONS) + actions_of(calibration, low, high, reverse)
     return Delivery(
         confusion=_confusion(rows.labels, low, size).tolist(),
-        recall=[_share(rows, low > cut, is_positive[:, cut]) for cut in cuts],
+        recall=recall,
         missed=(is_positive & (high[:, None] <= cuts)).sum(axis=0).tolist(),
         review=int(undecided(calibration, low, high).any(axis=1).sum()),
         best_guess=_agreement(guesses),
         shared_rows=shared_rows,
-        prevalence=check_prevalence(prevalence, ~np.isnan(rates_of(calibration))),
-        by_budget=_by_budget(calibration_rows or rows, calibration),
+        prevalence=shares,
+        by_budget=_by_budget(rows, calibration_rows or rows, calibration),
         shortfalls=find_shortfalls(rows, calibration_rows or rows, calibration),
+        case_subjects=[int(np.count_nonzero(np.bincount(subjects[own]))) for own in is_positive.T],
+        actions=np.bincount(taken, minlength=size * len(ACTIONS)).reshape(size, -1).tolist(),
+        measures={
+            "specificity": specificity,
+            "ppv": [one[0] for one in predictive],
+            "npv": [one[1] for one in predictive],
+        },
+        by_review=[] if reverse else _by_review(rows, low, calibration, share),
+        by_group=[
+            {"column": column, "group": group, "cut": cut, "cases": int(among.sum()), "recall": share(graded, among)}
+            for column, values in rows.groups.items()
+            for group, is_member in _members(values)
+            for cut, (graded, among) in enumerate(zip(is_graded.T, is_positive.T & is_member, strict=True))
+        ],
+        rows_used={**(rows_used or {}), "measured": len(low)},
     )
 
 
@@ -64,11 +97,38 @@ def _confusion(labels: np.ndarray, grades: np.ndarray, size: int) -> np.ndarray:
     return np.bincount(labels * size + grades, minlength=size**2).reshape(size, size)
 
 
-def _share(rows: ScoredRows, is_hit: np.ndarray, among: np.ndarray) -> Interval:
+def _share(subjects: np.ndarray, is_hit: np.ndarray, among: np.ndarray) -> Interval:
     """The share of rows, with the binomial bounds of as many trials as there are subjects."""
-    share = is_hit[among].mean() if among.any() else np.nan
-    trials = len(set(np.array(rows.subjects)[among])) if rows.subjects else int(among.sum())
-    return Interval(float(share), *binomial_bounds(round(share * trials) if trials else 0, trials)[1:])
+    share, trials = is_hit[among].mean() if among.any() else np.nan, int(np.count_nonzero(np.bincount(subjects[among])))
+    _, low, high = binomial_bounds(round(share * trials) if trials else 0, trials)
+    return Interval(float(share), min(low, share) if trials else low, max(high, share) if trials else high)
+
+
+def _predictive_values(recall: Interval, specificity: Interval, prevalence: float) -> tuple[Interval, Interval]:
+    """PPV and NPV by Bayes' rule. Both rise with either rate, so the rates' bounds give theirs."""
+    found, cleared = prevalence * np.array(recall), (1 - prevalence) * np.array(specificity)
+    with np.errstate(invalid="ignore"):
+        ppv, npv = found / (found + 1 - prevalence - cleared), cleared / (cleared + prevalence - found)
+    return Interval(*ppv.tolist()), Interval(*npv.tolist())
+
+
+def _members(values: list[str | None]) -> Iterator[tuple[str | None, np.ndarray]]:
+    codes, names = encode(values, len(values), "groups")
+    return ((names[code] if code >= 0 else None, codes == code) for code in np.unique(codes).tolist())
+
+
+def _by_review(
+    rows: ScoredRows, grades: np.ndarray, calibration: Calibration, share: Callable[..., Interval]
+) -> list[dict[str, Any]]:
+    """The misses at the lowest cut in use, if the highest-scoring unflagged rows were reviewed."""
+    cut = int(np.flatnonzero(cuts_in_use(calibration))[0])
+    scores, is_case, tried = rows.cut_scores[:, cut], rows.labels > cut, []
+    unflagged = np.sort(scores[grades == 0])[::-1]
+    for wanted in _SHARES_TO_REVIEW if is_case.any() else ():
+        if (count := int(wanted * len(scores))) < len(unflagged):
+            passes = (grades == 0) & (scores <= unflagged[count])
+            tried.append({"review": wanted, "missed": share(passes, is_case)})
+    return tried
 
 
 def _agreement(confusion: np.ndarray) -> dict[str, float]:
@@ -79,8 +139,8 @@ def _agreement(confusion: np.ndarray) -> dict[str, float]:
     return {"accuracy": float(observed.trace()), "mae": float((observed * distance).sum()), "kappa": float(kappa)}
 
 
-def _by_budget(rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any]]:
-    """What the same rows would deliver at other false positive rates."""
+def _by_budget(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) -> list[dict[str, Any]]:
+    """What the rows would deliver if `setting` set thresholds for other false positive rates."""
     if calibration.fpr is None or calibration.each == "group":
         return []
     budget, is_on, tried = budget_of(calibration), ~np.isnan(rates_of(calibration)), []
@@ -90,7 +150,7 @@ def _by_budget(rows: ScoredRows, calibration: Calibration) -> list[dict[str, Any
             other = (
                 calibration
                 if rates == budget.fpr
-                else rows.calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
+                else setting.calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
             )
         grades = other.grades(rows.cut_scores)
         above = [grades[rows.labels > cut] > cut for cut in range(len(is_on))]

@@ -26,6 +26,7 @@ def write_listing(
     tables: Sequence[Table] = (),
     galleries: Mapping[str, Any] | None = None,
     large: bool = False,
+    charts: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     page = render(
         "listing.html.jinja",
@@ -35,6 +36,7 @@ def write_listing(
         tables=tables,
         galleries=galleries or {},
         large=large,
+        charts=charts,
     )
     path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
 
@@ -54,7 +56,7 @@ def data_url(content: io.BytesIO, kind: str) -> str:
 def preview(rows: Any, row: int) -> dict[str, str]:
     [record] = rows.with_format("arrow")[row].to_pylist()
     if "text" in record:
-        return {"text": record["text"]}
+        return {"text": " / ".join(filter(None, [record["text"], record.get("text_pair")]))}
     return {"image": thumbnail(record["image"])}
 
 

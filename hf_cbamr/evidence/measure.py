@@ -41,7 +41,7 @@ def measure(
         rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names), grading="chained"
     )
     ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
-    delivery = measure_delivery(rows, calibration, **delivery_options) if calibration else None
+    delivery = measure_delivery(rows, calibration, reverse=reverse, **delivery_options) if calibration else None
     return Results(
         rows.label_names, calibration, ranking, _outcome(rows, used, fprs[0]), delivery=delivery, reverse=reverse
     )

@@ -1,10 +1,13 @@
 """The report: one HTML page with no scripts and no links to other files."""
 
+from __future__ import annotations
+
 import io
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -13,16 +16,18 @@ from matplotlib.figure import Figure
 from ..data.describe import cut_names
 from ..fairness import plot_group_roc
 from ..metrics.calibration import is_certified, rates_of
-from ..metrics.operating_point import mean_over_cuts
 from . import tables
+from .explanation import Explanation
 from .guarantee import assumptions
-from .listing import data_url, preview, render, write_listing
-from .plots import MAX_PANELS, plot_roc, plot_scores, shown_cuts
-from .results import Results
+from .listing import data_url, preview, render
+from .plots import MAX_PANELS, plot_budgets, plot_recall, plot_roc, plot_scores
 from .scored_rows import ScoredRows
-from .summary import sentences
+from .summary import recall_rows, sentences
 
-_NEGATIVES_SHOWN = 8
+if TYPE_CHECKING:
+    from .results import Results
+
+_ERRORS_SHOWN, _ERRORS_EXPLAINED = 6, 3
 
 
 def write_report(
@@ -34,47 +39,59 @@ def write_report(
     baseline: ScoredRows | None = None,
     thumbnails: bool = False,
 ) -> None:
-    """Write the page for `results`, which were measured on `rows`. `thumbnails` embeds the images or texts shown."""
-    if rows is None:
-        return write_listing(path, title, [tables.headline(results), *sentences(results)], is_alarm=False)
-    assert results.ranking and results.outcome
-    calibration, thresholds, fpr = results.calibration, results.outcome.thresholds, results.outcome.target_fpr
-    names = cut_names(rows.label_names)
-    flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
-    rates = rates_of(calibration) if calibration else np.full(len(names), fpr)
-    on = np.flatnonzero(~np.isnan(rates)).tolist()
-    page = render(
-        "page.html.jinja",
-        title=title,
-        max_panels=MAX_PANELS,
-        results=results,
-        ceiling=_mean([results.ranking.tpr(rates[cut], cut).estimate for cut in on]),
-        recall=results.delivery and _mean([results.delivery.recall[cut].estimate for cut in on]),
-        guarantee=tables.headline(results),
-        certified=is_certified(calibration) and not tables.cuts_over_budget(results),
-        assumptions=assumptions(calibration),
-        sentences=sentences(results),
-        tables=tables.summary_tables(results),
-        roc=_embed_figure(plot_roc(rows, flags, rates, baseline)),
-        scores=_embed_figure(plot_scores(rows, thresholds)),
-        cuts=[
-            {"index": cut, "name": names[cut], "negatives": _highest_negatives(rows, cut, flags[:, cut], thumbnails)}
-            for cut in shown_cuts(len(names))
-            if cut in on
-        ],
-        groups=[
-            {"column": column, "tables": own, "roc": _group_roc(rows, column)}
-            for column, own in tables.group_tables(results).items()
-        ],
-    )
+    """Write the page for `results`, which were measured on `rows`. `thumbnails` adds their inputs and ids."""
+    details = _details_of(results, rows, baseline, thumbnails) if rows and results.outcome else {}
+    page = render("page.html.jinja", title=title, has_inputs=thumbnails, details=details, **_summary_of(results))
     path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
 
 
-def _mean(values: list[float]) -> float | None:
-    return None if np.isnan(mean := mean_over_cuts(np.array(values))) else float(mean)
+def render_summary(results: Results) -> str:
+    """The report's first part, for a notebook."""
+    return render("notebook.html.jinja", **_summary_of(results))
 
 
-def _embed_figure(figure: Figure) -> str:
+def _summary_of(results: Results) -> dict[str, Any]:
+    has_recall = results.delivery is not None and bool(recall_rows(results))
+    return {
+        "results": results,
+        "guarantee": tables.headline(results),
+        "certified": is_certified(results.calibration) and not tables.cuts_over_budget(results),
+        "assumptions": assumptions(results.calibration),
+        "recall": tables.recall_table(results) if has_recall else None,
+        "sentences": sentences(results, with_recall=not has_recall),
+        "picture": _embed(plot_recall(results)) if has_recall else None,
+        "budgets": _embed(plot_budgets(results)) if results.delivery and results.delivery.by_budget else None,
+        "tables": tables.main_tables(results),
+        "detail_tables": tables.detail_tables(results),
+    }
+
+
+def _details_of(results: Results, rows: ScoredRows, baseline: ScoredRows | None, thumbnails: bool) -> dict[str, Any]:
+    assert results.outcome
+    calibration, thresholds = results.calibration, results.outcome.thresholds
+    flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
+    rates = rates_of(calibration) if calibration else np.full(len(thresholds), results.outcome.target_fpr)
+    grades = (
+        calibration.grades(rows.cut_scores) if calibration else np.logical_and.accumulate(flags, axis=1).sum(axis=1)
+    )
+    explain = getattr(results.ranker, "explain", None)
+    kinds = {"Worst misses": True, "Worst false alarms": False}
+    return {
+        "roc": _embed(plot_roc(rows, flags, rates, baseline)),
+        "scores": _embed(plot_scores(rows, thresholds)),
+        "shown_cuts": min(MAX_PANELS, len(rates)),
+        "errors": {
+            title: _worst_errors(rows, grades, ~np.isnan(rates), are_cases != results.reverse, thumbnails, explain)
+            for title, are_cases in kinds.items()
+        },
+        "groups": [
+            {"column": column, "tables": own, "roc": _group_roc(rows, column)}
+            for column, own in tables.group_tables(results).items()
+        ],
+    }
+
+
+def _embed(figure: Figure) -> str:
     content = io.BytesIO()
     # The browser draws the text, so labels show in scripts that matplotlib's own font lacks.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "hf-cbamr"}), warnings.catch_warnings():
@@ -90,19 +107,32 @@ def _group_roc(rows: ScoredRows, column: str) -> str | None:
         return None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
-        return _embed_figure(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
+        return _embed(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
 
 
-def _highest_negatives(rows: ScoredRows, cut: int, flags: np.ndarray, thumbnails: bool) -> list[dict[str, Any]]:
-    negatives, scores = np.flatnonzero(rows.labels <= cut), rows.cut_scores[:, cut]
-    highest = negatives[np.argsort(-scores[negatives], kind="stable")[:_NEGATIVES_SHOWN]]
-    return [
-        {
-            "id": rows.ids[row],
-            "label": rows.label_names[rows.labels[row]],
-            "score": scores[row],
-            "flagged": flags[row],
-            **(preview(rows.inputs, row) if thumbnails and rows.inputs else {}),
-        }
-        for row in highest.tolist()
-    ]
+def _worst_errors(
+    rows: ScoredRows,
+    grades: np.ndarray,
+    is_on: np.ndarray,
+    are_positives: bool,
+    thumbnails: bool,
+    explain: Callable[..., Explanation] | None,
+) -> list[dict[str, Any]]:
+    """The rows on one side of a cut that lie deepest among those on its other side, wrong grades first."""
+    depths, sign = np.full(rows.cut_scores.shape, -1.0), -1 if are_positives else 1
+    for cut in np.flatnonzero(is_on).tolist():
+        is_own, scores = (rows.labels > cut) == are_positives, sign * rows.cut_scores[:, cut]
+        passed = np.searchsorted(np.sort(scores[~is_own]), scores[is_own]) / max(1, np.sum(~is_own))
+        depths[is_own, cut] = passed + ((grades[is_own] > cut) != are_positives)
+    cuts, cards = depths.argmax(axis=1), list[dict[str, Any]]()
+    order = np.lexsort((-sign * rows.cut_scores[np.arange(len(cuts)), cuts], -depths.max(axis=1)))
+    for row in order[: min(_ERRORS_SHOWN, int(np.sum(depths.max(axis=1) >= 0)))].tolist():
+        cut, names = int(cuts[row]), rows.label_names
+        card = {"label": names[rows.labels[row]], "grade": names[grades[row]], "cut": names[cut + 1]}
+        card |= {"score": f"{rows.cut_scores[row, cut]:.4g}"} | ({"id": rows.ids[row]} if thumbnails else {})
+        if thumbnails and rows.inputs:
+            card |= preview(rows.inputs, row)
+            if explain and len(cards) < _ERRORS_EXPLAINED:
+                card |= explain(rows.inputs.select([row]), cut).as_card()
+        cards.append(card)
+    return cards

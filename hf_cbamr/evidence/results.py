@@ -3,15 +3,20 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..artifacts.staging import RESULTS_FILE, check_version, read_json, to_json
 from ..metrics import Calibration, GroupRate, Interval
 from ..metrics.summary import tpr_key
+from .table import Printed, with_bounds
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 FORMAT_VERSION = 1
 _TPR_KEY = re.compile(r"(test|baseline|difference)_tpr@([^_]+)(?:_cut_(\d+))?")
@@ -114,6 +119,12 @@ class Delivery:
         shared_rows: The rows that also set the thresholds. With any, the capped rates are no independent check.
         by_budget: For other values of `fpr`, each cut's `recall` and whether it would be `certified`.
         shortfalls: Each `cut` that delivers under half of its `ceiling`, with the likely `cause`.
+        case_subjects: The subjects behind each `recall`.
+        actions: Rows by true class and action.
+        measures: The `specificity`, `ppv` and `npv` at each cut, with their bounds.
+        by_review: For some shares that go to `review`, the share of the cases that is `missed`, with its bounds.
+        by_group: The `recall` of each `column`, `group` and `cut`, with its bounds and its `cases`.
+        rows_used: The rows that were `learnt`, that set the `thresholds`, and that were `measured`.
     """
 
     confusion: list[list[int]]
@@ -125,6 +136,17 @@ class Delivery:
     prevalence: list[float | None] | None
     by_budget: list[dict[str, Any]]
     shortfalls: list[dict[str, Any]] = field(default_factory=list)
+    case_subjects: list[int] = field(default_factory=list)
+    actions: list[list[int]] = field(default_factory=list)
+    measures: dict[str, list[Any]] = field(default_factory=dict)
+    by_review: list[dict[str, Any]] = field(default_factory=list)
+    by_group: list[dict[str, Any]] = field(default_factory=list)
+    rows_used: dict[str, int] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """An optional field is left out while it is empty, so that earlier results are saved as they were."""
+        own = ((one, getattr(self, one.name)) for one in fields(self))
+        return {one.name: value for one, value in own if value or one.default_factory is MISSING}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Delivery":
@@ -154,7 +176,34 @@ class TopLabels:
 
 
 @dataclass(frozen=True)
-class Results:
+class Gate:
+    """A ranker less a baseline, each at its own thresholds, on `rows` that set neither's. Lists have an entry per cut.
+
+    Attributes:
+        p_value: Of the one-sided test that `mean_recall` is above 0.
+        raised: The rows that get a higher grade than from the baseline, and `lowered` those that get a lower one.
+        over_budget: The cuts at which these rows speak against one of the ranker's promises.
+        is_better: The test is significant at 5%, and no cut is over its budget.
+    """
+
+    rows: int
+    recall: list[Interval]
+    false_alarms: list[Interval]
+    mean_recall: Interval
+    p_value: float
+    raised: int
+    lowered: int
+    over_budget: list[int]
+    is_better: bool
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Gate":
+        per_cut = {name: [Interval(*map(_number, one)) for one in stored[name]] for name in ("recall", "false_alarms")}
+        return cls(**{**stored, **per_cut, "mean_recall": Interval(*map(_number, stored["mean_recall"]))})
+
+
+@dataclass(frozen=True, repr=False)
+class Results(Printed):
     """Every figure of a card or report. `str` gives the terminal's text, `to_dict` the content of results.json."""
 
     labels: Sequence[str]
@@ -166,7 +215,9 @@ class Results:
     extra: Mapping[str, Any] = field(default_factory=dict)
     delivery: Delivery | None = None
     top_labels: TopLabels | None = None
+    gate: Gate | None = None
     reverse: bool = False  # Stored in ranker.json.
+    decide_per: str = "row"  # Likewise.
     footer: str = ""  # Where the files went; for the terminal only.
     ranker: Any = field(default=None, compare=False, repr=False)  # The `Ranker` that was measured, if there is one.
 
@@ -175,12 +226,29 @@ class Results:
 
         return format_results(self)
 
+    def _repr_html_(self) -> str:
+        from .page import render_summary
+
+        return render_summary(self)
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each cut in use, named by the lowest class that it flags, with what is known of it."""
+        from .frame import results_frame
+
+        return results_frame(self)
+
+    def plot(self) -> "Figure":
+        """The recall of each grade with its interval; without thresholds, the TPR at each rate."""
+        from .plots import plot_results
+
+        return plot_results(self)
+
     def with_calibration(self, calibration: Calibration | None) -> "Results":
         """These results for other thresholds, less whatever was measured at the old ones."""
         if (self.calibration and self.calibration.to_dict()) == (calibration and calibration.to_dict()):
             return self
         return replace(
-            self, calibration=calibration, outcome=None, delivery=None, top_labels=None, recalibrated_on=None
+            self, calibration=calibration, outcome=None, delivery=None, top_labels=None, gate=None, recalibrated_on=None
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -189,9 +257,8 @@ class Results:
         stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
         optional: dict[str, Any] = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
         optional["top_labels"] = self.top_labels and asdict(self.top_labels)
-        optional["delivered"] = self.delivery and {
-            name: value for name, value in vars(self.delivery).items() if value or name != "shortfalls"
-        }
+        optional["gate"] = self.gate and vars(self.gate)
+        optional["delivered"] = self.delivery and self.delivery.to_dict()
         return to_json(stored | {key: value for key, value in optional.items() if value} | dict(self.extra))
 
     @classmethod
@@ -204,6 +271,7 @@ class Results:
             RunInfo(**stored["run"]) if "run" in stored else None,
             stored.get("recalibrated_on"),
             delivery=Delivery.from_dict(stored["delivered"]) if "delivered" in stored else None,
+            gate=Gate.from_dict(stored["gate"]) if "gate" in stored else None,
             top_labels=TopLabels(**stored["top_labels"]) if "top_labels" in stored else None,
         )
         known = results.to_dict()
@@ -221,10 +289,6 @@ def read_results(folder: Path) -> Results | None:
         return Results.from_dict(stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or delete it to go on without it.") from None
-
-
-def with_bounds(key: str, interval: Interval) -> dict[str, float]:
-    return {key: interval.estimate, f"{key}_low": interval.low, f"{key}_high": interval.high}
 
 
 def _number(value: float | None) -> float:

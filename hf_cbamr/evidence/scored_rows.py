@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from ..data.checks import fingerprints_of, subjects_of
 from ..data.splits import read_column
 from ..data.spreadsheet import write_csv
 from ..metrics import Calibration
+from ..metrics.actions import highest_per_subject
 from ..metrics.budget import Budget
 from ..metrics.inputs import check_inputs
 from ..metrics.orders import OtherScores
@@ -98,6 +99,34 @@ class ScoredRows:
             repeats=np.concatenate(repeats),
             num_classes=len(self.label_names),
             other_scores=other_scores,
+        )
+
+    def __getitem__(self, is_kept: np.ndarray) -> "ScoredRows":
+        def kept(values: Any) -> Any:
+            return (
+                values
+                if values is None
+                else list(compress(values, is_kept))
+                if isinstance(values, list)
+                else values[is_kept]
+            )
+
+        parts = {
+            name: kept(vars(self)[name]) for name in ("ids", "labels", "cut_scores", "score", "subjects", "repeats")
+        }
+        groups = {name: kept(values) for name, values in self.groups.items()}
+        return ScoredRows(self.label_names, **parts, groups=groups)
+
+    def per_subject(self, reverse: bool) -> "ScoredRows":
+        """A row for each subject, with its highest label and scores, and the groups and input of its highest row."""
+        names, subjects = np.unique(self.subjects or self.ids, return_inverse=True)
+        labels, scores = (highest_per_subject(own, subjects, reverse) for own in (self.labels, self.cut_scores))
+        order = np.lexsort((self.score if reverse else -self.score, subjects))
+        shown = order[np.unique(subjects[order], return_index=True)[1]].tolist()
+        groups = {name: [values[row] for row in shown] for name, values in self.groups.items()}
+        inputs = self.inputs and self.inputs.select(shown)
+        return ScoredRows(
+            self.label_names, names.tolist(), labels, scores, scores.mean(axis=1), names.tolist(), groups, inputs
         )
 
     def digest(self) -> str:

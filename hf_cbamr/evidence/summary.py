@@ -1,4 +1,4 @@
-"""What the grades deliver, in plain sentences and in tables. Cards, reports and the terminal lead with these."""
+"""What the grades deliver, in plain sentences."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..metrics import Interval
 from ..metrics.calibration import Calibration, rates_of
-from .guarantee import NOT_A_CHECK, percent
 from .shortfalls import describe_shortfall, stale_grades_advice
-from .table import Table, format_interval, format_number
 
 if TYPE_CHECKING:
     from .results import Delivery, Results, TopLabels
@@ -19,33 +18,36 @@ def grade_meaning(reverse: bool) -> str:
     return "at most" if reverse else "at least"
 
 
-def sentences(results: Results) -> list[str]:
+def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
+    """What is delivered. A page shows the recall as a table, and takes only the rest from here."""
     calibration, delivery = results.calibration, results.delivery
     if calibration is not None and results.top_labels:
         return _of_top_labels(results, calibration, results.top_labels)
     if calibration is None or delivery is None:
         return []
-    confusion, reverse = np.array(delivery.confusion), results.reverse
+    confusion, reverse, lines = np.array(delivery.confusion), results.reverse, []
     verb, error, other_error = (
         ("cleared", "missed", "false alarms") if reverse else ("caught", "false alarms", "missed")
     )
-    lines = []
-    for cut in _cuts_on(calibration):
-        if not np.isnan(recall := delivery.recall[cut].estimate):
-            lines.append(f"Of 100 cases {_beyond(results, cut)}, {100 * recall:.0f} are {verb}.")
-        else:
-            lines.append(f"No case {_beyond(results, cut)} was there to measure.")
-        lines[-1] += f" Of 100 others, {_errors(calibration, cut, delivery, _false_rate(confusion, cut))} are {error}."
+    for cut, (recall, low, high), cases in recall_rows(results) if with_recall else ():
+        line = f"Of 100 cases {_beyond(results, cut)}, {100 * recall:.0f} are {verb}"
+        line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
+        line = f"No case {_beyond(results, cut)} was there to measure." if np.isnan(recall) else line
+        lines.append(
+            f"{line} Of 100 others, {error_count(calibration, cut, delivery, false_rate(confusion, cut))} are {error}."
+        )
     if misses := calibration.misses:
         for cut in range(len(confusion) - 1):
             if not np.isnan(rates_of(misses)[mirror := len(confusion) - 2 - cut]):
                 rate = delivery.missed[cut] / positives if (positives := confusion[cut + 1 :].sum()) else np.nan
-                errors = _errors(misses, mirror, delivery, rate)
+                errors = error_count(misses, mirror, delivery, rate)
                 lines.append(f"Of 100 cases {_beyond(results, cut)}, {errors} are {other_error}.")
-        lines.append(f"Of 100 inputs, {100 * delivery.review / confusion.sum():.0f} go to review.")
+        lines.append(f"Of 100 {units_of(results)}, {100 * delivery.review / confusion.sum():.0f} go to review.")
     else:
-        lines.append("Nothing goes to review, as only one kind of error is capped.")
+        lines.append("Nothing goes to review but unusual or unreadable inputs, as only one kind of error is capped.")
     lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
+    if results.decide_per == "subject":
+        lines.append("Each subject is graded by its highest scores, and every figure counts subjects.")
     for found in delivery.shortfalls:
         lines.append(describe_shortfall(found, _beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
     return lines + stale_grades_advice(calibration, results.labels)
@@ -56,7 +58,7 @@ def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -
         f"The thresholds rest on {top.labels:,} labels: {top.sample:,} random rows, and the top of a pool of "
         f"{top.pool:,}."
     ]
-    for cut in _cuts_on(calibration):
+    for cut in cuts_on(calibration):
         lines.append(
             f"In the pool, {top.flagged[cut]:,} rows are flagged as cases {_beyond(results, cut)}. By their labels, "
             f"{top.right[cut]:,} of them are right and {top.wrong[cut]:,} are wrong."
@@ -74,102 +76,51 @@ def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -
     return [*lines, "These labels cannot show how many cases are caught. For that, evaluate on a random sample."]
 
 
-def delivery_tables(results: Results) -> list[Table]:
-    if results.calibration is None or results.delivery is None:
+def recall_rows(results: Results) -> list[tuple[int, Interval, str]]:
+    """Each cut that caps false positives, with its recall and with the cases behind that in words."""
+    if (delivery := results.delivery) is None or results.calibration is None:
         return []
-    builders = (_confusion, _class_rates, _precision, _by_budget)
-    return [table for build in builders if (table := build(results, results.calibration, results.delivery)).rows]
+    found = []
+    for cut in cuts_on(results.calibration):
+        cases = int(np.sum(delivery.confusion[cut + 1 :]))
+        subjects = delivery.case_subjects[cut] if delivery.case_subjects else cases
+        found.append(
+            (cut, delivery.recall[cut], f"{cases:,} cases" + f" in {subjects:,} subjects" * (subjects < cases))
+        )
+    return found
 
 
-def _cuts_on(calibration: Calibration) -> list[int]:
+def units_of(results: Results) -> str:
+    return "subjects" if results.decide_per == "subject" else "inputs"
+
+
+def grade_name(results: Results, cut: int) -> str:
+    return results.labels[cut + 1] + _further(results, cut)
+
+
+def cuts_on(calibration: Calibration) -> list[int]:
     return np.flatnonzero(~np.isnan(rates_of(calibration))).tolist()
 
 
+def _further(results: Results, cut: int) -> str:
+    return "" if cut == len(results.labels) - 2 else " or lower" if results.reverse else " or higher"
+
+
 def _beyond(results: Results, cut: int) -> str:
-    further = "" if cut == len(results.labels) - 2 else " or lower" if results.reverse else " or higher"
-    return f'of "{results.labels[cut + 1]}"{further}'
+    return f'of "{results.labels[cut + 1]}"{_further(results, cut)}'
 
 
-def _false_rate(confusion: np.ndarray, cut: int) -> float:
+def false_rate(confusion: np.ndarray, cut: int) -> float:
     return confusion[: cut + 1, cut + 1 :].sum() / total if (total := confusion[: cut + 1].sum()) else np.nan
 
 
-def _promised(side: Calibration, cut: int) -> float:
+def promised_rate(side: Calibration, cut: int) -> float:
     return side.certified_fpr[cut] if side.basis in ("assumed", "checked") else np.nan
 
 
-def _errors(side: Calibration, cut: int, delivery: Delivery, measured: float) -> str:
+def error_count(side: Calibration, cut: int, delivery: Delivery, measured: float) -> str:
     """The promise, and the count where it is an independent check."""
-    is_check, promised = not delivery.shared_rows and not np.isnan(measured), _promised(side, cut)
+    is_check, promised = not delivery.shared_rows and not np.isnan(measured), promised_rate(side, cut)
     if np.isnan(promised):
         return f"about {100 * measured:.2g}" if is_check else f"an estimated {100 * rates_of(side)[cut]:.3g}"
     return f"at most {100 * promised:.3g}" + (f" (measured: {100 * measured:.1f})" if is_check else "")
-
-
-def _confusion(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    given = [0, *(cut + 1 for cut in _cuts_on(calibration))]
-    rows = [
-        [name, *(f"{counts[grade]:,}" for grade in given)]
-        for name, counts in zip(results.labels, delivery.confusion, strict=True)
-    ]
-    guess, kappa = delivery.best_guess, format_number(delivery.best_guess["kappa"], ".3f")
-    note = (
-        f"best_guess, the model's plain estimate, promises nothing. Its accuracy is {percent(guess['accuracy'])}, its "
-        f"mean absolute error {guess['mae']:.2f} classes, and its quadratic kappa {kappa}."
-    )
-    title = f'Rows by true class and grade ("{grade_meaning(results.reverse)}")'
-    return Table(title, note, ["True class", *(results.labels[grade] for grade in given)], rows)
-
-
-def _class_rates(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    cuts, confusion = _cuts_on(calibration), np.array(delivery.confusion)
-    rows = [
-        [
-            results.labels[rank],
-            *(f"{100 * counts[cut + 1 :].sum() / counts.sum():.1f}" if rank <= cut else "" for cut in cuts),
-        ]
-        for rank, counts in enumerate(confusion[: max(cuts, default=-1) + 1])
-        if counts.sum()
-    ]
-    note = "The share of each class that gets this grade or goes beyond it."
-    if calibration.each != "class":
-        note += " The budget is for all classes together; --certify_each class caps each."
-    if delivery.shared_rows:
-        note += f" These rows also set the thresholds, so this is {NOT_A_CHECK}."
-    title = f"{'Misses' if results.reverse else 'False positives'} of each class, %"
-    return Table(title, note, ["True class", *(results.labels[cut + 1] for cut in cuts)], rows)
-
-
-def _precision(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    confusion, rows = np.array(delivery.confusion), []
-    for cut in _cuts_on(calibration):
-        share = (delivery.prevalence and delivery.prevalence[cut]) or confusion[cut + 1 :].sum() / confusion.sum()
-        false_rate = _promised(calibration, cut)
-        if np.isnan(false_rate):
-            false_rate = rates_of(calibration)[cut] if delivery.shared_rows else _false_rate(confusion, cut)
-        right, wrong = share * delivery.recall[cut].estimate, (1 - share) * false_rate
-        precision = format_number(100 * right / (right + wrong) if right + wrong else None, ".1f")
-        rows.append([results.labels[cut + 1], format_interval(delivery.recall[cut]), percent(share), precision])
-    source = "the given prevalence" if delivery.prevalence else "the prevalence in these rows; --prevalence gives yours"
-    note = (
-        "Recall has 95% binomial bounds. Precision is the share of these grades that is right, if a promised rate is "
-        f"used in full, at {source}."
-    )
-    return Table("Recall and precision of the grades", note, ["Grade", "Recall, %", "Prevalence", "Precision, %"], rows)
-
-
-def _by_budget(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    cuts, promises = _cuts_on(calibration), calibration.confidence and calibration.basis != "cross-fitted"
-
-    def cell(tried: dict, cut: int) -> str:
-        recall = tried["recall"][cut]
-        return format_number(recall and 100 * recall, ".1f") + ("*" if promises and not tried["certified"][cut] else "")
-
-    rows = [[percent(tried["fpr"]), *(cell(tried, cut) for cut in cuts)] for tried in delivery.by_budget]
-    note = (
-        "What calibrating at another rate would deliver, on the rows that would set the thresholds. Choose the rate by "
-        "what errors cost you: trying many on the same rows uses them up."
-    )
-    if any(text.endswith("*") for row in rows for text in row):
-        note += " A star marks too few negatives to certify."
-    return Table("Recall against the budget, %", note, ["Rate", *(results.labels[cut + 1] for cut in cuts)], rows)

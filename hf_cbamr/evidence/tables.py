@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..data.describe import cut_names
-from ..metrics import Calibration, GroupRate
+from ..metrics import Calibration, GroupRate, Interval
 from ..metrics.calibration import cuts_in_use, rates_of
 from ..metrics.groups import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
+from . import delivery_tables as delivered
 from .guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee
-from .summary import delivery_tables, sentences
+from .summary import error_count, false_rate, grade_name, recall_rows, sentences, units_of
 from .table import UNDEFINED, Table, format_interval, format_number, format_table, wrapped
 
 if TYPE_CHECKING:
-    from .results import Outcome, Ranking, Results
+    from .results import Gate, Outcome, Ranking, Results
 
 _GAPS = {
     "roc_gap_negatives": "FPR gap",
@@ -48,18 +49,40 @@ def headline(results: Results) -> str:
     return guarantee
 
 
-def summary_tables(results: Results) -> list[Table]:
-    cuts = _numbered_cuts(results)
-    tables = delivery_tables(results)
+def recall_table(results: Results) -> Table:
+    """The first screen's table."""
+    calibration, delivery = results.calibration, results.delivery
+    assert calibration and delivery
+    confusion = np.array(delivery.confusion)
+    rows = [
+        [
+            grade_name(results, cut),
+            format_interval(recall, digits=0),
+            cases.replace(" cases", ""),
+            error_count(calibration, cut, delivery, false_rate(confusion, cut)),
+        ]
+        for cut, recall, cases in recall_rows(results)
+    ]
+    found, errors = ("Cleared", "Missed") if results.reverse else ("Caught", "False alarms")
+    note = f"{found} is the recall: the share of the cases that get this grade, with its 95% interval."
+    return Table("What the grades deliver", note, ["Grade", f"{found}, %", "Cases", f"{errors}, %"], rows)
+
+
+def main_tables(results: Results) -> list[Table]:
+    """What a reviewer reads after the recall. Without thresholds, that is the ranking."""
+    if not results.calibration:
+        return _of_ranking(results)
+    builders = (delivered.actions, delivered.accuracy, delivered.by_budget, delivered.by_review, delivered.rows_used)
+    return [*([_gate(results, results.gate)] if results.gate else []), *_of_delivery(results, builders)]
+
+
+def detail_tables(results: Results) -> list[Table]:
+    tables = _of_delivery(results, (delivered.confusion, delivered.class_rates, delivered.precision))
     if results.calibration:
-        tables.append(_thresholds(results.calibration, cuts, results.reverse))
-    if results.outcome:
+        tables.append(_thresholds(results.calibration, _numbered_cuts(results), results.reverse))
+    if results.outcome and not (results.delivery and results.delivery.shared_rows):
         tables.append(_rates(results, results.outcome, None))
-    if results.ranking:
-        tables.append(_operating_points(results.ranking, cuts))
-    if results.ranking and "baseline" in results.ranking.aucs:
-        tables.append(_comparison(results.ranking))
-    return tables
+    return tables + (_of_ranking(results) if results.calibration else [])
 
 
 def group_tables(results: Results) -> dict[str, list[Table]]:
@@ -69,11 +92,55 @@ def group_tables(results: Results) -> dict[str, list[Table]]:
     return {column: [_rates(results, outcome, column), _gaps(outcome, column, cuts)] for column in outcome.fairness}
 
 
-def format_results(results: Results, *, groups: bool = False) -> str:
-    """What is delivered, the guarantee and the tables, for a terminal."""
-    blocks = ["\n".join(sentences(results)), wrapped(headline(results))]
-    blocks += map(format_table, chain(summary_tables(results), *(group_tables(results).values() if groups else ())))
-    return "\n\n".join([*blocks, results.footer]).strip()
+def format_results(results: Results) -> str:
+    """The report's text, in its order, for a terminal."""
+    of_groups = group_tables(results).values()
+    tables = [*main_tables(results), *(own[0] for own in of_groups), *detail_tables(results)]
+    blocks = [wrapped(headline(results)), "\n".join(sentences(results))]
+    blocks += map(format_table, [*tables, *(own[1] for own in of_groups)])
+    return "\n\n".join(
+        filter(None, [*blocks, wrapped(_verdict_of(results.gate)) if results.gate else "", results.footer])
+    )
+
+
+def _of_delivery(results: Results, builders: Iterable[Callable[..., Table]]) -> list[Table]:
+    if results.calibration is None or results.delivery is None:
+        return []
+    return [table for build in builders if (table := build(results, results.calibration, results.delivery)).rows]
+
+
+def _of_ranking(results: Results) -> list[Table]:
+    if not (ranking := results.ranking):
+        return []
+    return [
+        _operating_points(ranking, _numbered_cuts(results)),
+        *([_comparison(ranking)] if "baseline" in ranking.aucs else []),
+    ]
+
+
+def _gate(results: Results, gate: Gate) -> Table:
+    rows = [
+        [grade_name(results, cut), format_interval(recall, sign="+"), format_interval(errors, sign="+", digits=2)]
+        for cut, (recall, errors) in enumerate(zip(gate.recall, gate.false_alarms, strict=True))
+        if not np.isnan([recall.estimate, errors.estimate]).all()
+    ]
+    note = (
+        f"Each ranker has its own thresholds, and the 95% intervals are paired by subject. Of {gate.rows:,} "
+        f"{units_of(results)} that set neither's thresholds, {gate.raised:,} get a higher grade than from the "
+        f"baseline, and {gate.lowered:,} a lower one. {_verdict_of(gate)}"
+    )
+    header = ["Grade", "Recall", "Missed" if results.reverse else "False alarms"]
+    rows.append(["Mean", format_interval(gate.mean_recall, sign="+"), ""])
+    return Table("The grades less the baseline's, in points", note, header, rows)
+
+
+def _verdict_of(gate: Gate) -> str:
+    test = f"one-sided p = {gate.p_value:.2g}"
+    if gate.is_better:
+        return f"Better than the baseline: its mean recall is higher ({test}), and no rate is clearly over its budget."
+    if gate.over_budget:
+        return f"Not shown to be better: it is over its budget at cut {', '.join(map(str, gate.over_budget))}."
+    return f"Not shown to be better: these rows do not show a higher mean recall than the baseline's ({test})."
 
 
 def _numbered_cuts(results: Results) -> list[str]:
@@ -127,39 +194,33 @@ def _verdict(rate: GroupRate, results: Results) -> str:
 
 
 def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
-    cuts, fpr = _numbered_cuts(results), outcome.target_fpr
-    is_shared = results.delivery and results.delivery.shared_rows
-    rows = [
-        [
-            cuts[rate.cut],
-            *([] if column is None else ["(unknown)" if rate.group is None else str(rate.group)]),
-            f"{rate.negatives:,}",
-            NOT_A_CHECK if is_shared else format_interval(rate.fpr, digits=2 if fpr >= 0.001 else 4),
-            f"{rate.positives:,}",
-            format_interval(rate.tpr),
-            _verdict(rate, results),
-        ]
-        for rate in sorted(outcome.rates[column], key=lambda rate: rate.cut)
-        if not np.isnan(_budget_at(results, rate.cut))
-    ]
-    header = [
-        "Cut",
-        *([] if column is None else ["Group"]),
-        "Negatives",
-        "Missed, %" if results.reverse else "FPR, %",
-        "Positives",
-        "TPR, %",
-    ]
-    note = "Exact 95% binomial bounds, each on its own. The last column compares the bounds with the budget."
+    """The false positive rates against the budget. Groups also get their recall, or without grades their TPR."""
+    delivery, digits = results.delivery, 2 if outcome.target_fpr >= 0.001 else 4
+    is_shared, has_recall = bool(delivery and delivery.shared_rows), column is not None or delivery is None
+    of_grades = {
+        (one["group"], one["cut"]): one for one in (delivery.by_group if delivery else ()) if one["column"] == column
+    }
+    rows = []
+    for rate in sorted(outcome.rates[column], key=lambda rate: rate.cut):
+        own = of_grades.get((rate.group, rate.cut), {"cases": rate.positives, "recall": rate.tpr})
+        row = {"Cut": _numbered_cuts(results)[rate.cut]}
+        row |= {} if column is None else {"Group": "(unknown)" if rate.group is None else str(rate.group)}
+        row["Negatives"] = f"{rate.negatives:,}"
+        row["Missed, %" if results.reverse else "FPR, %"] = format_interval(rate.fpr, digits=digits)
+        if has_recall:
+            recall = format_interval(Interval(*np.array(own["recall"], dtype=float)))
+            row |= {"Cases": f"{own['cases']:,}", "Recall, %" if of_grades else "TPR, %": recall}
+        row |= {} if is_shared else {"Against the budget": _verdict(rate, results)}
+        rows += [] if np.isnan(_budget_at(results, rate.cut)) else [row]
+    note = "Exact 95% binomial bounds, each on its own."
     if results.ranking and results.ranking.subjects < results.ranking.rows:
-        note += " A subject counts once on each side of a cut, as flagged if any of its rows there is."
+        note += " A subject counts once among the negatives, as flagged if any of its rows there is."
     if not results.calibration:
         note += " These same rows set the thresholds, so expect a higher FPR on new ones."
     if is_shared:
-        note += " These rows also set the thresholds. Their positives still measure recall."
-        note += " To check the capped rate, evaluate the ranker on new rows."
+        note += f" These rows also set the thresholds, so the capped rate is {NOT_A_CHECK}. New rows can check it."
     title = "Rates at the thresholds" if column is None else f"Rates by {column}"
-    return Table(title, note, [*header, "Against the budget"], rows)
+    return Table(title, note, list(rows[0] if rows else ["Cut"]), [list(row.values()) for row in rows])
 
 
 def _operating_points(ranking: Ranking, cuts: list[str]) -> Table:

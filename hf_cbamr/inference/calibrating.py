@@ -1,15 +1,17 @@
 """The one route from labelled rows to a ranker's thresholds, which keeps out the rows that the model has learnt."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column
+from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows, count_repeats
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration, for_float32, with_basis, with_margin
@@ -17,7 +19,7 @@ from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from .exported import record_rows, seen_by
-from .input_statistics import measures_of
+from .input_statistics import FLOORS, measures_of
 from .overlap import Overlap
 from .ranker import Ranker
 from .scorer import BATCH_SIZE, LEAST_ROUNDING, ROUNDING_FACTOR, all_readable, score_each
@@ -37,6 +39,28 @@ def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SI
     return rows if scored[0].traits is None else replace(rows, traits=np.array([one.traits for one in scored]))
 
 
+def as_decided(ranker: Ranker, rows: ScoredRows) -> ScoredRows:
+    """The rows as they are, or their subjects if the ranker decides per subject."""
+    return rows.per_subject(ranker.manifest.reverse) if ranker.manifest.decide_per == "subject" else rows
+
+
+def read_by_windows(ranker: Ranker) -> None:
+    """Let a new ranker of single texts read long ones to their end. One with thresholds stays as it is."""
+    scorer: Any = ranker.scorer
+    can_split = scorer.modality == "text" and getattr(ranker.processor, "is_fast", False) and not scorer.takes_pairs
+    if can_split and ranker.calibration is None and not scorer.windows:
+        seen, ranker.scorer = seen_by(ranker), copy.copy(scorer)
+        vars(ranker.scorer)["windows"] = "lowest" if ranker.manifest.reverse else "highest"
+        record_rows(ranker, seen)
+
+
+def refuse_without_subjects(subjects: Sequence[str] | None, subject_column: str | None) -> None:
+    if not subjects or is_switched_off(subject_column) or len(set(subjects)) == len(subjects):
+        raise ValueError(
+            "--decide_per subject needs subjects with several rows. Name their column with --subject_column."
+        )
+
+
 def calibrate_ranker(
     ranker: Ranker,
     dataset: "Dataset",
@@ -52,6 +76,7 @@ def calibrate_ranker(
 
     `score` is a quicker way to the scores of `score_rows`.
     """
+    read_by_windows(ranker)
     overlap = Overlap.of(seen := seen_by(ranker), dataset)
     basis, is_new = overlap.basis(rows_are_new), rows_for_thresholds(overlap, budget, quiet=quiet)
     score = score or partial(score_rows, batch_size=batch_size)
@@ -95,8 +120,15 @@ def give_thresholds(
 ) -> None:
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
         budget = replace(budget, if_short="allow")
-    install_thresholds(ranker, rows.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
-    if (fitted := fit_guess_thresholds(rows.labels, rows.cut_scores)) is not None:
+    units, subject_rows = as_decided(ranker, rows), None
+    if units is not rows:
+        refuse_without_subjects(rows.subjects, ranker.manifest.subject_column)
+        sizes = list(Counter(rows.subjects or ()).values())
+        # A few subjects with unusual numbers of rows say little about others like them.
+        subject_rows = [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
+    ranker.manifest = replace(ranker.manifest, subject_rows=subject_rows)
+    install_thresholds(ranker, units.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
+    if (fitted := fit_guess_thresholds(units.labels, units.cut_scores)) is not None:
         ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
 
 
@@ -116,7 +148,9 @@ def install_thresholds(
         ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
     )
     if rows.traits is not None:
-        reference = Reference.of(rows.traits, measures_of(rows.traits, rows.cut_scores, ranker.scorer.modality))
+        reference = Reference.of(
+            rows.traits, measures_of(rows.traits, rows.cut_scores, modality := ranker.scorer.modality), FLOORS[modality]
+        )
         ranker.manifest = replace(ranker.manifest, reference=reference)
 
 

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.staging import PREDICTIONS_FILE, REPORT_FILE
+from ..data.seen import LEARNT, SET_THRESHOLDS
 from ..evidence.card import model_name
 from ..evidence.measure import measure
 from ..evidence.page import write_report
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.calibration import unless_void
+from .calibrating import as_decided
+from .exported import seen_by
 from .ranker import Ranker
 
 # In results.json where the figures are those of the rows that set the thresholds, and not of a test split.
@@ -18,17 +21,34 @@ WITHOUT_TEST = "measured_without_test_split"
 
 
 def write_rows(
-    folder: Path, results: Results, rows: ScoredRows, *, title: str | None = None, thumbnails: bool = False
+    folder: Path,
+    results: Results,
+    rows: ScoredRows,
+    *,
+    title: str | None = None,
+    baseline: ScoredRows | None = None,
+    thumbnails: bool = False,
 ) -> None:
     """Write the evidence that names single rows."""
     rows.write_csv(folder / PREDICTIONS_FILE)
-    write_report(folder / REPORT_FILE, results, rows, title=title or model_name(results), thumbnails=thumbnails)
+    if results.ranker:
+        rows, baseline = as_decided(results.ranker, rows), baseline and as_decided(results.ranker, baseline)
+    title = title or model_name(results)
+    write_report(folder / REPORT_FILE, results, rows, title=title, baseline=baseline, thumbnails=thumbnails)
 
 
 def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: Any) -> Results:
     """`measure` with the thresholds and the wording that the ranker's predictions have."""
     options |= {"reverse": ranker.manifest.reverse, "guess_thresholds": ranker.manifest.guess_thresholds}
-    return replace(measure(rows, unless_void(ranker.calibration), *others, **options), ranker=ranker)
+    options |= {
+        name: as_decided(ranker, options[name]) for name in ("baseline", "calibration_rows") if options.get(name)
+    }
+    seen = seen_by(ranker)
+    used = {"learnt": int(seen.used_as(LEARNT).sum()), "thresholds": int(seen.used_as(SET_THRESHOLDS).sum())}
+    used["thresholds"] = used["thresholds"] or options.get("shared_rows", 0)  # a table of scores leaves no record
+    options["rows_used"] = {use: count for use, count in used.items() if count}
+    results = measure(as_decided(ranker, rows), unless_void(ranker.calibration), *others, **options)
+    return replace(results, ranker=ranker, decide_per=ranker.manifest.decide_per)
 
 
 def measure_on_calibration_rows(ranker: Ranker, rows: ScoredRows, prevalence: Any = None) -> Results:

@@ -3,17 +3,20 @@
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 NAMES = {
     "image": ("brightness", "contrast", "sharpness", "grain", "red", "blue", "saturation"),
     "text": ("length", "word length", "capitals", "digits", "punctuation", "other scripts"),
     "scores": (),
 }
+# Statistics, each with the sign that makes low values bad: too dark, too bright, no detail, and out of focus.
+FLOORS = {"image": ((0, 1), (0, -1), (2, 1), (-1, 1)), "text": (), "scores": ()}
 _GRID, _MOST_SIDE, _MOST_CHARACTERS = 3, 64, 2000
 
 
 def of_pixels(pixels: np.ndarray) -> np.ndarray:
-    """From levels 0 to 255, of shape (channels, height, width): the named traits, then the picture's coarse layout."""
+    """From levels 0 to 255, of shape (channels, height, width): the named traits, a coarse layout, and the focus."""
     step = max(1, min(pixels.shape[1:]) // _MOST_SIDE)
     colours = pixels[:, ::step, ::step].astype(np.float32)
     grey = colours.mean(axis=0)
@@ -24,7 +27,15 @@ def of_pixels(pixels: np.ndarray) -> np.ndarray:
     layout = (
         grey[: _GRID * height, : _GRID * width].reshape(_GRID, height, _GRID, width).mean(axis=(1, 3)) - grey.mean()
     )
-    return np.array([grey.mean(), *np.log1p(spreads), *casts, *layout.ravel()[1:]], dtype=np.float64)
+    return np.array([grey.mean(), *np.log1p(spreads), *casts, *layout.ravel()[1:], _focus(pixels)], dtype=np.float64)
+
+
+def _focus(pixels: np.ndarray) -> float:
+    """How much of the change between neighbours is fine detail, whatever the exposure. Blur lowers it."""
+    step = max(1, round(min(pixels.shape[1:]) / _MOST_SIDE))
+    grey = np.asarray(Image.fromarray(pixels[len(pixels) // 2].astype(np.float32)).reduce(step))
+    slopes, bends = (sum(np.square(np.diff(grey, order, axis)).mean() for axis in (0, 1)) for order in (1, 3))
+    return float(np.log((bends + 1e-3) / (slopes + 1e-3)))
 
 
 def of_text(prepared: Any) -> np.ndarray:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +19,10 @@ if TYPE_CHECKING:
 Named = tuple[str | int, Any]
 
 
-def reader_for(scorer: "Scorer", data: DataOptions = DataOptions(), labels: str = "none") -> Reader:
+def reader_for(
+    scorer: "Scorer", data: DataOptions = DataOptions(subject_column=NO_SUBJECTS), labels: str = "none"
+) -> Reader:
     """The reader of a scorer's inputs, with `labels` as in `Columns`."""
-    data = data if labels != "none" else replace(data, subject_column=NO_SUBJECTS)
     return data.reader(modality=scorer.modality, scores=tuple(getattr(scorer, "columns", ())), labels=labels)
 
 

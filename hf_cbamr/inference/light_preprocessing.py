@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import exceeds, shortened, text_parts
+from ..data.texts import MOST_CHARACTERS, WINDOW_OVERLAP, exceeds, shortened, text_parts
 
 
 class ImageSteps:
@@ -42,7 +42,8 @@ class TextSteps:
 
         self.settings = settings
         self.tokenizer = Tokenizer.from_file(str(tokenizer_file))
-        self.tokenizer.enable_truncation(**settings["truncation"])
+        overlap = int(WINDOW_OVERLAP * min(settings["truncation"]["max_length"], MOST_CHARACTERS))
+        self.tokenizer.enable_truncation(**settings["truncation"], stride=0 if settings["text_pairs"] else overlap)
         self.tokenizer.enable_padding(**settings["padding"])
 
     def prepare(self, item: Any) -> Any:
@@ -56,7 +57,14 @@ class TextSteps:
         return exceeds(prepared, self.settings["truncation"]["max_length"], count_tokens)
 
     def batch(self, prepared: Sequence[Any]) -> dict[str, np.ndarray]:
-        encoded = self.tokenizer.encode_batch(list(prepared))
+        return self._joined(self.tokenizer.encode_batch(list(prepared)))
+
+    def windows(self, texts: Sequence[str]) -> tuple[dict[str, np.ndarray], list[int]]:
+        """A batch of the overlapping parts of the texts, and the text that each belongs to."""
+        parts = [[first, *first.overflowing] for first in self.tokenizer.encode_batch(list(texts))]
+        return self._joined([one for own in parts for one in own]), [i for i, own in enumerate(parts) for _ in own]
+
+    def _joined(self, encoded: Sequence[Any]) -> dict[str, np.ndarray]:
         fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
         return {name: np.array([getattr(one, fields[name]) for one in encoded]) for name in self.settings["inputs"]}
 

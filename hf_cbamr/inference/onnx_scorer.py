@@ -9,6 +9,7 @@ import numpy as np
 
 from ..artifacts.digests import digest_of_file, digest_of_json
 from ..artifacts.staging import check_version, read_json
+from ..data.texts import MOST_CHARACTERS, score_by_windows, whole_text
 from .input_statistics import of_pixels, of_text
 from .light_preprocessing import ImageSteps, TextSteps
 
@@ -18,7 +19,9 @@ _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 class OnnxScorer:
-    """The graph gives cut scores. The thresholds stay outside it."""
+    """The graph gives cut scores. The thresholds stay outside it. `windows` is as in `CutScorer`."""
+
+    windows: str | None = None
 
     def __init__(self, folder: Path, device: Any = None) -> None:
         try:
@@ -49,20 +52,30 @@ class OnnxScorer:
         self.width, self.num_workers = settings["width"], min(8, max(1, (os.cpu_count() or 1) // 4))
 
     def is_truncated(self, prepared: Any) -> bool:
+        if self.windows:
+            return len(prepared) > MOST_CHARACTERS
         return isinstance(self._steps, TextSteps) and self._steps.is_truncated(prepared)
 
     def prepare(self, item: Any) -> Any:
-        return self._steps.prepare(item)
+        return whole_text(item) if self.windows else self._steps.prepare(item)
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
         batches = [[one] for one in prepared] if self._steps.settings.get("one_at_a_time") else [prepared]
-        return np.concatenate([self._session.run(None, self._steps.batch(one))[0] for one in batches], dtype=np.float64)
+        return np.concatenate([*map(self._score, batches)], dtype=np.float64)
+
+    def _score(self, prepared: Sequence[Any]) -> np.ndarray:
+        if self.windows and isinstance(self._steps, TextSteps):
+            return score_by_windows(*self._steps.windows(prepared), self._run, self.windows)
+        return self._run(self._steps.batch(prepared))
+
+    def _run(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+        return self._session.run(None, batch)[0]
 
     def traits(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(prepared)
 
     def state(self) -> str:
-        return digest_of_json([self._digest, self._steps.settings])
+        return digest_of_json([self._digest, self._steps.settings]) + (self.windows or "")
 
     def save(self, folder: Path) -> None:
         (folder / ONNX_FILE).write_bytes(self._path.read_bytes())

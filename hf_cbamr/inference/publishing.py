@@ -57,7 +57,13 @@ def _write_redacted(folder: Path, scratch: Path) -> None:
         write_json(scratch / RANKER_FILE, resealed(marker, scratch / RESULTS_FILE))
     if (folder / CARD_FILE).is_file():
         card, manifest = (folder / CARD_FILE).read_text(encoding="utf-8"), read_manifest(folder)
-        fresh = str(build_card(manifest, replace(Results.from_dict(public), reverse=manifest.reverse), is_onnx=False))
+        fresh = str(
+            build_card(
+                manifest,
+                replace(Results.from_dict(public), reverse=manifest.reverse, decide_per=manifest.decide_per),
+                is_onnx=False,
+            )
+        )
         card = _GROUPS.sub(lambda _: "".join(_GROUPS.findall(fresh)), card)
         card = card.replace(stored["run"]["command"], public["run"]["command"]) if "run" in stored else card
         (scratch / CARD_FILE).write_text(card, encoding="utf-8")

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,32 +18,20 @@ from ..data.rows import some_of
 from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
 from ..evidence.shortfalls import stale_grades_advice
-from ..metrics.calibration import Calibration, is_certified, undecided
-from ..metrics.read_outs import best_guesses
+from ..metrics.calibration import Calibration, cuts_in_use, is_certified
 from .column_scorer import ColumnScorer
+from .decisions import Decider, Prediction, columns_of, flattened
 from .exported import Exported, adopt_results, in_service, staged
+from .inputs import name_inputs
 from .onnx_scorer import ONNX_FILE, OnnxScorer
 from .scorer import BATCH_SIZE, score_all, score_each
+from .subjects import paired_with_subjects, subjects_of_inputs
 from .table_folder import holds_table_ranker, read_table_ranker, staged_table_ranker
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-class Prediction(TypedDict):
-    """One input's result. With an `error` there are no scores; without valid thresholds, no flags and no grade."""
-
-    id: str | int
-    grade: int | None
-    grade_label: str | None
-    flags: list[bool] | None
-    scores: list[float] | None
-    certified: bool
-    error: str | None
-    at_most: int | None
-    at_most_label: str | None
-    review: bool | None
-    best_guess: int | None
-    best_guess_label: str | None
-    unusual: bool | None
-    truncated: bool | None
+    from ..evidence.explanation import Explanation
 
 
 class Ranker(Exported):
@@ -97,7 +86,7 @@ class Ranker(Exported):
     def results(self) -> Results:
         """The evidence that was loaded, as far as it is still true."""
         known = self._evidence() or Results(self.labels, None, reverse=self.manifest.reverse)
-        return replace(known.with_calibration(self.calibration), ranker=self)
+        return replace(known.with_calibration(self.calibration), ranker=self, decide_per=self.manifest.decide_per)
 
     @property
     def folder(self) -> Path | None:
@@ -132,70 +121,100 @@ class Ranker(Exported):
             if is_in_place and Path(folder, SPLIT_LIST_FILE).is_file():
                 shutil.copy(Path(folder, SPLIT_LIST_FILE), staging)
 
-    def predict(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> list[Prediction]:
-        """One result per input, in order.
+    def predict(
+        self, inputs: Any, *, subjects: Any = None, batch_size: int = BATCH_SIZE, progress: bool = True
+    ) -> list[Prediction]:
+        """One result per input, in order; or one per subject, if the ranker decides per subject.
 
         Args:
             inputs: Paths, PIL images or texts, singly or in any iterable; a folder of images; a `DataFrame`; or a
                 `Dataset` with an `image` or `text` column. A ranker of score columns takes rows of those.
+            subjects: For a ranker that decides per subject: whose each input is, unless a table's column says so.
             batch_size: The number of inputs that the model sees at once.
             progress: Whether to show a bar on a terminal or in a notebook, after the first seconds.
 
         Returns:
             Dicts with `id`, `scores` and `flags` (one per cut), `certified` and `error`, and three class indices, each
             with its `_label`: the input is at least `grade` and at most `at_most`, and the model's plain estimate is
-            `best_guess`. `review` says that the bounds leave open a cut at which misses are capped. An `unusual` input
-            is unlike the calibration rows. A `truncated` text was longer than the model takes, and is not certified.
-            An unreadable input has only `id` and `error`.
+            `best_guess`. The `action` is "pass", "review" or "flag". An input that is `unusual` (unlike the calibration
+            rows), `truncated` or unreadable is not certified, and goes to review.
         """
-        return list(self._predictions(inputs, batch_size, progress, stacklevel=3))
+        return list(self._predictions(inputs, subjects, batch_size, progress, stacklevel=3))
 
-    def stream(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> Iterator[Prediction]:
+    def stream(
+        self, inputs: Any, *, subjects: Any = None, batch_size: int = BATCH_SIZE, progress: bool = True
+    ) -> Iterator[Prediction]:
         """`predict` as an iterator, which holds a bounded number of batches however many inputs there are."""
-        return self._predictions(inputs, batch_size, progress, stacklevel=2)
+        return self._predictions(inputs, subjects, batch_size, progress, stacklevel=2)
+
+    def predict_frame(self, inputs: Any, **options: Any) -> "DataFrame":
+        """`predict` for a `DataFrame` or a `Series`, as a table with its index; or with a row for each subject."""
+        import pandas as pd
+
+        if not isinstance(inputs, pd.DataFrame | pd.Series):
+            raise ValueError(f"predict_frame takes a DataFrame or a Series, but got a {type(inputs).__name__}.")
+        predictions, columns = self.predict(inputs, **options), columns_of(self.labels, self.scorer, self.manifest)
+        kinds = {str: "string", int: "Int64", float: "float64", bool: "boolean"}
+        own = {name: kinds[kind] for name, kind in columns.items() if name not in ("id", "text", "text_pair")}
+        is_per_row = self.manifest.decide_per == "row"
+        index = inputs.index if is_per_row else pd.Index([one["id"] for one in predictions], name="subject")
+        return pd.DataFrame([*map(flattened, predictions)], index, list(own)).astype(own)
+
+    def explain(self, item: Any, cut: int | str | None = None) -> "Explanation":
+        """Show which parts of an image, or which words of a text, raise its score.
+
+        Args:
+            item: One image, text or pair of texts.
+            cut: Its index, or the lowest class that it flags. By default that of the input's grade.
+
+        Returns:
+            Its `weights` have the image's shape, or an entry for each of its `words`. `plot()` draws them.
+        """
+        from .occlusion import explain_image, explain_text
+
+        if self.scorer.modality == "scores":
+            raise ValueError("A ranker of score columns has no input to explain.")
+        is_pair = getattr(self.scorer, "takes_pairs", False) and isinstance(item, tuple)
+        if len(named := list(islice(name_inputs([item] if is_pair else item, self.scorer)[0], 2))) != 1:
+            raise ValueError("explain takes one input at a time.")
+        scores, calibration = self.score([item := named[0][1]], progress=False), in_service(self)
+        if cut is None:
+            cut = int(max(calibration.grades(scores)[0] - 1, cuts_in_use(calibration).argmax())) if calibration else 0
+        index = self.labels.index(cut) - 1 if isinstance(cut, str) and cut in self.labels else cut
+        if index not in range(len(self.labels) - 1):
+            raise ValueError(f"cut is an index from 0, or one of {', '.join(self.labels[1:])}; found {cut!r}.")
+        explain = explain_image if self.scorer.modality == "image" else explain_text
+        return explain(self.scorer, item, int(index), self.labels[int(index) + 1])
 
     def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
         """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
         self.scorer.state()  # picks up a replaced processor
         return score_all(self.scorer, inputs, batch_size, progress)
 
-    def _predictions(self, inputs: Any, batch_size: int, progress: bool, stacklevel: int) -> Iterator[Prediction]:
-        if not is_certified(calibration := in_service(self)):
+    def _predictions(
+        self, inputs: Any, subjects: Any, batch_size: int, progress: bool, stacklevel: int
+    ) -> Iterator[Prediction]:
+        if not is_certified((decider := decider_of(self)).calibration):
             warnings.warn(state_guarantee(self.calibration, self.manifest.reverse), stacklevel=stacklevel)
+        scored = score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(self.manifest.reference))
+        if self.manifest.decide_per == "subject":
+            owners = subjects_of_inputs(inputs, subjects, self.scorer, self.manifest.subject_column)
+            predictions = decider.of_subjects(paired_with_subjects(owners, scored))
+        elif subjects is None:
+            predictions = map(decider.of_row, scored)
+        else:
+            raise ValueError("This ranker decides per row. To grade subjects, calibrate it with --decide_per subject.")
         failed, examples = 0, []
-        reference = self.manifest.reference
-        scored = score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(reference))
-        for name, scores, traits, is_truncated in scored:
-            prediction = self._prediction(name, scores, calibration)
-            if not prediction["error"]:
-                prediction["truncated"] = is_truncated
-                prediction["certified"] &= not is_truncated
-            if reference and traits is not None and not prediction["error"]:
-                prediction["unusual"] = bool(reference.is_unusual(traits[None])[0])
+        for prediction in predictions:
             if prediction["error"]:
                 failed += 1
-                examples += [name] if failed <= 5 else []
+                examples += [prediction["id"]] if failed <= 5 else []
             yield prediction
         if failed:
             warnings.warn(
                 f"{failed:,} input(s) have an error instead of scores, among them {some_of(examples)}.",
                 stacklevel=stacklevel,
             )
-
-    def _prediction(
-        self, name: str | int, scores: np.ndarray | ValueError, calibration: Calibration | None
-    ) -> Prediction:
-        result: Any = dict.fromkeys(Prediction.__annotations__) | {"id": name, "certified": False}
-        if isinstance(scores, ValueError):
-            return result | {"error": str(scores)}
-        classes = {"best_guess": best_guesses(scores[None], self.manifest.guess_thresholds)}
-        if calibration is not None:
-            classes["grade"], classes["at_most"] = bounds = calibration.grade_bounds(scores[None])
-            result["flags"] = calibration.flags(scores[None])[0].tolist()
-            result |= {"review": bool(undecided(calibration, *bounds).any()), "certified": is_certified(calibration)}
-        for key, [index] in classes.items():
-            result |= {key: int(index), f"{key}_label": self.labels[index]}
-        return result | {"scores": scores.tolist()}
 
     @classmethod
     def _load(cls, folder: Path, device: Any) -> "Ranker":
@@ -211,6 +230,7 @@ class Ranker(Exported):
             scorer = CutScorer(
                 model, processor, len(stored.labels), stored.loss, stored.head, mirror=stored.mirror, **how
             )
+        scorer.windows = stored.windows
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
         ranker.manifest, ranker._folder = stored, folder.absolute()
         for advice in stale_grades_advice(stored.calibration, stored.labels):
@@ -232,6 +252,10 @@ class Ranker(Exported):
         return [self.scorer.state(), list(self.labels), self.loss, self.head]
 
 
+def decider_of(ranker: Ranker) -> Decider:
+    return Decider(ranker.labels, ranker.manifest, in_service(ranker))
+
+
 def open_ranker(ranker: Any, *, revision: str | None = None, device: Any = None) -> Ranker:
     """The ranker in a folder or on the Hub, or the one that is given."""
     if not isinstance(ranker, Ranker | str | os.PathLike):
@@ -245,7 +269,11 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
     from ..evidence.card import write_card_and_results  # the Hub's client is slow to import, and predicting needs none
 
     manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
-    manifest = replace(manifest, mirror=getattr(ranker.scorer, "mirror", manifest.mirror))
+    manifest = replace(
+        manifest,
+        mirror=getattr(ranker.scorer, "mirror", manifest.mirror),
+        windows=getattr(ranker.scorer, "windows", None),
+    )
     if isinstance(ranker.scorer, ColumnScorer):
         with staged_table_ranker(ranker.scorer, manifest, folder, results, overwrite=overwrite) as staging:
             yield staging

@@ -71,7 +71,7 @@ def score_each(
                     yield Scored(name, _finite(next(rows)), describe(item) if describe else None, is_long)
             bar.update(len(batch))
     if truncated:
-        warnings.warn(f"{truncated:,} text(s) were longer than the model takes, and were cut.", stacklevel=3)
+        warnings.warn(f"{truncated:,} text(s) were too long to be read whole.", stacklevel=3)
 
 
 def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:

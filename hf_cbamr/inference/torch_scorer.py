@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..artifacts.digests import digest_of_json
+from ..data.texts import MOST_CHARACTERS, score_by_windows, whole_text
 from ..losses import num_outputs, read_out, resolve_head
 from ..losses.registry import outputs_are_scores
 from ..models.digests import WeightChecksum, describe_config
@@ -79,7 +80,12 @@ class ModelScorer:
 
 
 class CutScorer(ModelScorer):
-    """Reads the outputs as cut scores, in the way of the objective that trained them."""
+    """Reads the outputs as cut scores, in the way of the objective that trained them.
+
+    With `windows`, a long text is read in overlapping parts, and gets their "highest" or "lowest" scores.
+    """
+
+    windows: str | None = None
 
     def __init__(
         self, model: Any, processor: Any, num_classes: int, loss: str, head: str | None, **options: Any
@@ -93,8 +99,22 @@ class CutScorer(ModelScorer):
             )
         self.width = num_classes - 1
 
+    def prepare(self, item: Any) -> Any:
+        return whole_text(item) if self.windows else super().prepare(item)
+
+    def is_truncated(self, prepared: Any) -> bool:
+        return len(prepared) > MOST_CHARACTERS if self.windows else super().is_truncated(prepared)
+
+    def state(self) -> str:
+        return super().state() + (self.windows or "")
+
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        logits = torch.from_numpy(super().__call__(prepared))
+        if not self.windows:
+            return self._read_out(torch.from_numpy(super().__call__(prepared)))
+        batch, owners = self._preprocessor.windows(prepared)
+        return score_by_windows(batch, owners, lambda part: self._read_out(self._outputs(part)), self.windows)
+
+    def _read_out(self, logits: torch.Tensor) -> np.ndarray:
         return read_out(self.loss, logits, self.width + 1, self.head).double().numpy()
 
     def save(self, folder: Path) -> None:

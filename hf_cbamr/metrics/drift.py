@@ -1,6 +1,7 @@
 """Compare new inputs with a summary of the calibration rows, which reveals no single one of them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,20 +11,25 @@ LEAST_ROWS = 100
 _BINS = 8
 # An input is unusual beyond this multiple of the distance that this share of the reference keeps within.
 _USUAL_SHARE, _SLACK = 0.995, 1.25
+_TAIL_SLACK, _TAIL_ROWS = 1.8, 120
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A histogram of each measure (traits, then scores), and where and how widely the traits usually lie."""
+    """A histogram of each measure (traits, then scores), and where and how widely the traits usually lie.
+
+    Each of the `floors` is a trait's index, a sign, and the least that their product usually is.
+    """
 
     edges: list[list[float]]
     counts: list[list[int]]
     mean: list[float]
     precision: list[list[float]]
     limit: float
+    floors: list[list[float]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, traits: np.ndarray, measures: np.ndarray) -> "Reference | None":
+    def of(cls, traits: np.ndarray, measures: np.ndarray, floors: Sequence[tuple[int, int]] = ()) -> "Reference | None":
         if len(traits) < LEAST_ROWS:
             return None
         edges = [
@@ -34,7 +40,12 @@ class Reference:
         distances = np.concatenate([_distances(traits[half::2], *_moments(traits[1 - half :: 2])) for half in (0, 1)])
         limit = _SLACK * np.quantile(distances, _USUAL_SHARE)
         return cls(
-            edges, _histograms(edges, measures), _rounded(mean).tolist(), precision.tolist(), float(_rounded(limit))
+            edges,
+            _histograms(edges, measures),
+            _rounded(mean).tolist(),
+            precision.tolist(),
+            float(_rounded(limit)),
+            [[index % traits.shape[1], sign, _floor(sign * traits[:, index])] for index, sign in floors],
         )
 
     @cached_property
@@ -42,7 +53,11 @@ class Reference:
         return np.array(self.mean), np.reshape(self.precision, (len(self.mean),) * 2)
 
     def is_unusual(self, traits: np.ndarray) -> np.ndarray:
-        return _distances(traits, *self._arrays) > self.limit
+        # A reference from an earlier release knows only the first traits.
+        is_unusual = _distances(traits[:, : len(self.mean)], *self._arrays) > self.limit
+        for index, sign, least in self.floors:
+            is_unusual |= sign * traits[:, int(index)] < least
+        return is_unusual
 
     def histograms(self, measures: np.ndarray) -> list[list[int]]:
         return _histograms(self.edges, measures)
@@ -68,6 +83,13 @@ def _rounded(values: Any) -> np.ndarray:
     """Eleven binary digits are too few to be any one row's value."""
     mantissa, exponent = np.frexp(values)
     return np.ldexp(np.round(mantissa * 2**11) / 2**11, exponent)
+
+
+def _floor(values: np.ndarray) -> float:
+    """Below about a thousandth of new values. Few rows show little of their tail, so they get more room."""
+    lowest, low, quartile = np.quantile(values, [0.001, 0.05, 0.25])
+    room = (_TAIL_SLACK + _TAIL_ROWS / len(values)) * max(quartile - low, 1e-2 * max(abs(low), 1))
+    return float(_rounded(min(lowest, low - room)))
 
 
 def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """Turn images and texts into a model's tensors, the same way in training, evaluation and prediction."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import exceeds, shortened, text_parts
+from ..data.texts import MOST_CHARACTERS, WINDOW_OVERLAP, exceeds, shortened, text_parts
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
@@ -21,6 +22,7 @@ AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
     "autoaugment": {"auto_augment": "original", "color_jitter": None},
 }
 _PAPER_ERASING, _TIMM_CROP_AREAS = 0.4, (0.08, 1.0)
+_TOKENIZING = threading.Lock()  # Each call sets the tokenizer's padding and truncation, for every thread.
 _BICUBIC = Image.Resampling.BICUBIC
 # What a run adds to a processor. A checkpoint keeps these in its config, as timm's processor has no file.
 ADDED_SETTINGS = ("pixel_window", "text_pairs")
@@ -104,7 +106,8 @@ class Preprocessor:
 
     def is_truncated(self, prepared: Any) -> bool:
         def count_tokens(*parts: str) -> int:
-            return len(self.processor(*parts, verbose=False)["input_ids"])
+            with _TOKENIZING:
+                return len(self.processor(*parts, verbose=False)["input_ids"])
 
         return self.modality == "text" and exceeds(prepared, self.processor.model_max_length, count_tokens)
 
@@ -119,13 +122,24 @@ class Preprocessor:
 
     def batch(self, prepared: Sequence[Any]) -> dict[str, Tensor]:
         if self.modality == "text":
-            encoded = self.processor(list(prepared), padding=True, truncation=True, return_tensors="pt")
+            with _TOKENIZING:
+                encoded = self.processor(list(prepared), padding=True, truncation=True, return_tensors="pt")
             self.num_cut += sum(bool(one.overflowing) for one in encoded.encodings or ())
             return dict(encoded)
         if self._to_bytes is None:
             return {"pixel_values": torch.stack(list(prepared))}
         pixels = torch.from_numpy(np.stack(prepared)).float().sub_(self._mean).div_(self._std)
         return {"pixel_values": self._erase(pixels) if self._erase else pixels}
+
+    def windows(self, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[int]]:
+        """A batch of the overlapping parts of the texts, and the text that each belongs to."""
+        overlap = int(WINDOW_OVERLAP * min(self.processor.model_max_length, MOST_CHARACTERS))
+        with _TOKENIZING:
+            encoded = self.processor(
+                list(texts), padding=True, truncation=True, stride=overlap, return_overflowing_tokens=True
+            )
+        owners = encoded.pop("overflow_to_sample_mapping")
+        return {name: torch.from_numpy(np.array(values)) for name, values in encoded.items()}, owners
 
     def example(self, device: torch.device) -> dict[str, Tensor]:
         """A batch of two made-up inputs."""

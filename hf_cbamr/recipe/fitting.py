@@ -6,6 +6,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,9 +15,9 @@ from datasets import Dataset, DatasetDict, concatenate_datasets
 from transformers import TrainingArguments
 
 from ..data.seen import LEARNT, SeenRows
-from ..data.splits import assign_folds
+from ..data.splits import assign_folds, is_reversed, subject_column_of
 from ..evidence.scored_rows import ScoredRows
-from ..inference.calibrating import calibrate_ranker, give_thresholds, rows_for_thresholds, score_rows
+from ..inference.calibrating import calibrate_ranker, give_thresholds, read_by_windows, rows_for_thresholds, score_rows
 from ..inference.exported import record_rows
 from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
@@ -111,8 +112,8 @@ def fit_and_calibrate(
     rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
     is_usable = rows_for_thresholds(Overlap.of(seen, rows), budget, quiet=True)
     logger.info("The thresholds will be set on %s rows: %s.", f"{is_usable.sum():,}", ", ".join(sources))
-    budget = settle_budget(rows.select(np.flatnonzero(is_usable)), budget, each, len(rows))
-    fitted = fit(splits, spec, seen.learnt())
+    budget = settle_budget(rows.select(np.flatnonzero(is_usable)), budget, each, len(rows), spec.recipe.decide_per)
+    fitted = _described(fit(splits, spec, seen.learnt()), rows)
     if not spec.args.should_save:
         return fitted, None
     record_rows(fitted.ranker, seen)
@@ -132,12 +133,24 @@ def cross_fit(
         logger.info("Cross-fitting: fold %d of %d.", fold + 1, folds.max() + 1)
         with tempfile.TemporaryDirectory() as folder:
             own = spec.replace(output_dir=folder, save_strategy="no", resume_from_checkpoint=None)
-            ranker = fit(DatasetDict(train=rows.select(np.flatnonzero(folds != fold))), own, SeenRows()).ranker
+            others = DatasetDict(train=rows.select(np.flatnonzero(folds != fold)))
+            ranker = _described(fit(others, own, SeenRows()), rows).ranker
         scores[folds == fold] = ranker.score(rows.select(np.flatnonzero(folds == fold)))
-    scored, fitted = ScoredRows.from_dataset(rows, scores, labels), fit(DatasetDict(train=rows), spec, seen.learnt())
+    scored = ScoredRows.from_dataset(rows, scores, labels)
+    fitted = _described(fit(DatasetDict(train=rows), spec, seen.learnt()), rows)
     record_rows(fitted.ranker, seen)
     give_thresholds(fitted.ranker, scored, budget, "cross-fitted", spec.recipe.certify_each)
     return fitted, scored
+
+
+def _described(fitted: Fitted, rows: Dataset) -> Fitted:
+    """Tell the ranker its direction and what it decides on, which its scores and its thresholds depend on."""
+    ranker, unit = fitted.ranker, fitted.spec.recipe.decide_per
+    ranker.manifest = replace(
+        ranker.manifest, reverse=is_reversed(rows), subject_column=subject_column_of(rows), decide_per=unit
+    )
+    read_by_windows(ranker)
+    return fitted
 
 
 def _warn_if_slow(scorer: Scorer, rows: Dataset, args: TrainingArguments) -> None:

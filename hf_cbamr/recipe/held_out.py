@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import numpy as np
 from ..artifacts.staging import SPLIT_LIST_FILE
 from ..data.options import DataOptions
 from ..data.seen import LEARNT, SET_THRESHOLDS
-from ..data.splits import read_split_list
+from ..data.splits import read_column, read_split_list
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
 from ..evidence.scored_rows import ScoredRows
 from ..inference.exported import record_rows, seen_by
@@ -86,9 +87,9 @@ def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numb
     return dataset
 
 
-def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> tuple["Dataset", int]:
-    """The rows that are new to every ranker or among its test rows, and how many set the first's thresholds."""
-    shared = 0
+def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> tuple["Dataset", list[list[str]]]:
+    """The rows that are new to every ranker or among its test rows, and for each the ids that set its thresholds."""
+    have_set: list[list[str]] = []
     for ranker in rankers[::-1]:
         overlap = Overlap.of(seen := seen_by(ranker), dataset)
         if overlap.basis(rows_are_new) == "assumed" and not rows_are_new:
@@ -98,9 +99,9 @@ def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> t
                 stacklevel=3,
             )
         is_new = overlap.without(seen.used_as(LEARNT) | ~seen.in_split("test"))
+        have_set.insert(0, list(compress(read_column(dataset, "id"), overlap.among(seen.used_as(SET_THRESHOLDS)))))
         dataset = dataset.select(np.flatnonzero(is_new))
-        shared = int(overlap.among(seen.used_as(SET_THRESHOLDS))[is_new].sum())
-    return dataset, shared
+    return dataset, have_set
 
 
 def load_classifier(

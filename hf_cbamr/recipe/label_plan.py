@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.splits import divide_stratum, shares_to_draw
 from ..evidence.guarantee import percent
-from ..evidence.table import Table, format_table, wrapped
+from ..evidence.table import Printed, Table, format_table, wrapped
 from ..metrics.budget import Budget, per_cut
 from ..metrics.constraints import Counted, count_constraints
 from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
@@ -37,8 +37,8 @@ class PlannedRate:
     lowest_rate: float | None = None
 
 
-@dataclass(frozen=True)
-class LabelPlan:
+@dataclass(frozen=True, repr=False)
+class LabelPlan(Printed):
     """The answer of `plan`. `str` gives the terminal's text.
 
     Attributes:

@@ -31,6 +31,7 @@ NEVER_USED = (
 # These shape the thresholds and the evidence, or they choose the rows, which a key holds for themselves.
 OF_THE_RANKER = (
     *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "prevalence", "corrections"),
+    "decide_per",
     *(
         "thumbnails",
         "allow_uncertified",
@@ -75,6 +76,7 @@ class RecipeArguments:
     )
     certify_each: str | None = option(None, "Keep the rates for each class (class), or in each group of this column.")
     rate_per: str = option("subject", "What a rate counts, where rows share a subject.", choices=RATE_UNITS)
+    decide_per: str = option("row", "With subject, grade each subject by its highest scores.", choices=RATE_UNITS)
     cross_fit: int | None = option(
         None, "For data too small to certify: train on all rows, and estimate thresholds from this many folds."
     )
@@ -82,12 +84,16 @@ class RecipeArguments:
         None, "The share of inputs in service that each cut should flag, for the report's precision."
     )
     corrections: str | None = option(None, "A table of id and corrected, as from an audit, with labels for train.")
-    thumbnails: bool = option(False, "Show the highest-scoring negatives as pictures in the report.")
+    thumbnails: bool = option(
+        False, "Show the worst errors' inputs and ids in the report, with the reasons for their scores."
+    )
     overwrite: bool = option(False, "Replace the run that output_dir holds, and train anew.")
     num_threads: int | None = option(None, "Threads for a CPU run. By default all cores, shared among processes.")
 
     def __post_init__(self) -> None:
         check_rate(self.confidence, "confidence")
+        if self.decide_per not in RATE_UNITS:
+            raise ValueError(f"decide_per must be row or subject, but is {self.decide_per!r}.")
         if self.time_budget is not None and not 0 < self.time_budget < math.inf:
             raise ValueError(f"time_budget must be a positive number of minutes, but is {self.time_budget}.")
         if self.trainable_blocks is not None and (self.frozen or self.trainable_blocks < 1):

@@ -10,8 +10,10 @@ from datasets import Dataset
 from ..data.assemble import LabelledRows
 from ..data.checks import fingerprints_of, subjects_of
 from ..data.seen import KEPT_APART, LEARNT
-from ..data.splits import read_column
+from ..data.splits import is_reversed, read_column
 from ..evidence.guarantee import percent
+from ..inference.calibrating import refuse_without_subjects
+from ..metrics.actions import highest_per_subject
 from ..metrics.budget import Budget
 from ..metrics.certification import TooFewRowsError, certifiable_budget
 from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
@@ -35,6 +37,8 @@ def uses_of_splits(plan: SplitPlan, spec: FitSpec) -> dict[str, int]:
 def plan_run(run: RunOptions, rows: LabelledRows) -> SplitPlan:
     """Plan a run of `train`. `auto` keeps an earlier run's share if it can, so that its model serves again."""
     recipe, args, is_auto = run.draft.recipe, run.draft.args, run.preset == "auto"
+    if recipe.decide_per == "subject":
+        refuse_without_subjects(rows.subjects, rows.listing.subject_column)
     if is_auto and args.world_size > 1:
         raise ValueError(
             "--preset auto runs in one process. Start it with `hf-cbamr train`, or with --num_processes 1."
@@ -51,7 +55,13 @@ def plan_run(run: RunOptions, rows: LabelledRows) -> SplitPlan:
     memo = Memo.of(run.draft).with_key(rows.names, rows.ranks, rows.subjects) if is_auto else None
     # The time, not the rows, bounds what a search can learn, so it spares rows as readily as a head does.
     plan = plan_split(
-        rows, budget, recipe.certify_each, selects, recipe.frozen or is_auto, memo.read() if memo else None
+        rows,
+        budget,
+        recipe.certify_each,
+        selects,
+        recipe.frozen or is_auto,
+        memo.read() if memo else None,
+        recipe.decide_per,
     )
     if memo:
         memo.write(plan.held_out_share)
@@ -65,10 +75,12 @@ def plan_split(
     selects: bool | None = False,
     spares_rows: bool = False,
     earlier_share: float | None = None,
+    decide_per: str = "row",
 ) -> SplitPlan:
     """The plan for these rows. The other arguments are those of `choose_plan`."""
     listing, confidence = rows.listing, budget.confidence
     given, labels, subjects = {row.split for row in listing.rows}, np.array(rows.ranks), np.array(rows.subjects)
+    labels = _labels_as_decided(labels, subjects, decide_per, rows.reverse)
     selects = True if selects is None and "validation" in given else selects
     free = np.flatnonzero([row.split in (None, "train") for row in listing.rows])
     if "calibration" in given or confidence is None or not len(free):
@@ -86,14 +98,16 @@ def plan_split(
     return choose_plan(counts, budget, selects, spares_rows, earlier_share)
 
 
-def settle_budget(rows: Dataset, budget: Budget, each: str | None, num_rows: int) -> Budget:
+def settle_budget(rows: Dataset, budget: Budget, each: str | None, num_rows: int, decide_per: str = "row") -> Budget:
     """The budget that the calibration `rows` will be held to, of `num_rows` in all. Raises if they cannot keep it."""
     if (confidence := budget.confidence) is None:
         logger.info("There is no calibration split, so they will be empirical and promise no rate.")
         return budget
     names, labels = rows.features["label"].names, np.array(read_column(rows, "label"))
     groups = {name: read_column(rows, name) for name in rows.column_names if name == each}
-    sides = _sides(budget, len(names), labels, np.array(subjects_of(rows, fingerprints_of(rows))), groups, each)
+    subjects = np.array(subjects_of(rows, fingerprints_of(rows)))
+    labels = _labels_as_decided(labels, subjects, decide_per, is_reversed(rows))
+    sides = _sides(budget, len(names), labels, subjects, groups, each)
     sizes, rates = sizes_and_rates(sides)
     if is_kept(sizes, rates, confidence).all():
         logger.info("Every cut will be certified with %s confidence.", percent(confidence))
@@ -109,6 +123,12 @@ def settle_budget(rows: Dataset, budget: Budget, each: str | None, num_rows: int
         return certifiable_budget(budget, sides)
     except TooFewRowsError as error:
         raise ValueError(f"{error.with_flags('--target_', names)} {advice}") from None
+
+
+def _labels_as_decided(labels: np.ndarray, subjects: np.ndarray, decide_per: str, reverse: bool) -> np.ndarray:
+    """Where subjects are graded, each row counts with its subject's highest label."""
+    numbers = np.unique(subjects, return_inverse=True)[1]
+    return highest_per_subject(labels, numbers, reverse)[numbers] if decide_per == "subject" else labels
 
 
 def _sides(

@@ -1,1 +1,1 @@
-"""A ranker in service: the monitor."""
+"""A ranker in service: the server and the monitor."""

@@ -21,6 +21,7 @@ class AuditedRow(NamedTuple):
     group: str | None
     flags: list[bool]
     at_most: int
+    hour: str = ""
 
     @classmethod
     def of(

@@ -36,6 +36,7 @@ class State:
         labelled: Each audited row, in the order in which the tests take them.
         earlier_tests: Tests of the rows that format 1 audited, whose labels it did not keep.
         files: The digest of each file's content, by a digest of its path and time of change.
+        hours: For each hour, the number of its inputs, of each action, and of those that were unreadable.
     """
 
     ranker: str
@@ -47,6 +48,7 @@ class State:
     labelled: dict[str, AuditedRow] = field(default_factory=dict)
     earlier_tests: dict[str, RateTest] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    hours: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         tests = {key: {name: vars(one) for name, one in vars(self)[key].items()} for key in ("tests", "earlier_tests")}

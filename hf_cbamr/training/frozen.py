@@ -31,7 +31,7 @@ from .head import moments, unstandardized
 from .inspection import find_groups
 from .teacher import TEACHER_COLUMN
 
-_CACHE_VERSION, _SHARD = 2, 512
+_CACHE_VERSION, _SHARD = 3, 512
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # such a shard is computed again
 
 
@@ -97,8 +97,15 @@ class FrozenBackbone:
         """`score_rows` for a ranker of this backbone and its head."""
         features, traits = self._lookup(rows)
         with torch.no_grad(), without_tf32(device := self.head.weight.device):
-            scores = read_out(ranker.loss, self.head(features.to(device)).cpu(), len(ranker.labels), ranker.head)
-        return replace(ScoredRows.from_dataset(rows, scores.double().numpy(), ranker.labels), traits=traits)
+            outputs = self.head(features.to(device)).cpu()
+        scores = read_out(ranker.loss, outputs, len(ranker.labels), ranker.head).double().numpy()
+        if getattr(ranker.scorer, "windows", None):  # The features are those of each text's first window.
+            texts = map(self._scorer.prepare, read_column(rows, "text"))
+            long = [row for row, text in enumerate(texts) if self._scorer.is_truncated(text)]
+            whole = score_each(ranker.scorer, rows.select(long), BATCH_SIZE, True, with_traits=True)
+            for row, one in zip(long, whole, strict=True):
+                scores[row], traits[row] = one.scores, one.traits
+        return replace(ScoredRows.from_dataset(rows, scores, ranker.labels), traits=traits)
 
     def _lookup(self, rows: Dataset) -> tuple[Tensor, np.ndarray]:
         """Each row's features and traits."""

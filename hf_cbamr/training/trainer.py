@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from transformers import EvalPrediction, IntervalStrategy
 from ..data.raw_rows import as_raw_rows
 from ..data.splits import is_reversed, subject_column_of
 from ..fairness.penalties import build_penalty
-from ..inference.calibrating import calibrate_ranker
+from ..inference.calibrating import calibrate_ranker, read_by_windows
 from ..inference.evidence import measure_on_calibration_rows
 from ..inference.exported import adopt_results, record_rows
 from ..inference.ranker import Ranker
@@ -28,7 +28,7 @@ from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import full_precision
 from ..losses.registry import SETTINGS
 from ..metrics import FewNegativesWarning
-from ..metrics.budget import per_cut
+from ..metrics.budget import RATE_UNITS, per_cut
 from ..metrics.inputs import check_cut_weights
 from ..metrics.read_outs import class_logits, fit_guess_thresholds
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
@@ -315,6 +315,7 @@ class CBAMRTrainer(StatefulLossTrainer):
         confidence: float | None = 0.95,
         certify_each: str | None = None,
         rate_per: str = "subject",
+        decide_per: Literal["row", "subject"] = "row",
         grading: str = "nested",
         prevalence: float | Sequence[float] | None = None,
         mirror: bool = False,
@@ -329,6 +330,7 @@ class CBAMRTrainer(StatefulLossTrainer):
             confidence: As in `calibrate`.
             certify_each: Keep the rates for each class ("class"), or in each group of this column.
             rate_per: As in `calibrate`.
+            decide_per: With "subject", grade each subject by its highest scores.
             grading: As in `calibrate`.
             prevalence: The share of inputs in service that each cut should flag, for the precision on its card.
             mirror: Score each image together with its mirror image.
@@ -339,8 +341,12 @@ class CBAMRTrainer(StatefulLossTrainer):
         self._check_export(ranker, calibration_dataset)
         vars(ranker.scorer)["mirror"] = mirror and ranker.scorer.modality == "image"
         record_rows(ranker, ranker.model.seen_rows)
+        read_by_windows(ranker)
         if calibration_dataset is None:
             return ranker
+        if decide_per not in RATE_UNITS:
+            raise ValueError(f"decide_per must be row or subject, but is {decide_per!r}.")
+        ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
         rows = as_raw_rows(undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns, certify_each)
         if rows is None:
             raise ValueError(

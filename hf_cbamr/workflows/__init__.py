@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .prediction import predict
     from .publishing import push
     from .selection import select
+    from .serving import serve
     from .training import train
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "predict",
     "push",
     "select",
+    "serve",
     "train",
 ]
 
@@ -42,6 +44,7 @@ _MODULES = {
     "predict": ".prediction",
     "push": ".publishing",
     "select": ".selection",
+    "serve": ".serving",
     "train": ".training",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

@@ -15,6 +15,7 @@ from ..data.options import DataOptions
 from ..data.seen import SeenRows
 from ..data.splits import assign_folds, modality_of_data, read_column
 from ..evidence.listing import preview, write_listing
+from ..evidence.table import Printed
 from ..metrics.label_noise import find_outliers, suspect_labels
 from ..models.devices import choose_device
 from ..models.loading import load_model
@@ -33,8 +34,8 @@ WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree",
 _ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, and give that to train as --corrections."
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, repr=False)
+class Audit(Printed):
     """What `audit` found: the ids of the rows with each issue, the most suspect first. `str` gives a summary."""
 
     rows: int

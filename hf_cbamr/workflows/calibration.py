@@ -42,6 +42,7 @@ def calibrate(
     cuts: Names | None = None,
     certify_each: str | None = None,
     rate_per: Literal["subject", "row"] | None = None,
+    decide_per: Literal["row", "subject"] | None = None,
     grading: Literal["nested", "chained"] | None = None,
     prevalence: Rates | None = None,
     score_columns: Names | None = None,
@@ -66,6 +67,7 @@ def calibrate(
         cuts: The cuts to certify, each named by the lowest class that it flags.
         certify_each: Keep the rates for each class (class), or in each group of this column.
         rate_per: What a rate counts, where rows share a subject.
+        decide_per: With subject, grade each subject by its highest scores (default: the ranker's, or row).
         grading: How flags become grades (default: the ranker's, or nested).
         prevalence: The share of inputs in service that each cut should flag, for the report's precision.
         score_columns: A table's score, or one per cut or per class (default: cut_0, cut_1, ... or score).
@@ -106,7 +108,10 @@ def calibrate(
             refuse_others_files(folder, RANKER_FILE, overwrite)
             loaded, held_out = load_classifier(str(ranker), data, split, revision, device)
             origin = {"classifier": public_name(str(ranker))}
-        each = certify_each or _each(loaded, data)
+        each, unit = (
+            certify_each or _each(loaded, data),
+            decide_per or (loaded.manifest.decide_per if loaded else "row"),
+        )
 
         if loaded is None or loaded.scorer.modality == "scores":
             if split or (loaded is None and dataset is not None):
@@ -115,7 +120,9 @@ def calibrate(
             given = [*data_options, *filter(running.get, running), *["rows_are_new"] * rows_are_new]
             warn_of_unused(given, {"on a table of scores": [*running, "rows_are_new", *FOR_DATA_SETS]})
             data = data if loaded else replace(data, dataset=ranker)
-            results = _calibrate_scores(loaded, data, score_columns, budget_for, each, prevalence, folder, overwrite)
+            results = _calibrate_scores(
+                loaded, data, score_columns, budget_for, each, unit, prevalence, folder, overwrite
+            )
             return replace(results, footer=f"Wrote the thresholds to {folder}, which `predict` takes as a ranker.")
 
         warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
@@ -123,12 +130,12 @@ def calibrate(
         held_out = load_rows(data, split, loaded) if held_out is None else held_out
         known, source = loaded.results, loaded.folder
         budget = budget_for(loaded.calibration, loaded.labels, max(read_column(held_out, "label")))
+        subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
+        loaded.manifest = replace(loaded.manifest, subject_column=subject_column, decide_per=unit)
         with advice_as_flags("--", loaded.labels):
             rows = calibrate_ranker(
                 loaded, held_out, budget, each=each, batch_size=batch_size, rows_are_new=rows_are_new
             )
-        subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
-        loaded.manifest = replace(loaded.manifest, subject_column=subject_column)
 
         results, measured = _measure(loaded, known, source, rows, prevalence)
         if measured is not rows and not loaded.manifest.group_column:
@@ -149,11 +156,13 @@ def _calibrate_scores(
     score_columns: Names | None,
     budget_for: Callable[[Calibration | None, list[str], int], Budget],
     each: str | None,
+    decide_per: str,
     prevalence: Rates | None,
     folder: Path,
     overwrite: bool,
 ) -> Results:
     ranker, rows = load_score_table(data, score_columns, old)
+    ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
     with advice_as_flags("--", ranker.labels):
         give_thresholds(
             ranker,
@@ -216,6 +225,8 @@ def _measure(
         return replace(results, run=known.run, extra={**known.extra, **results.extra}), rows
     # As from the Hub: its test figures stay, as far as they are true.
     if source is None or not (source / PREDICTIONS_FILE).is_file():
+        if known.decide_per != ranker.manifest.decide_per:  # its figures count something else
+            return replace(measure_on_calibration_rows(ranker, rows, prevalence), run=known.run), rows
         delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
         return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
     seen, test = seen_by(ranker), read_predictions(source / PREDICTIONS_FILE, ranker.labels)

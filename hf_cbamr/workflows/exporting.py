@@ -15,7 +15,7 @@ from ..data.seen import LEARNT, SeenRows
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
-from ..inference.calibrating import rows_for_thresholds, score_rows
+from ..inference.calibrating import as_decided, rows_for_thresholds, score_rows
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.inputs import name_inputs
 from ..inference.onnx_scorer import OnnxScorer
@@ -78,9 +78,8 @@ def export(
         refuse_others_files(folder, RANKER_FILE, overwrite)
         write_onnx(original.scorer, Path(scratch))
         seen = _quantize(original, Path(scratch), dataset, dict(data_options)) if quantize else seen_by(original)
-        exported = Ranker(
-            OnnxScorer(Path(scratch)), None, labels=original.labels, loss=original.loss, head=original.head
-        )
+        (scorer := OnnxScorer(Path(scratch))).windows = original.scorer.windows
+        exported = Ranker(scorer, None, labels=original.labels, loss=original.loss, head=original.head)
         exported.manifest = original.manifest
         record_rows(exported, seen)
 
@@ -125,7 +124,7 @@ def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: d
         rows = load_rows(DataOptions.take(dataset, options), None, original)
         rows = rows.select(np.flatnonzero(rows_for_thresholds(Overlap.of(seen_by(exported), rows), budget, quiet=True)))
         recalls = []
-        for scored in (score_rows(ranker, rows) for ranker in (original, exported)):
+        for scored in (as_decided(ranker, score_rows(ranker, rows)) for ranker in (original, exported)):
             delivery = measure_delivery(scored, calibration := scored.calibrate(budget))
             recalls.append(
                 mean_over_cuts(np.array([one.estimate for one in delivery.recall]), cuts_in_use(calibration))

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
+from ..data.label_sheet import read_sheet, write_sheet
 from ..data.options import DataOptions
-from ..data.rows import some_of
 from ..inference.exported import in_service
 from ..inference.ranker import Ranker, open_ranker
-from ..inference.scorer import BATCH_SIZE, score_each
-from ..service.checks import check_budget, compare_inputs
+from ..inference.scorer import BATCH_SIZE
+from ..service.checks import check_budget, compare_inputs, count_arrivals
+from ..service.log import is_log
+from ..service.logged_traffic import AUDIT_FILE, draw_for_audit, observe_log
 from ..service.page import PAGE_FILE, write_page
 from ..service.state import STATE_FILE, MonitorRun, read_state
-from ..service.traffic import read_traffic, unit_of
+from ..service.traffic import observe, read_traffic, unit_of
 from ..signatures import PathLike, workflow
-
-_MOST_UNREADABLE_SHARE = 0.05
 
 
 @workflow(DataOptions, without=("labels", "group_columns", "reverse", "split_seed"))
@@ -26,6 +26,8 @@ def monitor(
     dataset: Any,
     *,
     output_dir: PathLike,
+    audited: PathLike | None = None,
+    draw: int | None = None,
     revision: str | None = None,
     device: Any = None,
     batch_size: int = BATCH_SIZE,
@@ -37,8 +39,10 @@ def monitor(
 
     Args:
         ranker: A ranker's folder or Hub id.
-        dataset: A folder, table or text file of inputs. Rows that were chosen at random may have a label.
+        dataset: The log of `serve`; or a folder, table or text file of inputs, of which random ones may have a label.
         output_dir: Where the state and the page are kept between runs. No row is counted twice.
+        audited: For a log: a table of id and label, for rows that were chosen at random.
+        draw: For a log: add this many random new ids to to_audit.csv, whose labels later runs read.
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
@@ -49,31 +53,47 @@ def monitor(
             raise ValueError("The ranker has no thresholds to watch. Calibrate it first.")
         refuse_existing(folder / PAGE_FILE, overwrite=(folder / STATE_FILE).exists())
         state = read_state(folder, calibration)
-        arrivals = read_traffic(loaded, DataOptions(dataset, **data_options), state.files)
+        now, data = datetime.now(UTC), DataOptions(dataset, **data_options)
+        run = MonitorRun(time=f"{now:%Y-%m-%d %H:%M} UTC", rows=0, audited=0, alarms=[], notes=[])
+        if has_log := is_log(dataset):
+            if audited and not Path(audited).is_file():
+                raise FileNotFoundError(f"There is no table {audited}.")
+            observed = observe_log(
+                loaded, data, [folder / AUDIT_FILE, *map(Path, filter(None, [audited]))], run["notes"]
+            )
+            arrivals = [one.arrival for one in observed]
+        elif audited or draw is not None:
+            raise ValueError("--audited and --draw are for the log of `serve`. A table of inputs holds its own labels.")
+        else:
+            arrivals = read_traffic(loaded, data, state.files)
 
-        compared, audited = set(state.compared), set(state.audited)
+        compared, known = set(state.compared), set(state.audited)
         has_new_label = {
             one.key
             for one in arrivals
-            if one.rank is not None and audited.isdisjoint([one.unit, unit_of(one.row.subject or "")])
+            if one.rank is not None and known.isdisjoint([one.unit, unit_of(one.row.subject or "")])
         }
-        due = [one for one in arrivals if one.key not in compared or one.key in has_new_label]
-        scored = score_each(loaded.scorer, [one.row.item for one in due], batch_size, True, with_traits=True)
-        pairs = list(zip(due, scored, strict=True))
-        readable = [pair for pair in pairs if not isinstance(pair[1].scores, ValueError)]
-        new = [pair for pair in readable if pair[0].key not in compared]
-        labelled = [pair for pair in readable if pair[0].key in has_new_label]
+        if not has_log:
+            due = [one for one in arrivals if one.key not in compared or one.key in has_new_label]
+            observed = observe(loaded, due, f"{now:%Y-%m-%dT%H}", batch_size)
+        arrived = [one for one in observed if one.arrival.key not in compared]
+        new = [one for one in arrived if one.scores is not None]
+        labelled = [one for one in observed if one.arrival.key in has_new_label and one.scores is not None]
+        run["rows"], run["audited"] = len(new), len(labelled)
 
-        time = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-        run = MonitorRun(time=time, rows=len(new), audited=len(labelled), alarms=[], notes=[])
-        if unreadable := [one.row.id for one, result in pairs if isinstance(result.scores, ValueError)]:
-            findings = run["alarms"] if len(unreadable) > _MOST_UNREADABLE_SHARE * len(due) else run["notes"]
-            findings.append(f"{len(unreadable):,} inputs are unreadable, and were not counted: {some_of(unreadable)}.")
-        compare_inputs(state, run, loaded, [result for _, result in new])
+        count_arrivals(state, run, arrived)
+        compare_inputs(state, run, loaded, new)
         limit = check_budget(state, run, loaded, calibration, arrivals, labelled)
-        state.compared += [one.key for one, _ in new]
+        # An unreadable file may be mended, so it is tried again.
+        state.compared += [one.arrival.key for one in (arrived if has_log else new)]
+        sheet = draw and draw_for_audit(new or observed, max(draw, 0), read_sheet(folder / AUDIT_FILE, data.encoding))
+        if sheet:
+            waiting = sum(not row["label"] for row in sheet.values())
+            run["notes"].append(f"{waiting:,} ids in {AUDIT_FILE} wait for a label.")
         state.history.append(run)
         with staged_files(folder, STATE_FILE, overwrite=True) as staging:
             (staging / STATE_FILE).write_text(json.dumps(state.to_dict()), encoding="utf-8")
+            if sheet:
+                write_sheet(staging / AUDIT_FILE, sheet)
             write_page(staging / PAGE_FILE, loaded.folder.name if loaded.folder else "a ranker", state, limit)
     return run

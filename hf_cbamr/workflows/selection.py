@@ -11,7 +11,8 @@ from ..data.label_sheet import SHEET_FILE
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
 from ..evidence.results import Results
-from ..evidence.table import wrapped
+from ..evidence.table import Printed, wrapped
+from ..inference.calibrating import read_by_windows
 from ..inference.ranker import Ranker, open_ranker
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget, rates_by_name
@@ -25,8 +26,8 @@ from ..signatures import Names, PathLike, Rates, workflow
 _LEAST_CAP = 20
 
 
-@dataclass(frozen=True)
-class Selection:
+@dataclass(frozen=True, repr=False)
+class Selection(Printed):
     """Where a selection stands. `str` gives the terminal's text.
 
     Attributes:
@@ -137,6 +138,11 @@ def select(
             return _waiting(session, classes, then, None)
 
         assert loaded
+        if loaded.manifest.decide_per == "subject":
+            raise ValueError(
+                "This ranker decides per subject, so it needs all rows of random subjects. Use `calibrate`."
+            )
+        read_by_windows(loaded)
         rates = rates_by_name(loaded.labels, [cuts] if isinstance(cuts, str) else cuts, fpr, "--fpr")
         session, likely_needed, results = certify_from_pool(
             loaded, pool, Budget(rates, confidence), data, folder, max_labels=max_labels or math.inf, **how

@@ -92,7 +92,6 @@ def train(
             return None
 
         ranker, is_apart = fitted.ranker, uses["test"] == KEPT_APART
-        ranker.manifest = replace(ranker.manifest, reverse=rows.reverse, subject_column=rows.listing.subject_column)
         test = calibration_rows if recipe.cross_fit and not is_apart else fitted.score(ranker, test_rows)
         shared_rows = 0 if is_apart else len(test.labels)
         results = measure_ranker(

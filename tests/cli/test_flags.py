@@ -69,6 +69,7 @@ TRAINING |= {
     "rows_are_new": ("", "--model recordless"),
     "certify_each": "class",
     "rate_per": "row",
+    "decide_per": ("subject", "--subject_column who --allow_uncertified"),
     "cross_fit": "2",
     "prevalence": "0.01",
     "thumbnails": "",
@@ -100,7 +101,8 @@ REFUSALS |= {f"evaluate  {flag}": "do not apply" for flag in ("dataset", "split"
 REFUSALS |= {f"{command} bins": "makes 2 classes" for command in ("calibrate", "evaluate", "monitor")}
 REFUSALS |= {"evaluate  encoding": "not valid UTF-16", "audit model": "absent", "evaluate  data_dir": "no effect"}
 REFUSALS |= {"select rows": "or else --rows", "select labels": "Leave out --labels", "select input_column": "'absent'"}
-REFUSALS |= {"select data_dir": "unreadable"}
+REFUSALS |= {"select data_dir": "unreadable", "require_better": "--baseline", "explain": "File exists"}
+REFUSALS |= dict.fromkeys(("audited", "draw"), "for the log of `serve`")
 NOT_IN_COMPARE = {*OF_THE_RANKER, "cross_fit", "mirror", "teacher", "time_budget"}
 
 
@@ -121,7 +123,8 @@ CALLS = {
         "run --dataset rows.csv --output_dir out --allow_uncertified",
         HELD_OUT
         | {"fpr": "0.5", "fnr": "0.5", "cuts": "2", "certify_each": "class", "rate_per": "row", "grading": "chained"}
-        | {"confidence": "0.6", "empirical": "", "score_columns": "score"},
+        | {"confidence": "0.6", "empirical": "", "score_columns": "score"}
+        | {"decide_per": ("subject", "--subject_column who --dataset other.csv")},
     ),
     "calibrate ": (
         "scores.csv --output_dir out --fpr 0.001",
@@ -129,7 +132,15 @@ CALLS = {
     ),
     "evaluate": (
         "run --dataset rows.csv --output_dir out --num_resamples 3",
-        HELD_OUT | {"baseline": "run", "fpr": "0.5", "score_columns": "score", "num_resamples": "4", "thumbnails": ""},
+        HELD_OUT
+        | {
+            "require_better": "",
+            "baseline": "run",
+            "fpr": "0.5",
+            "score_columns": "score",
+            "num_resamples": "4",
+            "thumbnails": "",
+        },
     ),
     "evaluate ": (
         "scores.csv --output_dir out --num_resamples 3",
@@ -147,6 +158,7 @@ CALLS = {
         "run rows.csv",
         RUNNING
         | {"text": "fine", "input_column": "twin", "output": "out/p.csv", "format": "jsonl"}
+        | {"subject_column": "who", "explain": "rows.csv"}
         | {
             "overwrite": ("", "--output taken/splits.csv"),
             "data_dir": "elsewhere",
@@ -157,6 +169,7 @@ CALLS = {
         "run --dataset rows.csv --output_dir out",
         RUNNING
         | {"dataset": "a/0", "output_dir": "moved", "input_column": "absent", "label_column": "second"}
+        | {"audited": "rows.csv", "draw": "3"}
         | without(DATA, ("dataset", "input_column", "labels", "group_columns", "reverse", "split_seed"))
         | {"skip_unreadable": ("", "--dataset scores.csv --label_column gaps")},
     ),
@@ -181,6 +194,7 @@ CALLS = {
     "export": ("run --output_dir out", {}),  # test_onnx.py shows the effects of its own; calibrate gets the rest
     "push": ("run owner/name", {}),  # test_push.py shows the effects of --private and --metric
     "register-metric": ("", {}),
+    "serve": ("run", {}),  # test_server.py shows the effects of its own
 }
 
 
@@ -243,8 +257,9 @@ def outcome(command, flags):
 def test_each_flag_has_an_effect_or_a_message(command, home, monkeypatch):
     monkeypatch.chdir(home)
     quick_reports(monkeypatch)
-    for module in ("inference.evidence", "workflows.evaluation"):
-        monkeypatch.setattr(f"hf_cbamr.{module}.write_report", lambda p, *_, **o: p.write_text(str(o["thumbnails"])))
+    monkeypatch.setattr(
+        "hf_cbamr.inference.evidence.write_report", lambda p, *_, **o: p.write_text(str(o["thumbnails"]))
+    )
     monkeypatch.setattr("hf_cbamr.recipe.comparing.output.Figure.savefig", lambda *_, **__: None)
     call, flags = CALLS[command]
     plain, threads, dropped = {}, torch.get_num_threads(), []
@@ -275,6 +290,7 @@ def test_every_flag_is_listed(command, monkeypatch):
     elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "public", "metric"]}
     elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new", "max_recall_loss"]
     elsewhere["select"] = ["bins", "encoding", "rows_are_new", "skip_unreadable", "batch_size"]  # see test_select.py
+    elsewhere["serve"] = [*RUNNING, "host", "port", "token", "log", "max_megabytes"]
     listed = {flag for name, (_, flags) in CALLS.items() if name.strip() == command for flag in flags}
     exempt = {"", "help-all", *elsewhere.get(command, [])}
     assert found.value.args[0] - listed - exempt == set()

@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from datasets import Dataset
+from scipy import stats
+from sklearn.metrics import precision_recall_fscore_support
 from support.rankers import random_rows
 
 from hf_cbamr import calibrate
@@ -40,14 +42,50 @@ def test_users_text_is_escaped_and_nothing_is_fetched(tmp_path):
     assert "Intra-group" in page.text and "Not calibrated" in page.text
 
 
-def test_the_highest_negatives_are_listed_without_their_content(tmp_path):
-    rows = replace(random_rows(60), inputs=Dataset.from_dict({"text": ["private words"] * 60}))
-    page = Page(rows, tmp_path)
-    by_score = [
-        sorted(np.flatnonzero(rows.labels <= cut), key=lambda row: -rows.cut_scores[row, cut]) for cut in (0, 1)
-    ]
-    assert re.findall(r"row-(\d+)", page.text) == [str(row) for cut in by_score for row in cut[:8]]
-    assert "private words" not in page.text
+def test_inputs_and_ids_are_shown_only_when_asked_for(tmp_path):
+    rows = random_rows(60, label_names="ab")
+    rows = replace(rows, inputs=Dataset.from_dict({"text": ["private words"] * 60}))
+    calibration = calibrate(rows.labels, rows.cut_scores, 0.3)
+    assert not re.search(r"private words|row-\d", Page(rows, tmp_path, calibration).text)
+    order = np.argsort(rows.cut_scores[:, 0])
+    misses, alarms = order[rows.labels[order] == 1][:6], order[rows.labels[order] == 0][::-1][:6]
+    shown = Page(rows, tmp_path, calibration, thumbnails=True).text
+    assert re.findall(r"row-(\d+)", shown) == [*map(str, [*misses, *alarms])] and "private words" in shown
+
+
+def test_the_first_screen_has_the_promise_one_recall_and_a_picture(tmp_path):
+    rows = random_rows(groups={"site": ["a", "b"] * 300})
+    Page(rows, tmp_path, calibrate(rows.labels, rows.cut_scores, 0.05))
+    page = (tmp_path / "report.html").read_text()
+    order = ["Certified: with 95%", "<table", "<img", "True class against action", "Sensitivity and predictive"]
+    order += ["Recall against the budget", "Where the rows went", "by site", "Worst misses", "TPR at fixed FPR"]
+    assert sorted(order, key=page.index) == order and page[: page.index("<img")].count("<table") == 1
+
+
+def test_the_measures_are_scikit_learns_and_their_bounds_the_exact_binomial_ones():
+    old, rows = random_rows(seed=1), random_rows()
+    results = measure(rows, calibration := calibrate(old.labels, old.cut_scores, 0.1), num_resamples=3)
+    frame, grades = results.to_frame(), calibration.grades(rows.cut_scores)
+    for cut, (grade, row) in enumerate(frame.iterrows()):
+        (npv, ppv), (specificity, recall), _, (_, cases) = precision_recall_fscore_support(
+            rows.labels > cut, grades > cut
+        )
+        assert row[["recall", "specificity", "ppv", "npv"]].tolist() == pytest.approx([recall, specificity, ppv, npv])
+        bounds = stats.binomtest(round(recall * cases), cases).proportion_ci()
+        assert (row["recall_low"], row["recall_high"]) == pytest.approx(bounds) and grade == rows.label_names[cut + 1]
+    assert np.array(results.delivery.actions)[:, 2].tolist() == np.bincount(rows.labels[grades > 0]).tolist()
+    assert results.plot()._repr_png_().startswith(b"\x89PNG") and "<script" not in results._repr_html_()
+
+
+def test_a_share_of_reviews_buys_the_misses_at_the_top_of_the_unflagged_rows():
+    rows = random_rows(1000, label_names="ab")
+    calibration = calibrate(rows.labels, rows.cut_scores, 0.05)
+    unflagged = sorted(
+        np.flatnonzero(calibration.grades(rows.cut_scores) == 0), key=lambda row: -rows.cut_scores[row, 0]
+    )
+    tried = measure(rows, calibration, num_resamples=3).delivery.by_review
+    expected = [rows.labels[unflagged[int(1000 * one["review"]) :]].sum() / 500 for one in tried]
+    assert [one["missed"][0] for one in tried] == pytest.approx(expected) and len(tried) == 6
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

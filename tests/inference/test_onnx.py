@@ -1,6 +1,4 @@
-import asyncio
 import json
-import runpy
 import shutil
 import subprocess
 import sys
@@ -9,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
 from PIL import Image
 from support.hub_server import running_hub
 from support.rankers import LABELS, finished_run
@@ -127,17 +124,3 @@ def test_rows_that_fix_the_ranges_set_no_threshold(exported, tmp_path, monkeypat
     with pytest.warns(UserWarning, match="5 in train"):
         results = workflows.export(exported[0], rows, output_dir=tmp_path / "out", quantize=True)
     assert results.calibration.negatives[0] == 45
-
-
-def test_the_server_batches_and_refuses(exported, photos):
-    ranker = Ranker.from_pretrained(exported[1])
-    app = runpy.run_path(str(Path(__file__).parents[2] / "recipes/serve.py"))["build_app"](ranker, 4, 50_000)
-
-    async def ask(bodies):
-        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
-            answers = await asyncio.gather(*(client.post("/predict", data=body) for body in bodies))
-            return [(answer.status, await answer.json()) for answer in answers]
-
-    *good, unreadable, large = asyncio.run(ask([*(Path(p).read_bytes() for p in photos), b"text", bytes(50_001)]))
-    np.testing.assert_allclose([answer["scores"] for _, answer in good], ranker.score(photos), atol=1e-5)
-    assert (unreadable[0], large[0]) == (422, 413)

@@ -57,7 +57,7 @@ class Session:
 
     def __init__(self, folder: Path, pool: Pool, wanted: State, encoding: str | None) -> None:
         self.folder, self.pool, self.state = folder, pool, _read_state(folder, wanted)
-        self.sheet: Sheet = read_sheet(folder, encoding)
+        self.sheet: Sheet = read_sheet(folder / SHEET_FILE, encoding)
         if unknown := [name for name in self.sheet if name not in pool.row_of]:
             raise ValueError(
                 f"{folder / SHEET_FILE} has rows whose ids are not in the pool: {some_of(map(repr, unknown))}. Restore "

@@ -1,0 +1,27 @@
+"""What to do with an input, given the bounds on its class."""
+
+import numpy as np
+
+from .calibration import Calibration, cuts_in_use, undecided
+
+ACTIONS = ("pass", "review", "flag")
+PASS, REVIEW, FLAG = range(3)
+
+
+def actions_of(calibration: Calibration, low: np.ndarray, high: np.ndarray, reverse: bool) -> np.ndarray:
+    """An index into `ACTIONS` for each row: is it a case at the mildest cut in use?
+
+    With `reverse`, the classes run from the highest down, so that cut is the last, and the rows beyond it pass.
+    """
+    is_open = undecided(calibration, low, high).any(axis=1)
+    if not reverse:
+        return np.select([low > 0, is_open], [FLAG, REVIEW], PASS)
+    mildest = np.flatnonzero(cuts_in_use(calibration))[-1]
+    return np.select([low > mildest, is_open & (high > mildest)], [PASS, REVIEW], FLAG)
+
+
+def highest_per_subject(values: np.ndarray, subjects: np.ndarray, reverse: bool = False) -> np.ndarray:
+    """For each subject, numbered from 0, the highest of its rows' labels or scores, on the user's own scale."""
+    order = np.argsort(subjects, kind="stable")
+    starts = np.flatnonzero(np.diff(subjects[order], prepend=-1))
+    return (np.minimum if reverse else np.maximum).reduceat(values[order], starts)
