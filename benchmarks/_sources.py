@@ -1,4 +1,4 @@
-"""The five data sets of the benchmarks, read from $HF_CBAMR_DATA, and their frozen features."""
+"""The six data sets of the benchmarks, read from $HF_CBAMR_DATA, and their frozen features."""
 
 import os
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ SOURCES = {
     "elpv": Source("elpv", IMAGES, 224),
     "sst5": Source("{data}/sst5", TEXTS),
     "cefr": Source("{data}/cefr/sentences.csv", TEXTS),
+    "stsb": Source("{data}/stsb", TEXTS),
 }
 
 

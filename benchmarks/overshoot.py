@@ -15,6 +15,7 @@ from hf_cbamr import calibrate, cut_scores
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.pools import POOL_WORLDS
+from support.staircases import STAIRCASE_WORLDS
 from support.worlds import WORLDS
 
 WIDTH, SHIFT = 20, 0.3
@@ -47,7 +48,7 @@ def main() -> None:
     trials, words = (args := parser.parse_args()).trials, args.worlds
     warnings.simplefilter("ignore")
     table = []
-    for name, world in (WORLDS | POOL_WORLDS).items():
+    for name, world in (WORLDS | STAIRCASE_WORLDS | POOL_WORLDS).items():
         if words and not any(word in name for word in words):
             continue
         low, high = stats.binomtest(broken := world.overshoots(trials), trials).proportion_ci()

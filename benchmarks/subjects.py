@@ -1,7 +1,7 @@
 """A decision per patient against one per knee, with the same budgets: who goes to review, and who is wrongly decided.
 
-A head on frozen features learns from 40% of the patients, 30% set the thresholds, and the rest are measured. A case is a
-patient with a Kellgren-Lawrence grade of 2 or more in either knee.
+A head on frozen features learns from 40% of the patients, 30% set the thresholds, and the rest are measured. A case is
+a patient with a Kellgren-Lawrence grade of 2 or more in either knee.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def trial(features: torch.Tensor, rows: pd.DataFrame, seed: int) -> dict[str, li
     patients, names = pd.factorize(rows["patient"])
     place = np.random.default_rng(seed).random(len(names))[patients]
     targets, learns = torch.tensor(rows[["label"]].to_numpy()).float(), place < 0.4
-    head, _ = tune_head(features[learns], targets[learns], torch.from_numpy(place[learns] < 0.06))
+    head = tune_head(features[learns], targets[learns], torch.from_numpy(patients[learns] % 7))
     rows = rows.assign(score=head(features)[:, 0].numpy())
     calibration_rows, hidden, found = rows[~learns & (place < 0.7)], rows[place >= 0.7], {}
     is_case = hidden.groupby("patient")["label"].max() > 0

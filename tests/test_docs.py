@@ -22,13 +22,17 @@ from transformers import AutoConfig
 
 from hf_cbamr.cli import commands
 from hf_cbamr.cli.main import NAMES, main
-from hf_cbamr.recipe.auto import search, sizing
+from hf_cbamr.recipe.auto.candidates import LADDERS, Backbone, Candidate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "metrics/tpr_at_fpr/README.md", ROOT / "model_cards/README.md"]
 PAGES += sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/released/*.md")])
 WALKTHROUGHS = [page for page in PAGES if "walkthrough" in str(page.relative_to(ROOT))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def only_a_head(model):
+    return [[Candidate(Backbone(model, 1, 1, 1e-3), None, None, 0)]]
 
 
 def python_blocks(page):
@@ -66,8 +70,7 @@ def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys
     """Tiny models stand in for the pretrained ones, so figures differ from the page's. Exit statuses may not."""
     monkeypatch.chdir(tmp_path)
     quick_reports(monkeypatch)
-    monkeypatch.setitem(sizing.FAMILIES, "image", (save_base_model("dinov2", "image-model"), None))
-    monkeypatch.setitem(search._LONGEST_TRAINING, "image", (1, 1, 1))
+    monkeypatch.setitem(LADDERS, "image", only_a_head(save_base_model("dinov2", "image-model")))
     config = AutoConfig.from_pretrained(save_base_model("text", "text-model"))
     config.id2label = {0: "NEGATIVE", 1: "POSITIVE"}
     config.save_pretrained("text-model")
@@ -131,7 +134,7 @@ def test_the_notebook_is_stored_without_outputs_and_runs(tmp_path, monkeypatch):
     rows = Dataset.from_dict(text_rows(600))
     parts = {"train": rows.select(range(480)), "test": rows.select(range(480, 600))}
     monkeypatch.setattr("datasets.load_dataset", lambda name: DatasetDict(parts))
-    monkeypatch.setitem(sizing.FAMILIES, "english", (save_base_model("text", "text-model"), None))
+    monkeypatch.setitem(LADDERS, "english", only_a_head(save_base_model("text", "text-model")))
     cells = json.loads((ROOT / "notebooks/certified_ranker.ipynb").read_text())["cells"]
     namespace, shown = {}, []
     for cell in (cell for cell in cells if cell["cell_type"] == "code"):

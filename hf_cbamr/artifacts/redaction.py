@@ -39,7 +39,7 @@ def redact_results(results: Mapping[str, Any]) -> dict[str, Any]:
     if run := results.get("run"):
         names = {"--dataset": run["dataset"], "--model": run["base_model"], "--teacher": run["settings"].get("teacher")}
         public["run"] = run | {"command": public_command(run["command"], names)}
-        if "model" in results.get("auto", ()):
+        if "model" in results.get("auto", ()):  # as release 2 wrote it
             public["auto"] = results["auto"] | {"model": run["base_model"]}
     if small := _small_groups(results):
         public["rates"] = [rate for rate in results["rates"] if (rate["column"], str(rate["group"])) not in small]

@@ -1,6 +1,7 @@
 """Each command: parse its flags, call its workflow, and print what that returns."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,17 @@ ALARM_STATUS = 3
 
 def _call(workflow: Callable[..., Any], argv: list[str]) -> Any:
     options = given_options(parser_for(workflow).parse_intermixed_args(argv))
-    return workflow(*([options.pop("ranker"), *options.pop("inputs")] if "inputs" in options else []), **options)
+    positional = [options.pop("ranker"), *options.pop("inputs")] if "inputs" in options else []
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+        return workflow(*positional, **options)
+    from ..inference.shared_scoring import on_first_process
+    from ..models.devices import start_processes
+
+    start_processes()
+    with on_first_process() as is_first:
+        if is_first:
+            return workflow(*positional, **options)
+    raise SystemExit(0)
 
 
 def plan(argv: list[str]) -> None:

@@ -2,10 +2,11 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
@@ -14,7 +15,17 @@ from .fingerprints import first_of_copies, patients_of
 from .labels import named_by_numbers, rank_labels
 from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
-from .splits import CHOSEN, SPLITS, assign_splits, describe_rows, link_subjects, sample_rows
+from .splits import (
+    CHOSEN,
+    NEGATIVES,
+    RECORDED_SPLITS,
+    SPLITS,
+    assign_splits,
+    describe_rows,
+    link_subjects,
+    positions_in_strata,
+    sample_rows,
+)
 from .subjects import NO_SUBJECTS, is_switched_off
 
 if TYPE_CHECKING:
@@ -32,20 +43,49 @@ class LabelledRows:
     reverse: bool = False
     seed: int = 42
 
-    def assign(self, calibration_size: float) -> list[str]:
+    def assign(self, calibration_size: float, validates: bool = True) -> list[str]:
         """Each row's split. It does not depend on the direction."""
-        ascending = [len(self.names) - 1 - rank for rank in self.ranks] if self.reverse else self.ranks
-        given = [row.split for row in self.listing.rows]
-        return assign_splits(ascending, self.subjects, given, seed=self.seed, calibration_size=calibration_size)
+        given, how = [row.split for row in self.listing.rows], {"seed": self.seed, "validates": validates}
+        return assign_splits(self._ascending, self.subjects, given, calibration_size=calibration_size, **how)  # type: ignore[arg-type]
 
-    def draw_splits(self, calibration_size: float, *, keep_leaks: bool = False) -> DatasetDict:
-        """`keep_leaks` is for a caller that itself leaves out the held-out rows whose subjects train."""
-        assigned = self.assign(calibration_size)
-        assigned = assigned if keep_leaks else _without_leaks(self.listing.rows, self.subjects, assigned)
+    def hold_out_more(
+        self, assigned: list[str], shares: Sequence[float], labels: np.ndarray
+    ) -> tuple[list[str], dict[str, tuple[float, float]]]:
+        """Move training subjects to `NEGATIVES`, up to the share of their lowest class among `labels`.
+
+        Returns:
+            Each row's split, and the position and the share of each subject that was free to be drawn.
+        """
+        rows = self.listing.rows
+        free = [row for row in range(len(rows)) if rows[row].split in (None, "train")]
+        if len(set(shares)) < 2:
+            return assigned, {}
+        ranks, subjects = np.take(self._ascending, free).tolist(), [self.subjects[row] for row in free]
+        positions = positions_in_strata(ranks, subjects, [assigned[row] == "train" for row in free], self.seed)
+        lowest = dict(sorted(zip(subjects, labels[free].tolist(), strict=True), key=lambda pair: -pair[1]))
+        places, moved = {}, list(assigned)
+        for row, subject in zip(free, subjects, strict=True):
+            position, share = round(shares[-1] + positions.get(subject, 1), 9), shares[lowest[subject]]
+            moved[row] = NEGATIVES if position < share else assigned[row]
+            places[subject] = position * (position < share), share
+        return moved, places
+
+    @property
+    def _ascending(self) -> list[int]:
+        return [len(self.names) - 1 - rank for rank in self.ranks] if self.reverse else self.ranks
+
+    def draw_splits(self, calibration_size: float) -> DatasetDict:
+        """A split for each name. Held-out rows that share a subject with an earlier split are left out."""
+        assigned = _without_leaks(self.listing.rows, self.subjects, self.assign(calibration_size))
+        return self.as_splits(assigned, {"validation", *["calibration"] * bool(calibration_size)})
+
+    def as_splits(self, assigned: list[str], expected: Collection[str]) -> DatasetDict:
+        """Train, test and the `expected` splits are there even if they are empty."""
         splits = DatasetDict()
-        for name in (name for name in SPLITS if name != "calibration" or calibration_size or name in assigned):
+        for name in (name for name in RECORDED_SPLITS if name in {"train", "test", *expected, *assigned}):
             splits[name] = self._select(members := [row for row, split in enumerate(assigned) if split == name])
-            if absent := sorted(set(range(len(self.names))) - {self.ranks[row] for row in members}):
+            absent = sorted(set(range(len(self.names))) - {self.ranks[row] for row in members})
+            if absent and name != NEGATIVES:
                 warnings.warn(
                     f"The {name} split has no rows of {some_of(repr(self.names[rank]) for rank in absent)}. "
                     "Add rows from more subjects, or merge rare classes (as in --labels none mild+severe).",

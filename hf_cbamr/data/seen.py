@@ -16,14 +16,14 @@ from .files import is_image
 from .fingerprints import SKETCH_LENGTH, digest, group_copies, stack_sketches
 from .labels import fold
 from .sketch_hashes import NUM_HASHES, hash_sketches, match_sketches
-from .splits import SPLITS, read_column, read_split_list
+from .splits import RECORDED_SPLITS, read_column, read_split_list
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 FORMAT_VERSION = 2
-_ARRAYS = ("names", "sketches", "hashes", "scales", "splits", "uses")
-_FOR_IMAGES = ("sketches", "hashes", "scales")
+_ARRAYS = ("names", "sketches", "hashes", "scales", "splits", "uses", "places")
+_OPTIONAL = ("sketches", "hashes", "scales", "places")
 
 # What became of a row, as bits.
 LEARNT = 1  # It trained or chose the model.
@@ -38,6 +38,8 @@ class SeenRows:
     Attributes:
         sketches: Tiny copies of the images that are at hand. They are never stored.
         hashes: What is stored in a sketch's place, with its entry of `scales`.
+        places: Each row's position and share in this model's own `Staircase`, or zeros. A row with a position counts
+            as learnt for every purpose but this model's thresholds.
         learnt_ids: Digests of the file names of the rows that were learnt, each with its label.
         is_complete: The model learnt from no other rows, its publisher's pretraining aside.
         is_lost: hf-cbamr trained the model on rows that are missing here.
@@ -49,6 +51,7 @@ class SeenRows:
     uses: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.uint8))
     hashes: np.ndarray = field(default_factory=lambda: np.empty((0, NUM_HASHES), dtype=np.uint64))
     scales: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.uint8))
+    places: np.ndarray = field(default_factory=lambda: np.empty((0, 2), dtype=np.float64))
     learnt_ids: frozenset[int] = frozenset()
     is_complete: bool = True
     is_lost: bool = False
@@ -63,7 +66,7 @@ class SeenRows:
         found = fingerprints_of(dataset)
         subjects = subjects_of(dataset, found)
         names = [[_name(f.digest), _name(f.content), _name(s)] for f, s in zip(found, subjects, strict=True)]
-        splits, uses = (np.full(len(found), value, dtype=np.uint8) for value in (SPLITS.index(split), use))
+        splits, uses = (np.full(len(found), value, dtype=np.uint8) for value in (RECORDED_SPLITS.index(split), use))
         ids = frozenset[int]().union(*map(digests_of_ids, _names_and_labels(dataset) if use & LEARNT else ()))
         return cls(np.array(names, dtype=np.uint64).reshape(-1, 3), stack_sketches(found), splits, uses, learnt_ids=ids)
 
@@ -73,7 +76,7 @@ class SeenRows:
         rows, uses = read_split_list(path), {"calibration": SET_THRESHOLDS, "test": KEPT_APART}
         return cls(
             names=np.array([[_name(row["subject"])] * 3 for row in rows], dtype=np.uint64).reshape(-1, 3),
-            splits=np.array([SPLITS.index(row["split"]) for row in rows], dtype=np.uint8),
+            splits=np.array([RECORDED_SPLITS.index(row["split"]) for row in rows], dtype=np.uint8),
             uses=np.array([uses.get(row["split"], LEARNT) for row in rows], dtype=np.uint8),
             learnt_ids=digests_of_ids((row["id"], row["label"]) for row in rows if row["split"] == "train"),
             is_complete=False,
@@ -82,7 +85,7 @@ class SeenRows:
     def __add__(self, other: "SeenRows") -> "SeenRows":
         joined: dict[str, Any] = {}
         for name in _ARRAYS:
-            is_absent = name in _FOR_IMAGES and not len(getattr(self, name)) + len(getattr(other, name))
+            is_absent = name in _OPTIONAL and not len(getattr(self, name)) + len(getattr(other, name))
             joined[name] = (
                 getattr(self, name) if is_absent else np.concatenate([self._padded(name), other._padded(name)])
             )
@@ -96,18 +99,24 @@ class SeenRows:
     def distinct(self) -> "SeenRows":
         return self[np.sort(np.unique(self.names, axis=0, return_index=True)[1])]
 
-    def digest(self) -> str:
-        """Of the files alone, in any order: what they decode to can depend on the library's version."""
-        return digest(repr((np.unique(self.names[:, 0]).tolist(), self.is_complete)).encode())
+    def digest(self, *, in_order: bool = False) -> str:
+        """Of the files alone: what they decode to can depend on the library's version."""
+        files = self.names[:, 0] if in_order else np.unique(self.names[:, 0])
+        return digest(repr((files.tolist(), self.is_complete)).encode())
 
     def used_as(self, use: int) -> np.ndarray:
         return (self.uses & use) > 0
 
     def learnt(self) -> "SeenRows":
-        return self[np.flatnonzero(self.used_as(LEARNT))]
+        """The rows that a model which builds on this one can never take for new."""
+        return replace(self[np.flatnonzero(self.used_as(LEARNT))], places=self.places[:0])
+
+    @property
+    def positions_and_shares(self) -> np.ndarray:
+        return self._padded("places").T
 
     def in_split(self, split: str) -> np.ndarray:
-        return self.splits == SPLITS.index(split)
+        return self.splits == RECORDED_SPLITS.index(split)
 
     def link(self, other: "SeenRows") -> tuple[np.ndarray, np.ndarray]:
         """A number for each row here and in `other`. Copies of one input, and rows of one subject, share it."""
@@ -162,6 +171,7 @@ class SeenRows:
                 parts: dict[str, Any] = {name: stored[name] for name in names}
                 if version > 1:
                     parts |= {
+                        "places": stored["places"],
                         "learnt_ids": frozenset(stored["learnt_ids"].tolist()),
                         "is_lost": bool(stored["is_lost"]),
                     }

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,12 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 SPLITS = ("train", "validation", "calibration", "test")
+# More rows of the lower classes, for the thresholds alone. They are no random sample, so no reader takes this name.
+NEGATIVES = "negatives"
+RECORDED_SPLITS = (*SPLITS, NEGATIVES)
 CHOSEN = "chosen"  # In place of a split: a model chose the row, so it may only train.
 HELD_OUT_SHARE = 0.15
-SPLIT_LIST_VERSION = 2
+SPLIT_LIST_VERSION = 3
 # A data set's `info.description` carries what its columns cannot say.
 _RANKED, _REVERSED = "The classes are in rank order.", "The classes run from the highest to the lowest."
 _SUBJECTS = " The subjects are from the column: "
@@ -124,6 +127,7 @@ def assign_splits(
     *,
     seed: int,
     calibration_size: float = 0.0,
+    validates: bool = True,
 ) -> list[str]:
     """Name each row's split. Rows with a given split other than train keep it; missing splits come out of train.
 
@@ -137,7 +141,7 @@ def assign_splits(
         raise ValueError(
             f"There are no training rows, only {', '.join(sorted(set(map(str, given))))}. Add a train split."
         )
-    shares = shares_to_draw(calibration_size, set(given), len(given), len(free))
+    shares = shares_to_draw(calibration_size, {*given, *["validation"] * (not validates)}, len(given), len(free))
     sizes = Counter(subjects[index] for index in free)
     drawn: dict[str, str] = {}
     for stratum in _strata([labels[i] for i in free], [subjects[i] for i in free], f"split:{seed}"):
@@ -147,6 +151,22 @@ def assign_splits(
         drawn.get(subject, "train") if split in (None, "train") else "train" if split == CHOSEN else split
         for subject, split in zip(subjects, given, strict=True)
     ]
+
+
+def positions_in_strata(
+    labels: Sequence[int], subjects: Sequence[str], is_left: Sequence[bool], seed: int
+) -> dict[str, float]:
+    """For each subject that the splits have left, the share of its stratum's rows that are left before it.
+
+    The last of a stratum has none, so that every class keeps something to train on.
+    """
+    sizes, left = Counter(subjects), set(compress(subjects, is_left))
+    positions: dict[str, float] = {}
+    for stratum in _strata(labels, subjects, f"split:{seed}"):
+        total, own = sum(map(sizes.__getitem__, stratum)), [name for name in stratum if name in left][:-1]
+        ends = accumulate(map(sizes.__getitem__, own))
+        positions |= {name: (end - sizes[name] / 2) / total for name, end in zip(own, ends, strict=True)}
+    return positions
 
 
 def shares_to_draw(calibration_size: float, given: Collection[str | None], rows: int, free: int) -> dict[str, float]:

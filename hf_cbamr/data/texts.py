@@ -12,7 +12,7 @@ _CHARACTERS_PER_TOKEN = 64
 _MOST_TOKENS_PER_BYTE, _MOST_SPECIAL_TOKENS = 2, 8
 # A text that is read by windows is truncated beyond this many characters. Windows overlap by this share.
 MOST_CHARACTERS, WINDOW_OVERLAP = 100_000, 0.25
-_LEAST_WINDOWS_AT_ONCE = 8
+_LEAST_WINDOWS_AT_ONCE = 4
 
 
 def text_parts(item: Any, needs_pair: bool) -> list[str]:

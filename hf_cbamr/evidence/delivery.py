@@ -21,6 +21,7 @@ from .shortfalls import find_shortfalls
 
 _RATES_TO_CHOOSE_FROM = (0.003, 0.01, 0.03, 0.05, 0.1)
 _SHARES_TO_REVIEW = (0, 0.02, 0.05, 0.1, 0.2, 0.5)
+_MOST_SUBJECTS_PER_ROW = 0.9  # Above it, a few copies aside, each row is its own subject.
 
 
 def measure_delivery(
@@ -38,9 +39,9 @@ def measure_delivery(
     size, cuts = len(rows.label_names), np.arange(len(rows.label_names) - 1)
     low, high = calibration.grade_bounds(rows.cut_scores)
     is_positive = rows.labels[:, None] > cuts
-    guesses = _confusion(rows.labels, best_guesses(rows.cut_scores, guess_thresholds), size)
+    guesses = _confusion(rows.labels, best_guesses(rows.cut_scores, guess_thresholds), size, rows.weights)
     subjects, is_graded = check_subjects(rows.subjects, len(low)), low[:, None] > cuts
-    share = partial(_share, subjects)
+    share = partial(_share, subjects, rows.weights)
     recall = [share(is_graded[:, cut], is_positive[:, cut]) for cut in cuts]
     shares = check_prevalence(prevalence, ~np.isnan(rates_of(calibration)))
     specificity = [share(~is_graded[:, cut], ~is_positive[:, cut]) for cut in cuts]
@@ -51,11 +52,17 @@ def measure_delivery(
         for cut in cuts
     ]
     taken = rows.labels * len(ACTIONS) + actions_of(calibration, low, high, reverse)
+    is_undecided, weighted = undecided(calibration, low, high).any(axis=1), dict[str, Any]()
+    if rows.staircase:
+        weighted = {"class_shares": (guesses.sum(axis=1) / guesses.sum()).tolist()}
+        weighted["review"] = float(np.average(is_undecided, weights=rows.weights))
     return Delivery(
+        weighted=weighted,
+        per_row=_per_row(rows, calibration_rows or rows, calibration),
         confusion=_confusion(rows.labels, low, size).tolist(),
         recall=recall,
         missed=(is_positive & (high[:, None] <= cuts)).sum(axis=0).tolist(),
-        review=int(undecided(calibration, low, high).any(axis=1).sum()),
+        review=int(is_undecided.sum()),
         best_guess=_agreement(guesses),
         shared_rows=shared_rows,
         prevalence=shares,
@@ -93,13 +100,16 @@ def check_prevalence(prevalence: Any, is_on: np.ndarray) -> list[float | None] |
     return [next(given) if on else None for on in is_on]
 
 
-def _confusion(labels: np.ndarray, grades: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(labels * size + grades, minlength=size**2).reshape(size, size)
+def _confusion(labels: np.ndarray, grades: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
+    return np.bincount(labels * size + grades, weights, minlength=size**2).reshape(size, size)
 
 
-def _share(subjects: np.ndarray, is_hit: np.ndarray, among: np.ndarray) -> Interval:
-    """The share of rows, with the binomial bounds of as many trials as there are subjects."""
-    share, trials = is_hit[among].mean() if among.any() else np.nan, int(np.count_nonzero(np.bincount(subjects[among])))
+def _share(subjects: np.ndarray, weights: np.ndarray, is_hit: np.ndarray, among: np.ndarray) -> Interval:
+    """The weighted share of rows, with the binomial bounds of as many trials as the subjects are worth (Kish)."""
+    share, trials, own = np.nan, 0, weights[among]
+    if len(own):
+        share = np.sum(own * is_hit[among]) / own.sum()
+        trials = round(np.count_nonzero(np.bincount(subjects[among])) * own.mean() ** 2 / np.mean(own**2))
     _, low, high = binomial_bounds(round(share * trials) if trials else 0, trials)
     return Interval(float(share), min(low, share) if trials else low, max(high, share) if trials else high)
 
@@ -123,9 +133,10 @@ def _by_review(
     """The misses at the lowest cut in use, if the highest-scoring unflagged rows were reviewed."""
     cut = int(np.flatnonzero(cuts_in_use(calibration))[0])
     scores, is_case, tried = rows.cut_scores[:, cut], rows.labels > cut, []
-    unflagged = np.sort(scores[grades == 0])[::-1]
+    order = np.flatnonzero(grades == 0)[np.argsort(-scores[grades == 0])]
+    unflagged, reviewed = scores[order], rows.weights[order].cumsum()
     for wanted in _SHARES_TO_REVIEW if is_case.any() else ():
-        if (count := int(wanted * len(scores))) < len(unflagged):
+        if (count := np.searchsorted(reviewed, wanted * rows.weights.sum(), "right")) < len(unflagged):
             passes = (grades == 0) & (scores <= unflagged[count])
             tried.append({"review": wanted, "missed": share(passes, is_case)})
     return tried
@@ -152,8 +163,24 @@ def _by_budget(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) 
                 if rates == budget.fpr
                 else setting.calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
             )
-        grades = other.grades(rows.cut_scores)
-        above = [grades[rows.labels > cut] > cut for cut in range(len(is_on))]
-        recall = [float(found.mean()) if len(found) and on else None for found, on in zip(above, is_on, strict=True)]
-        tried.append({"fpr": rate, "recall": recall, "certified": other.certified.tolist()})
+        tried.append({"fpr": rate, "recall": _recalls(rows, other), "certified": other.certified.tolist()})
     return tried
+
+
+def _per_row(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) -> list[float | None]:
+    """The recalls if the rates counted rows, where they count subjects of several rows."""
+    has_several = len(set(setting.subjects or ())) < _MOST_SUBJECTS_PER_ROW * len(setting.subjects or ())
+    if not has_several or calibration.rate_per == "row" or calibration.fpr is None or calibration.each == "group":
+        return []
+    with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
+        budget = replace(budget_of(calibration), rate_per="row", if_short="allow")
+        return _recalls(rows, setting.calibrate(budget, calibration.each))
+
+
+def _recalls(rows: ScoredRows, calibration: Calibration) -> list[float | None]:
+    grades, weights = calibration.grades(rows.cut_scores), rows.weights
+    return [
+        float(np.average(grades[is_case] > cut, weights=weights[is_case])) if rate > 0 and is_case.any() else None
+        for cut, rate in enumerate(rates_of(calibration))
+        for is_case in [rows.labels > cut]
+    ]

@@ -10,7 +10,7 @@ from ..metrics import Interval
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import Calibration, rates_of
 from .guarantee import NOT_A_CHECK, percent
-from .summary import cuts_on, false_rate, grade_meaning, grade_name, promised_rate, units_of
+from .summary import beyond, cuts_on, false_rate, grade_meaning, grade_name, promised_rate, units_of
 from .table import Table, format_interval, format_number
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _USES = {"learnt": "Trained or chose the model", "thresholds": "Set the threshol
 def actions(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
     rows = [[name, *(f"{n:,}" for n in counts)] for name, counts in zip(results.labels, delivery.actions, strict=False)]
     note = f"The number of {units_of(results)}. In service, an unusual or unreadable input also goes to review."
+    note += " More of the lower classes were held out, so the rates elsewhere are weighted." * bool(delivery.weighted)
     return Table("True class against action", note, ["True class", *map(str.capitalize, ACTIONS)], rows)
 
 
@@ -62,7 +63,7 @@ def by_budget(results: Results, calibration: Calibration, delivery: Delivery) ->
 
 def by_review(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
     rows = [[percent(one["review"]), format_interval(Interval(*one["missed"]))] for one in delivery.by_review]
-    cases = f'cases of "{results.labels[cuts_on(calibration)[0] + 1]}" or higher' if rows else ""
+    cases = f"cases {beyond(results, cuts_on(calibration)[0])}" if rows else ""
     note = (
         f"The {cases} that would still pass, if this share of all {units_of(results)} went to review, from the highest "
         "unflagged score down. It is measured, and no promise: --fnr certifies a miss rate."
@@ -116,8 +117,9 @@ def class_rates(results: Results, calibration: Calibration, delivery: Delivery) 
 
 def precision(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
     table, rows = np.array(delivery.confusion), []
+    shares = delivery.weighted.get("class_shares", table.sum(axis=1) / table.sum())
     for cut in cuts_on(calibration):
-        share = (delivery.prevalence and delivery.prevalence[cut]) or table[cut + 1 :].sum() / table.sum()
+        share = (delivery.prevalence and delivery.prevalence[cut]) or sum(shares[cut + 1 :])
         if np.isnan(rate := promised_rate(calibration, cut)):
             rate = rates_of(calibration)[cut] if delivery.shared_rows else false_rate(table, cut)
         right, wrong = share * delivery.recall[cut].estimate, (1 - share) * rate

@@ -41,7 +41,9 @@ def measure(
         rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names), grading="chained"
     )
     ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
-    delivery = measure_delivery(rows, calibration, reverse=reverse, **delivery_options) if calibration else None
+    # Test rows that helped to set the thresholds are no better for measuring than the others that did.
+    held_out = (delivery_options.get("shared_rows") and delivery_options.get("calibration_rows")) or rows
+    delivery = measure_delivery(held_out, calibration, reverse=reverse, **delivery_options) if calibration else None
     return Results(
         rows.label_names, calibration, ranking, _outcome(rows, used, fprs[0]), delivery=delivery, reverse=reverse
     )

@@ -125,6 +125,9 @@ class Delivery:
         by_review: For some shares that go to `review`, the share of the cases that is `missed`, with its bounds.
         by_group: The `recall` of each `column`, `group` and `cut`, with its bounds and its `cases`.
         rows_used: The rows that were `learnt`, that set the `thresholds`, and that were `measured`.
+        weighted: Where the rows hold the classes in other shares than the population: its `class_shares`, and the share
+            that goes to `review`. Recall and the other rates are then weighted, and the counts are not.
+        per_row: With subjects of several rows, each cut's recall if the rates counted rows.
     """
 
     confusion: list[list[int]]
@@ -142,6 +145,8 @@ class Delivery:
     by_review: list[dict[str, Any]] = field(default_factory=list)
     by_group: list[dict[str, Any]] = field(default_factory=list)
     rows_used: dict[str, int] = field(default_factory=dict)
+    weighted: dict[str, Any] = field(default_factory=dict)
+    per_row: list[float | None] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """An optional field is left out while it is empty, so that earlier results are saved as they were."""

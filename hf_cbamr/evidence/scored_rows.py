@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from ..metrics.actions import highest_per_subject
 from ..metrics.budget import Budget
 from ..metrics.inputs import check_inputs
 from ..metrics.orders import OtherScores
+from ..metrics.staircase import Staircase
 from ..metrics.thresholds import set_thresholds
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class ScoredRows:
         inputs: The rows' `image` or `text` column, where it is at hand.
         repeats: How often each row's input has occurred before, among the rows of its subject.
         traits: What describes each input apart from its class, where the scorer tells.
+        staircase: Present if the classes were held out in unequal shares.
     """
 
     label_names: list[str]
@@ -54,6 +56,17 @@ class ScoredRows:
     inputs: "Dataset | None" = None
     repeats: np.ndarray | None = None
     traits: np.ndarray | None = None
+    staircase: Staircase | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        """With these, the rows mix as the population does."""
+        return 1 / self.staircase.shares if self.staircase else np.ones(len(self.labels))
+
+    @property
+    def is_random_sample(self) -> np.ndarray:
+        """Whether each row is among those that mix so without weights."""
+        return self.staircase.samples() if self.staircase else np.ones(len(self.labels), dtype=bool)
 
     @classmethod
     def from_dataset(cls, dataset: "Dataset", cut_scores: Any, label_names: list[str]) -> "ScoredRows":
@@ -99,6 +112,10 @@ class ScoredRows:
             repeats=np.concatenate(repeats),
             num_classes=len(self.label_names),
             other_scores=other_scores,
+            staircase=self.staircase
+            and self.staircase._replace(
+                positions=np.pad(self.staircase.positions, (0, len(labels) - len(self.labels)))
+            ),
         )
 
     def __getitem__(self, is_kept: np.ndarray) -> "ScoredRows":
@@ -125,9 +142,8 @@ class ScoredRows:
         shown = order[np.unique(subjects[order], return_index=True)[1]].tolist()
         groups = {name: [values[row] for row in shown] for name, values in self.groups.items()}
         inputs = self.inputs and self.inputs.select(shown)
-        return ScoredRows(
-            self.label_names, names.tolist(), labels, scores, scores.mean(axis=1), names.tolist(), groups, inputs
-        )
+        own = ScoredRows(self.label_names, names.tolist(), labels, scores, scores.mean(axis=1), names.tolist(), groups)
+        return replace(own, inputs=inputs, staircase=self.staircase and self.staircase.select(np.array(shown)))
 
     def digest(self) -> str:
         """Of the labels and scores, in any order of the rows."""

@@ -13,6 +13,8 @@ from .shortfalls import describe_shortfall, stale_grades_advice
 if TYPE_CHECKING:
     from .results import Delivery, Results, TopLabels
 
+_LEAST_CASES = 10  # for a recall that is worth stating as one number
+
 
 def grade_meaning(reverse: bool) -> str:
     return "at most" if reverse else "at least"
@@ -30,9 +32,12 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
         ("cleared", "missed", "false alarms") if reverse else ("caught", "false alarms", "missed")
     )
     for cut, (recall, low, high), cases in recall_rows(results) if with_recall else ():
-        line = f"Of 100 cases {_beyond(results, cut)}, {100 * recall:.0f} are {verb}"
+        line = f"Of 100 cases {beyond(results, cut)}, {100 * recall:.0f} are {verb}"
         line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
-        line = f"No case {_beyond(results, cut)} was there to measure." if np.isnan(recall) else line
+        if 0 < confusion[cut + 1 :].sum() < _LEAST_CASES:
+            line = f"Of 100 cases {beyond(results, cut)}, between {100 * low:.0f} and {100 * high:.0f} are {verb}: "
+            line += f"{cases} cannot say more."
+        line = f"No case {beyond(results, cut)} was there to measure." if np.isnan(recall) else line
         lines.append(
             f"{line} Of 100 others, {error_count(calibration, cut, delivery, false_rate(confusion, cut))} are {error}."
         )
@@ -41,15 +46,22 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
             if not np.isnan(rates_of(misses)[mirror := len(confusion) - 2 - cut]):
                 rate = delivery.missed[cut] / positives if (positives := confusion[cut + 1 :].sum()) else np.nan
                 errors = error_count(misses, mirror, delivery, rate)
-                lines.append(f"Of 100 cases {_beyond(results, cut)}, {errors} are {other_error}.")
-        lines.append(f"Of 100 {units_of(results)}, {100 * delivery.review / confusion.sum():.0f} go to review.")
+                lines.append(f"Of 100 cases {beyond(results, cut)}, {errors} are {other_error}.")
+        share = delivery.weighted.get("review", delivery.review / confusion.sum())
+        lines.append(f"Of 100 {units_of(results)}, {100 * share:.0f} go to review.")
     else:
         lines.append("Nothing goes to review but unusual or unreadable inputs, as only one kind of error is capped.")
     lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
     if results.decide_per == "subject":
         lines.append("Each subject is graded by its highest scores, and every figure counts subjects.")
+    if per_row := [recall for recall in delivery.per_row if recall is not None]:
+        now = np.nanmean([recall.estimate for _, recall, _ in recall_rows(results)])
+        lines.append(
+            f"The rates count subjects with any error. With --rate_per row they would count rows, and of 100 cases "
+            f"{100 * np.mean(per_row):.0f} would be {verb} on average, in place of {100 * now:.0f}."
+        )
     for found in delivery.shortfalls:
-        lines.append(describe_shortfall(found, _beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
+        lines.append(describe_shortfall(found, beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
     return lines + stale_grades_advice(calibration, results.labels)
 
 
@@ -60,7 +72,7 @@ def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -
     ]
     for cut in cuts_on(calibration):
         lines.append(
-            f"In the pool, {top.flagged[cut]:,} rows are flagged as cases {_beyond(results, cut)}. By their labels, "
+            f"In the pool, {top.flagged[cut]:,} rows are flagged as cases {beyond(results, cut)}. By their labels, "
             f"{top.right[cut]:,} of them are right and {top.wrong[cut]:,} are wrong."
         )
         if top.stopped[cut] > top.flagged[cut] / 2:
@@ -106,7 +118,7 @@ def _further(results: Results, cut: int) -> str:
     return "" if cut == len(results.labels) - 2 else " or lower" if results.reverse else " or higher"
 
 
-def _beyond(results: Results, cut: int) -> str:
+def beyond(results: Results, cut: int) -> str:
     return f'of "{results.labels[cut + 1]}"{_further(results, cut)}'
 
 

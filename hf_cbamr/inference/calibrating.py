@@ -13,16 +13,18 @@ from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column
 from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows, count_repeats
+from ..metrics.actions import labels_as_decided
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration, for_float32, with_basis, with_margin
 from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
+from ..metrics.staircase import Staircase
 from .exported import record_rows, seen_by
 from .input_statistics import FLOORS, measures_of
 from .overlap import Overlap
 from .ranker import Ranker
-from .scorer import BATCH_SIZE, LEAST_ROUNDING, ROUNDING_FACTOR, all_readable, score_each
+from .scorer import BATCH_SIZE, DEVICE_ROUNDING, ROUNDING_FACTOR, all_readable, score_all, score_each
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -79,8 +81,10 @@ def calibrate_ranker(
     read_by_windows(ranker)
     overlap = Overlap.of(seen := seen_by(ranker), dataset)
     basis, is_new = overlap.basis(rows_are_new), rows_for_thresholds(overlap, budget, quiet=quiet)
+    staircase = staircase_of(overlap, ranker.manifest.decide_per, ranker.manifest.reverse, len(ranker.labels))
     score = score or partial(score_rows, batch_size=batch_size)
     rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
+    rows = replace(rows, staircase=staircase and staircase.select(is_new))
     recurring = recurring_rows(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
     errors_only = score(ranker, dataset.select(recurring)) if len(recurring) else None
     learnt = np.flatnonzero(~is_new & overlap.among(seen.used_as(LEARNT)))
@@ -103,10 +107,16 @@ def record_calibration_rows(ranker: Ranker, overlap: Overlap, is_new: np.ndarray
 
 def rows_for_thresholds(overlap: Overlap, budget: Budget, *, quiet: bool) -> np.ndarray:
     """Whether each row may set thresholds. Empirical ones may fall back on rows that only chose the model."""
-    barred = overlap.seen.used_as(KEPT_APART | LEARNT)
+    barred = overlap.seen.used_as(KEPT_APART | LEARNT) & (overlap.seen.positions_and_shares[0] == 0)
     if budget.confidence is None and overlap.among(barred).all():
         barred &= overlap.seen.in_split("train")
     return overlap.without(barred, quiet=quiet)
+
+
+def staircase_of(overlap: Overlap, decide_per: str, reverse: bool, num_classes: int) -> Staircase | None:
+    """It belongs with `rows_for_thresholds`, whose rows are no random sample without it."""
+    labels = np.array(read_column(overlap.dataset, "label"))
+    return overlap.staircase(labels_as_decided(labels, overlap.found.names[:, 2], decide_per, reverse), num_classes)
 
 
 def give_thresholds(
@@ -128,7 +138,8 @@ def give_thresholds(
         subject_rows = [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
     ranker.manifest = replace(ranker.manifest, subject_rows=subject_rows)
     install_thresholds(ranker, units.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
-    if (fitted := fit_guess_thresholds(units.labels, units.cut_scores)) is not None:
+    sample = units.is_random_sample
+    if (fitted := fit_guess_thresholds(units.labels[sample], units.cut_scores[sample])) is not None:
         ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
 
 
@@ -140,7 +151,7 @@ def install_thresholds(
         calibration = for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
     else:
         measured = 0 if basis == "cross-fitted" else _rounding(ranker, rows)  # whose scores came from other models
-        least = LEAST_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
+        least = DEVICE_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
         calibration = with_margin(calibration, float(max(least, ROUNDING_FACTOR * measured)))
     ranker.calibration = with_basis(calibration, basis)
     groups = rows.groups[each] if each and calibration.each == "group" else None
@@ -148,9 +159,8 @@ def install_thresholds(
         ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
     )
     if rows.traits is not None:
-        reference = Reference.of(
-            rows.traits, measures_of(rows.traits, rows.cut_scores, modality := ranker.scorer.modality), FLOORS[modality]
-        )
+        measures = measures_of(rows.traits, rows.cut_scores, modality := ranker.scorer.modality)
+        reference = Reference.of(rows.traits, measures[rows.is_random_sample], FLOORS[modality])
         ranker.manifest = replace(ranker.manifest, reference=reference)
 
 
@@ -179,10 +189,11 @@ def recurring_rows(contents: np.ndarray, labels: list[int], is_new: np.ndarray) 
 
 
 def _rounding(ranker: Ranker, rows: ScoredRows) -> float:
-    """How far scores move when inputs go through the model alone, without a batch or padding."""
+    """How far scores move when inputs go through the model alone, without a batch or padding, and on a CPU."""
     assert rows.inputs is not None
     sample = np.unique(np.linspace(0, len(rows.labels) - 1, _ROWS_TO_RESCORE).astype(int))
-    alone = ranker.score(rows.inputs.select(sample), batch_size=1, progress=False)
+    scorer = getattr(ranker.scorer, "on_cpu", lambda: ranker.scorer)()
+    alone = score_all(scorer, rows.inputs.select(sample), batch_size=1, progress=False)
     return float(np.abs(alone - rows.cut_scores[sample]).max())
 
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig
 
 from ..artifacts.history import UNKNOWN
 from ..data.labels import column_key, order_shown_by
 from ..models.adapter import ModelAdapter
-from ..models.plain import load_saved, name_outputs
+from ..models.plain import load_config, load_saved, name_outputs
 from ..models.preprocessing import Preprocessor
 from .ranker import Ranker
 
@@ -21,7 +20,7 @@ from .ranker import Ranker
 def classes_of(name: str | os.PathLike[str], revision: str | None) -> list[str] | None:
     """A classifier's class names, in the order of its outputs, or None if it has no real ones."""
     try:
-        names = [name for _, name in sorted(AutoConfig.from_pretrained(name, revision=revision).id2label.items())]
+        names = [name for _, name in sorted(load_config(name, revision).id2label.items())]
     except (OSError, ValueError) as error:
         raise FileNotFoundError(
             f"{name} is neither a ranker nor a transformers or timm classifier: {str(error).splitlines()[0]}"

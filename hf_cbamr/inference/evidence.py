@@ -4,8 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..artifacts.staging import PREDICTIONS_FILE, REPORT_FILE
 from ..data.seen import LEARNT, SET_THRESHOLDS
+from ..data.splits import NEGATIVES
 from ..evidence.card import model_name
 from ..evidence.measure import measure
 from ..evidence.page import write_report
@@ -44,7 +47,10 @@ def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: An
         name: as_decided(ranker, options[name]) for name in ("baseline", "calibration_rows") if options.get(name)
     }
     seen = seen_by(ranker)
-    used = {"learnt": int(seen.used_as(LEARNT).sum()), "thresholds": int(seen.used_as(SET_THRESHOLDS).sum())}
+    used = {
+        "learnt": int(np.sum(seen.used_as(LEARNT) & ~seen.in_split(NEGATIVES))),
+        "thresholds": int(seen.used_as(SET_THRESHOLDS).sum()),
+    }
     used["thresholds"] = used["thresholds"] or options.get("shared_rows", 0)  # a table of scores leaves no record
     options["rows_used"] = {use: count for use, count in used.items() if count}
     results = measure(as_decided(ranker, rows), unless_void(ranker.calibration), *others, **options)

@@ -1,6 +1,7 @@
 """An ONNX file with its preprocessing, as a scorer. It needs no torch, transformers or timm."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from .input_statistics import of_pixels, of_text
 from .light_preprocessing import ImageSteps, TextSteps
 
 ONNX_FILE, STEPS_FILE, TOKENIZER_FILE = "model.onnx", "preprocessing.json", "tokenizer.json"
+WEIGHTS_FILE = f"{ONNX_FILE}.data"  # where the weights go if they are too large for one file
 FORMAT_VERSION = 1
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -34,7 +36,8 @@ class OnnxScorer:
         is_text = self.modality == "text"
         self._steps = TextSteps(settings, folder / TOKENIZER_FILE) if is_text else ImageSteps(settings)
         self._files = {name: (folder / name).read_bytes() for name in (STEPS_FILE, *[TOKENIZER_FILE][:is_text])}
-        self._path, self._digest = folder / ONNX_FILE, digest_of_file(folder / ONNX_FILE)
+        self._path, large = folder / ONNX_FILE, [WEIGHTS_FILE] * (folder / WEIGHTS_FILE).is_file()
+        self._digests = {name: digest_of_file(folder / name) for name in (ONNX_FILE, *large)}
 
         if (provider := _PROVIDERS.get(str(device or "cpu"))) not in onnxruntime.get_available_providers():
             raise ValueError(f"The device {device!r} is not available to this ONNX Runtime. Use cpu.")
@@ -75,11 +78,11 @@ class OnnxScorer:
         return of_text(prepared) if self.modality == "text" else of_pixels(prepared)
 
     def state(self) -> str:
-        return digest_of_json([self._digest, self._steps.settings]) + (self.windows or "")
+        return digest_of_json([*self._digests.values(), self._steps.settings]) + (self.windows or "")
 
     def save(self, folder: Path) -> None:
-        (folder / ONNX_FILE).write_bytes(self._path.read_bytes())
-        if digest_of_file(folder / ONNX_FILE) != self._digest:
-            raise ValueError(f"{self._path} has changed since it was loaded. Load the ranker again.")
+        for name, digest in self._digests.items():
+            if digest_of_file(shutil.copyfile(self._path.with_name(name), folder / name)) != digest:
+                raise ValueError(f"{self._path} has changed since it was loaded. Load the ranker again.")
         for name, content in self._files.items():
             (folder / name).write_bytes(content)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..data.checks import paths_of
 from ..data.seen import SeenRows
-from ..data.splits import SPLITS, read_column
+from ..data.splits import RECORDED_SPLITS, read_column
 from ..metrics.certification import decide_basis
+from ..metrics.staircase import Staircase
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -36,13 +37,23 @@ class Overlap(NamedTuple):
         """Whether each row is none of `seen_rows`. Says how many are, and raises if all are."""
         split_of = dict(zip(self.seen_numbers[seen_rows].tolist(), self.seen.splits[seen_rows].tolist(), strict=True))
         counts = Counter(split_of[number] for number in self.numbers.tolist() if number in split_of)
-        found = ", ".join(f"{count:,} in {SPLITS[split]}" for split, count in sorted(counts.items()))
+        found = ", ".join(f"{count:,} in {RECORDED_SPLITS[split]}" for split, count in sorted(counts.items()))
         is_new = ~self.among(seen_rows)
         if not is_new.any():
             raise ValueError(f"The model has already used all of these rows ({found}). Give rows that are new.")
         if counts and not quiet:
             warnings.warn(f"Kept {is_new.sum():,} rows, and left out those that the run used: {found}.", stacklevel=3)
         return is_new
+
+    def staircase(self, labels: np.ndarray, num_classes: int) -> Staircase | None:
+        """Where the rows lay in the model's own split, if its shares were unequal, under the present `labels`."""
+        positions, shares = self.seen.positions_and_shares
+        size = max(self.seen_numbers.max(initial=0), self.numbers.max()) + 1
+        highest, least = np.zeros(size), np.ones(size)
+        np.maximum.at(highest, self.seen_numbers, positions)
+        np.minimum.at(least, self.seen_numbers[shares > 0], shares[shares > 0])
+        found = Staircase.of(highest[self.numbers], least[self.numbers], labels, num_classes)
+        return found if found.limits.min() < 1 else None
 
     def basis(self, rows_are_new: bool, *, labelled: bool = True) -> str:
         """What thresholds or figures from the rows that are not in the record would rest on. Raises if on nothing."""

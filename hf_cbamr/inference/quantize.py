@@ -15,7 +15,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_stati
 
 from ..artifacts.staging import read_json, write_json
 from .light_preprocessing import ImageSteps, TextSteps
-from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, OnnxScorer
+from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, WEIGHTS_FILE, OnnxScorer
 from .scorer import score_all
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,8 @@ _EXAMPLES_TO_RANK_LAYERS = 8
 
 def quantize(folder: Path, examples: Sequence[Any]) -> None:
     """Quantise the export in `folder`. The `examples` show the sensitive layers, and fix convolutions' ranges."""
+    if (folder / WEIGHTS_FILE).exists():
+        raise ValueError("A model of over 1.5 GiB cannot be quantised. Leave out --quantize, or train a smaller one.")
     model, settings = onnx.load(path := folder / ONNX_FILE), read_json(folder / STEPS_FILE)
     del model.graph.value_info[:]  # the quantiser infers the shapes again, and stops if its own differ
     exact = score_all(OnnxScorer(folder), examples, progress=False)

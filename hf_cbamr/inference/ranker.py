@@ -226,10 +226,11 @@ class Ranker(Exported):
             from ..models.plain import load_saved
             from .torch_scorer import CutScorer
 
-            (model, processor), how = load_saved(folder, device), {"reduced_jpegs": stored.reduced_jpegs}
+            (model, processor), how = load_saved(folder), {"reduced_jpegs": stored.reduced_jpegs}
             scorer = CutScorer(
                 model, processor, len(stored.labels), stored.loss, stored.head, mirror=stored.mirror, **how
             )
+            scorer.move_to(device, stored.calibration)
         scorer.windows = stored.windows
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
         ranker.manifest, ranker._folder = stored, folder.absolute()

@@ -1,19 +1,22 @@
 """What turns inputs into scores, and the loop that feeds one."""
 
+import gc
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from .inputs import name_inputs, prepare_batches
+from ..memory import is_out_of_memory
+from .inputs import Named, name_inputs, prepare_batches
 
 BATCH_SIZE = 32
 _BATCHES_TO_SORT = 16
-# Of the largest score: about a hundred roundings of float32.
-LEAST_ROUNDING = 1e-5
+# Of the largest score: about a hundred roundings of float32, and what another device's kernels may add up to.
+LEAST_ROUNDING, DEVICE_ROUNDING = 1e-5, 1e-4
 # A margin is this many times the largest difference in scores that was measured.
 ROUNDING_FACTOR = 10
 
@@ -34,7 +37,10 @@ class Scorer(Protocol):
 
     modality: str
     width: int
-    num_workers: int
+
+    @property
+    def num_workers(self) -> int:
+        """The threads that may prepare inputs."""
 
     def prepare(self, item: Any) -> Any:
         """The work on one input, which may run in a thread. Raises ValueError if the input is unreadable."""
@@ -55,23 +61,36 @@ def score_each(
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-    named, total = name_inputs(inputs, scorer)
-    describe = getattr(scorer, "traits", None) if with_traits else None
-    is_truncated, truncated = getattr(scorer, "is_truncated", lambda _: False), 0
-    with tqdm(total=total, desc="Scoring", delay=2, leave=False, disable=None if progress else True) as bar:
-        span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
-        for batch in prepare_batches(named, scorer, span, total):
-            readable = [item for _, item in batch if not isinstance(item, ValueError)]
-            rows = iter(_score_by_length(scorer, readable, batch_size))
-            for name, item in batch:
-                if isinstance(item, ValueError):
-                    yield Scored(name, item)
-                else:
-                    truncated += (is_long := is_truncated(item))
-                    yield Scored(name, _finite(next(rows)), describe(item) if describe else None, is_long)
-            bar.update(len(batch))
+    (named, total), truncated = name_inputs(inputs, scorer), 0
+    scored: Iterable[Scored] = SCORING.get()(scorer, named, total, batch_size, with_traits)
+    if progress and total != 1:
+        scored = tqdm(scored, "Scoring", total, delay=2, leave=False, disable=None)
+    for one in scored:
+        truncated += one.is_truncated
+        yield one
     if truncated:
         warnings.warn(f"{truncated:,} text(s) were too long to be read whole.", stacklevel=3)
+
+
+def score_named(
+    scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_traits: bool
+) -> Iterator[Scored]:
+    describe = getattr(scorer, "traits", None) if with_traits else None
+    is_truncated = getattr(scorer, "is_truncated", lambda _: False)
+    span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
+    for batch in prepare_batches(named, scorer, span, total):
+        readable = [item for _, item in batch if not isinstance(item, ValueError)]
+        scores, batch_size = _score_within_memory(scorer, readable, batch_size)
+        rows = iter(scores)
+        for name, item in batch:
+            if isinstance(item, ValueError):
+                yield Scored(name, item)
+            else:
+                yield Scored(name, _finite(next(rows)), describe(item) if describe else None, is_truncated(item))
+
+
+# What does the work of `score_each`. With several processes, it shares the inputs among them.
+SCORING: ContextVar[Callable[..., Iterator[Scored]]] = ContextVar("scoring", default=score_named)
 
 
 def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
@@ -85,6 +104,22 @@ def all_readable(scored: Iterator[Scored]) -> Iterator[Scored]:
         if isinstance(one.scores, ValueError):
             raise ValueError(f"Input {one.id!r} has no score. {one.scores}")
         yield one
+
+
+def _score_within_memory(scorer: Scorer, prepared: list[Any], batch_size: int) -> tuple[Any, int]:
+    """The scores, and a batch size that fits."""
+    while True:
+        try:
+            return _score_by_length(scorer, prepared, batch_size), batch_size
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            if (batch_size := min(batch_size, len(prepared)) // 2) == 0:
+                raise ValueError(
+                    "The memory ran out while scoring a single input. Free some, or use another device, as with "
+                    "--device cpu."
+                ) from error
+        gc.collect()
 
 
 def _score_by_length(scorer: Scorer, prepared: list[Any], batch_size: int) -> Any:

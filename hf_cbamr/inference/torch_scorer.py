@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from ..artifacts.digests import digest_of_json
 from ..data.texts import MOST_CHARACTERS, score_by_windows, whole_text
 from ..losses import num_outputs, read_out, resolve_head
 from ..losses.registry import outputs_are_scores
+from ..memory import is_out_of_memory
+from ..metrics.calibration import Calibration
+from ..models.devices import choose_device, decoding_threads, without_hub_kernels
 from ..models.digests import WeightChecksum, describe_config
 from ..models.forward import compute_logits
 from ..models.lora import has_adapters, merged_copy
@@ -19,6 +22,7 @@ from ..models.plain import lay_out, save_model
 from ..models.preprocessing import Preprocessor, describe_processor, modality_of
 from ..models.processors import prepare_tokenizer
 from .input_statistics import of_pixels, of_text
+from .scorer import DEVICE_ROUNDING
 
 
 class ModelScorer:
@@ -37,14 +41,17 @@ class ModelScorer:
         if modality_of(processor) == "text":
             prepare_tokenizer(processor, self.model.config)
         lay_out(self.model, torch.channels_last)
+        without_hub_kernels(self.model)
         self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightChecksum()
         self._preprocessor, self._described = (
             Preprocessor(processor, reduced_jpegs=reduced_jpegs),
             repr(describe_processor(processor)),
         )
         self.modality, self.width = self._preprocessor.modality, model.config.num_labels
-        # On a CPU the decoders compete with the model for cores.
-        self.num_workers = min(8, max(1, torch.get_num_threads() // (4 if model.device.type == "cpu" else 1)))
+
+    @property
+    def num_workers(self) -> int:
+        return decoding_threads(self.model.device)
 
     @property
     def takes_pairs(self) -> bool:
@@ -71,6 +78,34 @@ class ModelScorer:
 
     def _outputs(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         return compute_logits(self.model, batch)
+
+    def move_to(self, device: Any, calibration: Calibration | None) -> None:
+        """Move from the CPU to a device, the accelerator by default, if it scores there as the thresholds need."""
+        if (device := choose_device(device)).type == "cpu":
+            return
+        expected = self._outputs(batch := self._preprocessor.example(torch.device("cpu")))
+        try:
+            self.model.to(device)
+            gap = (self._outputs(batch) - expected).abs().max().item()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            raise ValueError(f"The model does not fit in the memory of {device}. Use --device cpu.") from error
+        margin = (
+            max(calibration.margin, DEVICE_ROUNDING * max(1, expected.abs().max().item())) if calibration else np.inf
+        )
+        if gap > margin:
+            raise ValueError(
+                f"On {device}, the scores differ from the CPU's by {gap:.2g}, and the thresholds allow {margin:.2g}. "
+                "Unset what forces a lower precision, such as NVIDIA_TF32_OVERRIDE, or use --device cpu."
+            )
+
+    def on_cpu(self) -> Self:
+        """This scorer, or a copy of it if the model is on an accelerator."""
+        if self.model.device.type == "cpu":
+            return self
+        (twin := copy.copy(self)).model = copy.deepcopy(self.model).cpu()
+        return twin
 
     def traits(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(self._preprocessor.levels(prepared))

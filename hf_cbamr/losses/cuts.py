@@ -40,8 +40,11 @@ class CutLoss(nn.Module):
             )
         in_range = ((labels >= 0) & (labels < self.num_classes)).all()
         message = f"labels must lie between 0 and {self.num_classes - 1}. Number the classes from 0 in rank order."
-        if labels.device.type != "cpu" or torch.compiler.is_compiling():
-            torch._assert_async(in_range, message)  # reading the value would make the device wait
+        # Reading the value would make a device wait.
+        if labels.is_cuda or torch.compiler.is_compiling():
+            torch._assert_async(in_range, message)
+        elif not labels.is_cpu:  # Apple's has no assertions before torch 2.13, so the loss becomes NaN.
+            scores = scores * torch.where(in_range, 1.0, torch.nan)
         elif not in_range:
             raise ValueError(message)
         return scores.float().T.expand(num_cuts, -1), labels > torch.arange(num_cuts, device=labels.device)[:, None]

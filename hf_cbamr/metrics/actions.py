@@ -25,3 +25,9 @@ def highest_per_subject(values: np.ndarray, subjects: np.ndarray, reverse: bool 
     order = np.argsort(subjects, kind="stable")
     starts = np.flatnonzero(np.diff(subjects[order], prepend=-1))
     return (np.minimum if reverse else np.maximum).reduceat(values[order], starts)
+
+
+def labels_as_decided(labels: np.ndarray, subjects: np.ndarray, decide_per: str, reverse: bool) -> np.ndarray:
+    """Where subjects are graded, each row counts with its subject's highest label."""
+    numbers = np.unique(subjects, return_inverse=True)[1]
+    return highest_per_subject(labels, numbers, reverse)[numbers] if decide_per == "subject" else labels

@@ -7,6 +7,7 @@ import numpy as np
 
 from .budget import Budget, Rates, mirrored, per_cut
 from .inputs import check_subjects, encode
+from .staircase import Staircase
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class RateConstraint:
     rate: float
     rows: np.ndarray
     size: int
+    highest: int  # of its classes, in the user's order
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,13 @@ class Side:
 
 
 def split_into_sides(
-    budget: Budget, labels: np.ndarray, scores: np.ndarray, subjects: Any, groups: Any, repeats: np.ndarray | None
+    budget: Budget,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    subjects: Any,
+    groups: Any,
+    repeats: np.ndarray | None,
+    staircase: Staircase | None = None,
 ) -> list[Side]:
     """The side of false positives and, if they are capped, that of misses."""
     subjects, num_cuts = check_subjects(subjects, len(labels)), scores.shape[1]
@@ -57,10 +65,14 @@ def split_into_sides(
             values, wanted = (labels, range(cut + 1)) if each == "class" else (codes, np.unique(codes))
             for value in () if np.isnan(rate) else wanted:
                 rows = negatives[values[negatives] == value]
+                first, last = (value, value) if each == "class" else (0, cut)
+                first, last = (num_cuts - last, num_cuts - first) if is_mirrored else (first, last)
+                if staircase:
+                    rows = rows[staircase.samples(slice(first, last + 1))[rows]]
                 if budget.rate_per == "row":
                     rows = rows[np.unique(events[rows], return_index=True)[1]]
                 size = np.count_nonzero(np.bincount(subjects[rows[is_first[rows]]]))
-                constraints.append(RateConstraint(cut, rate, rows, int(size)))
+                constraints.append(RateConstraint(cut, rate, rows, int(size), last))
         return Side(rates, is_mirrored, labels, scores, subjects, events, each, constraints)
 
     sides = [side(budget.fpr, False, labels, scores)]
@@ -71,11 +83,11 @@ def split_into_sides(
 
 
 def sides_without_scores(
-    budget: Budget, labels: np.ndarray, num_classes: int, subjects: Any, groups: Any
+    budget: Budget, labels: np.ndarray, num_classes: int, subjects: Any, groups: Any, staircase: Staircase | None = None
 ) -> list[Side]:
     """What calibrating on such rows would have to keep."""
     return split_into_sides(
-        budget, labels, np.broadcast_to(0.0, (len(labels), num_classes - 1)), subjects, groups, None
+        budget, labels, np.broadcast_to(0.0, (len(labels), num_classes - 1)), subjects, groups, None, staircase
     )
 
 

@@ -30,7 +30,7 @@ class Reference:
 
     @classmethod
     def of(cls, traits: np.ndarray, measures: np.ndarray, floors: Sequence[tuple[int, int]] = ()) -> "Reference | None":
-        if len(traits) < LEAST_ROWS:
+        if len(traits) < LEAST_ROWS or not len(measures):
             return None
         edges = [
             np.unique(_rounded(np.quantile(column, np.arange(1, _BINS) / _BINS))).tolist() for column in measures.T

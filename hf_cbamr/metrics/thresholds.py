@@ -15,6 +15,7 @@ from .inputs import check_inputs
 from .operating_point import FewNegativesWarning, false_positive_budget
 from .orders import Grant, OtherScores, choose_thresholds
 from .risk import MAX_ORDERS, Allowance, negatives_needed, share_by_need
+from .staircase import Staircase
 
 
 def calibrate(
@@ -67,6 +68,7 @@ def set_thresholds(
     repeats: np.ndarray | None = None,
     num_classes: int | None = None,
     other_scores: OtherScores | None = None,
+    staircase: Staircase | None = None,
 ) -> Calibration:
     """Calibrate to a `Budget`.
 
@@ -76,9 +78,9 @@ def set_thresholds(
     labels, scores = check_inputs(y_true, y_score, num_classes, needs_every_class=True)
     if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
         raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
-    sides = split_into_sides(budget, labels, scores, subjects, groups, repeats)
+    sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase)
     if (settled := certifiable_budget(budget, sides)) is not budget:
-        budget, sides = settled, split_into_sides(settled, labels, scores, subjects, groups, repeats)
+        budget, sides = settled, split_into_sides(settled, labels, scores, subjects, groups, repeats, staircase)
     nests = budget.grading == "nested" and bool((scores != scores[:, :1]).any())  # one shared score is nested as it is
     allowance, made, start = _allowance(sides, budget.confidence, nests), [], 0
     for side in sides:

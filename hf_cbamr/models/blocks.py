@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+import timm
 from torch import nn
 
 # Their config's number of layers says all about their depth.
@@ -23,16 +25,29 @@ def stack_of(model: nn.Module, blocks: list[nn.Module]) -> Any:
     return next((stack for stack in model.modules() if isinstance(stack, _STACKS) and list(stack) == blocks), None)
 
 
-def can_be_cut(model: Any) -> bool:
-    return model.config.model_type in _CAN_BE_CUT
+def is_convolutional(model: nn.Module) -> bool:
+    return any(isinstance(part, nn.Conv2d) for block in find_blocks(model) for part in block.modules())
 
 
 def keep_first_blocks(model: Any, depth: int) -> None:
-    """The model stays a plain one of its kind, with fewer layers."""
-    if depth < len(blocks := find_blocks(model)):
+    """The model stays a plain one of its kind, with fewer blocks."""
+    config = model.config
+    if depth >= len(blocks := find_blocks(model)):
+        return
+    if isinstance(getattr(model, "timm_model", None), timm.models.ConvNeXt):
+        whole = model.timm_model
+        ends = np.cumsum([0, *(len(stage.blocks) for stage in whole.stages)]).clip(max=depth)
+        config.model_args = (config.model_args or {}) | {"depths": np.diff(ends).tolist()}
+        model.timm_model = timm.create_model(config.architecture, num_classes=whole.num_classes, **config.model_args)
+        model.timm_model.load_state_dict(whole.state_dict(), strict=False)
+        model.timm_model.pretrained_cfg = whole.pretrained_cfg
+    elif config.model_type in _CAN_BE_CUT:
         del stack_of(model, blocks)[depth:]
-        config = model.config
         config.num_hidden_layers = depth
         if hasattr(config, "stage_names"):  # which loading checks against the depth
             config.stage_names = config.stage_names[: depth + 1]
             config.out_features = config.stage_names[-1:]
+    else:
+        raise ValueError(
+            f"--depth cuts timm's ConvNeXt and {', '.join(_CAN_BE_CUT)} models. Leave it out for this one."
+        )

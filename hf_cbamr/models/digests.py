@@ -45,20 +45,29 @@ class WeightChecksum:
             self._views = [_as_stored(t, max(1, t.numel() // _GLANCE)) for t in tensors]
             are_views = all(view.data_ptr() == t.data_ptr() for view, t in zip(self._views, tensors, strict=True))
             self._places = places if are_views else []
-        samples = torch.cat([view if view.is_cpu else view.cpu() for view in self._views]).float()
-        if (glance := (places, samples.numpy().tobytes())) != self._glance:
-            digest = xxhash.xxh3_128()
-            for tensor in tensors:
-                # A sum is blind to the order of the rows, so small tensors and each row's first value go in whole.
-                ordered = (
-                    tensor if tensor.numel() <= _SMALL else tensor.as_strided(tensor.shape[:1], tensor.stride()[:1])
-                )
-                digest.update(ordered.float().cpu().numpy().tobytes())
-                digest.update(
-                    _as_stored(tensor, 1).float().view(torch.int32).sum(dtype=torch.int32).cpu().numpy().tobytes()
-                )
-            self._glance, self._checksum = glance, digest.hexdigest()
+        samples = _on_host(self._views)
+        if (glance := (places, samples)) != self._glance:
+            # A sum is blind to the order of the rows, so small tensors and each row's first value go in whole.
+            ordered = [t if t.numel() <= _SMALL else t.as_strided(t.shape[:1], t.stride()[:1]) for t in tensors]
+            sums = [_as_stored(t, 1).float().view(torch.int32).sum(dtype=torch.int32)[None] for t in tensors]
+            content = _on_host([values.float().flatten() for values in ordered]) + _on_host(sums)
+            self._glance, self._checksum = glance, xxhash.xxh3_128_hexdigest(content)
         return self._checksum
+
+    def __reduce__(self) -> tuple:
+        return type(self), ()  # a copy has other places
+
+
+def _on_host(vectors: list[Tensor]) -> bytes:
+    """Joined where they are, so that the host waits for a device once."""
+    device = vectors[0].device
+    return (
+        torch.cat([one if one.device == device else one.to(device) for one in vectors])
+        .cpu()
+        .view(torch.uint8)
+        .numpy()
+        .tobytes()
+    )
 
 
 def _as_stored(tensor: Tensor, step: int) -> Tensor:

@@ -1,13 +1,18 @@
 """One forward pass in float32."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from .cpu_routes import fast_routes
 from .devices import without_tf32
+
+# A call switches the model's mode and may hook into it, so a model takes one at a time.
+_LOCKS: WeakKeyDictionary[torch.nn.Module, Any] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -29,6 +34,7 @@ def scoring(model: Any, batch: Mapping[str, torch.Tensor]) -> Iterator[dict[str,
     device = model.device
     placed = {name: _place(tensor, device) for name, tensor in batch.items()}
     with (
+        _LOCKS.setdefault(model, threading.RLock()),
         evaluating(model) if any(module.training for module in model.modules()) else nullcontext(),
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),

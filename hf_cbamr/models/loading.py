@@ -8,9 +8,19 @@ from typing import Any
 import timm
 import transformers
 from torch import nn
-from transformers import AutoConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
-from .plain import AUTO_CLASSES, MODEL_TYPES, load_processor, name_outputs, quiet, with_settings, wrap_timm
+from .plain import (
+    AUTO_CLASSES,
+    MODEL_TYPES,
+    NO_HUB_CODE,
+    load_config,
+    load_processor,
+    name_outputs,
+    quiet,
+    with_settings,
+    wrap_timm,
+)
 from .processors import prepare_tokenizer
 
 
@@ -65,7 +75,7 @@ def _shrink_new_head(model: Any) -> None:
 def _load_transformers(
     name: str, modality: str, output_names: Sequence[str], image_size: int | None, pretrained: bool
 ) -> tuple[PreTrainedModel, Any]:
-    config = AutoConfig.from_pretrained(name)
+    config = load_config(name)
     if config.model_type not in MODEL_TYPES[modality]:
         example = "timm/resnet18.a1_in1k" if modality == "image" else "sentence-transformers/all-MiniLM-L6-v2"
         raise ValueError(
@@ -93,7 +103,7 @@ def _with_new_head(auto_class: Any, name: str, config: Any) -> PreTrainedModel:
     """The load report would list the new head as a fault, so only the backbone's gaps are reported."""
     with quiet():
         model, report = auto_class.from_pretrained(
-            name, config=config, ignore_mismatched_sizes=True, dtype="float32", output_loading_info=True
+            name, config=config, ignore_mismatched_sizes=True, dtype="float32", output_loading_info=True, **NO_HUB_CODE
         )
     untrained = [*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])]
     if gaps := sorted(key for key in untrained if key.startswith(model.base_model_prefix) and "pooler" not in key):

@@ -22,6 +22,7 @@ from .devices import choose_device
 from .preprocessing import ADDED_SETTINGS, added_settings, data_config_of
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
+NO_HUB_CODE = {"use_kernels": False, "trust_remote_code": False}
 MODEL_TYPES = {
     "image": MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
     "text": MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
@@ -33,9 +34,15 @@ def is_timm_model(model: nn.Module) -> bool:
     return not isinstance(model, PreTrainedModel) and hasattr(model, "pretrained_cfg")
 
 
+def load_config(name: str | os.PathLike, revision: str | None = None) -> Any:
+    """A config may name an attention kernel on the Hub. That would be downloaded code, so torch's own serves."""
+    return AutoConfig.from_pretrained(name, revision=revision, attn_implementation=None, trust_remote_code=False)
+
+
 def load_processor(name: str | os.PathLike, modality: str, revision: str | None = None) -> Any:
     with quiet():
-        return (AutoImageProcessor if modality == "image" else AutoTokenizer).from_pretrained(name, revision=revision)
+        auto_class = AutoImageProcessor if modality == "image" else AutoTokenizer
+        return auto_class.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 def with_settings(processor: Any, source: Any) -> Any:
@@ -62,13 +69,15 @@ def load_saved(
     folder: str | os.PathLike, device: Any = "cpu", *, revision: str | None = None, use_safetensors: bool | None = True
 ) -> tuple[PreTrainedModel, Any]:
     """The classifier and processor in a folder or on the Hub, in evaluation mode. Missing weights are an error."""
-    config = AutoConfig.from_pretrained(folder, revision=revision)
+    config = load_config(folder, revision)
     modality = "image" if config.model_type in MODEL_TYPES["image"] else "text"
     (getattr(config, "model_args", None) or {}).pop("num_classes", None)  # timm saves it, and the wrapper passes it too
     options = {"config": config, "revision": revision, "use_safetensors": use_safetensors, "output_loading_info": True}
     try:
         with quiet():
-            model, report = getattr(transformers, AUTO_CLASSES[modality]).from_pretrained(folder, **options)
+            model, report = getattr(transformers, AUTO_CLASSES[modality]).from_pretrained(
+                folder, **options, **NO_HUB_CODE
+            )
     except SafetensorError as error:
         raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
     if missing := sorted(report["missing_keys"]):

@@ -72,10 +72,12 @@ class Preprocessor:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
         self.processor, self.modality = processor, modality_of(processor)
-        self.takes_pairs, self.num_cut = vars(processor).get("text_pairs", False), 0
+        self.takes_pairs = vars(processor).get("text_pairs", False)
         self._to_bytes: Callable | None = None
         self._erase: Callable | None = None
         if self.modality == "text":
+            # Training's is in shared memory, where a loader's workers can set it.
+            self.has_truncated = torch.tensor(False).share_memory_() if augment else torch.tensor(False)
             return
         config, options = data_config_of(processor), AUGMENTATIONS[augment or "none"]
         self._window, self._size = vars(processor).get("pixel_window"), config["input_size"][:0:-1]
@@ -124,7 +126,8 @@ class Preprocessor:
         if self.modality == "text":
             with _TOKENIZING:
                 encoded = self.processor(list(prepared), padding=True, truncation=True, return_tensors="pt")
-            self.num_cut += sum(bool(one.overflowing) for one in encoded.encodings or ())
+            if any(one.overflowing for one in encoded.encodings or ()):
+                self.has_truncated.fill_(True)
             return dict(encoded)
         if self._to_bytes is None:
             return {"pixel_values": torch.stack(list(prepared))}

@@ -65,7 +65,8 @@ class Verifier(Exported):
             calibration = stored["calibration"] and Calibration.from_dict(stored["calibration"])
         except (KeyError, TypeError) as error:
             raise ValueError(f"The export in {folder} is damaged ({error!r}). Copy or download it again.") from None
-        scorer = ModelScorer(*load_saved(folder, device), reduced_jpegs=stored.get("reduced_jpegs", True))
+        scorer = ModelScorer(*load_saved(folder), reduced_jpegs=stored.get("reduced_jpegs", True))
+        scorer.move_to(device, calibration)
         return cls(scorer, None, calibration=calibration)
 
     def _read_results(self, folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..inference.exported import record_rows
 from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
 from ..inference.scorer import Scorer, score_all
+from ..inference.shared_scoring import from_first_process, on_first_process
 from ..inference.torch_scorer import CutScorer, ModelScorer
 from ..losses import read_out
 from ..metrics.budget import Budget
@@ -63,7 +65,9 @@ def fit(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
     labels, score = train.features["label"].names, score_rows
     if recipe.frozen:
         backbone = FrozenBackbone(model.to(args.device), processor, mirror=recipe.mirror)
-        train, validation = backbone.features(train), validation and backbone.features(validation)
+        train, validation = from_first_process(
+            lambda: [rows and backbone.features(rows) for rows in (train, validation)]
+        )
         if args.fairness:
             train.add_groups(splits["train"], args.fairness_column)
         head, score = StandardizedHead(backbone.head, train.features), backbone.score_rows  # type: ignore[assignment]
@@ -110,15 +114,14 @@ def fit_and_calibrate(
     """The calibrated fit, and the scored rows that set its thresholds. It stops first if they would be too few."""
     sources, each = [name for name in splits if not uses[name]] or ["validation"], spec.recipe.certify_each
     rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
-    is_usable = rows_for_thresholds(Overlap.of(seen, rows), budget, quiet=True)
+    is_usable = rows_for_thresholds(overlap := Overlap.of(seen, rows), budget, quiet=True)
     logger.info("The thresholds will be set on %s rows: %s.", f"{is_usable.sum():,}", ", ".join(sources))
-    budget = settle_budget(rows.select(np.flatnonzero(is_usable)), budget, each, len(rows), spec.recipe.decide_per)
+    budget = settle_budget(overlap, is_usable, budget, each, spec.recipe.decide_per)
     fitted = _described(fit(splits, spec, seen.learnt()), rows)
-    if not spec.args.should_save:
-        return fitted, None
     record_rows(fitted.ranker, seen)
-    scored = calibrate_ranker(fitted.ranker, rows, budget, each=each, quiet=True, rows_are_new=True, score=fitted.score)
-    return fitted, scored
+    with on_first_process() as is_first:
+        options: dict[str, Any] = {"each": each, "quiet": True, "rows_are_new": True, "score": fitted.score}
+        return fitted, calibrate_ranker(fitted.ranker, rows, budget, **options) if is_first else None
 
 
 def cross_fit(
@@ -135,7 +138,7 @@ def cross_fit(
             own = spec.replace(output_dir=folder, save_strategy="no", resume_from_checkpoint=None)
             others = DatasetDict(train=rows.select(np.flatnonzero(folds != fold)))
             ranker = _described(fit(others, own, SeenRows()), rows).ranker
-        scores[folds == fold] = ranker.score(rows.select(np.flatnonzero(folds == fold)))
+        scores[folds == fold] = from_first_process(partial(ranker.score, rows.select(np.flatnonzero(folds == fold))))
     scored = ScoredRows.from_dataset(rows, scores, labels)
     fitted = _described(fit(DatasetDict(train=rows), spec, seen.learnt()), rows)
     record_rows(fitted.ranker, seen)

@@ -4,18 +4,19 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from ..data.splits import divide_stratum, shares_to_draw
+from ..data.splits import NEGATIVES, divide_stratum, shares_to_draw
 from ..evidence.guarantee import percent
 from ..evidence.table import Printed, Table, format_table, wrapped
 from ..metrics.budget import Budget, per_cut
 from ..metrics.constraints import Counted, count_constraints
 from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
 from ..metrics.risk import lowest_rates, most_errors, negatives_needed, share_by_need
-from ..metrics.split_plan import is_kept, least_count
-from .split_plan import MOST_HELD_OUT, RowCounts, SplitPlan, choose_plan
+from ..metrics.split_plan import Demand, is_kept, least_count
+from .split_plan import RowCounts, SplitPlan, choose_plan, largest_plan, worth_for_auto
 
 # A threshold is useful once it is expected to spend this much of its rate.
 _USEFUL_SHARE = 0.5
@@ -110,24 +111,31 @@ def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int 
         return np.array([class_sizes[one.classes].sum() for one in promises])
 
     def calibrating(class_sizes: np.ndarray, plan: SplitPlan) -> np.ndarray:
-        drawn = _split_classes(class_sizes, plan)
-        return sizes_of(np.array([sum(own[name] for name in plan.calibrating_splits) for own in drawn]))
+        drawn = [own.total() - own["train"] - own[NEGATIVES] for own in _split_classes(class_sizes, plan)]
+        more = [_more_of(class_sizes, drawn, plan.shares[one.classes[-1]] - plan.shares[-1]) for one in promises]
+        return np.array([(drawn + own)[one.classes].sum() for one, own in zip(promises, more, strict=True)])
+
+    def demand_of(class_sizes: np.ndarray) -> Demand:
+        return Demand(sizes_of(class_sizes), rates, np.array([one.classes[-1] for one in promises]), class_sizes)
+
+    def plan_for(total: int) -> SplitPlan:
+        own = _class_sizes(shares, total)
+        counts = RowCounts(
+            (), total, demand_of(own), lambda one: is_kept(calibrating(own, one), rates, confidence).all()
+        )
+        return choose_plan(counts, budget, selects=False, worth=worth_for_auto(total), validates=False)
 
     def can_keep(sizes: np.ndarray) -> bool:
         return bool((lowest_rates(sizes, rates, risk) <= rates).all())
 
-    most = SplitPlan(round(MOST_HELD_OUT - sum(shares_to_draw(0, (), 1, 1).values()), 4), selects=False)
+    most = largest_plan(demand_of(shares))
     to_calibrate = least_count(lambda total: can_keep(sizes_of(_class_sizes(shares, total))), 1)
     to_train = least_count(lambda total: can_keep(calibrating(_class_sizes(shares, total), most)), to_calibrate)
 
     outcomes: list[tuple[int | None, float | None]] = [(None, None)] * len(promises)
     splits = None
     if rows is not None:
-        own = _class_sizes(shares, rows)
-        counts = RowCounts(
-            (), rows, rows, sizes_of(own), rates, lambda one: is_kept(calibrating(own, one), rates, confidence).all()
-        )
-        plan = choose_plan(counts, budget, selects=False, spares_rows=True)
+        own, plan = _class_sizes(shares, rows), plan_for(rows)
         splits, sizes = dict(sum(_split_classes(own, plan), Counter(train=0))), calibrating(own, plan)
         allowed, lowest = share_by_need(sizes, rates, risk), lowest_rates(sizes, rates, risk)
         outcomes = [
@@ -158,10 +166,17 @@ def _class_sizes(shares: np.ndarray, total: int) -> np.ndarray:
 def _split_classes(class_sizes: np.ndarray, plan: SplitPlan) -> list[Counter[str]]:
     """For each class, the rows that each split would get."""
     total, found = int(class_sizes.sum()), []
-    for size in class_sizes.tolist():
-        places = divide_stratum(range(size + 1), shares_to_draw(plan.calibration_size, (), total, total))
-        found.append(Counter(train=size - sum(map(len, places.values())), **{n: len(p) for n, p in places.items()}))
+    for size, share in zip(class_sizes.tolist(), plan.shares, strict=True):
+        places = divide_stratum(range(size + 1), shares_to_draw(plan.calibration_size, ["validation"], total, total))
+        drawn = Counter({name: len(own) for name, own in places.items()})
+        drawn[NEGATIVES] = int(_more_of(size, drawn.total(), share - plan.shares[-1]))
+        found.append(Counter(train=size - drawn.total(), **drawn))
     return found
+
+
+def _more_of(sizes: Any, drawn: Any, share: float) -> np.ndarray:
+    """The rows that `LabelledRows.hold_out_more` takes beyond those `drawn`, for so much more of a class."""
+    return np.minimum(np.ceil(np.round(share * sizes, 9) - 0.5), np.subtract(sizes, drawn) - 1).clip(0).astype(np.int64)
 
 
 @cache

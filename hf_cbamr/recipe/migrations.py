@@ -1,13 +1,18 @@
 """Let an unfinished run of an earlier release go on as it began. No other code for checkpoints knows a release."""
 
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from transformers.trainer import SCHEDULER_NAME
+
 from ..artifacts.staging import marker_in
 from ..training.checkpoints import is_whole, last_whole_checkpoint, read_signature
 
-CONVENTIONS = "its conventions"
+CONVENTIONS, CHOICE = "its conventions", "the settings that auto chose"
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Conventions:
     link_copies: bool = True
     whole_image: bool = True
     shares_batch: bool = True
+    staircase: bool = True
 
 
 def checkpoint_to_resume(output_dir: Any, wanted: Any) -> Any:
@@ -41,5 +47,24 @@ def migrate_checkpoint(output_dir: Any, wanted: Any) -> Conventions:
     if CONVENTIONS in signature:
         return Conventions(**signature[CONVENTIONS])
     if "the inputs' digest" in signature:  # release 2
-        return Conventions("auto" if "the choice" in signature else "default", None, True, False)
-    return Conventions("default", 0.1, True, False, False, False, False)
+        return Conventions("auto" if "the choice" in signature else "default", None, True, False, staircase=False)
+    return Conventions("default", 0.1, True, False, False, False, False, False)
+
+
+def choice_to_resume(output_dir: Any, wanted: Any) -> dict[str, Any] | None:
+    """What `auto` chose for the run that is resumed."""
+    checkpoint = checkpoint_to_resume(output_dir, wanted)
+    signature = (checkpoint and is_whole(checkpoint) and read_signature(checkpoint)) or {}
+    if CHOICE in signature:
+        return signature[CHOICE]
+    if "the choice" not in signature:
+        return None
+    # Release 2 put it in words, and let the clock end the training.
+    pattern = r"(.*?)(?: at (\d+) pixels)?(?:, cut to (\d+) blocks)?, training \D*(\d+)?.*"
+    model, *numbers = re.findall(pattern, signature["the choice"])[0]
+    size, depth, blocks = (int(number) if number else None for number in numbers)
+    schedule = torch.load(Path(checkpoint, SCHEDULER_NAME), weights_only=True)
+    settings = {"model": model, "image_size": size, "depth": depth, "trainable_blocks": blocks}
+    settings["max_steps"] = math.ceil(schedule["last_epoch"] / schedule["lr_lambdas"][0]["progress"])
+    settings |= {"learning_rate": schedule["base_lrs"][0], "augment": "none" if blocks else "light"}
+    return {"settings": settings, "signature": {"the choice": signature["the choice"]}}

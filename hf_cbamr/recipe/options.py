@@ -61,6 +61,7 @@ class RecipeArguments:
     max_train_samples: int | None = option(None, "For a quick trial: read at most this many rows, over all splits.")
     frozen: bool = option(False, "Embed each input once with the backbone, and train only a head on that.")
     trainable_blocks: int | None = option(None, "Train only this many of the backbone's last blocks, and the head.")
+    depth: int | None = option(None, "Keep only this many of the backbone's first blocks, which is faster.")
     time_budget: float | None = option(None, "The minutes that --preset auto may take: 20 by default.")
     teacher: str | None = option(None, "A ranker whose scores the model also learns, to make a small model a good one.")
     mirror: bool = option(False, "Score each image together with its mirror image, at twice the cost.")
@@ -96,6 +97,8 @@ class RecipeArguments:
             raise ValueError(f"decide_per must be row or subject, but is {self.decide_per!r}.")
         if self.time_budget is not None and not 0 < self.time_budget < math.inf:
             raise ValueError(f"time_budget must be a positive number of minutes, but is {self.time_budget}.")
+        if self.depth is not None and self.depth < 1:
+            raise ValueError(f"depth must be at least 1 block, but is {self.depth}.")
         if self.trainable_blocks is not None and (self.frozen or self.trainable_blocks < 1):
             raise ValueError("Give either --frozen, to train the head alone, or --trainable_blocks of at least 1.")
 

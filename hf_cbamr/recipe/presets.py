@@ -41,7 +41,7 @@ _FAST = _ADAMW | {
     "num_train_epochs": 3,
 }
 _ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10, "sigma": 0.1, "pointwise_weight": 1.0}
-SMALL_IMAGE_MODEL = "facebook/dinov2-small"
+SMALL_IMAGE_MODEL, CONVOLUTIONAL_MODEL = "facebook/dinov2-small", "timm/convnext_tiny.fb_in22k"
 # The search settles the rest.
 _AUTO = {
     "time_budget": 20.0,
@@ -83,7 +83,12 @@ def preset_settings(
     settings = _COMMON | PRESETS[preset][modality]
     chosen = (_FROZEN if chosen.get("frozen") and preset != "auto" else {}) | dict(chosen)
     # bf16 speeds up ResNet-18, but slows depthwise convolutions such as ReXNet's.
-    if has_bf16_units and chosen.get("model", settings.get("model")) == _FAST["model"] and not chosen.get("fp16"):
+    if (
+        has_bf16_units
+        and preset != "auto"
+        and chosen.get("model", settings.get("model")) == _FAST["model"]
+        and not chosen.get("fp16")
+    ):
         settings["bf16"] = True
     # An option that belongs to a replaced choice goes with it.
     for choice, dependent in (("lr_scheduler_type", "lr_scheduler_kwargs"), ("optim", "optim_args")):

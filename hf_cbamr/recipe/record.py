@@ -19,10 +19,15 @@ _OF_CBAMR = ("sigma", "rank_by", "cache_size", "pointwise_weight")
 
 def describe_run(options: RunOptions, fitted: Fitted) -> RunInfo:
     data, recipe, args = options.data, fitted.spec.recipe, fitted.spec.args
-    names = _ALWAYS + (_OF_A_TRAINER if fitted.steps else ()) + (_OF_CBAMR if args.loss == "cbamr" else ())
+    trainer = tuple(name for name in _OF_A_TRAINER if name != "num_train_epochs" or args.max_steps < 0)
+    names = _ALWAYS + (trainer if fitted.steps else ()) + (_OF_CBAMR if args.loss == "cbamr" else ())
     recorded = {name: getattr(getattr(args, name), "value", getattr(args, name)) for name in names}
     recorded |= {"head": fitted.ranker.head, "image_size": recipe.image_size, "steps": fitted.steps}
-    recorded |= {"trainable_blocks": recipe.trainable_blocks, "teacher": recipe.teacher and public_name(recipe.teacher)}
+    recorded |= {
+        "depth": recipe.depth,
+        "trainable_blocks": recipe.trainable_blocks,
+        "teacher": recipe.teacher and public_name(recipe.teacher),
+    }
     recorded |= {name: fitted.precision == name for name in ("bf16", "fp16")}
     public = {
         "--dataset": public_name(data.name),
@@ -31,7 +36,10 @@ def describe_run(options: RunOptions, fitted: Fitted) -> RunInfo:
     }
     of_data = {name: value for name, value in vars(data).items() if name != "dataset"}
     of_data = {name: value for name, value in of_data.items() if value != getattr(DataOptions, name)}
-    flags = as_flags({"dataset": data.name, "preset": options.preset, **of_data, **options.chosen, "hub_token": None})
+    # With the settings that `auto` chose, the command repeats the run without a clock.
+    chosen = {name: value for name, value in fitted.extra.get("auto", {}).get("settings", {}).items() if value}
+    chosen |= {"hub_token": None} | ({"time_budget": None} if chosen else {})
+    flags = as_flags({"dataset": data.name, "preset": options.preset, **of_data, **options.chosen, **chosen})
     return RunInfo(
         public_command(shlex.join(["hf-cbamr", "train", *flags]), public),
         public_name(data.name),

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,26 @@ from datasets import DatasetDict
 from transformers import TrainingArguments
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
+from .. import __version__
+from ..artifacts.digests import digest_of_json
 from ..artifacts.push import check_credentials
 from ..artifacts.staging import SEEN_FILE, refuse_others_files
 from ..artifacts.writing import refuse_existing, writing_to
 from ..data.checks import digest_of_inputs
 from ..data.seen import SeenRows
-from ..data.splits import digest_of
+from ..data.splits import digest_of, read_column
 from ..inference.publishing import push_folder
+from ..models.processes import num_processes, refuse_mismatch, stopping_together
 from ..training.checkpoints import (
     LOSS_STATE_NAME,
+    last_common_checkpoint,
     last_whole_checkpoint,
     list_checkpoints,
     remove_checkpoint,
 )
 from ..training.hooks import StatefulLossTrainer, repo_id_of
 from .migrations import CONVENTIONS, checkpoint_to_resume, migrate_checkpoint
+from .options import FitSpec
 
 logger = logging.getLogger(__name__)
 
@@ -33,24 +38,46 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def running(args: TrainingArguments, marker: str, overwrite: bool) -> Iterator[None]:
     """Hold the run's folder, having refused what would otherwise fail, or destroy a file, only after training."""
-    folder = Path(args.output_dir)
-    with writing_to(folder) if args.should_save else nullcontext():
-        if (folder / marker).is_file() and not overwrite:
-            raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
-        if last_whole_checkpoint(folder) and not (args.resume_from_checkpoint or overwrite):
-            raise FileExistsError(
-                f"{folder} holds checkpoints of an unfinished run. Add --resume_from_checkpoint to go on with it, or "
-                "--overwrite to start again."
-            )
-        refuse_others_files(folder, marker, overwrite)
-        saved = {path.name: path.parent for one in list_checkpoints(folder) for path in one.iterdir()}
-        if saved and not saved.keys() & {SEEN_FILE, LOSS_STATE_NAME}:  # another trainer's, which ours would rotate away
-            refuse_existing(min(saved.values()), overwrite)
-        if args.push_to_hub:
-            if args.hub_revision:
-                raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
-            check_credentials(repo_id_of(args), args.hub_token, private=args.hub_private_repo)
+    with ExitStack() as held:
+        with stopping_together():
+            if args.should_save:
+                held.enter_context(writing_to(Path(args.output_dir)))
+            _refuse_to_start(args, marker, overwrite)
         yield
+
+
+def _refuse_to_start(args: TrainingArguments, marker: str, overwrite: bool) -> None:
+    folder = Path(args.output_dir)
+    if (folder / marker).is_file() and not overwrite:
+        raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
+    if last_whole_checkpoint(folder) and not (args.resume_from_checkpoint or overwrite):
+        raise FileExistsError(
+            f"{folder} holds checkpoints of an unfinished run. Add --resume_from_checkpoint to go on with it, or "
+            "--overwrite to start again."
+        )
+    refuse_others_files(folder, marker, overwrite)
+    saved = {path.name: path.parent for one in list_checkpoints(folder) for path in one.iterdir()}
+    if saved and not saved.keys() & {SEEN_FILE, LOSS_STATE_NAME}:  # another trainer's, which ours would rotate away
+        refuse_existing(min(saved.values()), overwrite)
+    if args.push_to_hub:
+        if args.hub_revision:
+            raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
+        check_credentials(repo_id_of(args), args.hub_token, private=args.hub_private_repo)
+
+
+def refuse_other_runs(splits: DatasetDict, spec: FitSpec) -> None:
+    """All processes must hold the same rows in the same splits, and have the same plan. Their paths may differ."""
+    if num_processes() == 1:
+        return
+    facts: dict[str, Any] = {
+        "the version": __version__,
+        "the splits": {name: len(rows) for name, rows in splits.items()},
+    }
+    for name, rows in splits.items():
+        facts[f"the inputs of {name}"] = digest_of_inputs(rows)
+        facts[f"the labels of {name}"] = digest_of_json(read_column(rows, "label"))
+    own = spec.key() | {name: getattr(spec.recipe, name) for name in ("confidence", "cross_fit", "decide_per")}
+    refuse_mismatch(facts | own | {name: Path(own[name] or "").name for name in ("model", "teacher")})
 
 
 def without_upload(args: TrainingArguments) -> Any:
@@ -70,6 +97,9 @@ def run_trainer(
     """`fixed` is what else a resumed run must share with its checkpoint."""
     resumed = (args := trainer.args).output_dir, args.resume_from_checkpoint
     checkpoint = checkpoint_to_resume(*resumed)
+    if args.resume_from_checkpoint is True and args.world_size > 1:
+        common = last_common_checkpoint(args.output_dir)
+        checkpoint = checkpoint and common
     # With other rows, a resumed model might have learnt rows that it then takes for new.
     trainer.data_signature = {
         "the splits' digest": digest_of(splits),

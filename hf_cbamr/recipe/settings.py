@@ -18,13 +18,14 @@ from ..data.benchmarks import BENCHMARKS
 from ..data.options import DataOptions
 from ..data.splits import modality_of_data
 from ..losses import output_names, resolve_head
+from ..models.blocks import keep_first_blocks
 from ..models.devices import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
 from ..models.loading import load_model
 from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from .migrations import Conventions, migrate_checkpoint
 from .options import FitSpec
-from .presets import SMALL_IMAGE_MODEL, preset_settings
+from .presets import CONVOLUTIONAL_MODEL, preset_settings
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +57,9 @@ class RunOptions:
         """The settings as far as they are known before the data is read. Making it checks them, and starts devices."""
         spec = FitSpec(preset_settings(self.preset, "image", self.chosen))
         with warnings.catch_warnings(action="ignore"):  # the final spec warns
-            set_threads(spec.args, spec.recipe.num_threads)
-        warn_of_unusable_gpu(spec.args, self.chosen.get("use_cpu", False))
+            args = spec.args
+        set_threads(spec.recipe.num_threads)
+        warn_of_unusable_gpu(args, self.chosen.get("use_cpu", False))
         return spec
 
     def read_rows(self) -> LabelledRows:
@@ -99,7 +101,7 @@ class RunOptions:
             options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
             # The run loads it again, and then warns, or reports a full disk.
             with warnings.catch_warnings(action="ignore"), suppress(SafetensorError):
-                load_model(recipe.model or SMALL_IMAGE_MODEL, modality=modality, output_names=["score"], **options)
+                load_model(recipe.model or CONVOLUTIONAL_MODEL, modality=modality, output_names=["score"], **options)
 
 
 def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple[Any, Any]:
@@ -109,5 +111,7 @@ def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple
     names = output_names(args.loss, train.features["label"].names, resolve_head(args.loss, args.head))
     options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
     model, processor = load_model(recipe.model, modality=modality_of_data(train), output_names=names, **options)
+    if recipe.depth:
+        keep_first_blocks(model, recipe.depth)
     whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
     return model, fit_processor(processor, train if whole_image else None, args.pixel_window, whole_image=whole_image)

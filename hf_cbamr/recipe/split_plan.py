@@ -1,4 +1,4 @@
-"""Choose how many rows to hold out, from counts alone. `train` and `plan` both ask here."""
+"""Choose how many rows of each class to hold out, from counts alone. `train` and `plan` both ask here."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -6,17 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.splits import HELD_OUT_SHARE
+from ..data.splits import HELD_OUT_SHARE, NEGATIVES
 from ..metrics.budget import Budget
-from ..metrics.split_plan import best_share
+from ..metrics.split_plan import Demand, falling_shares, worth_of_shares
 
-_SHARES = tuple(np.arange(20, 71, 5) / 100)
+_SHARES = tuple(np.arange(20, 81, 5) / 100)
 # Up to this share, training can also spare the validation rows to choose a checkpoint.
 _MOST_SHARE_WITH_SELECTION = 0.35
-_LEAST_CALIBRATION_SIZE = 0.05
-# Whole subjects are drawn, so a split can come out a little smaller than its share.
-_SHORTFALL = 0.98
+_LEAST_CALIBRATION_SIZE, _MOST_SHARE_OF_RELEASE_2 = 0.05, 0.7
 MOST_HELD_OUT = float(max(_SHARES))
+# Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about these ratios.
+FOR_A_NETWORK, FOR_A_HEAD = 0.5, 0.2
+
+
+def worth_for_auto(rows: int) -> float:
+    """With few rows, each one teaches much. With many, the time limits what it learns."""
+    return float(np.clip(FOR_A_NETWORK * (3000 / rows) ** 0.4, 0.25, 0.9))
 
 
 @dataclass(frozen=True)
@@ -27,18 +32,20 @@ class SplitPlan:
         calibration_size: The share of all rows that the calibration split gets.
         selects: Whether validation rows choose the checkpoint. None leaves that to the settings.
         pools: Whether the validation and test rows that are drawn may also set the thresholds.
-        held_out_share: The share of the rows that then sets them.
+        shares: For each class, the share of its free rows that then sets them. What lies above the last is `NEGATIVES`.
+        validates: Whether a validation split is drawn.
     """
 
     calibration_size: float
     selects: bool | None = None
     pools: bool = True
     has_given_test: bool = False
-    held_out_share: float | None = None
+    shares: tuple[float, ...] = ()
+    validates: bool = True
 
     @property
     def calibrating_splits(self) -> list[str]:
-        pooled = [*["validation"] * (not self.selects), *["test"] * (not self.has_given_test)]
+        pooled = [*["validation"] * (not self.selects), *["test"] * (not self.has_given_test), NEGATIVES]
         return ["calibration", *(pooled if self.pools else ())]
 
 
@@ -47,55 +54,58 @@ class RowCounts(NamedTuple):
 
     Attributes:
         given: The splits that the source has assigned.
-        free: The rows that can still be assigned, of `rows` in all.
-        sizes: For each promise, the independent ones among them.
-        rates: Each promise's rate.
+        rows: Their number. Those that can still be assigned are in `demand`.
         keeps_all: Whether the splits that a plan would draw certify every promise.
     """
 
     given: Collection[str | None]
     rows: int
-    free: int
-    sizes: np.ndarray
-    rates: np.ndarray
+    demand: Demand
     keeps_all: Callable[[SplitPlan], bool | np.bool_]
 
 
 def choose_plan(
-    counts: RowCounts, budget: Budget, selects: bool | None, spares_rows: bool, earlier_share: float | None = None
+    counts: RowCounts, budget: Budget, selects: bool | None, worth: float, validates: bool = True, falls: bool = True
 ) -> SplitPlan:
-    """Hold out the share of the rows that certifies most, and then is expected to deliver most.
+    """Hold out the shares that certify most, and then are expected to deliver most.
 
-    If `selects` is None, validation rows choose the checkpoint only if the thresholds can spare them.
+    Args:
+        selects: If None, validation rows choose the checkpoint only if the thresholds can spare them.
+        worth: That of training rows, such as `FOR_A_NETWORK`.
+        falls: Whether higher classes may give up less. An unfinished run of release 2 held out one share of all.
     """
-    given, confidence = counts.given, budget.confidence
+    given, demand, confidence = counts.given, counts.demand, budget.confidence
     assert confidence is not None
-    drawn = HELD_OUT_SHARE * len({"test", "validation"} - set(given))
+    drawn = HELD_OUT_SHARE * len({"test", *["validation"] * validates} - set(given))
 
-    def best(least: float, most: float) -> float:
-        shares = tuple(share for share in _SHARES if least - 1e-9 <= share <= most + 1e-9)
-        return best_share(
-            lambda share: _SHORTFALL * share * counts.sizes,
-            counts.rates,
-            confidence,
-            shares,
-            spares_rows,
-            earlier_share,
-        )
+    def plans(selects: bool, levels: Collection[float]) -> list[SplitPlan]:
+        """Those whose lowest class gives up one of the `levels`."""
+        choosing = HELD_OUT_SHARE * (selects and validates and "validation" not in given)
+        least = max(drawn - choosing + _LEAST_CALIBRATION_SIZE, min(_SHARES))
+        most = (MOST_HELD_OUT if falls else _MOST_SHARE_OF_RELEASE_2) - choosing
+        return [
+            SplitPlan(round(size, 4), selects, True, "test" in given, shares, validates)
+            for level in levels
+            if least - 1e-9 <= level <= most + 1e-9
+            for shares in (falling_shares(demand, level, least) if falls else [(level,) * len(demand.class_sizes)])
+            for size in [(shares[-1] - drawn + choosing) * int(demand.class_sizes.sum()) / counts.rows]
+        ]
 
-    def choosing(selects: bool) -> float:
-        return HELD_OUT_SHARE * (selects and "validation" not in given)
+    def best(among: list[SplitPlan]) -> SplitPlan:
+        return max(among, key=lambda plan: worth_of_shares(demand, plan.shares, confidence, worth))
 
-    def plan_for(share: float, selects: bool) -> SplitPlan:
-        size = round((share - drawn + choosing(selects)) * counts.free / counts.rows, 4)
-        return SplitPlan(size, selects, has_given_test="test" in given, held_out_share=float(share))
-
-    will_select = bool(best(0, 1) <= _MOST_SHARE_WITH_SELECTION if selects is None else selects)
-    most = MOST_HELD_OUT - choosing(will_select)
-    share = best(drawn - choosing(will_select) + _LEAST_CALIBRATION_SIZE, most)
+    if (will_select := selects) is None:
+        will_select = best(plans(False, _SHARES) + plans(True, _SHARES)).shares[0] <= _MOST_SHARE_WITH_SELECTION
+    chosen = best(options := plans(will_select, _SHARES))
     if budget.if_short == "allow":
-        return plan_for(share, will_select)
+        return chosen
     # The estimate can be off by a few subjects, and the run would then stop.
-    plans = [plan_for(one, will_select) for one in _SHARES if share - 1e-9 <= one <= most + 1e-9]
-    plans += [plan_for(one, False) for one in _SHARES if one > most + 1e-9 and selects is None]
-    return next(filter(counts.keeps_all, plans), plans[-1 if budget.if_short == "refuse" else 0])
+    larger = [one for one in options if np.greater_equal(one.shares, chosen.shares).all()]
+    larger += plans(False, [level for level in _SHARES if level > options[-1].shares[0] and selects is None])
+    return next(filter(counts.keeps_all, [chosen, *larger]), larger[-1] if budget.if_short == "refuse" else chosen)
+
+
+def largest_plan(demand: Demand) -> SplitPlan:
+    """The most that `auto` holds out, where no split is given."""
+    shares = falling_shares(demand, MOST_HELD_OUT, min(_SHARES))[-1]
+    return SplitPlan(round(shares[-1] - HELD_OUT_SHARE, 4), False, shares=shares, validates=False)

@@ -13,6 +13,7 @@ from torch import nn
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..artifacts.staging import MODEL_FILES, SEEN_FILE
+from ..models.processes import gather
 
 LOSS_STATE_NAME = "loss_state.safetensors"
 FORMAT_VERSION = 1
@@ -92,6 +93,13 @@ def is_ours(checkpoint: Path) -> bool:
 
 def last_whole_checkpoint(output_dir: str | os.PathLike) -> str | None:
     return next((str(folder) for folder in reversed(list_checkpoints(output_dir)) if is_whole(folder)), None)
+
+
+def last_common_checkpoint(output_dir: str | os.PathLike) -> str | None:
+    """The last one that is whole for every process. A crash may have left one machine a step ahead."""
+    own = [folder.name for folder in list_checkpoints(output_dir) if is_whole(folder)]
+    common = set(own).intersection(*gather(own))
+    return next((str(Path(output_dir, name)) for name in reversed(own) if name in common), None)
 
 
 def remove_checkpoint(folder: Path) -> None:

@@ -1,19 +1,16 @@
 """Fit a linear head on fixed features to convergence: a logistic regression per cut, with the cuts tied together."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..losses.cbamr import CBAMRLoss
-
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 # Ordered classes mostly lie along one direction, so a cut's departure from the cuts' mean weights costs this much more.
 _TIE = 8.0
-_MOST_ITERATIONS = 100
-_SECOND_STAGE_RATE, _SECOND_STAGE_BATCH = 5e-4, 128
-SECOND_STAGE_LOSS: dict[str, Any] = {"sigma": 0.1, "rank_by": "score", "pointwise_weight": 1.0, "cache_size": 1024}
+_MOST_ITERATIONS, _CASES_TO_CHECK = 100, 30
 
 
 class LinearHead(NamedTuple):
@@ -39,7 +36,7 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHea
     weight = (start.weight * scale if start else torch.zeros(num_cuts, len(mean))).requires_grad_()
     bias = (start(mean) if start else torch.zeros(num_cuts)).requires_grad_()
     optimizer = torch.optim.LBFGS(
-        [weight, bias], max_iter=_MOST_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
+        [weight, bias], max_iter=_MOST_ITERATIONS, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:
@@ -54,32 +51,24 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHea
     return unstandardized(weight, bias, mean, scale)
 
 
-def tune_head(features: Tensor, targets: Tensor, is_check: Tensor) -> tuple[LinearHead, float]:
-    """The head that the other rows give with the penalty that suits the rows `is_check`, and that penalty."""
-    fitted, checked = (features[~is_check], targets[~is_check]), features[is_check]
-    tried: list[tuple[float, LinearHead, float]] = []
+def tune_head(features: Tensor, targets: Tensor, folds: Tensor) -> LinearHead:
+    """The head of all rows, with the penalty that suits some of their `folds`: as many as hold enough rare cases."""
+    rarest = torch.minimum(targets.sum(0), (1 - targets).sum(0)).median().clamp(min=1)
+    count = math.ceil(min(_CASES_TO_CHECK / rarest.item(), 0.5) * (int(folds.max()) + 1))
+    checks, best = [folds == fold for fold in range(count)], (math.inf, _PENALTIES[0])
+    heads: list[Any] = [None] * count
     for penalty in _PENALTIES:
-        head = fit_head(*fitted, penalty, tried[-1][1] if tried else None)
-        loss = functional.binary_cross_entropy_with_logits(head(checked), targets[is_check]).item()
-        if tried and loss > tried[-1][0]:
+        heads = [
+            fit_head(features[~own], targets[~own], penalty, last) for own, last in zip(checks, heads, strict=True)
+        ]
+        losses = (
+            functional.binary_cross_entropy_with_logits(head(features[own]), targets[own], reduction="sum").item()
+            for own, head in zip(checks, heads, strict=True)
+        )
+        if (loss := sum(losses)) > best[0]:
             break
-        tried.append((loss, head, penalty))
-    return tried[-1][1:]
-
-
-def refine_head(head: LinearHead, features: Tensor, labels: Tensor, fpr: float, seed: int) -> LinearHead:
-    """A short second stage with CBA-MR, which trades the rest of the curve for its part near `fpr`."""
-    mean, scale = moments(features)
-    standardized, layer = (features - mean) / scale, nn.Linear(*head.weight.shape[::-1])
-    LinearHead(head.weight * scale, head(mean)).copy_to(layer)
-    loss = CBAMRLoss(len(head.bias) + 1, len(mean), fpr, **SECOND_STAGE_LOSS)
-    optimizer = torch.optim.Adam(layer.parameters(), lr=_SECOND_STAGE_RATE)
-    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
-    for rows in order.split(_SECOND_STAGE_BATCH):
-        loss(layer(standardized[rows]), labels[rows], standardized[rows], layer).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    return unstandardized(layer.weight, layer.bias, mean, scale)
+        best = loss, penalty
+    return fit_head(features, targets, best[1], heads[0])
 
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ import torch
 from accelerate import DistributedType
 from torch import nn
 from torch.utils.data import DataLoader, Sampler
-from transformers import EarlyStoppingCallback, PreTrainedModel, Trainer, TrainingArguments
+from transformers import EarlyStoppingCallback, PreTrainedModel, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..artifacts.push import check_credentials
@@ -21,17 +21,22 @@ from ..artifacts.writing import writing_to
 from ..data.seen import SeenRows
 from ..inference.exported import Exported
 from ..inference.publishing import push_folder
+from ..memory import is_out_of_memory
+from ..models.devices import without_hub_kernels
 from ..models.lora import has_adapters, load_adapter_weights
-from ..models.plain import quiet
+from ..models.plain import NO_HUB_CODE, quiet
 from ..models.preprocessing import Preprocessor
+from ..models.processes import is_shared, refuse_mismatch, stopping_together
 from . import checkpoints
+from .batch_splitting import BatchSplittingTrainer, advice_on_memory
 from .collator import Collator, EpochClock, model_input_names
 from .history import learnt_at, learnt_by, rows_of
 from .inspection import undecoded
 
-_OUT_OF_MEMORY = (
-    "The GPU ran out of memory at {rows} rows per batch. Use --bf16 (or --fp16) and --activation_checkpointing; or "
-    "halve --per_device_train_batch_size and double --gradient_accumulation_steps; or lower --image_size."
+# Processes that differ in these would take other steps on other rows.
+_SHARED_ARGUMENTS = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "max_steps", "learning_rate"),
+    *("seed", "data_seed", "eval_strategy", "eval_steps", "save_strategy", "save_steps", "load_best_model_at_end"),
 )
 
 
@@ -58,7 +63,7 @@ def repo_id_of(args: TrainingArguments) -> str:
     return args.hub_model_id or Path(args.output_dir).absolute().name
 
 
-class StatefulLossTrainer(Trainer):
+class StatefulLossTrainer(BatchSplittingTrainer):
     """Keeps `loss_modules` with each checkpoint, resumes from the last whole one, and stops a diverged run.
 
     The loss is not part of the model, whose buffers the first process would overwrite on the others.
@@ -90,6 +95,9 @@ class StatefulLossTrainer(Trainer):
                 "training rows. Leave out hub_revision and hub_strategy."
             )
         super().__init__(model, args, *others, **options)
+        without_hub_kernels(self.model)
+        if args.world_size > 1 and not is_shared(Path(args.output_dir)):
+            args.save_on_each_node = True
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError(
                 "Accelerate is configured for FSDP or DeepSpeed, which are not supported. Use --multi_gpu."
@@ -116,38 +124,52 @@ class StatefulLossTrainer(Trainer):
         """As `Trainer.train`; `resume_from_checkpoint=True` passes over a checkpoint that a crash cut short."""
         checkpoint = resume_from_checkpoint or None
         if checkpoint is True:
-            checkpoint = checkpoints.last_whole_checkpoint(self.args.output_dir)
+            checkpoint = checkpoints.last_common_checkpoint(self.args.output_dir)
             if checkpoint is None:
                 raise ValueError(f"{self.args.output_dir} holds no whole checkpoint to resume from. Start afresh.")
-        if checkpoint is not None:
-            checkpoint = str(checkpoint)
-            if not checkpoints.is_whole(checkpoint):
+        checkpoint = None if checkpoint is None else str(checkpoint)
+        with stopping_together() if self.args.world_size > 1 else nullcontext():
+            if checkpoint and not checkpoints.is_whole(checkpoint):
                 raise ValueError(
                     f"{checkpoint} is not a whole checkpoint. Resume with True to take the last whole one."
                 )
-            checkpoints.check_loss_state(self._loss_signature() | self.data_signature, checkpoint)
+            if checkpoint:
+                checkpoints.check_loss_state(self._loss_signature() | self.data_signature, checkpoint)
         if self.given_rows is None:
             self._own_rows = self._rows_to_learn(checkpoint)
             if self.model_init is None:
                 self.model.seen_rows = learnt_by(self.model) + self._own_rows
+        if self.args.world_size > 1:
+            refuse_mismatch(self._shared_facts(checkpoint))
         saves = self.args.should_save and self.args.save_strategy != "no"
         with writing_to(Path(self.args.output_dir)) if saves else nullcontext():
             # Trainer's own rotation would also delete a user's folders, such as checkpoint-2-best.
             self._checkpoints_to_keep, self.args.save_total_limit = self.args.save_total_limit, None
             try:
                 output = super().train(checkpoint, *others, **options)
-            except torch.OutOfMemoryError as error:
-                raise ValueError(_OUT_OF_MEMORY.format(rows=self.args.per_device_train_batch_size)) from error
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                reads_images = getattr(self.model, "main_input_name", None) != "input_ids"
+                raise ValueError(advice_on_memory(self.args, self._most_rows, reads_images)) from error
             finally:
                 self.args.save_total_limit = self._checkpoints_to_keep
             if self._checkpoints_to_keep == 1 and (best := self.state.best_model_checkpoint):
                 self._rotate(Path(best).parent, {Path(best)})
-        if cut := getattr(getattr(self.train_collator, "preprocessor", None), "num_cut", 0):
-            warnings.warn(
-                f"Over all epochs, {cut:,} text(s) were longer than the model takes, and were cut.", stacklevel=2
-            )
+        if getattr(getattr(self.train_collator, "preprocessor", None), "has_truncated", False):
+            warnings.warn("Some texts were longer than the model takes, and were cut in training.", stacklevel=2)
         self._stop_if_diverged()
         return output
+
+    def _shared_facts(self, checkpoint: str | None) -> dict[str, Any]:
+        rows = self._own_rows if self.given_rows is None else self.given_rows
+        return {
+            "the number of training rows": len(self.train_dataset) if isinstance(self.train_dataset, Sized) else None,
+            "the digest of the rows that train": rows.digest(in_order=True),
+            "the checkpoint to resume": checkpoint and Path(checkpoint).name,
+            **{name: getattr(self.args, name) for name in _SHARED_ARGUMENTS},
+            **self._loss_signature(),
+        }
 
     def _rows_to_learn(self, checkpoint: str | None) -> SeenRows:
         rows = rows_of(self.train_dataset, "train", self._label_columns)
@@ -160,15 +182,13 @@ class StatefulLossTrainer(Trainer):
         return learnt_by(self.model).distinct() if self.given_rows is None else self.given_rows
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
-        model = super().call_model_init(trial)
+        without_hub_kernels(model := super().call_model_init(trial))
         model.seen_rows = learnt_by(model) + self._own_rows
         return model
 
     def _stop_if_diverged(self) -> None:
-        tensors = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
-        if torch.stack([tensor.isnan().any() for tensor in tensors]).any() or not all(
-            parameter.isfinite().all() for parameter in self.model.parameters()
-        ):
+        faults = [tensor.isnan().any() for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
+        if torch.stack([*faults, *(weight.isinf().any() for weight in self.model.parameters())]).any():
             raise self._diverged("weights")
 
     def _diverged(self, what: str) -> ValueError:
@@ -190,7 +210,10 @@ class StatefulLossTrainer(Trainer):
     def get_train_dataloader(self) -> DataLoader:
         # Batch normalisation cannot train on a single row. `auto_find_batch_size` changes only the private size.
         rows = len(self.train_dataset) if isinstance(self.train_dataset, Sized) else 0
-        drop_last = self.args.dataloader_drop_last or (rows > 1 and rows % self._train_batch_size == 1)
+        is_filled_up = self.args.world_size > 1
+        drop_last = self.args.dataloader_drop_last or (
+            rows > 1 and rows % self._train_batch_size == 1 and not is_filled_up
+        )
         with self._batching(self.train_collator or self.data_collator, drop_last):
             return super().get_train_dataloader()
 
@@ -222,10 +245,14 @@ class StatefulLossTrainer(Trainer):
             if is_checkpoint and not self.args.save_only_model:
                 checkpoints.save_loss_state(self.loss_modules, self._loss_signature() | self.data_signature, folder)
         token, self.args.hub_token = self.args.hub_token, None  # the arguments are pickled beside the weights
+        # transformers saves a model on the first process only, even with `save_on_each_node`.
+        model: Any = self.model
+        model.should_save_on_this_rank = bool
         try:
             with quiet():
                 super().save_model(output_dir, _internal_call=True)
         finally:
+            del model.should_save_on_this_rank
             self.args.hub_token = token
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub("Model save")
@@ -310,5 +337,5 @@ class StatefulLossTrainer(Trainer):
             if has_adapters(self.model):
                 load_adapter_weights(self.model, checkpoint)
             else:
-                self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())
+                self.model.load_state_dict(type(self.model).from_pretrained(checkpoint, **NO_HUB_CODE).state_dict())
         return True

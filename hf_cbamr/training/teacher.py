@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from ..data.splits import modality_of_data, read_column
 from ..inference.ranker import Ranker
+from ..inference.shared_scoring import from_first_process
 from ..metrics.read_outs import fit_guess_thresholds
 
 TEACHER_COLUMN = "_teacher_scores"
@@ -28,7 +29,7 @@ def load_teacher(name: str, rows: Dataset, device: torch.device) -> Ranker:
 
 def with_teacher_scores(rows: Dataset, teacher: Ranker) -> Dataset:
     """They are shifted, where they need to be, so that zero means even odds."""
-    scores = teacher.score(rows)
+    scores = from_first_process(lambda: teacher.score(rows))
     zeros = fit_guess_thresholds(np.array(read_column(rows, "label")), scores) or 0
     return rows.add_column(TEACHER_COLUMN, pa.array(list((scores - zeros).astype(np.float32))))
 

@@ -7,26 +7,30 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from datasets import Dataset, DatasetDict
 
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
 from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
 from ..data.seen import KEPT_APART, LEARNT, SeenRows
-from ..data.splits import split_list, write_split_list
+from ..data.splits import read_column, split_list, write_split_list
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results
+from ..evidence.scored_rows import ScoredRows
 from ..inference.evidence import WITHOUT_TEST, measure_ranker, write_rows
 from ..inference.exported import seen_by
 from ..inference.ranker import staged_ranker
+from ..inference.shared_scoring import on_first_process
 from ..metrics.budget import per_cut
+from ..models.processes import stopping_together
 from ..recipe.auto.search import Search
-from ..recipe.fitting import Fit, cross_fit, fit, fit_and_calibrate, taught_by
+from ..recipe.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
 from ..recipe.options import NEVER_USED, WIDER_TYPES, RecipeArguments
-from ..recipe.planning import plan_run, uses_of_splits
+from ..recipe.planning import draw_planned, plan_run, record_of, uses_of_splits
 from ..recipe.record import describe_run
 from ..recipe.row_uses import never_learnt, with_learnt_rows_in_train
-from ..recipe.runs import drop_training_state, push_run, running
+from ..recipe.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..recipe.selecting.teaching import with_chosen_rows
 from ..recipe.settings import RunOptions
 from ..recipe.unused import refuse_idle_weights, unused_in_training, warn_of_unused
@@ -51,11 +55,13 @@ def train(
         The results, whose `ranker` is the new ranker. Of several processes, only the first returns them.
     """
     start, run = time.monotonic(), RunOptions.of(dataset, preset, options)
-    is_auto = run.preset == "auto"
-    rows, chosen_from = with_chosen_rows(run.read_rows(), run.data, run.draft.recipe.rows_are_new)
-    plan = plan_run(run, rows)
-    splits = rows.draw_splits(plan.calibration_size, keep_leaks=True)
-    spec = run.choose_spec(splits["train"])
+    is_auto, rows_are_new = run.preset == "auto", run.draft.recipe.rows_are_new  # which also joins the processes
+    with stopping_together():
+        rows, chosen_from = with_chosen_rows(run.read_rows(), run.data, rows_are_new)
+        plan = plan_run(run, rows)
+        splits, places = draw_planned(rows, plan, run.draft.recipe.decide_per)
+        spec = run.choose_spec(splits["train"])
+    refuse_other_runs(splits, spec)
     spec = spec.replace(load_best_model_at_end=False) if plan.selects is False else spec
     recipe, args, uses = spec.recipe, spec.args, uses_of_splits(plan, spec)
     refuse_idle_weights(spec)
@@ -76,32 +82,53 @@ def train(
         if recipe.teacher:
             teacher = load_teacher(recipe.teacher, splits["train"], args.device)
             fitter, inherited = taught_by(teacher, fitter), inherited + seen_by(teacher).learnt()
-        splits = with_corrections(splits, recipe.corrections, run.data.encoding) if recipe.corrections else splits
+        if recipe.corrections:
+            splits = with_corrections(splits, recipe.corrections, run.data.encoding)
+            # The held-out rows keep the labels by which they were drawn, so corrected ones must not limit them.
+            trained = set(read_column(splits["train"], "subject"))
+            places = {subject: place for subject, place in places.items() if subject not in trained}
         splits = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
         inherited += chosen_from
         if empty := [name for name, part in splits.items() if len(part) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
         logger.info("%s", describe_cuts(splits, lowest_fpr(args), rates))
-        seen = sum((SeenRows.of(part, name, uses[name]) for name, part in splits.items()), inherited)
+        seen = inherited + record_of(splits, uses, places)
         test_rows = splits["test"] if uses["test"] == LEARNT else never_learnt(splits["test"], seen)
         if recipe.cross_fit:
             fitted, calibration_rows = cross_fit(fitter, splits, spec, budget, seen, uses, rows.seed)
         else:
             fitted, calibration_rows = fit_and_calibrate(fitter, splits, spec, budget, seen, uses)
-        if not args.should_save:
-            return None
+        results = None
+        with on_first_process() as is_first:
+            if is_first:
+                results = _measure_and_export(
+                    run, fitted, calibration_rows, splits, test_rows, uses["test"] == KEPT_APART
+                )
+        if args.local_process_index == 0:  # each machine may have checkpoints of its own
+            drop_training_state(args, options)
+    if results is None:
+        return None
+    footer = f"The ranker and its report.html are in {args.output_dir}"
+    return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
 
-        ranker, is_apart = fitted.ranker, uses["test"] == KEPT_APART
-        test = calibration_rows if recipe.cross_fit and not is_apart else fitted.score(ranker, test_rows)
-        shared_rows = 0 if is_apart else len(test.labels)
-        results = measure_ranker(
-            ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=calibration_rows
-        )
-        extra = fitted.extra | ({WITHOUT_TEST: True} if test is calibration_rows else {})
-        results = replace(results, run=describe_run(run, fitted), extra=extra)
-        with staged_ranker(ranker, Path(args.output_dir), results, overwrite=recipe.overwrite) as staging:
-            write_rows(staging, results, test, thumbnails=recipe.thumbnails)
-            write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
-        drop_training_state(args, options)
-        footer = f"The ranker and its report.html are in {args.output_dir}"
-        return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
+
+def _measure_and_export(
+    run: RunOptions,
+    fitted: Fitted,
+    calibration_rows: ScoredRows,
+    splits: DatasetDict,
+    test_rows: Dataset,
+    is_apart: bool,
+) -> Results:
+    ranker, recipe, folder = fitted.ranker, fitted.spec.recipe, Path(fitted.spec.args.output_dir)
+    test = calibration_rows if recipe.cross_fit and not is_apart else fitted.score(ranker, test_rows)
+    shared_rows = 0 if is_apart else len(test.labels)
+    results = measure_ranker(
+        ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=calibration_rows
+    )
+    extra = fitted.extra | ({WITHOUT_TEST: True} if test is calibration_rows else {})
+    results = replace(results, run=describe_run(run, fitted), extra=extra)
+    with staged_ranker(ranker, folder, results, overwrite=recipe.overwrite) as staging:
+        write_rows(staging, results, test, thumbnails=recipe.thumbnails)
+        write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
+    return results

@@ -56,6 +56,7 @@ TRAINING |= {
     "image_size": "40",
     "max_train_samples": "39",
     "frozen": "",
+    "depth": "1",
     "trainable_blocks": "1",
     "time_budget": "5",
     "teacher": "run",
@@ -103,6 +104,7 @@ REFUSALS |= {"evaluate  encoding": "not valid UTF-16", "audit model": "absent", 
 REFUSALS |= {"select rows": "or else --rows", "select labels": "Leave out --labels", "select input_column": "'absent'"}
 REFUSALS |= {"select data_dir": "unreadable", "require_better": "--baseline", "explain": "File exists"}
 REFUSALS |= dict.fromkeys(("audited", "draw"), "for the log of `serve`")
+REFUSALS["depth"] = "--depth cuts"
 NOT_IN_COMPARE = {*OF_THE_RANKER, "cross_fit", "mirror", "teacher", "time_budget"}
 
 

@@ -47,7 +47,8 @@ def test_csv_holds_the_rankers_exact_results(run):
     main(["predict", run, "new", "--output", "out/scores.csv"])
     rows, expected = read_csv("out/scores.csv"), Ranker.from_pretrained(run).predict("new")
     first = ["id", "grade", "grade_label", "flag_0", "flag_1", "cut_0", "cut_1", "certified", "error"]
-    assert list(rows[0]) == [*first, "at_most", "at_most_label", "review", "best_guess", "best_guess_label", "unusual"]
+    later = ["at_most", "at_most_label", "review", "best_guess", "best_guess_label", "unusual", "action"]
+    assert list(rows[0]) == [*first, *later]
     assert [(row["id"], int(row["grade"]), [float(row["cut_0"]), float(row["cut_1"])]) for row in rows] == [
         (result["id"], result["grade"], result["scores"]) for result in expected
     ]

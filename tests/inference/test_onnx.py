@@ -124,3 +124,12 @@ def test_rows_that_fix_the_ranges_set_no_threshold(exported, tmp_path, monkeypat
     with pytest.warns(UserWarning, match="5 in train"):
         results = workflows.export(exported[0], rows, output_dir=tmp_path / "out", quantize=True)
     assert results.calibration.negatives[0] == 45
+
+
+def test_weights_that_are_too_large_for_one_file_go_along(ranker, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1000)
+    workflows.export(ranker, output_dir=tmp_path / "large")
+    np.testing.assert_allclose(
+        Ranker.from_pretrained(tmp_path / "large").score(photos), ranker.score(photos), atol=1e-4
+    )
+    assert "model.onnx.data" in json.loads((tmp_path / "large/ranker.json").read_text())["digests"]

@@ -74,8 +74,8 @@ def test_a_decoder_without_a_padding_token(tmp_path):
     model = transformers.GPT2ForSequenceClassification(transformers.GPT2Config(**size, num_labels=2))
     uneven = texts().map(lambda row, index: {"text": row["text"] + " the" * (index % 5)}, with_indices=True)
     ranker = reloaded(CBAMRTrainer(model, config(tmp_path / "run"), None, uneven, None, tokenizer), texts(60), tmp_path)
-    with pytest.warns(UserWarning, match=r"2 text\(s\) were longer"):
-        scores = ranker.score(["the " * 40, "the " * 10**6, "fine"])
+    with pytest.warns(UserWarning, match=r"1 text\(s\) were too long"):
+        scores = ranker.score(["the " * 200, "the " * 10**6, "fine"])
     np.testing.assert_allclose(scores[0], scores[1], atol=1e-6)
 
 
@@ -145,15 +145,6 @@ def test_kept_workers_evaluate_the_rows_that_they_are_given(tmp_path):
     )
     assert trainer.get_eval_dataloader() is trainer.get_eval_dataloader()
     assert [trainer.evaluate(rows)["eval_rows"] for rows in (None, texts(0, 9), None)] == [60, 9, 60]
-
-
-def test_running_out_of_memory_gives_advice(tmp_path, monkeypatch):
-    def fail(*_):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(CBAMRTrainer, "training_step", fail)
-    with pytest.raises(ValueError, match=r"at 8 rows per batch.*gradient_accumulation_steps"):
-        CBAMRTrainer(save_base_model("text", tmp_path / "base"), config(tmp_path), None, texts()).train()
 
 
 def test_a_stock_trainer_gets_the_metric(tmp_path):

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-from hf_cbamr import tpr_at_fpr
-from hf_cbamr.training.head import _TIE, LinearHead, fit_head, refine_head, tune_head
+from hf_cbamr.training.head import _TIE, fit_head, tune_head
 
 
 def rows(count, width, seed=0):
@@ -26,15 +25,13 @@ def test_the_head_is_scikit_learns_regression_on_shared_and_own_weights():
     np.testing.assert_allclose(fit_head(features, above, penalty)(features), expected, atol=5e-3)
 
 
-def test_fewer_rows_get_a_stronger_penalty():
-    few, many = (tune_head(*rows(count, 100)[::2], torch.arange(count) % 5 == 0)[1] for count in (100, 4000))
-    assert few > many
-
-
-def test_the_second_stage_improves_a_poor_head():
-    features, labels, _ = rows(20_000, 5)
-    poor = LinearHead(torch.tensor([[0.02, 0, 0, 0.02, 0]]).repeat(3, 1), torch.zeros(3))
-    before, after = (
-        tpr_at_fpr(labels, head(features), 0.05).tpr for head in (poor, refine_head(poor, features, labels, 0.05, 0))
-    )
-    assert after > before + 0.1 and before == pytest.approx(0.15, abs=0.05)
+def test_the_penalty_follows_the_rows():
+    new, _, above = rows(4000, 100, seed=1)
+    heads = [tune_head(*rows(count, 100)[::2], torch.arange(count) % 5) for count in (100, 4000)]
+    assert heads[0](new).std() < heads[1](new).std()
+    for penalty in (1e-4, 3.0):
+        losses = (
+            binary_cross_entropy_with_logits(one(new), above)
+            for one in (heads[0], fit_head(*rows(100, 100)[::2], penalty))
+        )
+        assert next(losses) < next(losses)

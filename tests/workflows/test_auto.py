@@ -1,13 +1,14 @@
 """The clock is a stand-in wherever a result depends on it, so no test here depends on the machine's speed."""
 
-import itertools
 import logging
-import types
+import shlex
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from datasets import Dataset
 from support.rankers import read_csv
 from support.runs import quick_reports, write_blocks
@@ -15,12 +16,12 @@ from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from transformers import pipeline
 
 from hf_cbamr import Ranker, load_data, workflows
+from hf_cbamr.cli.main import main
 from hf_cbamr.recipe.auto import search, sizing
-from hf_cbamr.recipe.auto.backbones import family_of
-from hf_cbamr.recipe.auto.sizing import Sizing, Speed
+from hf_cbamr.recipe.auto.candidates import ALL, LADDERS, Backbone, Candidate, ladders_for
+from hf_cbamr.recipe.auto.sizing import Sizing, Speed, Timed
 from hf_cbamr.recipe.options import FitSpec
-from hf_cbamr.training import paced
-from hf_cbamr.training.frozen import FrozenBackbone
+from hf_cbamr.training.watched import WatchedTrainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
@@ -43,8 +44,15 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def train(home, tmp_path):
     def call(dataset=home / "photos", **options):
-        usual = {"model": str(home / "dinov2"), "labels": LABELS, "target_fpr": 0.2, "num_train_epochs": 1}
+        usual = {
+            "model": str(home / "dinov2"),
+            "image_size": 32,
+            "labels": LABELS,
+            "target_fpr": 0.2,
+            "num_train_epochs": 1,
+        }
         options = {"preset": "auto", "output_dir": str(tmp_path / uuid.uuid4().hex)} | usual | options
+        options = {name: value for name, value in options.items() if value is not None}
         return workflows.train(dataset, **options), options["output_dir"]
 
     return call
@@ -56,17 +64,25 @@ def watch(monkeypatch, owner, name):
     return calls
 
 
-def tick(monkeypatch, module, step):
-    clock = itertools.count(0, step)
-    monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+@pytest.fixture(autouse=True)
+def steady_machine(monkeypatch):
+    monkeypatch.setattr(sizing, "_fastest", lambda action: [action(), 0.01][1])
+
+
+def candidate(folder, blocks=ALL):
+    return Candidate(Backbone(str(folder), 6, 1, 1e-3), None, None, blocks)
+
+
+def weights_in(folder):
+    return Path(folder, "model.safetensors").read_bytes()
 
 
 def test_it_ships_a_plain_certified_checkpoint_and_says_why(train, home, caplog):
     caplog.set_level(logging.INFO, "hf_cbamr")
     results, folder = train(trainable_blocks=2)
     found, rows = results.extra["auto"], read_csv(f"{folder}/test_predictions.csv")
-    assert len(found["tried"]) == 3 and found["tried"][found["winner"]] == max(found["tried"].values()) > 0.8
-    assert "Chose" in caplog.text and "<- kept" in caplog.text
+    assert min(found["checks"].values()) > 0.9 and found["kept_step"] == found["settings"]["max_steps"]
+    assert "Chose" in caplog.text and "Then they trained too" in caplog.text
     assert results.calibration.certified.all() and results.calibration.basis == "checked"
     paths = [str(home / "photos" / row["id"]) for row in rows]
     scores = Ranker.from_pretrained(folder).score(paths)
@@ -85,17 +101,15 @@ def test_held_out_rows_do_not_touch_the_model(train, tmp_path):
             write_blocks(tmp_path / f"{seed}/{split}", (10, 10), 10 * seed + offset)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("HF_CBAMR_CACHE", str(tmp_path / f"cache-{seed}"))
-            tick(patch, paced, 0)
             weights.append(Ranker.from_pretrained(train(tmp_path / str(seed), labels=None)[1]).model.state_dict())
     assert all(value.equal(weights[1][name]) for name, value in weights[0].items())
 
 
 def test_another_confidence_reuses_the_model_and_nothing_else_does(train, monkeypatch, tmp_path):
     first = train()[0]
-    trials, embedded = watch(monkeypatch, search._Trial, "run"), watch(monkeypatch, FrozenBackbone, "_embed")
-    second = train(confidence=0.9)[0]
-    assert (trials, embedded) == ([], []) and second.extra["auto"] == first.extra["auto"]
-    assert second.calibration.confidence == 0.9 and second.calibration.certified.all()
+    trials, second = watch(monkeypatch, search, "fit_model"), train(confidence=0.951)[0]
+    assert trials == [] and second.extra["auto"] == first.extra["auto"]
+    assert second.calibration.confidence == 0.951 and second.calibration.certified.all()
     for count, other in enumerate([{"split_seed": 1}, {"target_fpr": 0.4}, {"cuts": "severe"}, {"overwrite": True}], 1):
         train(**other)
         assert len(trials) == count
@@ -107,82 +121,99 @@ def test_another_confidence_reuses_the_model_and_nothing_else_does(train, monkey
 
 
 def test_other_groups_train_anew(train, home, monkeypatch):
-    trials, rows = watch(monkeypatch, search._Trial, "run"), pd.DataFrame(text_rows(150))
+    trials, rows = watch(monkeypatch, search, "fit_model"), pd.DataFrame(text_rows(150))
     options = {"model": str(home / "text"), "labels": None, "fairness": "roc", "group_columns": "site", "max_steps": 1}
     for sites in ("ab" * 75, "ab" * 75, "aabbb" * 30):
         train(rows.assign(site=list(sites)), **options)
     assert len(trials) == 2
 
 
-def test_a_failed_download_is_tried_again(train, home, monkeypatch):
-    monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), str(home / "absent/folder")))
-    monkeypatch.setattr(sizing, "sizes_for", lambda *_: [32])
-    attempts = watch(monkeypatch, Sizing, "_time_large")
-    for _ in range(2):
-        train(model="", frozen=True)
-    assert len(attempts) == 2
+def test_a_failed_download_is_passed_over_and_tried_again(train, home, monkeypatch):
+    monkeypatch.setitem(LADDERS, "image", [[candidate(home / "dinov2"), candidate(home / "absent/folder")]])
+    attempts = watch(monkeypatch, sizing, "time_steps")
+    assert [train(model="")[0].run.base_model for _ in range(2)] == ["dinov2"] * 2 and len(attempts) == 4
 
 
-@pytest.mark.parametrize("winner", [0, 1])
-def test_the_results_record_what_gave_the_model(winner, train, monkeypatch):
-    areas = iter([0.5, 0.9] if winner else [0.9, 0.5])
-    monkeypatch.setattr(search._Trial, "_normalized_partial_auc", lambda *_: next(areas))
-    settings = train(frozen=True)[0].run.settings
-    assert (settings["loss"], settings.get("sigma")) == [("fh", None), ("cbamr", 0.1)][winner]
-    assert "learning_rate" not in settings
+@pytest.mark.parametrize("blind_first", [False, True])
+def test_the_race_goes_to_the_model_that_sees_the_classes(blind_first, train, home, tmp_path, monkeypatch):
+    model, _ = (
+        loaded := search.build(
+            FitSpec({"model": str(home / "dinov2")}), load_data(home / "photos", labels=LABELS)["train"]
+        )
+    )
+    model.dinov2.embeddings.patch_embeddings.projection.weight.data.zero_()
+    for part in loaded:
+        part.save_pretrained(tmp_path / "blind")
+    ladders = [[candidate(home / "dinov2")], [candidate(tmp_path / "blind")]]
+    monkeypatch.setitem(LADDERS, "image", ladders[:: -1 if blind_first else 1])
+    results = train(model="")[0]
+    assert results.run.base_model == "dinov2" and len(results.extra["auto"]["race"]) == 2
+    assert str(tmp_path) not in str(results.to_dict())
+
+
+def test_the_cards_command_repeats_the_run_without_a_clock(train, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
+    monkeypatch.setitem(LADDERS, "image", [[Candidate(Backbone("dinov2", 6, 1, 1e-3), 32, 4, 2)]])
+    results, folder = train("photos", model="", time_budget=3)
+    monkeypatch.setattr(sizing, "time_steps", None)
+    monkeypatch.setenv("HF_CBAMR_CACHE", str(tmp_path / "another cache"))
+    main([*shlex.split(results.run.command)[1:], "--output_dir", str(tmp_path / "again")])
+    assert weights_in(tmp_path / "again") == weights_in(folder) and results.run.settings["steps"] > 1
+
+
+def test_a_fine_tuning_that_gets_worse_goes_back_to_the_head(train, monkeypatch):
+    step = WatchedTrainer.compute_loss
+    monkeypatch.setattr(
+        WatchedTrainer, "compute_loss", lambda *a, **k: step(*a, **k) if k.get("return_outputs") else -step(*a, **k)
+    )
+    results = train(max_steps=12, learning_rate=0.05)[0]
+    assert results.extra["auto"]["kept_step"] == results.run.settings["steps"] == 0
+    assert results.ranking.aucs["test"] > 0.9 > results.extra["auto"]["checks"]["9"]
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "text"])
+def test_checked_rows_train_only_after_the_last_check(kind, train, home, monkeypatch):
+    made = watch(monkeypatch, WatchedTrainer, "describe")
+    text = {"dataset": pd.DataFrame(text_rows(150)), "labels": None} if kind == "text" else {}
+    train(model=str(home / kind), max_steps=12, **text)
+    [[trainer]] = made
+    ids = np.array(trainer.train_dataset["id"])[trainer.order]
+    early, late = (set(part) for part in np.split(ids, [9 * 16]))
+    assert early.isdisjoint(trainer._checked["id"]) and late >= set(trainer._checked["id"])
+    assert early | late == set(trainer.train_dataset["id"]) and list(trainer.checks) == ["0", "5", "9"]
 
 
 def test_text_with_a_loss_of_the_users_own(train, home):
     options = {"model": str(home / "text"), "labels": None, "loss": "ce", "trainable_blocks": 1}
     results, folder = train(pd.DataFrame(text_rows(150)), **options)
-    assert list(results.extra["auto"]["tried"]) == [search._TRAINED]
-    assert Ranker.from_pretrained(folder).loss == "ce"
+    assert results.run.settings["steps"] > 0 and Ranker.from_pretrained(folder).loss == "ce"
 
 
-def test_training_ends_with_its_time_and_resumes_where_it_was(train, monkeypatch, tmp_path):
-    tick(monkeypatch, paced, 50)
-    monkeypatch.setattr(search, "seconds_to_finish", lambda *_: 0)
-    options = {"output_dir": str(tmp_path / "run"), "num_train_epochs": 100, "time_budget": 10}
-    monkeypatch.setattr(search, "time", types.SimpleNamespace(monotonic=lambda: 0))
-    monkeypatch.setattr("hf_cbamr.workflows.training.time", search.time)
-    monkeypatch.setattr(Sizing, "_left", lambda self: 1e6)
-    steps, step = [], paced.PacedTrainer.training_step
-
-    def interrupted(*given):
-        steps.append(given[0].state.global_step)
-        if len(steps) == 8:
-            raise KeyboardInterrupt
-        return step(*given)
-
-    monkeypatch.setattr(paced.PacedTrainer, "training_step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        train(**options)
-    train(**options, resume_from_checkpoint=True)
-    assert steps[:8] == [*range(8)] and steps[8:] in ([*range(6, 12)], [*range(6, 13)])  # 600 seconds, at 50 each
-    assert not list((tmp_path / "run").glob("checkpoint-*"))
+def test_resuming_equals_not_stopping(train, monkeypatch, tmp_path):
+    options = {"num_train_epochs": 2, "save_steps": 3, "save_strategy": "steps", "overwrite": True}
+    whole, step = train(**options)[1], WatchedTrainer.training_step
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            WatchedTrainer, "training_step", lambda own, *a: step(own, *a) if own.state.global_step < 4 else 1 / 0
+        )
+        train(**options, output_dir=tmp_path / "run")
+    monkeypatch.setattr(sizing, "time_steps", None)
+    monkeypatch.setenv("HF_CBAMR_CACHE", str(tmp_path / "another cache"))
+    train(**options, output_dir=tmp_path / "run", resume_from_checkpoint=True)
+    assert weights_in(tmp_path / "run") == weights_in(whole)
 
 
-@pytest.mark.parametrize(
-    ("rows", "blocks", "given", "expected"),
-    [
-        (1000, 2, {}, (8, "none")),
-        (4000, 2, {}, (4, "none")),
-        (50_000, 2, {}, (3, "none")),
-        (50_000, None, {}, (8, "light")),
-        (50_000, 2, {"num_train_epochs": 20}, (20, "none")),
-    ],
-)
-def test_large_data_gets_fewer_epochs_unless_it_is_augmented(rows, blocks, given, expected, home):
-    train = load_data(home / "photos", labels=LABELS)["train"].select([0] * rows)
-    spec, choice = FitSpec({"use_cpu": True, **given}), sizing.Choice(str(home / "dinov2"), None, None, blocks)
-    model, _ = search.build(choice.model, None, None, spec, train.select(range(8)))
-    args = search.Search(given, 0)._settled(spec, model, choice, train).args
-    assert (args.num_train_epochs, args.augment) == expected
+def test_with_very_few_cases_it_fits_a_head_and_claims_no_single_recall(train, tmp_path):
+    write_photos(tmp_path / "cells", 120, ["good", "bad"])
+    for path in sorted((tmp_path / "cells/bad").iterdir())[12:]:
+        path.unlink()
+    results = train(tmp_path / "cells", labels=["good", "bad"], num_train_epochs=None)[0]
+    assert results.extra["auto"]["settings"]["frozen"] and "cases cannot say more" in " ".join(str(results).split())
 
 
 def test_a_budget_that_is_too_small_is_named_at_the_start(train):
     with pytest.warns(UserWarning, match="needs more than 0.01 minutes"):
-        assert train(time_budget=0.01, preset=None)[0].extra["auto"]["steps"] == 0
+        assert train(time_budget=0.01, preset=None)[0].calibration.certified.all()
 
 
 @pytest.mark.parametrize(
@@ -193,28 +224,41 @@ def test_refusals(train, options, message):
         train(**options)
 
 
-@pytest.mark.parametrize(
-    ("errors", "many_rows", "depth"),
-    [([0.8, 0.5], 1, None), ([0.8, 0.6], 1, 5), ([0.8, 0.6], 5000, None), ([0.8, 0.79], 5000, 5)],
-)
-def test_more_time_never_buys_less_and_each_choice_fits(errors, many_rows, depth, home, monkeypatch):
-    monkeypatch.setattr(sizing, "_MANY_ROWS", many_rows)
-    monkeypatch.setitem(sizing.FAMILIES, "image", (str(home / "dinov2"), large := f"{home}/dinov2/"))
-    monkeypatch.setattr(sizing, "sizes_for", lambda *_: [32, 64, 112, 224, 448])
-    monkeypatch.setattr(sizing, "time_model", lambda *_: Speed(0.01, 1.0))
-    monkeypatch.setattr(sizing, "_probe", lambda *_: errors)
-    rows = load_data(home / "photos", labels=LABELS)["train"]
-    sizes, chosen = Sizing(rows, 100, FitSpec({}), 0), []
-    for seconds in (200, 1e3, 3e3, 1e4, 1e5, 1e7):
-        monkeypatch.setattr(sizes, "_left", lambda seconds=seconds: seconds)
-        chosen.append(sizes.choose())
-        assert sizes.seconds(chosen[-1]) <= seconds
-    assert [one.image_size for one in chosen] == sorted(one.image_size for one in chosen)
-    assert (chosen[1].depth, chosen[1].blocks) == (depth, 2)
-    assert chosen[-1] == sizing.Choice(large, 448, None, None)
+@pytest.mark.parametrize("ladder", [ladder for ladders in LADDERS.values() for ladder in ladders])
+def test_more_time_never_buys_a_lower_step_and_each_fit_takes_its_time(ladder, home, monkeypatch):
+    rows = load_data(home / "photos", labels=LABELS)["train"].select([0, 40, 80] * 400)
+    sizes = Sizing(rows, 500, FitSpec({"use_cpu": True}), {})
+    monkeypatch.setattr(Sizing, "_time", lambda own, one, **_: Speed(0.001, *np.divide(own._work(one), 50)))
+    places = []
+    for seconds in np.geomspace(100, 1e6, 12):
+        if timed := sizes.climb(ladder, seconds, Timed(ladder[0], Speed(0, 0.1, 0.3))):
+            places.append(ladder.index(timed.candidate))
+            assert sizes.seconds(*timed, 8 * sizes.settings(*timed, seconds).get("max_steps", 0)) <= seconds
+    assert places == sorted(places) and places[-1] == len(ladder) - 1
 
-    sizes.large = str(home / "absent/folder")
-    assert sizes.choose() == sizing.Choice(str(home / "dinov2"), 448, None, None)
+
+def test_the_memory_limits_the_choice(home, monkeypatch):
+    def time_steps(spec, *_):
+        if spec.recipe.image_size > most:
+            raise RuntimeError("MPS backend out of memory")
+        return Speed(0, 1e-4, 3e-4)
+
+    monkeypatch.setattr(sizing, "time_steps", time_steps)
+    sizes = Sizing(load_data(home / "photos", labels=LABELS)["train"], 50, FitSpec({"use_cpu": True}), {})
+    for most in (448, 224, 128):
+        assert sizes.climb(LADDERS["image"][0], 1e5).candidate.image_size == most
+    most = 32
+    with pytest.raises(ValueError, match="memory does not suffice"):
+        sizes.climb(LADDERS["image"][0], 1e5)
+
+
+@pytest.mark.parametrize("pays", [False, True])
+def test_a_cpu_trains_in_bf16_where_a_timing_shows_that_it_pays(pays, train, monkeypatch):
+    times = iter([0.01, 0.03, 0.02 if pays else 0.04] * 9)
+    monkeypatch.setattr(sizing, "has_bf16_units", lambda _: True)
+    monkeypatch.setattr(sizing, "_fastest", lambda action: [action(), next(times)][1])
+    results = train(trainable_blocks=1)[0]
+    assert results.run.settings["bf16"] == pays and results.ranker.model.dtype == torch.float32
 
 
 @pytest.mark.parametrize(
@@ -225,5 +269,8 @@ def test_more_time_never_buys_less_and_each_choice_fits(errors, many_rows, depth
         ("映画は本ほど良くなかったが、楽しめた。", "multilingual"),
     ],
 )
-def test_other_languages_get_a_multilingual_model(text, family):
-    assert family_of(Dataset.from_dict({"text": [text]})) == family
+def test_other_languages_and_pairs_get_models_of_their_own(text, family, monkeypatch):
+    monkeypatch.setattr("hf_cbamr.recipe.auto.candidates.model_that_reads", lambda default, _: default)
+    assert ladders_for(Dataset.from_dict({"text": [text]})) == LADDERS[family]
+    pairs = Dataset.from_dict({"text": [text], "text_pair": [text]})
+    assert ladders_for(pairs) == LADDERS["pairs" if family == "english" else family]

@@ -48,11 +48,15 @@ def test_the_figures_are_scikit_learns():
         }
     )
     recall = metrics.recall_score(rows.labels > 1, low > 1)
-    assert text.startswith('Of 100 cases of "mild" or higher') and f'"severe", {100 * recall:.0f} are caught' in text
+    assert text.startswith("Certified: ") and f'"severe", {100 * recall:.0f} are caught' in text
     assert f"{100 * 0.01 * recall / (0.01 * recall + 0.99 * 0.05):.1f}" in text and "(measured: " in text
     assert Results.from_dict(results.to_dict()).to_dict() == results.to_dict()
     reverse = str(replace(results, reverse=True))
-    assert "are cleared. Of 100 others, at most 5 (measured: " in reverse and 'means "at most"' in reverse
+    assert (
+        "are cleared (" in reverse
+        and "Of 100 others, at most 5 (measured: " in reverse
+        and 'means "at most"' in reverse
+    )
 
 
 def planned_share(counts, fpr, selects=False):
@@ -60,14 +64,14 @@ def planned_share(counts, fpr, selects=False):
     names, subjects = (list(map(str, range(size))) for size in (len(counts), len(ranks)))
     rows = LabelledRows(Listing([Row("", "", "") for _ in ranks]), names, ranks, subjects, seed=0)
     plan = plan_split(rows, Budget(fpr), None, selects)
-    return plan.calibration_size, plan.selects
+    return plan.shares, plan.selects
 
 
 def test_the_plan_holds_out_more_for_a_lower_rate_and_selects_only_with_rows_to_spare():
-    assert (0.3 + planned_share([520, 2000], 0.01)[0]) * 520 >= 299
-    assert planned_share([9000, 9000], 0.05, None) == (0.05, True)
-    share, selects = planned_share([700, 2000], 0.01, None)
-    assert share > 0.1 and not selects
+    assert planned_share([520, 2000], 0.01)[0][0] * 520 >= 299
+    assert planned_share([30_000, 30_000], 0.05, None) == ((0.2, 0.2), True)
+    shares, selects = planned_share([700, 2000], 0.01, None)
+    assert shares[0] > 0.4 > shares[1] and not selects
 
 
 def test_by_default_every_unused_row_sets_the_thresholds_and_the_fpr_is_no_check(photos, tmp_path):

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,13 @@ import pytest
 
 from hf_cbamr import calibrate, workflows
 from hf_cbamr.data.options import DataOptions
+from hf_cbamr.data.seen import LEARNT
+from hf_cbamr.inference.calibrating import rows_for_thresholds
+from hf_cbamr.inference.overlap import Overlap
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.constraints import count_constraints, sides_without_scores, sizes_and_rates
-from hf_cbamr.recipe.planning import plan_split, settle_budget
+from hf_cbamr.recipe.planning import draw_planned, plan_split, record_of, settle_budget
+from hf_cbamr.recipe.split_plan import worth_for_auto
 
 SHARES = [0.625, 0.25, 0.125]
 
@@ -39,15 +44,14 @@ def test_train_does_what_is_planned(extra, fnr):
     count = workflows.plan(class_shares=SHARES, fpr=0.02, fnr=fnr).rows_to_train + extra
     plan, budget = workflows.plan(class_shares=SHARES, fpr=0.02, fnr=fnr, rows=count), Budget(0.02, fnr=fnr)
     rows = DataOptions(pd.DataFrame({"text": [f"row {row}" for row in range(count)], "label": labels_of(count)})).read()
-    splits = rows.draw_splits(plan_split(rows, budget, spares_rows=True).calibration_size)
-    assert plan.splits == splits.num_rows
-    held_out = rows.as_one_split()["test"].filter(lambda row, train=set(splits["train"]["id"]): row["id"] not in train)
+    split_plan = plan_split(rows, budget, worth=worth_for_auto(count), validates=False)
+    splits, places = draw_planned(rows, split_plan)
+    assert {name: size for name, size in plan.splits.items() if size} == splits.num_rows
+    uses = dict.fromkeys(splits, 0) | {"train": LEARNT}
+    overlap = Overlap.of(record_of(splits, uses, places), rows.as_one_split()["test"])
     assert all(one.errors is not None for one in plan.promises) == (extra >= 0)
-    if extra >= 0:
-        settle_budget(held_out, budget, None, count)
-    else:
-        with pytest.raises(ValueError, match="too few independent"):
-            settle_budget(held_out, budget, None, count)
+    with nullcontext() if extra >= 0 else pytest.raises(ValueError, match="too few independent"):
+        settle_budget(overlap, rows_for_thresholds(overlap, budget, quiet=True), budget, None, "row")
 
 
 @pytest.mark.parametrize("each_class", [False, True])

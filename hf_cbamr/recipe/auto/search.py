@@ -1,53 +1,38 @@
-"""Train the candidates that a choice allows, and keep the one that ranks some set-aside training rows best."""
+"""Size each kind of model to the time, race them, and fit the winner."""
 
-import copy
 import logging
+import math
 import time
 import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
 from datasets import Dataset, DatasetDict
-from torch import Tensor, nn
-from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from ...artifacts.redaction import public_name
 from ...data.checks import digest_of_inputs
 from ...data.seen import SeenRows
-from ...data.splits import assign_folds, digest_of, modality_of_data, read_column
-from ...losses import resolve_head
-from ...losses.registry import outputs_are_scores
-from ...metrics import partial_auc
-from ...metrics.budget import per_cut
-from ...models.blocks import find_blocks
+from ...data.splits import digest_of, read_column
 from ...models.digests import digest_of_model
-from ...training.config import budget_for, lowest_fpr
-from ...training.frozen import Features, FrozenBackbone
-from ...training.head import SECOND_STAGE_LOSS, LinearHead, fit_head, refine_head, tune_head
+from ...models.processes import broadcast, gather
+from ...training.frozen import FrozenBackbone
 from ...training.inspection import find_groups
-from ...training.last_blocks import only_last_blocks
-from ...training.paced import PacedTrainer
 from ...training.teacher import TEACHER_COLUMN
 from ..fitting import Fitted, ranker_of
 from ..memo import Memo
+from ..migrations import choice_to_resume
 from ..options import FitSpec
-from ..runs import keeps_checkpoints, remove_checkpoints, run_trainer
-from .backbones import build
-from .sizing import FEW_BLOCKS, Choice, Sizing, Speed, seconds_to_finish, time_model
+from ..runs import keeps_checkpoints, remove_checkpoints
+from .candidates import ALL, Candidate, ladder_of, ladders_for
+from .final_fit import build, fit_model, is_plain, telling_rows
+from .race import race
+from .sizing import Sizing, spread
 
 logger = logging.getLogger(__name__)
 
-_CHECKED_SHARE, _MOST_CHECKED_ROWS = 1 / 7, 1000
-_LEAST_RANGE_OF_RATES = 0.2
-_LEAST_SECONDS_TO_TRAIN = 5.0
-# Without augmentation, a long training overfits. It meets this many rows, within the least and most epochs.
-_LONGEST_TRAINING = {"image": (16_000, 3, 8), "text": (16_000, 3, 4)}
-_RATE_FOR_FEW_BLOCKS, _LEAST_RATE, _RATE_FOR_CONVOLUTIONS = 2e-4, 3e-5, 1e-3
-_HEAD, _SECOND_STAGE, _TRAINED = "A converged head, F&H", "That head, then CBA-MR", "Fine-tuning from that head"
+_LEAST_ROWS_TO_FINE_TUNE = 100
+_SHARE_FOR_THE_WINNER = 0.88  # of the time, where there is a race
 
 
 @dataclass
@@ -62,173 +47,88 @@ class Search:
     fits: int = 1
 
     def __call__(self, splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
-        start, train, recipe, args = time.monotonic(), splits["train"], spec.recipe, spec.args
+        start, train, args = time.monotonic(), splits["train"], spec.args
         end, self.fits = start + (self.deadline - start) / self.fits, max(1, self.fits - 1)
-        allows_linear_probe = _allows_linear_probe(spec)
-        held_out = sum(map(len, splits.values())) - len(train)
+        if spec.recipe.frozen and not is_plain(spec):
+            raise ValueError(
+                "--preset auto --frozen fits a head of its own. With --loss, --head, --fairness or --teacher, leave "
+                "out --frozen, or use --preset default."
+            )
         # What is remembered has seen exactly these training rows, and no others.
-        taught = read_column(train, TEACHER_COLUMN) if recipe.teacher else None
+        taught = read_column(train, TEACHER_COLUMN) if spec.recipe.teacher else None
         groups = read_column(train, find_groups(train, args.fairness_column)[0]) if args.fairness else None
-        rows = digest_of({"train": train}), digest_of_inputs(train), taught, groups
-        memo = Memo.of(spec).with_key(*rows, "loss" in self.given)
-        # A choice that was made without a model, as it could not be downloaded, only serves to finish that run.
-        if (stored := memo.read()) and (args.resume_from_checkpoint or not stored["lacks_a_model"]):
-            logger.info("As an earlier run chose: %s.", choice := Choice(**stored["choice"]))
-        else:
-            choice = (sizing := Sizing(train, held_out, spec, end)).choose()
-            memo.write({"choice": asdict(choice), "lacks_a_model": sizing.lacks_a_model})
-        model, processor = build(choice.model, choice.image_size, choice.depth, spec, train)
-        spec = self._settled(spec, model, choice, train)
+        memo = Memo.of(spec).with_key(digest_of({"train": train}), digest_of_inputs(train), taught, groups)
+        if not (choice := broadcast(choice_to_resume(args.output_dir, args.resume_from_checkpoint) or memo.read())):
+            sizing = Sizing(train, sum(map(len, splits.values())) - len(train), spec, self.given)
+            choice = self._choose(sizing, end)
+            if not sizing.lacks_a_model:  # the next run may be able to download it
+                memo.write(choice)
+        spec = spec.replace(**choice["settings"], eval_strategy="no", load_best_model_at_end=False)
 
-        memo = memo.with_key(asdict(choice), digest_of_model(model, processor))
-        if (found := memo.read()) and (weights := memo.read_weights()):
+        model, processor = build(spec, train)
+        memo = memo.with_key(choice["settings"], digest_of_model(model, processor))
+        if all(gather(bool((found := memo.read()) and (weights := memo.read_weights())))):
             logger.info("An earlier run trained this model on the same rows. --overwrite would train anew.")
             model.load_state_dict(weights)
         else:
-            trial = _Trial(model, processor, splits, spec, learnt, allows_linear_probe, "loss" not in self.given)
-            found = trial.run(choice, end, held_out)
+            found = fit_model(model, processor, splits, spec, learnt, choice)
             memo.write_weights(model.state_dict())
             memo.write(found)
-        if not keeps_checkpoints(self.given):  # they are from the middle of a training
+        if args.should_save and not keeps_checkpoints(self.given):  # they are from the middle of a training
             remove_checkpoints(args.output_dir)
-        _report(found)
 
-        is_trained = found["winner"] == _TRAINED
-        spec = spec.replace(trainable_blocks=choice.blocks if is_trained and choice.blocks else None, frozen=False)
-        spec = spec.replace(loss="cbamr", **SECOND_STAGE_LOSS) if found["winner"] == _SECOND_STAGE else spec
         ranker = ranker_of(model.eval(), processor, train.features["label"].names, spec)
-        chosen = asdict(choice) | {"model": public_name(choice.model)}
-        extra = {"train_runtime": time.monotonic() - start, "auto": chosen | found}
-        steps, precision = (found["steps"], found["precision"]) if is_trained else (0, "no")
-        return Fitted(
-            ranker, extra, steps, precision, spec, FrozenBackbone(model, processor, mirror=recipe.mirror).score_rows
+        record = {"settings": choice["settings"] | {"model": public_name(spec.recipe.model)}}
+        extra = {"train_runtime": time.monotonic() - start, "auto": record | {"race": choice.get("race", {})} | found}
+        fitted = Fitted(ranker, extra, found["steps"], found["precision"], spec)
+        if spec.recipe.frozen:
+            return fitted._replace(score=FrozenBackbone(model, processor, mirror=spec.recipe.mirror).score_rows)
+        return fitted
+
+    def _choose(self, sizing: Sizing, end: float) -> dict[str, Any]:
+        """The `settings` of the fit. Only they depend on the clock."""
+
+        def left() -> float:
+            return broadcast(end - time.monotonic())
+
+        ladders = [self._as_given(ladder, sizing) for ladder in self._ladders(sizing.train, sizing.spec)]
+        if len(ladders[0]) == len(ladders) == 1 and ("max_steps" in self.given or ladders[0][0].blocks == 0):
+            return {"settings": sizing.settings(ladders[0][0])}
+        share = _SHARE_FOR_THE_WINNER if len(ladders) > 1 else 1
+        first = sizing.climb(ladders[0], share * left())
+        assert first
+        others = (sizing.climb(ladder, share * left(), first) for ladder in ladders[1:])
+        (candidate, speed), errors = race([first, *filter(None, others)], sizing, left())
+        if (needed := sizing.seconds(candidate, speed, 0)) > (seconds := left()):
+            budget = sizing.spec.recipe.time_budget or 0
+            warnings.warn(
+                f"This data needs more than {budget:g} minutes on this machine: about "
+                f"{math.ceil(budget + (needed - seconds) / 60)} to score its rows. The run goes on, for that long. "
+                f"With --time_budget {math.ceil(budget + (sizing.needs(candidate, speed) - seconds) / 60)} it could "
+                "also train well.",
+                stacklevel=2,
+            )
+        settings = sizing.settings(candidate, speed, seconds)
+        logger.info(
+            "Chose %s%s.", candidate, f", for {settings['max_steps']:,} steps" if "max_steps" in settings else ""
         )
+        return {"settings": settings, "race": errors, "seconds": round(seconds - needed)}
 
-    def _settled(self, spec: FitSpec, model: Any, choice: Choice, train: Dataset) -> FitSpec:
-        """The spec with the choice, and with the training settings that the user has left open."""
-        blocks = find_blocks(model)
-        rate = max(_RATE_FOR_FEW_BLOCKS * FEW_BLOCKS / (choice.blocks or np.inf), _LEAST_RATE)
-        has_convolutions = any(isinstance(part, nn.Conv2d) for block in blocks for part in block.modules())
-        is_remembered = choice.blocks is not None and spec.args.device.type == "cpu"
-        visits, least, most = _LONGEST_TRAINING[modality_of_data(train)]
-        chosen = {
-            "learning_rate": _RATE_FOR_CONVOLUTIONS if has_convolutions else min(rate, _RATE_FOR_FEW_BLOCKS),
-            "num_train_epochs": int(np.clip(visits // len(train), least, most)) if is_remembered else most,
-            "augment": "none" if is_remembered else "light",
-        }
-        fixed = {
-            "model": choice.model,
-            "image_size": choice.image_size,
-            "eval_strategy": "no",
-            "load_best_model_at_end": False,
-        }
-        return spec.replace(**{name: value for name, value in chosen.items() if name not in self.given}, **fixed)
+    def _ladders(self, train: Dataset, spec: FitSpec) -> list[list[Candidate]]:
+        if not spec.recipe.model:
+            return ladders_for(spread(train, 200))
+        return [ladder_of(spec.recipe.model, *build(spec, train), train)]
 
-
-def _allows_linear_probe(spec: FitSpec) -> bool:
-    """Whether a head that no Trainer has fitted may be the result."""
-    recipe, args = spec.recipe, spec.args
-    is_plain = args.loss == "fh" and args.head != "shared" and not (args.fairness or recipe.teacher)
-    if recipe.frozen and not is_plain:
-        raise ValueError(
-            "--preset auto --frozen fits a head of its own. With --loss, --head, --fairness or --teacher, leave "
-            "out --frozen, or use --preset default."
-        )
-    return is_plain
-
-
-@dataclass
-class _Trial:
-    """Leaves the best candidate's weights in `model`."""
-
-    model: Any
-    processor: Any
-    splits: DatasetDict
-    spec: FitSpec
-    learnt: SeenRows
-    allows_linear_probe: bool
-    chooses_loss: bool
-
-    def __post_init__(self) -> None:
-        self.recipe, self.args = self.spec.recipe, self.spec.trainer_args()
-
-    def run(self, choice: Choice, end: float, held_out: int) -> dict[str, Any]:
-        train, backbone = self.splits["train"], FrozenBackbone(self.model, self.processor)
-        is_check, repeats = self._checked_rows(), self.args.augment == "none" or "text" in train.column_names
-        found: dict[str, Any] = {"rows": int(is_check.sum()), "up_to": self._range(), "steps": 0, "precision": "no"}
-        with only_last_blocks(self.model, choice.blocks or None, repeats=repeats) as last:
-            with last.bypass_activation_cache() if last else nullcontext():
-                speed, start = time_model(self.model, self.processor, train), time.monotonic()
-                rows = backbone.features(train)
-            # Unless its features were cached, that pass is the better timing.
-            speed = max(speed, Speed(0, (time.monotonic() - start) / len(train)), key=sum)
-            end -= seconds_to_finish(speed, held_out, self.recipe)
-            head, penalty = tune_head(rows.features, self._above(rows), is_check)
-            labels, checked = rows.targets[is_check], rows.features[is_check]
-            tried = {_HEAD: self._normalized_partial_auc(labels, head(checked))} if self.allows_linear_probe else {}
-            if self.allows_linear_probe and self.chooses_loss:
-                tried[_SECOND_STAGE] = self._normalized_partial_auc(
-                    labels, self._refined(head, rows, ~is_check)(checked)
-                )
-            if outputs_are_scores(self.args.loss, resolve_head(self.args.loss, self.args.head)):
-                shared = LinearHead(head.weight.mean(0, True), head.bias.mean(0, True))
-                (head if backbone.head.out_features == len(head.bias) else shared).copy_to(backbone.head)
-
-            before = copy.deepcopy(self.model.state_dict())
-            if not tried or (choice.blocks != 0 and end - time.monotonic() > _LEAST_SECONDS_TO_TRAIN):
-                trainer = self._fine_tune(train.select(np.flatnonzero(~is_check)), choice, end)
-                found |= {"steps": trainer.state.global_step, "precision": trainer.accelerator.mixed_precision}
-                found["epochs"] = round(trainer.state.epoch, 1)
-                with warnings.catch_warnings(action="ignore"):  # of these few rows' own rates
-                    logits = trainer.predict(train.select(np.flatnonzero(is_check))).predictions
-                tried[_TRAINED] = self._normalized_partial_auc(labels, trainer._cut_scores(torch.from_numpy(logits)))
-                trainer.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
-
-        if (winner := max(tried, key=tried.__getitem__)) != _TRAINED:
-            self.model.load_state_dict(before)
-            head = fit_head(rows.features, self._above(rows), penalty, head)
-            head = self._refined(head, rows, torch.ones_like(is_check)) if winner == _SECOND_STAGE else head
-            head.copy_to(backbone.head)
-        return found | {"tried": tried, "winner": winner}
-
-    def _checked_rows(self) -> Tensor:
-        train = self.splits["train"]
-        folds = round(max(1 / _CHECKED_SHARE, len(train) / _MOST_CHECKED_ROWS))
-        folds = min(folds, len(set(read_column(train, "subject"))))
-        return torch.from_numpy(assign_folds(train, folds, self.args.seed) == 0)
-
-    def _above(self, rows: Features) -> Tensor:
-        return (rows.targets[:, None] > torch.arange(self.splits["train"].features["label"].num_classes - 1)).float()
-
-    def _refined(self, head: LinearHead, rows: Features, among: Tensor) -> LinearHead:
-        return refine_head(head, rows.features[among], rows.targets[among], lowest_fpr(self.args), self.args.seed)
-
-    def _range(self) -> float:
-        return min(max(_LEAST_RANGE_OF_RATES, 2 * lowest_fpr(self.args)), 0.99)
-
-    def _normalized_partial_auc(self, labels: Tensor, scores: Tensor) -> float:
-        """The mean TPR over a range of low rates, which no few negatives decide."""
-        budget = budget_for(self.args, self.splits["train"].features["label"].names, None)
-        is_on = ~np.isnan(per_cut(budget.fpr, scores.shape[1]))
-        with warnings.catch_warnings(action="ignore"):  # a rare class may be missing from these rows
-            area = partial_auc(labels, scores, self._range(), cut_weights=is_on, num_classes=len(is_on) + 1)
-        return float(np.nan_to_num(area / self._range()))
-
-    def _fine_tune(self, rows: Dataset, choice: Choice, end: float) -> PacedTrainer:
-        seconds = max(end - time.monotonic(), _LEAST_SECONDS_TO_TRAIN)
-        logger.info("Fine-tuning for at most %.1f minutes.", seconds / 60)
-        labels = rows.features["label"].names
-        trainer = PacedTrainer(self.model, self.args, None, rows, None, self.processor, labels=labels, seconds=seconds)
-        if "text" in rows.column_names:
-            lengths = [len(text) for text in read_column(rows, "text")]
-            trainer.train_sampler = LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
-        run_trainer(trainer, self.splits, self.learnt, self.recipe.overwrite, {"the choice": str(choice)})
-        return trainer
-
-
-def _report(found: Mapping[str, Any]) -> None:
-    lines = [f"Mean TPR at rates up to {found['up_to']:.0%}, on {found['rows']:,} training rows that were set aside:"]
-    for name, worth in found["tried"].items():
-        epochs = f", {found['epochs']:g} epoch(s)" if name == _TRAINED else ""
-        lines.append(f"  {100 * worth:5.1f}  {name}{epochs}{'  <- kept' if name == found['winner'] else ''}")
-    logger.info("%s", "\n".join(lines))
+    def _as_given(self, ladder: list[Candidate], sizing: Sizing) -> list[Candidate]:
+        """The ladder within what the user has fixed, and what the rows and the objective allow."""
+        recipe, fixed = sizing.spec.recipe, dict[str, Any]()
+        if recipe.frozen or recipe.trainable_blocks:
+            fixed["blocks"] = recipe.trainable_blocks or 0
+        elif not recipe.pretrained or (recipe.model and "max_steps" in self.given):
+            fixed["blocks"] = ALL
+        elif not is_plain(sizing.spec) or self.given.keys() & {"max_steps", "num_train_epochs", "learning_rate"}:
+            ladder = [one for one in ladder if one.blocks != 0]
+        elif telling_rows(sizing.train) < _LEAST_ROWS_TO_FINE_TUNE:
+            fixed["blocks"] = 0
+        fixed |= {name: value for name in ("image_size", "depth") if (value := getattr(recipe, name))}
+        return list(dict.fromkeys(one._replace(**fixed) for one in ladder))

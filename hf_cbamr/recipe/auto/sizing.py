@@ -1,226 +1,214 @@
-"""Time the machine, and choose the backbone, its depth, the input size and how many blocks to train."""
+"""Find the best step of a ladder that fits the time and the memory, from real training steps on this machine."""
 
+import gc
 import logging
-import math
 import time
-import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from datasets import Dataset
-from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import StandardScaler
-from torch.nn import functional
 
-from ...data.splits import modality_of_data, read_column
-from ...inference.scorer import score_all
+from ...data.splits import modality_of_data
 from ...inference.torch_scorer import ModelScorer
-from ...models.blocks import can_be_cut, find_blocks
-from ...models.forward import scoring
-from ..options import FitSpec, RecipeArguments
-from .backbones import FAMILIES, USUAL_SIZE, build, family_of, sizes_for
+from ...memory import is_out_of_memory
+from ...models.devices import has_bf16_units
+from ...models.preprocessing import Preprocessor
+from ...models.processes import gather, num_processes
+from ...training.last_blocks import only_last_blocks
+from ...training.watched import CHECKS
+from ..options import FitSpec
+from .candidates import ALL, USUAL_SIZE, Candidate
+from .final_fit import MOST_CHECKED_ROWS, build, rows_for_head
 
 logger = logging.getLogger(__name__)
 
-FEW_BLOCKS = 2
-_TIMED_SIZE, _ROWS_TO_TIME, _TIMED_BATCH = 112, 32, 16
-_STEP_IN_FORWARDS, _COST_EXPONENT = 3.3, 2.1
+_STEP_IN_FORWARDS, _TRAINER_OVERHEAD, _MOST_TRIALS, _ROWS_TO_SCORE = 3, 1.05, 4, 6
+_WORTH_TIMING = 1.5  # times the seconds that are left, by a guess from another ladder
 _SECONDS_TO_FINISH, _SECONDS_PER_ROW_TO_FINISH = 15.0, 0.002
-_SHARE_FOR_PROBING, _LEAST_ROWS_TO_PROBE, _MOST_ROWS_TO_PROBE = 0.15, 100, 400
-# The top stays if its probe's error is under this share of the middle's. With many rows, training makes up for more.
-_CLEARLY_BETTER, _CLEARLY_BETTER_FOR_MANY, _MANY_ROWS = 0.85, 0.7, 5000
-# The large model is downloaded and timed if a guess puts it within this multiple of the time left.
-_LARGE_FACTOR, _WORTH_TIMING = 3.5, 1.5
-# The rows that training should meet, and the least and most epochs that this may come to.
-_ENOUGH_TRAINING = {"image": (8000, 1.5, 3.5), "text": (4000, 1.0, 3.0)}
-
-
-@dataclass(frozen=True)
-class Choice:
-    """`depth` is None for a whole backbone. `blocks` is 0 to train the head alone, and None to train everything."""
-
-    model: str
-    image_size: int | None
-    depth: int | None
-    blocks: int | None
-
-    def __str__(self) -> str:
-        size = f" at {self.image_size} pixels" if self.image_size else ""
-        depth = f", cut to {self.depth} blocks" if self.depth else ""
-        trained = {0: "a head alone", None: "everything"}.get(self.blocks, f"the last {self.blocks} block(s)")
-        return f"{self.model}{size}{depth}, training {trained}"
+# A step of a ladder fits if training can meet this many rows, within the least and the most epochs.
+_ENOUGH_TRAINING = {"image": (8000, 1.3, 5), "text": (5000, 1, 3)}
+# Beyond these epochs, more time does not help. Without augmentation, overfitting starts sooner.
+_MOST_EPOCHS = {"light": 15, "none": 4}
+# With more rows, the frozen blocks' outputs are remembered, which saves more than augmentation gains.
+_MOST_ROWS_TO_AUGMENT = 3000
+_RATE_FOR_ONE_BLOCK, _MOST_RATE_FOR_BLOCKS, _LEAST_STEPS = 4e-4, 2e-4, 8
 
 
 class Speed(NamedTuple):
-    """Seconds per row."""
+    """Seconds per row: to read it, to score it, and to train on it."""
 
     reading: float
     forward: float
+    step: float
+    bf16: bool = False
 
 
-def time_model(model: Any, processor: Any, rows: Dataset) -> Speed:
-    scorer, sample = ModelScorer(model, processor), _spread(rows, _ROWS_TO_TIME)
-    items = sample.with_format("arrow")[:].to_pylist()
-    start = time.perf_counter()
-    prepared = [scorer.prepare(row if scorer.takes_pairs else row[scorer.modality]) for row in items]
-    reading = (time.perf_counter() - start) / scorer.num_workers
-    prepared.sort(key=len)  # as texts are batched
-    times = []
-    for _ in range(2):  # the first warms up, and either may meet a busy moment
-        start = time.perf_counter()
-        for first in range(0, len(prepared), _TIMED_BATCH):
-            scorer(prepared[first : first + _TIMED_BATCH])
-        times.append(time.perf_counter() - start)
-    return Speed(reading / len(items), min(times) / len(items))
+class Timed(NamedTuple):
+    candidate: Candidate
+    speed: Speed
 
 
-def seconds_to_finish(speed: Speed, held_out: int, recipe: RecipeArguments) -> float:
-    """For scoring the held-out rows, setting thresholds and writing the evidence."""
-    per_row = speed.reading + (1 + recipe.mirror) * speed.forward + _SECONDS_PER_ROW_TO_FINISH
-    return _SECONDS_TO_FINISH + held_out * per_row
-
-
+@dataclass
 class Sizing:
-    """Estimates each choice's time from a timing of the backbones."""
+    """`spec` holds the user's settings, which are those that are `given`. `held_out` rows will have to be scored."""
 
-    def __init__(self, train: Dataset, held_out: int, spec: FitSpec, end: float) -> None:
-        self.train, self.held_out, self.spec, self.end = train, held_out, spec, end
-        self.recipe, self.args, self.lacks_a_model = (recipe := spec.recipe), spec.args, False
-        sample = _spread(train, 200)
-        models: tuple[str, str | None] = (recipe.model, None) if recipe.model else FAMILIES[family_of(sample)]
-        self.small, self.large = models
-        self.factor = _LARGE_FACTOR
-        model, processor = build(self.small, None, None, spec, train)
-        self.modality = modality_of_data(train)
-        self.num_blocks, self.can_be_cut = len(find_blocks(model)), can_be_cut(model)
-        self.sizes: list[int | None] = [None]
-        if self.modality == "image":
-            self.sizes = [recipe.image_size] if recipe.image_size else sizes_for(model, processor, sample)
-        self.timed_size = min(self.sizes, key=lambda size: abs((size or 0) - _TIMED_SIZE))
-        self.timed = build(self.small, self.timed_size, None, spec, train)
-        self.speed = time_model(*self.timed, train)
+    train: Dataset
+    held_out: int
+    spec: FitSpec
+    given: Mapping[str, Any]
+    lacks_a_model: bool = False
 
-    def choose(self) -> Choice:
-        at = f" at {self.timed_size} pixels" if self.timed_size else ""
-        logger.info("This machine scores %.3g rows a second with %s%s.", 1 / sum(self.speed), self.small, at)
-        options = self._options(None)
-        if self.modality == "image" and self.can_be_cut and not self._fits(options[-1]):
-            options = self._options(self._depth())
-        if any(one.model == self.large and self.seconds(one) < _WORTH_TIMING * self._left() for one in options):
-            options = options if self._time_large() else self._options(options[0].depth)
-        chosen = next((option for option in reversed(options) if self._fits(option)), options[0])
-        if (needed := self.seconds(replace(chosen, blocks=0)) / 60) > (left := self._left() / 60):
-            budget = self.recipe.time_budget or 0
-            warnings.warn(
-                f"This data needs more than {budget:g} minutes on this machine: about "
-                f"{math.ceil(budget - left + needed)} to score every row once. The run goes on, for that long. "
-                f"With --time_budget {math.ceil(budget - left + self.seconds(chosen) / 60)} it could also train well.",
-                stacklevel=2,
-            )
-        logger.info("Chose %s.", chosen)
-        if larger := options[options.index(chosen) + 1 :]:
-            logger.info(
-                "The next larger choice needs %.1f minutes, and %.1f are left.", self.seconds(larger[0]) / 60, left
-            )
-        return chosen
+    def climb(self, ladder: list[Candidate], seconds: float, known: Timed | None = None) -> Timed | None:
+        """Guess from one timing which step fits, time that step, and guess again.
 
-    def seconds(self, choice: Choice) -> float:
-        block = self.speed.forward / max(self.num_blocks, 1) * (self.factor if choice.model == self.large else 1)
-        if choice.image_size and self.timed_size:
-            block *= (choice.image_size / self.timed_size) ** _COST_EXPONENT
-        depth = choice.depth or self._all_blocks(choice.model) or 1
-        trained = depth if choice.blocks is None else choice.blocks
-        repeated = 0 if self.args.device.type == "cpu" else depth - trained  # on a CPU the others are remembered
-        rows, least, most = _ENOUGH_TRAINING[self.modality]
-        visits = np.clip(rows, least * len(self.train), most * len(self.train))
-        training = len(self.train) * self.speed.reading + visits * block * (_STEP_IN_FORWARDS * trained + repeated)
-        speed = Speed(self.speed.reading, depth * block)
-        scoring = len(self.train) * sum(speed) + seconds_to_finish(speed, self.held_out, self.recipe)
-        return scoring + (training if trained else 0)
+        With a `known` timing of another ladder, none may fit. Without one, the first step always serves.
+        """
+        timed, is_optional = dict[Candidate, Speed](), known is not None
 
-    def _time_large(self) -> bool:
-        """Replace the guess at its cost. False if it cannot be had."""
-        try:
-            large = build(str(self.large), self.timed_size, FEW_BLOCKS, self.spec, self.train)
-        except FileNotFoundError:
-            logger.warning("%s could not be downloaded, so the choice is made without it.", self.large)
-            self.large, self.lacks_a_model = None, True
-            return False
-        self.factor = time_model(*large, self.train).forward / FEW_BLOCKS / (self.speed.forward / self.num_blocks)
-        return True
+        def guess(slack: float = 1) -> Candidate | None:
+            speeds = {one: timed.get(one) or self._scaled(known, one) for one in ladder if known}
+            fitting = [one for one, speed in speeds.items() if self.needs(one, speed) <= slack * seconds]
+            return fitting[-1] if fitting else None if is_optional else ladder[0]
 
-    def _all_blocks(self, name: str) -> int:
-        return 12 if name == self.large else self.num_blocks
+        trying = guess() or guess(_WORTH_TIMING)
+        while trying and trying not in timed and len(timed) < _MOST_TRIALS:
+            if speed := self._time(trying, is_optional=is_optional or trying != ladder[0]):
+                timed[trying], known = speed, Timed(trying, speed)
+            else:
+                ladder = ladder[: ladder.index(trying)]
+            trying = guess()
+        ladder = [one for one in ladder if one in timed]
+        return Timed(best, timed[best]) if (best := guess()) else None
 
-    def _left(self) -> float:
-        return self.end - time.monotonic()
+    def needs(self, candidate: Candidate, speed: Speed) -> float:
+        """The seconds for enough training, and for all that surrounds it."""
+        rows, least, most = _ENOUGH_TRAINING[modality_of_data(self.train)]
+        return self.seconds(candidate, speed, np.clip(rows, least * len(self.train), most * len(self.train)))
 
-    def _fits(self, choice: Choice) -> bool:
-        return self.seconds(choice) <= self._left()
-
-    def _options(self, depth: int | None) -> list[Choice]:
-        """In rising order of cost and of expected recall, within what the user has fixed."""
-        usual = [size for size in self.sizes if (size or 0) <= USUAL_SIZE] or self.sizes
-        top, more, last = usual[-1], 2 * FEW_BLOCKS, self.large or self.small
-        # RoBERTa's last layers serve its pretraining task, and cost a third of the time.
-        large_depth = depth if self.modality == "image" or not self.large else 8
-        options = [Choice(self.small, size, depth, FEW_BLOCKS) for size in usual]
-        options += [Choice(self.small, top, depth, more)]
-        options += [Choice(last, top, large_depth - 1, 1)] if self.large and large_depth else []
-        options += [Choice(last, top, large_depth, FEW_BLOCKS)]
-        options += [Choice(last, size, large_depth, more) for size in self.sizes[len(usual) - 1 :]]
-        options += [Choice(last, self.sizes[-1], None, None)]
-        if self.recipe.frozen or self.recipe.trainable_blocks:
-            options = [replace(option, blocks=self.recipe.trainable_blocks or 0) for option in options]
-        elif not self.recipe.pretrained:
-            options = [replace(option, blocks=None) for option in options]
-        else:
-            is_all = [(one.blocks or 0) >= (one.depth or self._all_blocks(one.model)) for one in options]
-            options = [replace(one, blocks=None) if whole else one for one, whole in zip(options, is_all, strict=True)]
-        return list(dict.fromkeys(options))
-
-    def _depth(self) -> int | None:
-        """Blocks trained on the middle layer do as well as the last ones, unless the classes show only at the top."""
-        middle, on_top = self.num_blocks // 2, 0 if self.recipe.frozen else self.recipe.trainable_blocks or FEW_BLOCKS
-        if not 1 < middle < self.num_blocks - on_top:
-            return None
-        count = min(_MOST_ROWS_TO_PROBE, len(self.train), int(_SHARE_FOR_PROBING * self._left() / sum(self.speed)))
-        if not self._fits(Choice(self.small, self.sizes[0], None, 0)):
-            return middle + on_top
-        if count < _LEAST_ROWS_TO_PROBE:  # with so few rows in all, the pretrained top is the safer choice
-            return None if count == len(self.train) else middle + on_top
-        low, high = _probe(*self.timed, _spread(self.train, count), [middle, self.num_blocks])
-        needs_top = high < (_CLEARLY_BETTER if len(self.train) < _MANY_ROWS else _CLEARLY_BETTER_FOR_MANY) * low
-        logger.info(
-            "On %d training rows, a probe's error is %.2f at the middle layer and %.2f at the top, so the top %s.",
-            *(count, low, high, "is needed" if needs_top else "can go"),
+    def seconds(self, candidate: Candidate, speed: Speed, visits: float) -> float:
+        """For a fit whose training meets so many rows."""
+        count, scoring = len(self.train), (speed.reading + speed.forward) / num_processes()
+        finishing = _SECONDS_TO_FINISH + self.held_out * (
+            _SECONDS_PER_ROW_TO_FINISH + scoring * (1 + self.spec.recipe.mirror)
         )
-        return None if needs_top else middle + on_top
+        if candidate.blocks == 0:
+            return finishing + count * scoring
+        scored = rows_for_head(count, candidate.blocks, visits) + (1 + len(CHECKS)) * min(count / 7, MOST_CHECKED_ROWS)
+        reading = 0 if self.spec.args.dataloader_num_workers else speed.reading
+        return finishing + scored * scoring + visits * (speed.step + reading) * _TRAINER_OVERHEAD / num_processes()
+
+    def settings(self, candidate: Candidate, speed: Speed | None = None, seconds: float = 0) -> dict[str, Any]:
+        """Those that make a fit of the candidate, and with its `speed` one that takes so many `seconds`."""
+        backbone, size, depth, blocks = candidate
+        chosen: dict[str, Any] = {"model": backbone.name, "image_size": size, "depth": depth, "frozen": blocks == 0}
+        chosen["trainable_blocks"] = blocks or None
+        if blocks == 0:
+            return chosen
+        is_remembered = blocks is not ALL and self.spec.args.device.type == "cpu"
+        augments = modality_of_data(self.train) == "image" and not (
+            is_remembered and len(self.train) > _MOST_ROWS_TO_AUGMENT
+        )
+        rate = max(min(_RATE_FOR_ONE_BLOCK / (blocks or np.inf), _MOST_RATE_FOR_BLOCKS), backbone.learning_rate)
+        open_ones: dict[str, Any] = {"learning_rate": rate, "augment": "light" if augments else "none"}
+        if speed:
+            args, epochs = self.spec.args, self.given.get("num_train_epochs", _MOST_EPOCHS[open_ones["augment"]])
+            batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+            steps = np.unique(np.geomspace(1, max(1, epochs * len(self.train) / batch), 400).round().astype(int))
+            affordable = [int(one) for one in steps if self.seconds(candidate, speed, one * batch) <= seconds]
+            open_ones["max_steps"] = max([*affordable, int(min(_LEAST_STEPS, steps[-1]))])
+            open_ones |= {"bf16": True} if speed.bf16 else {}
+        return chosen | {name: value for name, value in open_ones.items() if name not in self.given}
+
+    def _scaled(self, known: Timed, other: Candidate) -> Speed:
+        (forward, step), (other_forward, other_step) = self._work(known.candidate), self._work(other)
+        speed = known.speed._replace(forward=known.speed.forward * other_forward / forward)
+        return speed._replace(step=other_step * (known.speed.step / step if step else known.speed.forward / forward))
+
+    def _work(self, candidate: Candidate) -> tuple[float, float]:
+        """That of scoring a row and of training on it, in a ladder's own unit."""
+        backbone, size, depth, blocks = candidate
+        block, depth = backbone.cost * ((size or USUAL_SIZE) / USUAL_SIZE) ** 2, depth or backbone.num_blocks
+        trained = depth if blocks is ALL else blocks
+        is_remembered = self.settings(candidate).get("augment") != "light" and self.spec.args.device.type == "cpu"
+        return block * depth, block * (
+            _STEP_IN_FORWARDS * trained + (depth - trained) * (trained and not is_remembered)
+        )
+
+    def _time(self, candidate: Candidate, is_optional: bool) -> Speed | None:
+        """The slowest process's speed. None if one of them cannot have the model, or lacks the memory for it."""
+        speed = None
+        try:
+            speed = time_steps(self.spec.replace(**self.settings(candidate)), self.train, self._may_choose_bf16)
+        except FileNotFoundError:
+            if not is_optional:
+                raise
+            logger.warning("%s could not be downloaded, so the choice is made without it.", candidate.backbone.name)
+            self.lacks_a_model = True
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            if not is_optional:
+                raise ValueError(
+                    f"The memory does not suffice for {candidate}. Try a lower --per_device_train_batch_size, a lower "
+                    "--image_size, a smaller --model, or --frozen."
+                ) from error
+            logger.info("The memory does not suffice for %s.", candidate)
+        gc.collect()
+        speeds = gather(speed)
+        return None if None in speeds else max(filter(None, speeds), key=lambda one: one.forward + one.step)
+
+    @property
+    def _may_choose_bf16(self) -> bool:
+        return has_bf16_units(self.spec.args) and not self.given.keys() & {"bf16", "fp16"}
 
 
-class _LayerScorer(ModelScorer):
-    """Each layer's class token and mean patch."""
+def time_steps(spec: FitSpec, rows: Dataset, tries_bf16: bool) -> Speed:
+    """Score a real batch and train on it, at the size and in the precision of the run."""
+    (model, processor), args, recipe = build(spec, rows), spec.args, spec.recipe
+    scorer, size = ModelScorer(model, processor), args.per_device_train_batch_size
+    is_on_cpu = args.device.type == "cpu"  # where a few rows are scored about as fast as many
+    sample = spread(rows, size if scorer.modality == "image" else 16 * size).with_format("arrow")[:].to_pylist()
+    start = time.perf_counter()
+    prepared = [scorer.prepare(row if scorer.takes_pairs else row[scorer.modality]) for row in sample]
+    reading = (time.perf_counter() - start) / len(sample) / scorer.num_workers
+    if scorer.modality == "text":  # Batches hold texts of like length, so one of the mean length stands for all.
+        mean = np.mean([len("".join(one)) for one in prepared])
+        prepared = sorted(prepared, key=lambda one: abs(len("".join(one)) - mean))[:size]
+    scored = prepared[: _ROWS_TO_SCORE if is_on_cpu and scorer.modality == "image" else None]
+    forward = _fastest(lambda: scorer(scored)) / len(scored)
+    if recipe.frozen:
+        return Speed(reading, forward, 0)
+    batch = {name: values.to(args.device) for name, values in Preprocessor(processor).batch(prepared).items()}
+    with only_last_blocks(model.train(), recipe.trainable_blocks, repeats=args.augment == "none"):
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW(weights, lr=0, fused=args.device.type in ("cpu", "cuda"))
 
-    def _outputs(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        with scoring(self.model, batch) as inputs:
-            tokens = torch.stack(self.model(**inputs, output_hidden_states=True).hidden_states, dim=1)
-            tokens = functional.layer_norm(tokens, tokens.shape[-1:])
-            return torch.cat([tokens[:, :, 0], tokens[:, :, 1:].mean(2)], dim=-1).flatten(1).cpu()
+        def step(precision: str) -> None:
+            with torch.autocast(
+                args.device.type, torch.half if precision == "fp16" else torch.bfloat16, precision != "no"
+            ):
+                model(**batch).logits.float().square().mean().backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1).item()  # which also waits for the device
+            optimizer.step()
+            optimizer.zero_grad()
+
+        usual = _fastest(lambda: step(args.mixed_precision))
+        in_bf16 = _fastest(lambda: step("bf16")) if tries_bf16 else np.inf
+    return Speed(reading, forward, min(usual, in_bf16) / len(prepared), bool(in_bf16 < usual))
 
 
-def _probe(model: Any, processor: Any, rows: Dataset, layers: list[int]) -> list[float]:
-    """The leave-one-out error of a ridge regression per cut, as a share of that of a constant."""
-    scorer, width = _LayerScorer(model, processor), 2 * model.config.hidden_size
-    scorer.width = width * (model.config.num_hidden_layers + 1)
-    features, labels = score_all(scorer, rows).reshape(len(rows), -1, width), np.array(read_column(rows, "label"))
-    above = (labels[:, None] > np.arange(rows.features["label"].num_classes - 1)).astype(float)
-    ridge, variance = RidgeCV(np.logspace(1, 5, 9)), max(above.var(axis=0).mean(), 1e-9)
-    return [
-        -ridge.fit(StandardScaler().fit_transform(features[:, layer]), above).best_score_ / variance for layer in layers
-    ]
+def _fastest(action: Any) -> float:
+    """The first call warms up. Quick ones are repeated, as one may meet a busy moment."""
+    times = list[float]()
+    while len(times) < 2 or (len(times) < 6 and sum(times) < 0.5):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
-def _spread(rows: Dataset, count: int) -> Dataset:
+def spread(rows: Dataset, count: int) -> Dataset:
     return rows.select(np.unique(np.linspace(0, len(rows) - 1, count).astype(int)))

@@ -18,9 +18,11 @@ from ...artifacts.staging import MODEL_FILES
 from ...data.cache import read_entry, write_entry
 from ...data.checks import digest_of_inputs
 from ...data.splits import digest_of, read_column
+from ...inference.shared_scoring import from_first_process
 from ...losses import LOSSES, num_outputs, read_out, resolve_head
 from ...metrics import FewNegativesWarning
-from ...training.checkpoints import last_whole_checkpoint
+from ...models.processes import broadcast
+from ...training.checkpoints import last_common_checkpoint
 from ...training.frozen import Features, FrozenBackbone, StandardizedHead
 from ...training.inspection import find_groups
 from ...training.last_blocks import only_last_blocks
@@ -46,16 +48,16 @@ class Runs:
         args = (spec := FitSpec(settings)).args
         head = resolve_head(args.loss, args.head)
         path = self.folder / f"{self._key(spec, head, fold)}.scores"
-        if stored := read_entry(path):
+        if stored := broadcast(read_entry(path)):
             logits = dict(np.load(io.BytesIO(stored)))
         else:
             logits = self._train(spec.replace(output_dir=str(path.with_suffix(""))), fold)
-            if args.should_save:
+            if args.process_index == 0:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 np.savez(content := io.BytesIO(), **logits)  # type: ignore[arg-type]
                 write_entry(path, content.getvalue())
-                shutil.rmtree(path.with_suffix(""), ignore_errors=True)
             args.distributed_state.wait_for_everyone()
+            shutil.rmtree(path.with_suffix(""), ignore_errors=True)
         size = len(self.label_names)
         return {split: read_out(args.loss, torch.from_numpy(one), size, head).numpy() for split, one in logits.items()}
 
@@ -92,14 +94,16 @@ class Runs:
         trainer.remove_callback(PrinterCallback)
         with warnings.catch_warnings(), only_last_blocks(model, recipe.trainable_blocks, repeats=False):
             warnings.simplefilter("ignore", FewNegativesWarning)  # said once, of the pooled rows
-            trainer.train(last_whole_checkpoint(args.output_dir))
+            trainer.train(last_common_checkpoint(args.output_dir))
             return {"validation": trainer.predict(validation).predictions, "test": trainer.predict(test).predictions}
 
     def _embed(self, spec: FitSpec) -> torch.Tensor:
         recipe, args = spec.recipe, spec.args
-        if (key := repr([recipe.model, recipe.pretrained, recipe.image_size, args.pixel_window])) not in self._features:
+        if (
+            key := repr([recipe.model, recipe.pretrained, recipe.image_size, recipe.depth, args.pixel_window])
+        ) not in self._features:
             model, processor = build_model(spec, self.rows, seed=0)
             # A text classifier's pooler may be untrained, so the tokens are averaged instead.
             backbone = FrozenBackbone(model.to(args.device), processor, mean_tokens=True)
-            self._features[key] = backbone.features(self.rows).features
+            self._features[key] = from_first_process(lambda: backbone.features(self.rows).features)
         return self._features[key]

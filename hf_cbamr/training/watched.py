@@ -1,0 +1,156 @@
+"""A fine-tuning that is checked on some of its rows, goes back if it gets worse, and else ends by learning them."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import Sampler
+from transformers import PrinterCallback, TrainerCallback
+
+from ..data.splits import read_column
+from ..metrics.auc import binary_auc
+from ..metrics.budget import per_cut
+from .config import budget_for
+from .trainer import CBAMRTrainer
+
+# The shares of the steps after which the model is checked. From the last on, the checked rows train too.
+CHECKS = (0.4, 0.75)
+_WARM_UP, _BATCHES_TO_SORT = 0.1, 16
+_LEAST_FALL, _STANDARD_ERRORS, _RESAMPLES = 0.01, 2, 50
+
+
+class _Epochs(Sampler[int]):
+    """One fixed order for the whole run, handed out in epochs, as augmentation changes with those."""
+
+    def __init__(self, order: np.ndarray, length: int) -> None:
+        self.order, self.length, self.epoch = order, length, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.order.take(np.arange(self.length) + self.epoch * self.length, mode="wrap").tolist())
+
+
+class _Schedule:
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def __call__(self, step: int) -> float:
+        return max(0.0, min((step + 1) / (_WARM_UP * self.steps + 1), (1 - step / self.steps) / (1 - _WARM_UP), 1))
+
+
+class WatchedTrainer(CBAMRTrainer):
+    """Trains for `max_steps`. With `may_stay`, the model that it starts from may be the one that it goes back to.
+
+    Attributes:
+        order: The row of each visit.
+        checks: For each step that was checked, the mean AUC of the cuts in use.
+        kept_step: The step whose weights the model ends with.
+    """
+
+    compute_metrics: Any
+
+    def __init__(self, *others: Any, is_checked: np.ndarray, may_stay: bool, **options: Any) -> None:
+        super().__init__(*others, **options)
+        args, self._checked = self.args, self.train_dataset.select(np.flatnonzero(is_checked))
+        self._check_steps = sorted({*[0] * may_stay, *(max(1, round(share * args.max_steps)) for share in CHECKS)})
+        self.checks, self.kept_step = dict[str, float](), args.max_steps
+        self._best: tuple[np.ndarray, int, Any] | None = None
+        batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        self.order = self._draw_order(is_checked, batch)
+        self.train_sampler = _Epochs(self.order, max(1, len(is_checked) // batch) * batch)
+        self.remove_callback(PrinterCallback)
+        self.add_callback(_Watch(self))
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        self.lr_scheduler = LambdaLR(optimizer or self.optimizer, _Schedule(num_training_steps))
+        return self.lr_scheduler
+
+    def log(self, *others: Any, **options: Any) -> None:
+        if self.args.report_to:
+            super().log(*others, **options)
+        self.control.should_log = False
+
+    def describe(self) -> str:
+        checks = ", ".join(f"{100 * auc:.1f} at step {step}" for step, auc in self.checks.items())
+        ending = (
+            f"It got worse, so it went back to step {self.kept_step}."
+            if self.has_gone_back
+            else "Then they trained too."
+        )
+        return f"The mean AUC on {len(self._checked):,} training rows that were set aside: {checks}. {ending}"
+
+    @property
+    def has_gone_back(self) -> bool:
+        return self.kept_step < self.args.max_steps
+
+    def check(self) -> None:
+        if (step := self.state.global_step) not in self._check_steps:
+            return
+        aucs = self._aucs()
+        self.checks[str(step)] = float(aucs[0])
+        if self._best is None or aucs[0] >= self._best[0][0]:
+            self._best = aucs, step, {name: one.to("cpu", copy=True) for name, one in self.model.state_dict().items()}
+        elif step == self._check_steps[-1]:
+            # A few rows can show a fall by chance, and stopping would then throw away the best part of the training.
+            fall, *resampled = self._best[0] - aucs
+            if fall > max(_LEAST_FALL, _STANDARD_ERRORS * np.std(resampled)):
+                self.kept_step, self.control.should_training_stop = self._best[1], True
+                self.model.load_state_dict(self._best[2])
+
+    def _aucs(self) -> np.ndarray:
+        """The mean AUC of the cuts in use, and then that of some fixed resamples of the rows."""
+        metrics, self.compute_metrics = self.compute_metrics, None
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+            output = self.evaluation_loop(self.get_test_dataloader(self._checked), "Checking", False)
+        self.compute_metrics = metrics
+        scores = np.nan_to_num(self._cut_scores(torch.from_numpy(output.predictions)).numpy())
+        is_on = ~np.isnan(per_cut(budget_for(self.args, self.labels, None).fpr, scores.shape[1]))
+
+        def mean_auc(rows: np.ndarray) -> float:
+            labels, own = output.label_ids[rows], scores[rows]
+            cuts = [cut for cut in np.flatnonzero(is_on) if labels.min() <= cut < labels.max()]
+            return float(np.mean([binary_auc(own[labels <= k, k], own[labels > k, k]) for k in cuts] or [0.5]))
+
+        resamples = np.random.default_rng(0).integers(len(scores), size=(_RESAMPLES, len(scores)))
+        return np.array([*map(mean_auc, [np.arange(len(scores)), *resamples])])
+
+    def _draw_order(self, is_checked: np.ndarray, batch: int) -> np.ndarray:
+        rng, others = np.random.default_rng(self.args.seed), np.flatnonzero(~is_checked)
+        watched, total = self._check_steps[-1] * batch, self.args.max_steps * batch
+        passes = np.concatenate([rng.permutation(others) for _ in range(-(-total // len(others)) + 1)])
+        # The checked rows join at their share of the rows, or once each if there is room for that.
+        late = total - watched
+        joining = np.resize(
+            np.flatnonzero(is_checked), max(min(is_checked.sum(), late // 3), int(late * is_checked.mean()))
+        )
+        order = np.concatenate([passes[:watched], rng.permutation([*passes[watched : total - len(joining)], *joining])])
+        order = order.astype(np.int64)
+        if "text" not in self.train_dataset.column_names:
+            return order
+        lengths, span, batches = (
+            np.array([*map(len, read_column(self.train_dataset, "text"))]),
+            _BATCHES_TO_SORT * batch,
+            [],
+        )
+        for rows in np.split(order, sorted({*range(span, watched, span), *range(watched, total, span)})):
+            batches.append(rng.permutation(rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, batch)).ravel())
+        return np.concatenate(batches)
+
+
+class _Watch(TrainerCallback):
+    def __init__(self, trainer: WatchedTrainer) -> None:
+        self.trainer = trainer
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.trainer.check()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.trainer.check()
