@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo dist docs quick test test-floors lint
+.PHONY: demo dist docs gpu-check quick test test-floors lint
 
 demo: .venv/installed-demo
 	$(BIN)/python recipes/demo.py
@@ -16,6 +16,10 @@ dist:
 # The site, in build/site. A broken link fails the build.
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
+
+# The device tests and a few timings on this machine's accelerator, or else on its CPU. It needs no network.
+gpu-check: .venv/installed-dev
+	$(BIN)/python benchmarks/gpu_check.py
 
 test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

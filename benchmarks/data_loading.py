@@ -2,7 +2,7 @@
 
     python benchmarks/data_loading.py [--files 230000]
 
-All images are generated. The huge ones imitate the DR benchmark's: a textured disc on black, about 1 MB each.
+All images but UTKFace's are generated. The huge ones imitate the DR benchmark's: a textured disc on black, about 1 MB each.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import io
 import multiprocessing
 import os
 import resource
+import shutil
 import sys
 import tempfile
 import time
@@ -62,6 +63,35 @@ def report_decoding(folder: Path, repeats: int) -> None:
         )
 
 
+def report_loader(folder: Path) -> None:
+    """What one worker of training's loader gives: from files, and from the images that it has kept decoded."""
+    import torch
+
+    from hf_cbamr import load_benchmark
+    from hf_cbamr.data.splits import read_column
+    from hf_cbamr.models.loading import load_model
+    from hf_cbamr.models.preprocessing import Preprocessor
+    from hf_cbamr.training.collator import Collator
+
+    torch.set_num_threads(1)
+    processor = load_model("resnet18", modality="image", output_names="a", image_size=TRAINING_SIZE, pretrained=False)[
+        1
+    ]
+    write_fundus(folder / "0.jpeg", *CAMERA_SIZES[1])
+    sources = {"10 megapixels": [shutil.copy(folder / "0.jpeg", folder / f"{row}.jpeg") for row in range(1, 33)]}
+    if "HF_CBAMR_DATA" in os.environ:
+        sources["UTKFace"] = read_column(load_benchmark("utkface")["test"], "image")[:512]
+    print(f"| Images per second and core, at {TRAINING_SIZE} pixels | First epoch | Later epochs |\n|---|---|---|")
+    for name, images in sources.items():
+        collate, speeds = Collator(["pixel_values"], Preprocessor(processor, "light"), seed=0), []
+        for _ in range(2):
+            start = time.process_time()
+            for first in range(0, len(images), 32):
+                collate([{"image": image, "label": 0} for image in images[first : first + 32]])
+            speeds.append(f"{len(images) / (time.process_time() - start):.0f}")
+        print(f"| {name} | {' | '.join(speeds)} |")
+
+
 def write_tree(folder: Path, files: int) -> None:
     """AgePrediction's layout. Bytes after the JPEG's end make each file distinct."""
     Image.new("RGB", (16, 16)).save(buffer := io.BytesIO(), "JPEG")
@@ -105,6 +135,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["HF_CBAMR_CACHE"] = os.path.join(scratch, "cache")
         report_decoding(Path(scratch), arguments.repeats)
+        print()
+        report_loader(Path(scratch))
         if arguments.files:
             print()
             report_scale(Path(scratch), arguments.files)

@@ -2,7 +2,7 @@
 
 Each data set has one cut. Its pool is thinned to 5% of cases, or keeps its natural share. Recall and false alarms are
 measured on rows outside the pool. Every model is a head on a frozen backbone, by `--preset auto --frozen`:
-DINOv2-small at 112 pixels for faces, and the preset's own choice for text.
+DINOv2-small at 112 pixels for faces, and the first 8 blocks of E5-small for text.
 """
 
 import argparse
@@ -27,6 +27,10 @@ from hf_cbamr.training.frozen import FrozenBackbone
 
 # The highest class that is a negative: ages up to 45, sentiment up to positive, and levels up to B2.
 CUTS = {"utkface": 4, "sst5": 3, "cefr": 3}
+MODELS: dict[str, dict[str, Any]] = {
+    "image": {"model": "facebook/dinov2-small", "image_size": 112},
+    "text": {"model": "intfloat/e5-small-v2", "depth": 8},
+}
 HIDDEN_ROWS, LOW_RATE, RATE = 1500, 0.003, 0.01
 FIRST_ROWS, SECOND_ROWS, LAST_LABELS = 200, 550, 250
 
@@ -47,7 +51,7 @@ class Trial:
         self.unlabelled = self.pool.drop(columns="label")
 
     def train(self, rows: Any, name: str, **options: Any) -> Ranker:
-        options |= {"model": self.source.model, "image_size": size} if (size := self.source.image_size) else {}
+        options |= MODELS["image" if self.source.image_size else "text"]
         options |= {"preset": "auto", "frozen": True, "target_fpr": RATE, "labels": ["0", "1"]}
         return workflows.train(rows, output_dir=self.folder / name, **options).ranker
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow.csv
 import xxhash
 
 from ..data.checks import fingerprints_of, subjects_of
 from ..data.splits import read_column
-from ..data.spreadsheet import write_csv
+from ..data.spreadsheet import as_text
 from ..metrics import Calibration
 from ..metrics.actions import highest_per_subject
 from ..metrics.budget import Budget
@@ -161,15 +162,21 @@ class ScoredRows:
         return self.cut_scores[self.labels <= cut, cut], self.cut_scores[self.labels > cut, cut]
 
     def write_csv(self, path: Path) -> None:
-        columns: dict[str, Any] = {"id": self.ids, "label": self.labels.tolist(), "score": self.score.tolist()}
-        columns |= {f"cut_{cut}": scores.tolist() for cut, scores in enumerate(self.cut_scores.T)}
+        columns: dict[str, Any] = {"id": self.ids, "label": self.labels, "score": self.score}
+        columns |= {f"cut_{cut}": scores for cut, scores in enumerate(self.cut_scores.T)}
         if self.subjects is not None:
             columns["subject"] = self.subjects
         columns |= {GROUP_PREFIX + name: values for name, values in self.groups.items()}
         if self.repeats is not None and self.repeats.any():
-            columns["repeat"] = self.repeats.tolist()
-        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            write_csv(file, list(columns), zip(*columns.values(), strict=True))
+            columns["repeat"] = self.repeats
+        cells = {as_text(name): own if isinstance(own, np.ndarray) else _as_texts(own) for name, own in columns.items()}
+        pyarrow.csv.write_csv(pyarrow.table(cells), path)
+
+
+def _as_texts(values: list[Any]) -> pyarrow.Array:
+    """A file's name may hold bytes that are no text."""
+    cells = (one if one is None else as_text(str(one)).encode(errors="backslashreplace") for one in values)
+    return pyarrow.array(cells, pyarrow.string())
 
 
 def count_repeats(keys: Iterable[Hashable], ids: Iterable[Any] | None = None) -> np.ndarray:

@@ -19,6 +19,15 @@ def rank_among(scores: Tensor, cached_scores: Tensor, is_negative: Tensor) -> Te
     return higher / is_negative.sum(-1, keepdim=True).clamp(min=1)
 
 
+def rank_few_among(scores: Tensor, cached_scores: Tensor, is_negative: Tensor) -> Tensor:
+    """`rank_among` for far fewer rows than slots: it sorts the rows, and counts the cache between them."""
+    ordered, order = scores.sort(-1)
+    gaps = torch.searchsorted(ordered.contiguous(), cached_scores.expand_as(is_negative).contiguous())
+    counts = scores.new_zeros(len(scores), scores.shape[1] + 1).scatter_add_(1, gaps, is_negative.to(scores.dtype))
+    total = counts.sum(-1, keepdim=True)
+    return torch.empty_like(ordered).scatter_(1, order, total - counts.cumsum(-1)[:, :-1]) / total.clamp(min=1)
+
+
 def rank_by_similarity(affinity: Tensor, cached_ranks: Tensor, filled: Tensor) -> Tensor:
     """Eq. 13 and 14: each row's rank at each cut, shape (cuts, rows).
 

@@ -8,6 +8,9 @@ import numpy as np
 from .inputs import check_cut_weights, check_inputs, check_rate, check_subjects
 from .operating_point import false_positive_budget, mean_over_cuts, warn_of_undefined_cuts
 
+# Of very many subjects, random blocks are resampled. That has the same variance, and needs only each block's counts.
+_MOST_SUBJECTS, _BLOCKS, _LEVELS = 50_000, 1000, 1500
+
 
 class Interval(NamedTuple):
     estimate: float
@@ -33,6 +36,23 @@ class _SortedCut:
         budgets = [false_positive_budget(fpr, int(negatives[-1])) for fpr in fprs]
         flagged = self.positives_above[np.searchsorted(negatives, budgets, "right")]
         return np.array([positives[:count].sum() for count in flagged]) / num_positives
+
+    def tprs_of_blocks(self, blocks: np.ndarray, draws: np.ndarray, fprs: Sequence[float]) -> np.ndarray:
+        """`tpr` for each row of `draws` of the subjects' `blocks`, with thresholds on a fine grid of ranks."""
+        if not (len(self.negatives) and len(self.positives)):
+            return np.full((len(draws), len(fprs)), np.nan)
+        deepest = min(len(self.negatives), 2 * max(fprs) * len(self.negatives) + 100)
+        ranks = np.unique(np.geomspace(1, deepest, _LEVELS).astype(int))
+
+        def counts(subjects: np.ndarray, ends: np.ndarray) -> np.ndarray:
+            """In each resample, the rows before each of the `ends`, and last all rows."""
+            cells = blocks[subjects] * (len(ends) + 1) + np.searchsorted(ends, np.arange(len(subjects)), "right")
+            return (draws @ np.bincount(cells, minlength=_BLOCKS * (len(ends) + 1)).reshape(_BLOCKS, -1)).cumsum(axis=1)
+
+        negatives, positives = counts(self.negatives, ranks), counts(self.positives, self.positives_above[ranks - 1])
+        levels = np.stack([(negatives[:, :-2] <= fpr * negatives[:, -1:]).sum(axis=1) for fpr in fprs], axis=1)
+        with np.errstate(invalid="ignore"):
+            return np.take_along_axis(positives, levels, axis=1) / positives[:, -1:]
 
 
 def resample_tpr(
@@ -61,7 +81,15 @@ def resample_tpr(
 
     rng, count = np.random.default_rng(seed), subjects.max() + 1
     results = [measure(np.ones(count, dtype=np.int64))]
-    results += [measure(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(num_resamples)]
+    if count > _MOST_SUBJECTS:
+        blocks = rng.permutation(count) % _BLOCKS
+        draws = rng.multinomial(_BLOCKS, np.full(_BLOCKS, 1 / _BLOCKS), num_resamples).astype(float)
+        resampled = np.array([[cut.tprs_of_blocks(blocks, draws, fprs) for cut in cuts] for cuts in models])
+        results += resampled.transpose(2, 0, 1, 3).tolist()
+    else:
+        results += [
+            measure(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(num_resamples)
+        ]
     tprs = np.array(results).swapaxes(2, 3)
     warn_of_undefined_cuts(np.isnan(tprs[0, 0, 0]))
     return tprs

@@ -109,7 +109,7 @@ def test_more_steps_and_more_weights_add_no_waits(splits, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("timm", {"bf16": True, "preset": "paper", "calibration_size": 0.3, "per_device_train_batch_size": 8}),
+        ("timm", {"bf16": True, "preset": "paper", "calibration_size": 0.6, "per_device_train_batch_size": 8}),
         ("text", {"bf16": True, "preset": "auto"}),
         ("dinov2", {"frozen": True}),
         *([] if SIMULATED else [(kind, {"fp16": True, "dataloader_num_workers": 1}) for kind in ("timm", "text")]),

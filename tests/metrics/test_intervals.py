@@ -62,3 +62,15 @@ def test_group_rates_have_exact_bounds_and_keep_missing_groups():
 def test_group_rates_count_a_subject_once():
     [rate] = group_rates([0, 0, 0, 1], [1, 1, 0, 1], 0.5, list("aaaa"), subjects=list("xxyz"))
     assert (rate.negatives, rate.fpr.estimate) == (2, 0.5)
+
+
+@pytest.mark.parametrize("digits", [8, 1])
+def test_resampling_blocks_gives_the_interval_of_resampling_subjects(digits, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels, subjects = rng.integers(3, size=12_000), np.arange(12_000) // 2
+    scores = (rng.normal(labels) + rng.normal(size=6000)[subjects]).round(digits)
+    exact = tpr_interval(labels, scores, 0.05, subjects=subjects)
+    monkeypatch.setattr("hf_cbamr.metrics.intervals._MOST_SUBJECTS", 100)
+    assert tpr_interval(labels, scores, 0.05, subjects=subjects) == pytest.approx(
+        exact, abs=0.15 * (exact.high - exact.low)
+    )
