@@ -2,7 +2,8 @@
 
     python benchmarks/data_loading.py [--files 230000]
 
-All images but UTKFace's are generated. The huge ones imitate the DR benchmark's: a textured disc on black, about 1 MB each.
+All images but UTKFace's are generated. The huge ones imitate the DR benchmark's:
+a textured disc on black, about 1 MB each.
 """
 
 import argparse

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -44,3 +45,7 @@ def ranker(tmp_path):
 @pytest.fixture
 def text_ranker(tmp_path):
     return tiny_ranker("text", tmp_path)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every collection of garbage walks through all that torch and transformers have imported.

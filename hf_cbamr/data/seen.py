@@ -16,7 +16,7 @@ from .files import is_image
 from .fingerprints import SKETCH_LENGTH, digest, group_copies, stack_sketches
 from .labels import fold
 from .sketch_hashes import NUM_HASHES, hash_sketches, match_sketches
-from .splits import RECORDED_SPLITS, read_column, read_split_list
+from .splits import NEGATIVES, RECORDED_SPLITS, read_column, read_split_list
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -67,7 +67,8 @@ class SeenRows:
         subjects = subjects_of(dataset, found)
         names = [[_name(f.digest), _name(f.content), _name(s)] for f, s in zip(found, subjects, strict=True)]
         splits, uses = (np.full(len(found), value, dtype=np.uint8) for value in (RECORDED_SPLITS.index(split), use))
-        ids = frozenset[int]().union(*map(digests_of_ids, _names_and_labels(dataset) if use & LEARNT else ()))
+        has_trained = use & LEARNT and split != NEGATIVES
+        ids = frozenset[int]().union(*map(digests_of_ids, _names_and_labels(dataset) if has_trained else ()))
         return cls(np.array(names, dtype=np.uint64).reshape(-1, 3), stack_sketches(found), splits, uses, learnt_ids=ids)
 
     @classmethod
@@ -97,7 +98,8 @@ class SeenRows:
         return replace(self, **arrays)
 
     def distinct(self) -> "SeenRows":
-        return self[np.sort(np.unique(self.names, axis=0, return_index=True)[1])]
+        keys = np.column_stack([self.names, self.in_split(NEGATIVES).astype(np.uint64)])
+        return self[np.sort(np.unique(keys, axis=0, return_index=True)[1])]
 
     def digest(self, *, in_order: bool = False) -> str:
         """Of the files alone: what they decode to can depend on the library's version."""

@@ -58,7 +58,7 @@ def measure_delivery(
         weighted["review"] = float(np.average(is_undecided, weights=rows.weights))
     return Delivery(
         weighted=weighted,
-        per_row=_per_row(rows, calibration_rows or rows, calibration),
+        per_row=_per_row(rows, calibration_rows, calibration) if calibration_rows else [],
         confusion=_confusion(rows.labels, low, size).tolist(),
         recall=recall,
         missed=(is_positive & (high[:, None] <= cuts)).sum(axis=0).tolist(),
@@ -66,7 +66,7 @@ def measure_delivery(
         best_guess=_agreement(guesses),
         shared_rows=shared_rows,
         prevalence=shares,
-        by_budget=_by_budget(rows, calibration_rows or rows, calibration),
+        by_budget=_by_budget(rows, calibration_rows, calibration),
         shortfalls=find_shortfalls(rows, calibration_rows or rows, calibration),
         case_subjects=[int(np.count_nonzero(np.bincount(subjects[own]))) for own in is_positive.T],
         actions=np.bincount(taken, minlength=size * len(ACTIONS)).reshape(size, -1).tolist(),
@@ -150,8 +150,8 @@ def _agreement(confusion: np.ndarray) -> dict[str, float]:
     return {"accuracy": float(observed.trace()), "mae": float((observed * distance).sum()), "kappa": float(kappa)}
 
 
-def _by_budget(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) -> list[dict[str, Any]]:
-    """What the rows would deliver if `setting` set thresholds for other false positive rates."""
+def _by_budget(rows: ScoredRows, setting: ScoredRows | None, calibration: Calibration) -> list[dict[str, Any]]:
+    """What the rows would deliver at other rates, if `setting` set the thresholds, or else they themselves."""
     if calibration.fpr is None or calibration.each == "group":
         return []
     budget, is_on, tried = budget_of(calibration), ~np.isnan(rates_of(calibration)), []
@@ -160,8 +160,8 @@ def _by_budget(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) 
         with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
             other = (
                 calibration
-                if rates == budget.fpr
-                else setting.calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
+                if rates == budget.fpr and setting
+                else (setting or rows).calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
             )
         tried.append({"fpr": rate, "recall": _recalls(rows, other), "certified": other.certified.tolist()})
     return tried

@@ -53,7 +53,7 @@ def by_budget(results: Results, calibration: Calibration, delivery: Delivery) ->
 
     rows = [[percent(tried["fpr"]), *(cell(tried, cut) for cut in cuts)] for tried in delivery.by_budget]
     note = (
-        "What calibrating at another rate would deliver. Choose the rate by what errors cost you: trying many on the "
+        "What calibrating anew at each rate would deliver. Choose the rate by what errors cost you: trying many on the "
     )
     note += "same rows uses them up."
     if any(text.endswith("*") for row in rows for text in row):

@@ -59,5 +59,5 @@ def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: An
 
 def measure_on_calibration_rows(ranker: Ranker, rows: ScoredRows, prevalence: Any = None) -> Results:
     """The evidence of a ranker that has no test rows."""
-    results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), prevalence=prevalence)
+    results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), prevalence=prevalence, calibration_rows=rows)
     return replace(results, extra={WITHOUT_TEST: True})

@@ -6,7 +6,21 @@ import numpy as np
 from datasets import Dataset, DatasetDict, concatenate_datasets
 
 from ..data.seen import LEARNT, SeenRows
+from ..data.splits import NEGATIVES
 from ..inference.overlap import Overlap
+
+
+def without_shared_negatives(inherited: SeenRows, splits: DatasetDict) -> SeenRows:
+    """An earlier run's `NEGATIVES` trained nothing, and count as learnt only because they are no random sample.
+
+    They are free again if this run holds out none of the rows that did train, as its own shares then stay whole.
+    """
+    if not (is_spare := inherited.in_split(NEGATIVES)).any():
+        return inherited
+    overlap = Overlap.of(inherited, concatenate_datasets([splits[name] for name in splits if name != "train"]))
+    if overlap.among(~is_spare).any():
+        return inherited
+    return inherited[np.flatnonzero(~np.isin(overlap.seen_numbers, overlap.numbers))]
 
 
 def with_learnt_rows_in_train(

@@ -29,7 +29,7 @@ from ..recipe.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, tau
 from ..recipe.options import NEVER_USED, WIDER_TYPES, RecipeArguments
 from ..recipe.planning import draw_planned, plan_run, record_of, uses_of_splits
 from ..recipe.record import describe_run
-from ..recipe.row_uses import never_learnt, with_learnt_rows_in_train
+from ..recipe.row_uses import never_learnt, with_learnt_rows_in_train, without_shared_negatives
 from ..recipe.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..recipe.selecting.teaching import with_chosen_rows
 from ..recipe.settings import RunOptions
@@ -87,6 +87,7 @@ def train(
             # The held-out rows keep the labels by which they were drawn, so corrected ones must not limit them.
             trained = set(read_column(splits["train"], "subject"))
             places = {subject: place for subject, place in places.items() if subject not in trained}
+        inherited = without_shared_negatives(inherited, splits)
         splits = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
         inherited += chosen_from
         if empty := [name for name, part in splits.items() if len(part) == 0]:

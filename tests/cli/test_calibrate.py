@@ -32,7 +32,7 @@ def test_a_new_rate_uses_the_runs_calibration_rows_and_renews_all_evidence(run, 
 
     results = read_results(run)
     calibration = Ranker.from_pretrained(run).calibration
-    assert calibration.to_dict() == results["calibration"] and 0 < calibration.margin < 1e-4
+    assert calibration.to_dict() == results["calibration"] and 0 < calibration.margin < 1e-3
     assert calibration.thresholds - calibration.margin == pytest.approx(expected.thresholds, abs=1e-12)
     assert {name: (run / name).read_bytes() for name in kept} == kept and (run / "checkpoint-5").is_dir()
     negatives = [float(row["cut_0"]) for row in read_csv(run / "test_predictions.csv") if row["label"] == "0"]

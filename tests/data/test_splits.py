@@ -108,7 +108,7 @@ def test_the_split_list_round_trips_and_a_newer_one_is_refused(tmp_path):
     write_split_list(split_list(splits), path)
     recorded = {row["id"]: (row["split"], row["label"], row["subject"]) for row in read_split_list(path)}
     assert recorded == rows_of(splits, "split", "label", "subject")
-    path.write_text(path.read_text().replace(",2\n", ",3\n"))
+    path.write_text(path.read_text().replace(",3\n", ",4\n"))
     with pytest.raises(ValueError, match="Upgrade"):
         read_split_list(path)
 

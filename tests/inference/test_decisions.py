@@ -167,7 +167,9 @@ def test_a_run_per_subject_keeps_that_through_every_command(tmp_path):
     workflows.train(rows, decide_per="subject", output_dir=tmp_path / "run", **options)
     again = workflows.calibrate(tmp_path / "run", rows, fpr=0.6, output_dir=tmp_path / "again")
     tested = pd.read_csv(tmp_path / "again/test_predictions.csv")
-    assert np.sum(again.delivery.confusion) == tested["subject"].nunique() == len(tested) / 2
+    held_out = pd.read_csv(tmp_path / "again/splits.csv").query("split != 'train'")
+    assert np.sum(again.delivery.confusion) == held_out["subject"].nunique() == len(held_out) / 2
+    assert again.ranking.rows == len(tested) / 2
     assert len(Ranker.from_pretrained(tmp_path / "again").predict(rows)) == 120
     workflows.monitor(tmp_path / "again", rows, output_dir=tmp_path / "watch")
     tests = json.loads((tmp_path / "watch/monitor.json").read_text())["tests"]

@@ -74,8 +74,8 @@ def test_a_decoder_without_a_padding_token(tmp_path):
     model = transformers.GPT2ForSequenceClassification(transformers.GPT2Config(**size, num_labels=2))
     uneven = texts().map(lambda row, index: {"text": row["text"] + " the" * (index % 5)}, with_indices=True)
     ranker = reloaded(CBAMRTrainer(model, config(tmp_path / "run"), None, uneven, None, tokenizer), texts(60), tmp_path)
-    with pytest.warns(UserWarning, match=r"1 text\(s\) were too long"):
-        scores = ranker.score(["the " * 200, "the " * 10**6, "fine"])
+    with pytest.warns(UserWarning, match=r"2 text\(s\) were too long"):
+        scores = ranker.score(["the " * 30_000, "the " * 10**6, "fine"])
     np.testing.assert_allclose(scores[0], scores[1], atol=1e-6)
 
 

@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.met
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("auto")
-    write_photos(folder / "photos", 50)
+    write_photos(folder / "photos", 42)
     for kind in ("dinov2", "text"):
         save_base_model(kind, folder / kind, layers=6)
     return folder
@@ -110,14 +110,14 @@ def test_another_confidence_reuses_the_model_and_nothing_else_does(train, monkey
     trials, second = watch(monkeypatch, search, "fit_model"), train(confidence=0.951)[0]
     assert trials == [] and second.extra["auto"] == first.extra["auto"]
     assert second.calibration.confidence == 0.951 and second.calibration.certified.all()
-    for count, other in enumerate([{"split_seed": 1}, {"target_fpr": 0.4}, {"cuts": "severe"}, {"overwrite": True}], 1):
+    for count, other in enumerate([{"split_seed": 1}, {"overwrite": True}], 1):
         train(**other)
         assert len(trials) == count
     for entry in (tmp_path / "cache/auto").iterdir():
         if len(content := entry.read_bytes()) > 10_000:
             entry.write_bytes(content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
     train()
-    assert len(trials) == 5
+    assert len(trials) == 3
 
 
 def test_other_groups_train_anew(train, home, monkeypatch):

@@ -158,7 +158,7 @@ def test_new_runs_keep_copies_in_one_split(tmp_path):
 @pytest.mark.parametrize("start", ["", "checkpoint-1"])
 def test_a_run_inherits_what_its_base_has_learnt(start, run, trained, tmp_path):
     with pytest.warns(UserWarning, match="moved to train"):
-        results = train(trained / "photos", tmp_path / "again", model=str(run / start), split_seed=7)
+        results = train(trained / "photos", tmp_path / "again", model=str(run / start), split_seed=7, target_fpr=0.5)
     assert learnt_ids(run) < learnt_ids(tmp_path / "again") and results.calibration.basis == "checked"
 
 
@@ -170,7 +170,8 @@ def test_a_trainer_inherits_and_does_not_certify_what_was_learnt(run, trained, t
     model = AutoModelForImageClassification.from_pretrained(run)
     trainer = CBAMRTrainer(model, config(tmp_path / "more", max_steps=1, target_fpr=0.3), None, new)
     trainer.train()
-    assert trainer.to_ranker(old).calibration.negatives.tolist() == read_results(run)["calibration"]["negatives"]
+    sample = [row for row in read_csv(run / "splits.csv") if row["split"] not in ("train", "negatives")]
+    assert trainer.to_ranker(old).calibration.negatives.tolist() == [sum(row["label"] == "0" for row in sample)]
     for confidence in (0.95, None):
         with pytest.raises(ValueError, match="already used all"):
             trainer.to_ranker(new, confidence=confidence)

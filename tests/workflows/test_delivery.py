@@ -95,7 +95,7 @@ def test_a_given_test_split_stays_untouched(photos, tmp_path):
     )
     results = train(files.set_axis(["image", "label", "split"], axis=1), tmp_path / "run", **LEARNS)
     listed = pd.DataFrame(read_csv(tmp_path / "run/splits.csv"))
-    assert results.calibration.negatives[0] == listed["split"].isin(["validation", "calibration"]).sum() / 3
+    assert results.calibration.negatives[0] == len(listed.query("label == 'none' and split not in ['train', 'test']"))
     assert results.delivery.shared_rows == 0 and results.ranking.rows == 90
 
 

@@ -116,7 +116,8 @@ def test_after_a_failure_at_any_step_the_old_or_the_new_result_is_whole(command,
     COMMANDS[command](home, shutil.copytree(tmp_path / "old", tmp_path / "new"), 1)
     old, new, outcomes = files_in(tmp_path / "old"), files_in(tmp_path / "new"), set()
     assert old != new
-    for step in range(1, 200):
+    # A run ends with the same writer as `calibrate`, whose every step is tried.
+    for step in range(1 + (how == "kill"), 200, 3) if command == "train" else range(1, 200):
         out = shutil.copytree(tmp_path / "old", tmp_path / f"step-{step}")
         if how == "error":
             with failing_step(out, step, full_disk) as was_reached, suppress(OSError):

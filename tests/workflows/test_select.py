@@ -245,3 +245,10 @@ def test_unreadable_inputs_stop_it_unless_they_may_be_skipped(tmp_path):
     with pytest.raises(ValueError, match=r"broken\.png"):
         workflows.select(**options)
     assert len(workflows.select(**options, skip_unreadable=True).to_label) == 8
+
+
+def test_a_text_that_a_spreadsheet_would_evaluate_trains_as_it_was(tmp_path):
+    pool, truth = text_pool(60)
+    pool["text"] = np.resize(["- ", "=", "'", "@"], 60) + pool["text"]
+    fill_in(sheet := workflows.select(None, pool, rows=50, output_dir=tmp_path).sheet, truth)
+    assert set(load_data(sheet, labels=LABELS, split=False)["test"]["text"]) <= set(pool["text"])

@@ -90,6 +90,8 @@ def test_no_other_model_or_reader_takes_the_further_negatives_for_a_sample(train
     workflows.train(rows, output_dir=tmp_path, **options)
     later = pd.read_csv(tmp_path / "splits.csv").query("split != 'train'")
     assert len(later) > 0 and set(later["id"]) <= set(random_sample(listed)["id"])
+    workflows.train(rows, output_dir=tmp_path / "same", **options | {"split_seed": 42, "target_fpr": 0.05})
+    assert pd.read_csv(tmp_path / "same/splits.csv").equals(listed), "the same splits lose no rows"
     with pytest.raises(ValueError, match="negatives"):
         load_data(rows.merge(listed[["id", "split"]]))
 

@@ -46,7 +46,7 @@ def test_a_student_follows_its_teacher(how, home, monkeypatch):
 
 def test_what_the_teacher_learnt_sets_no_threshold(home):
     with pytest.warns(UserWarning, match="the teacher has already learnt"):
-        results = train(home / "blocks", home / "resplit", teacher=str(home / "teacher"), split_seed=1)
+        results = train(home / "blocks", home / "resplit", teacher=str(home / "teacher"), split_seed=1, target_fpr=0.6)
     assert ids_in(home / "teacher", "train") <= ids_in(home / "resplit", "train")
     assert results.calibration.basis == "checked"
     assert "- Teacher: teacher\n" in (home / "resplit/README.md").read_text()
@@ -81,7 +81,7 @@ def test_rows_that_chose_the_first_model_do_not_stop_the_second(
 
 def test_a_teacher_that_has_learnt_every_row_is_named_as_the_cause(home, tmp_path):
     train(home / "blocks", tmp_path / "first", cross_fit=2)
-    with pytest.raises(ValueError, match="teacher has already learnt from every row in: calibration, test"):
+    with pytest.raises(ValueError, match=r"teacher has already learnt from every row in: calibration, .*test"):
         train(home / "blocks", tmp_path / "second", teacher=str(tmp_path / "first"))
 
 

@@ -115,6 +115,10 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
             )
         for row, selection in zip(listed, selections, strict=False):
             row.split = row.split if selection == "random" else CHOSEN
+            # `select` has put an apostrophe before each text that a spreadsheet would evaluate.
+            row.input, row.text_pair = (
+                from_text(one) if isinstance(one, str) else one for one in (row.input, row.text_pair)
+            )
             row.label = "" if fold(row.label) == SKIP else row.label
         if not is_off:
             join_repeated_ids(listed, table.name)

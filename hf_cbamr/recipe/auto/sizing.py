@@ -1,6 +1,5 @@
 """Find the best step of a ladder that fits the time and the memory, from real training steps on this machine."""
 
-import gc
 import logging
 import time
 from collections.abc import Mapping
@@ -156,7 +155,6 @@ class Sizing:
                     "--image_size, a smaller --model, or --frozen."
                 ) from error
             logger.info("The memory does not suffice for %s.", candidate)
-        gc.collect()
         speeds = gather(speed)
         return None if None in speeds else max(filter(None, speeds), key=lambda one: one.forward + one.step)
 
