@@ -56,6 +56,8 @@ class Contest:
         rows, modality = self.rows.select(self.given), modality_of_data(self.rows)
         inputs = [item["path"] if modality == "image" else item for item in read_column(rows, modality)]
         table = pd.DataFrame({modality: inputs, "label": self.labels[self.given]})
+        if "text_pair" in rows.column_names:
+            table["text_pair"] = read_column(rows, "text_pair")
         table.assign(patient=self.subjects[self.given]).to_csv(path := self.folder / "rows.csv", index=False)
         options = {"target_fpr": self.fpr, "split_seed": self.seed}
         return str(path.absolute()), options | ({"subject_column": "patient"} if self.source.subject_column else {})

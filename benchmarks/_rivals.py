@@ -79,9 +79,13 @@ def _train(name: str, size: int | None, rows: Dataset, clock: _Clock) -> tuple[R
     set_seed(0)
     labels, modality = rows.features["label"].names, modality_of_data(rows)
     model, processor = load_model(name, modality=modality, output_names=labels, image_size=size)
-    rows, options = rows.select_columns([modality, "label"]), dict[str, Any](num_train_epochs=4 * WANTED_EPOCHS)
+    inputs = [name for name in (modality, "text_pair") if name in rows.column_names]
+    rows, options = rows.select_columns([*inputs, "label"]), dict[str, Any](num_train_epochs=4 * WANTED_EPOCHS)
     if modality == "text":
-        rows = rows.map(lambda part: processor(part["text"], truncation=True), batched=True, remove_columns="text")
+        rows = rows.map(
+            lambda part: processor(*map(part.get, inputs), truncation=True), batched=True, remove_columns=inputs
+        )
+        processor.text_pairs = len(inputs) == 2
         rate, collator = 3e-5, DataCollatorWithPadding(processor)
         options |= {"per_device_train_batch_size": 16, "train_sampling_strategy": "group_by_length"}
     else:

@@ -37,4 +37,6 @@ def load_rows(source: Source) -> Dataset:
 
 def backbone_of(source: Source, rows: Dataset) -> FrozenBackbone:
     options: dict[str, Any] = {"modality": modality_of_data(rows), "output_names": ["score"]}
-    return FrozenBackbone(*load_model(source.model, **options, image_size=source.image_size), mean_tokens=True)
+    model, processor = load_model(source.model, **options, image_size=source.image_size)
+    processor.text_pairs = "text_pair" in rows.column_names
+    return FrozenBackbone(model, processor, mean_tokens=True)

@@ -28,15 +28,16 @@ from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.orders import OtherScores
 from hf_cbamr.recipe.planning import plan_split
+from hf_cbamr.recipe.split_plan import FOR_A_HEAD
 
 RIVALS = ("Borrow first, grades", "Chained grades", "MAPIE, grades", "Ceiling")
 
 
 def split(given: Dataset, source: Source, seed: int, budget: Budget) -> dict[str, np.ndarray]:
-    """The numbers of the rows in each of the splits that the product plans for a head on frozen features."""
+    """The numbers of the rows in each of the splits for a head on frozen features, with one share of all classes."""
     options: dict[str, Any] = {"subject_column": source.subject_column and "subject", "group_columns": ["row"]}
     rows = DataOptions(given, labels=given.features["label"].names, split_seed=seed, **options).read()
-    splits = rows.draw_splits(plan_split(rows, budget, spares_rows=True).calibration_size)
+    splits = rows.draw_splits(plan_split(rows, budget, worth=FOR_A_HEAD, falls=False).calibration_size)
     return {name: np.array(read_column(part, "row"), dtype=int) for name, part in splits.items()}
 
 

@@ -110,17 +110,17 @@ def measure(name: str, folder: Path, rounds: int, many: int) -> list[object]:
         }
         own, *others = time_in_turn(rivals, rounds).values()
         memory = [megabytes(ours)]
-        for _ in range(-(-many // INPUTS)):
+        for _ in range(-(-many // INPUTS) if case.image_size else 0):
             send(ours, requests, expected)
             memory.append(megabytes(ours))
     spaced = ", ".join(f"{memory[round(share * (len(memory) - 1))]:.0f}" for share in (0, 0.1, 0.5, 1))
-    return [name, f"{INPUTS / own:.0f}", *(f"{other / own:.2f}" for other in others), spaced]
+    return [name, f"{INPUTS / own:.0f}", *(f"{other / own:.2f}" for other in others), spaced * (len(memory) > 1)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--requests", type=int, default=50_000, help="over which the memory is watched")
+    parser.add_argument("--requests", type=int, default=50_000, help="images over which the memory is watched")
     parser.add_argument("--pipeline", help=argparse.SUPPRESS)
     parser.add_argument("--port", type=int, help=argparse.SUPPRESS)
     args, table = parser.parse_args(), []
@@ -131,7 +131,7 @@ def main() -> None:
     for name in list(CASES)[1:]:
         with tempfile.TemporaryDirectory() as scratch:
             table.append(measure(name, Path(scratch), args.rounds, args.requests))
-    header = ["Model", "Requests per second", "Times `predict`", "Times FastAPI", "MB after 0, 10, 50 and 100%"]
+    header = ["Model", "Requests per second", "Times `predict`", "Times FastAPI", "MB after 0, 10, 50 and 100% of them"]
     print_table(header, table)
 
 
