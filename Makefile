@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo dist docs gpu-check quick test test-floors lint
 
@@ -22,11 +23,11 @@ gpu-check: .venv/installed-dev
 	$(BIN)/python benchmarks/gpu_check.py
 
 test: lint docs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(PARALLEL)
 
-# The tests that take under two minutes together.
+# The tests that are not marked slow.
 quick: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not real_data"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not real_data"
 
 # The tests on the oldest releases that pyproject.toml allows, in an environment of their own.
 test-floors:
@@ -34,7 +35,7 @@ test-floors:
 	$(PYTHON) -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 		print(*(d.split(",")[0].replace(">=", "==") for d in p["dependencies"]), sep="\n")' > .venv-floors/floors.txt
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[test]'
-	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile
+	.venv-floors/bin/pytest $(PARALLEL)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

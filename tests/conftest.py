@@ -12,13 +12,26 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 _scratch = tempfile.TemporaryDirectory(prefix="hf-cbamr-tests-")
 for _name in ("HF_CBAMR_CACHE", "HF_HOME"):
     os.environ[_name] = os.path.join(_scratch.name, _name)
+_LONGEST = {"test_docs", "test_flags", "test_files", "test_stateful", "test_processes", "test_nodes", "test_simulated"}
 
 
 def pytest_collection_modifyitems(items):
+    # The longest files start first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: item.path.stem not in _LONGEST)
     if not os.environ.get("HF_CBAMR_DATA"):
         for item in items:
             if item.get_closest_marker("real_data"):
                 item.add_marker(pytest.mark.skip(reason="set HF_CBAMR_DATA to run the tests on real data"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reports_without_plots(request):
+    """Drawing takes a third of a tiny run. The tests of the evidence and of the docs draw for real."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "evidence" and request.path.stem != "test_docs":
+            for name in ("plot_budgets", "plot_recall", "plot_roc", "plot_scores", "plot_group_roc", "_embed"):
+                patch.setattr(f"hf_cbamr.evidence.page.{name}", lambda *_, **__: "data:,")
+        yield
 
 
 @pytest.fixture

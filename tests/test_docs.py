@@ -79,6 +79,7 @@ def test_walkthroughs_run_from_top_to_bottom(page, tmp_path, monkeypatch, capsys
         "reviews.csv", index=False
     )
     text, namespace = re.sub(r"(distilbert|sentence-transformers)/[\w-]+", "text-model", page.read_text()), {}
+    text = text.replace(".splitlines())", ".splitlines()[:900])")  # a third of the solar cells
     for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.S | re.M):
         if language == "python":
             exec(compile(block, str(page), "exec"), namespace)

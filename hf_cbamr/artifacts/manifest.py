@@ -1,4 +1,4 @@
-"""ranker.json: what turns a plain checkpoint into a ranker. docs/hub.md describes the format."""
+"""ranker.json: what turns a plain checkpoint into a ranker. docs/formats.md describes the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

@@ -15,7 +15,7 @@ DIGEST_LENGTH = 20
 SKETCH_SIDE = 16
 SKETCH_LENGTH = SKETCH_SIDE**2 + 8
 # Two sketches are copies if they differ by at most this many grey levels (root mean square), and by much less than
-# each differs from its look-alikes. docs/guarantee.md has the error rates.
+# each differs from its look-alikes. docs/results.md has the error rates.
 MOST_DIFFERENCE, MOST_RATIO = 4.0, 0.25
 NEIGHBOURS, _CHUNK = 24, 2048
 # What tools leave in place of a patient's id.

@@ -1,4 +1,4 @@
-"""to_label.csv: the rows to label, with whatever a person has typed. docs/labels.md has the format."""
+"""to_label.csv: the rows to label, with whatever a person has typed. docs/formats.md has the format."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The record of the rows that a model has met, by content. docs/guarantee.md describes it and its file."""
+"""The record of the rows that a model has met, by content. docs/formats.md describes its file."""
 
 import io
 import re

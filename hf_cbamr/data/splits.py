@@ -249,7 +249,7 @@ def split_list(splits: Mapping[str, "Dataset"]) -> list[dict[str, str]]:
 
 
 def write_split_list(rows: Iterable[Mapping[str, str]], path: Path) -> None:
-    """docs/data.md describes the format."""
+    """docs/formats.md describes the format."""
     with path.open("w", encoding="utf-8", newline="") as file:
         cells = ([*(row[name] for name in _SPLIT_LIST_COLUMNS[:-1]), SPLIT_LIST_VERSION] for row in rows)
         write_csv(file, _SPLIT_LIST_COLUMNS, cells)

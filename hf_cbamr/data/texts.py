@@ -11,7 +11,7 @@ _CHARACTERS_PER_TOKEN = 64
 # Short texts are not tokenized a second time to be measured.
 _MOST_TOKENS_PER_BYTE, _MOST_SPECIAL_TOKENS = 2, 8
 # A text that is read by windows is truncated beyond this many characters. Windows overlap by this share.
-MOST_CHARACTERS, WINDOW_OVERLAP = 100_000, 0.25
+MOST_CHARACTERS, _WINDOW_OVERLAP = 100_000, 0.25
 _LEAST_WINDOWS_AT_ONCE = 4
 
 
@@ -30,6 +30,11 @@ def text_parts(item: Any, needs_pair: bool) -> list[str]:
 def whole_text(item: Any) -> str:
     """A text to read by windows. One character too many stays, to show that it is too long."""
     return " ".join(text_parts(item, needs_pair=False))[: MOST_CHARACTERS + 1]
+
+
+def window_overlap(most_tokens: int) -> int:
+    """The number of tokens that neighbouring windows share."""
+    return int(_WINDOW_OVERLAP * min(most_tokens, MOST_CHARACTERS))
 
 
 def exceeds(prepared: str | tuple[str, ...], most_tokens: int, count_tokens: Callable[..., int]) -> bool:

@@ -42,20 +42,26 @@ def assumptions(calibration: Calibration | None) -> list[str]:
 
 
 def state_guarantee(calibration: Calibration | None, reverse: bool = False) -> str:
-    """With `reverse`, the classes run from the highest down, so a false positive is a missed case."""
+    """Say "Certified" with the promise, or "Not certified" with the reason.
+
+    With `reverse`, the classes run from the highest down, so a false positive is a missed case.
+    """
     if calibration is None:
-        return "Not calibrated: these scores have no thresholds, so no false positive rate is promised."
+        return "Not certified: these scores are not calibrated, so they have no thresholds and promise no rate."
     if calibration.basis == "void":
         return VOID
     sides = sides_of(calibration, reverse)
     aims = " and ".join(f"the {name} {{verb}} at most {_rates_by_cut(side, cuts)}" for side, name, cuts in sides)
     aims += f", within each {calibration.each}" if calibration.each else ""
     if calibration.basis == "cross-fitted":
-        return f"Estimated, not a guarantee: on cross-fitted scores, {aims.format(verb='was')}. It can be higher."
+        return (
+            f"Not certified: the thresholds are estimated. On cross-fitted scores, {aims.format(verb='was')}. The true "
+            "rate can be higher."
+        )
     if calibration.confidence is None:
         return (
-            f"Empirical thresholds, not a guarantee: on the rows that set them, {aims.format(verb='was')}. The true "
-            "rate can well be higher."
+            f"Not certified: the thresholds are empirical. On the rows that set them, {aims.format(verb='was')}. The "
+            "true rate can well be higher."
         )
     confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):

@@ -41,7 +41,9 @@ def write_report(
 ) -> None:
     """Write the page for `results`, which were measured on `rows`. `thumbnails` adds their inputs and ids."""
     details = _details_of(results, rows, baseline, thumbnails) if rows and results.outcome else {}
-    page = render("page.html.jinja", title=title, has_inputs=thumbnails, details=details, **_summary_of(results))
+    budgets = _embed(plot_budgets(results)) if results.delivery and results.delivery.by_budget else None
+    parts = {"title": title, "has_inputs": thumbnails, "details": details, "budgets": budgets}
+    page = render("page.html.jinja", **parts, **_summary_of(results))
     path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
 
 
@@ -60,7 +62,6 @@ def _summary_of(results: Results) -> dict[str, Any]:
         "recall": tables.recall_table(results) if has_recall else None,
         "sentences": sentences(results, with_recall=not has_recall),
         "picture": _embed(plot_recall(results)) if has_recall else None,
-        "budgets": _embed(plot_budgets(results)) if results.delivery and results.delivery.by_budget else None,
         "tables": tables.main_tables(results),
         "detail_tables": tables.detail_tables(results),
     }
@@ -125,8 +126,10 @@ def _worst_errors(
         passed = np.searchsorted(np.sort(scores[~is_own]), scores[is_own]) / max(1, np.sum(~is_own))
         depths[is_own, cut] = passed + ((grades[is_own] > cut) != are_positives)
     cuts, cards = depths.argmax(axis=1), list[dict[str, Any]]()
-    order = np.lexsort((-sign * rows.cut_scores[np.arange(len(cuts)), cuts], -depths.max(axis=1)))
-    for row in order[: min(_ERRORS_SHOWN, int(np.sum(depths.max(axis=1) >= 0)))].tolist():
+    depth = depths[np.arange(len(cuts)), cuts]
+    worst = np.flatnonzero(depth >= max(0, np.sort(depth)[-_ERRORS_SHOWN:][0]))
+    order = worst[np.lexsort((-sign * rows.cut_scores[worst, cuts[worst]], -depth[worst]))]
+    for row in order[:_ERRORS_SHOWN].tolist():
         cut, names = int(cuts[row]), rows.label_names
         card = {"label": names[rows.labels[row]], "grade": names[grades[row]], "cut": names[cut + 1]}
         card |= {"score": f"{rows.cut_scores[row, cut]:.4g}"} | ({"id": rows.ids[row]} if thumbnails else {})

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, GREY, INK = "#2563eb", "#ea580c", "#94a3b8", "#334155"
 MAX_PANELS = 12
+_ROC_POINTS = 2000  # more than a picture can show
 
 
 class _Figure(Figure):
@@ -97,6 +98,8 @@ def plot_roc(rows: ScoredRows, flags: np.ndarray, rates: np.ndarray, baseline: S
         for name, model, color in (("Baseline", baseline, GREY), ("Model", rows, BLUE)):
             if model is not None:
                 false_rates, true_rates = roc_points(*model.sides(cut))
+                drawn = np.unique(np.searchsorted(false_rates, np.geomspace(left, 1, _ROC_POINTS), "right") - 1)
+                false_rates, true_rates = false_rates[drawn], true_rates[drawn]
                 # Steps, because no threshold reaches a point between two others. FPR 0 sits on the left edge.
                 axes.step(np.maximum(false_rates, left), true_rates, where="post", color=color, label=name)
         if np.isnan(rates[cut]):

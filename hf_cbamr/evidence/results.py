@@ -1,4 +1,4 @@
-"""What is known of a ranker, and its stored form, results.json. docs/hub.md describes the format."""
+"""What is known of a ranker, and its stored form, results.json. docs/formats.md describes the format."""
 
 import math
 import re

@@ -43,7 +43,7 @@ class ScoredRows:
         groups: For each group column, a value per row, None where it is unknown.
         inputs: The rows' `image` or `text` column, where it is at hand.
         repeats: How often each row's input has occurred before, among the rows of its subject.
-        traits: What describes each input apart from its class, where the scorer tells.
+        statistics: What describes each input apart from its class, where the scorer tells.
         staircase: Present if the classes were held out in unequal shares.
     """
 
@@ -56,7 +56,7 @@ class ScoredRows:
     groups: dict[str, list[str | None]] = field(default_factory=dict)
     inputs: "Dataset | None" = None
     repeats: np.ndarray | None = None
-    traits: np.ndarray | None = None
+    statistics: np.ndarray | None = None
     staircase: Staircase | None = None
 
     @property

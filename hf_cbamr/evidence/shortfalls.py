@@ -12,7 +12,7 @@ from ..metrics.operating_point import false_positive_budget, kth_largest
 if TYPE_CHECKING:  # predicting needs only the wording, and has no pyarrow
     from .scored_rows import ScoredRows
 
-_LEAST_CASES = 10
+LEAST_CASES = 10  # for a recall that is worth stating as one number
 _CAUSES = {
     "ties": "negatives tie at the top of the scale, so no threshold separates them from the cases. Give scores that "
     "are not rounded or clipped, such as logits, or allow a higher rate.",
@@ -32,7 +32,7 @@ def find_shortfalls(
     grades, rates, found = calibration.grades(rows.cut_scores), rates_of(calibration), []
     for cut in np.flatnonzero(~np.isnan(rates)).tolist():
         negatives, positives = rows.sides(cut)
-        if not len(negatives) or len(positives) < _LEAST_CASES:
+        if not len(negatives) or len(positives) < LEAST_CASES:
             continue
         ceiling = _recall_along_ties(negatives, positives, rates[cut])
         if ceiling > 2 * rates[cut] and np.mean(grades[rows.labels > cut] > cut) < ceiling / 2:

@@ -8,12 +8,10 @@ import numpy as np
 
 from ..metrics import Interval
 from ..metrics.calibration import Calibration, rates_of
-from .shortfalls import describe_shortfall, stale_grades_advice
+from .shortfalls import LEAST_CASES, describe_shortfall, stale_grades_advice
 
 if TYPE_CHECKING:
     from .results import Delivery, Results, TopLabels
-
-_LEAST_CASES = 10  # for a recall that is worth stating as one number
 
 
 def grade_meaning(reverse: bool) -> str:
@@ -34,7 +32,7 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     for cut, (recall, low, high), cases in recall_rows(results) if with_recall else ():
         line = f"Of 100 cases {beyond(results, cut)}, {100 * recall:.0f} are {verb}"
         line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
-        if 0 < confusion[cut + 1 :].sum() < _LEAST_CASES:
+        if 0 < confusion[cut + 1 :].sum() < LEAST_CASES:
             line = f"Of 100 cases {beyond(results, cut)}, between {100 * low:.0f} and {100 * high:.0f} are {verb}: "
             line += f"{cases} cannot say more."
         line = f"No case {beyond(results, cut)} was there to measure." if np.isnan(recall) else line

@@ -169,7 +169,7 @@ def _thresholds(calibration: Calibration, cuts: list[str], reverse: bool) -> Tab
 def _status(side: Calibration, entry: int) -> str:
     kept = percent(side.certified_fpr[entry])
     if side.confidence is None or side.basis in ("void", "cross-fitted"):
-        return {"void": "void", "cross-fitted": "estimated"}.get(side.basis, "empirical")
+        return "not certified: " + {"void": "model changed", "cross-fitted": "estimated"}.get(side.basis, "empirical")
     if not is_short(side)[entry]:
         return f"certified at {kept}"
     return f"not certified: needs {side.negatives_needed:,}" + (f", keeps {kept}" if side.negatives[entry] else "")

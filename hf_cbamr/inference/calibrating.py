@@ -36,9 +36,11 @@ def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SI
     """The rows of a split from `load_data` with the scores that `predict` gives them."""
     if (names := getattr(dataset.features["label"], "names", ranker.labels)) != ranker.labels:
         raise ValueError(f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order.")
-    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_traits=True)))
+    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_statistics=True)))
     rows = ScoredRows.from_dataset(dataset, np.array([one.scores for one in scored]), ranker.labels)
-    return rows if scored[0].traits is None else replace(rows, traits=np.array([one.traits for one in scored]))
+    return (
+        rows if scored[0].statistics is None else replace(rows, statistics=np.array([one.statistics for one in scored]))
+    )
 
 
 def as_decided(ranker: Ranker, rows: ScoredRows) -> ScoredRows:
@@ -158,9 +160,9 @@ def install_thresholds(
     ranker.manifest = replace(
         ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
     )
-    if rows.traits is not None:
-        measures = measures_of(rows.traits, rows.cut_scores, modality := ranker.scorer.modality)
-        reference = Reference.of(rows.traits, measures[rows.is_random_sample], FLOORS[modality])
+    if rows.statistics is not None:
+        measures = measures_of(rows.statistics, rows.cut_scores, modality := ranker.scorer.modality)
+        reference = Reference.of(rows.statistics, measures[rows.is_random_sample], FLOORS[modality])
         ranker.manifest = replace(ranker.manifest, reference=reference)
 
 

@@ -53,7 +53,7 @@ class ColumnScorer:
             scores = cut_scores_of_logits(log_probabilities(scores) if self.kind == "probabilities" else scores)
         return np.broadcast_to(-scores[:, ::-1] if self.reverse else scores, (len(scores), self.width))
 
-    def traits(self, prepared: Any) -> np.ndarray:
+    def statistics(self, prepared: Any) -> np.ndarray:
         return np.empty(0)
 
     def state(self) -> str:

@@ -1,7 +1,7 @@
 """From an input's scores to its grade and its action, for single rows and for subjects."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
@@ -44,6 +44,7 @@ class Decider:
     labels: list[str]
     manifest: Manifest
     calibration: Calibration | None
+    _by_flags: dict[bytes, dict[str, Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def of_row(self, scored: Scored) -> Prediction:
         """A ranker that decides per subject makes no promise for a row alone."""
@@ -70,24 +71,42 @@ class Decider:
 
     def _is_unusual(self, scored: Scored) -> bool | None:
         reference = self.manifest.reference
-        return None if not reference or scored.traits is None else bool(reference.is_unusual(scored.traits[None])[0])
+        return (
+            None
+            if not reference or scored.statistics is None
+            else bool(reference.is_unusual(scored.statistics[None])[0])
+        )
 
     def _decide(self, scored: Scored, is_unusual: bool | None, is_covered: bool) -> Prediction:
         result: Any = _EMPTY | {"id": scored.id, "certified": False, "action": "review"}
         if isinstance(scored.scores, ValueError):
             return result | {"error": str(scored.scores)}
         scores, is_ordinary = scored.scores[None], is_covered and not (is_unusual or scored.is_truncated)
-        classes = {"best_guess": best_guesses(scores, self.manifest.guess_thresholds)}
         if (calibration := self.calibration) is not None:
-            classes["grade"], classes["at_most"] = bounds = calibration.grade_bounds(scores)
-            result["flags"] = calibration.flags(scores)[0].tolist()
-            result["review"] = bool(undecided(calibration, *bounds).any()) or not is_ordinary
-            if is_ordinary:
-                result["certified"] = is_certified(calibration)
-                result["action"] = ACTIONS[actions_of(calibration, *bounds, self.manifest.reverse)[0]]
-        for key, [index] in classes.items():
-            result |= {key: int(index), f"{key}_label": self.labels[index]}
+            flags = calibration.flags(scores)
+            key = flags.tobytes() + (
+                calibration.misses.flags(-scores[:, ::-1]).tobytes() if calibration.misses else b""
+            )
+            if key not in self._by_flags:  # few patterns occur, and NumPy is slow on single rows
+                self._by_flags[key] = self._graded(calibration, scores)
+            result |= self._by_flags[key] | {"flags": flags[0].tolist()}
+            if not is_ordinary:
+                result |= {"review": True, "certified": False, "action": "review"}
+        result |= self._named(best_guess=best_guesses(scores, self.manifest.guess_thresholds))
         return result | {"scores": scored.scores.tolist(), "unusual": is_unusual, "truncated": scored.is_truncated}
+
+    def _graded(self, calibration: Calibration, scores: np.ndarray) -> dict[str, Any]:
+        """The part of a prediction that follows from an ordinary input's flags."""
+        low, high = calibration.grade_bounds(scores)
+        return self._named(grade=low, at_most=high) | {
+            "review": bool(undecided(calibration, low, high).any()),
+            "certified": is_certified(calibration),
+            "action": ACTIONS[actions_of(calibration, low, high, self.manifest.reverse)[0]],
+        }
+
+    def _named(self, **classes: np.ndarray) -> dict[str, Any]:
+        indices = {key: int(index) for key, [index] in classes.items()}
+        return indices | {f"{key}_label": self.labels[index] for key, index in indices.items()}
 
 
 def columns_of(labels: list[str], scorer: Scorer, manifest: Manifest) -> dict[str, type]:

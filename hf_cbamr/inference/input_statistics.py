@@ -16,7 +16,7 @@ _GRID, _MOST_SIDE, _MOST_CHARACTERS = 3, 64, 2000
 
 
 def of_pixels(pixels: np.ndarray) -> np.ndarray:
-    """From levels 0 to 255, of shape (channels, height, width): the named traits, a coarse layout, and the focus."""
+    """The named statistics, a coarse layout and the focus, from levels 0 to 255 in (channels, height, width)."""
     step = max(1, min(pixels.shape[1:]) // _MOST_SIDE)
     colours = pixels[:, ::step, ::step].astype(np.float32)
     grey = colours.mean(axis=0)
@@ -46,6 +46,6 @@ def of_text(prepared: Any) -> np.ndarray:
     return np.array([np.log1p(len(whole)), np.log1p(len(text) / max(len(text.split()), 1)), *np.sqrt(shares)])
 
 
-def measures_of(traits: np.ndarray, scores: np.ndarray, modality: str) -> np.ndarray:
-    """What a monitor compares: the named traits, then the scores."""
-    return np.hstack([traits[:, : len(NAMES[modality])], scores])
+def measures_of(statistics: np.ndarray, scores: np.ndarray, modality: str) -> np.ndarray:
+    """What a monitor compares: the named statistics, then the scores."""
+    return np.hstack([statistics[:, : len(NAMES[modality])], scores])

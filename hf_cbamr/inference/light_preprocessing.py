@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import MOST_CHARACTERS, WINDOW_OVERLAP, exceeds, shortened, text_parts
+from ..data.texts import exceeds, shortened, text_parts, window_overlap
 
 
 class ImageSteps:
@@ -42,7 +42,7 @@ class TextSteps:
 
         self.settings = settings
         self.tokenizer = Tokenizer.from_file(str(tokenizer_file))
-        overlap = int(WINDOW_OVERLAP * min(settings["truncation"]["max_length"], MOST_CHARACTERS))
+        overlap = window_overlap(settings["truncation"]["max_length"])
         self.tokenizer.enable_truncation(**settings["truncation"], stride=0 if settings["text_pairs"] else overlap)
         self.tokenizer.enable_padding(**settings["padding"])
 

@@ -74,7 +74,7 @@ class OnnxScorer:
     def _run(self, batch: dict[str, np.ndarray]) -> np.ndarray:
         return self._session.run(None, batch)[0]
 
-    def traits(self, prepared: Any) -> np.ndarray:
+    def statistics(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(prepared)
 
     def state(self) -> str:

@@ -196,7 +196,7 @@ class Ranker(Exported):
     ) -> Iterator[Prediction]:
         if not is_certified((decider := decider_of(self)).calibration):
             warnings.warn(state_guarantee(self.calibration, self.manifest.reverse), stacklevel=stacklevel)
-        scored = score_each(self.scorer, inputs, batch_size, progress, with_traits=bool(self.manifest.reference))
+        scored = score_each(self.scorer, inputs, batch_size, progress, with_statistics=bool(self.manifest.reference))
         if self.manifest.decide_per == "subject":
             owners = subjects_of_inputs(inputs, subjects, self.scorer, self.manifest.subject_column)
             predictions = decider.of_subjects(paired_with_subjects(owners, scored))

@@ -76,7 +76,7 @@ def read_scores(
         subjects=_subjects(table, layout, data.subject_column),
         groups={name: usual_spellings(read_names(table, table.frame, one)) for name, one in layout.groups.items()},
         repeats=_numbers(table, "repeat").astype(int) if {"repeat", "subject", "cut_0"} <= set(table.frame) else None,
-        traits=np.empty((len(ranks), 0)),
+        statistics=np.empty((len(ranks), 0)),
     )
     return ScoreTable(rows, scorer, layout, table)
 

@@ -24,14 +24,14 @@ ROUNDING_FACTOR = 10
 class Scored(NamedTuple):
     id: str | int
     scores: np.ndarray | ValueError
-    traits: np.ndarray | None = None
+    statistics: np.ndarray | None = None
     is_truncated: bool = False
 
 
 class Scorer(Protocol):
     """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding.
 
-    It may also have `traits(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and
+    It may also have `statistics(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and
     `is_truncated(prepared)`.
     """
 
@@ -56,13 +56,13 @@ class Scorer(Protocol):
 
 
 def score_each(
-    scorer: Scorer, inputs: Any, batch_size: int, progress: bool, *, with_traits: bool = False
+    scorer: Scorer, inputs: Any, batch_size: int, progress: bool, *, with_statistics: bool = False
 ) -> Iterator[Scored]:
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
     (named, total), truncated = name_inputs(inputs, scorer), 0
-    scored: Iterable[Scored] = SCORING.get()(scorer, named, total, batch_size, with_traits)
+    scored: Iterable[Scored] = SCORING.get()(scorer, named, total, batch_size, with_statistics)
     if progress and total != 1:
         scored = tqdm(scored, "Scoring", total, delay=2, leave=False, disable=None)
     for one in scored:
@@ -73,9 +73,9 @@ def score_each(
 
 
 def score_named(
-    scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_traits: bool
+    scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_statistics: bool
 ) -> Iterator[Scored]:
-    describe = getattr(scorer, "traits", None) if with_traits else None
+    describe = getattr(scorer, "statistics", None) if with_statistics else None
     is_truncated = getattr(scorer, "is_truncated", lambda _: False)
     span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
     for batch in prepare_batches(named, scorer, span, total):

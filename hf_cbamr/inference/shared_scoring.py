@@ -27,7 +27,7 @@ class _Task(NamedTuple):
     scorer: bytes | None  # None if it is that of the last task
     inputs: list[Named]
     batch_size: int
-    with_traits: bool
+    with_statistics: bool
 
 
 @contextmanager
@@ -66,10 +66,10 @@ class _Leader:
         self._sent: tuple[Scorer, str] | None = None
 
     def __call__(
-        self, scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_traits: bool
+        self, scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_statistics: bool
     ) -> Iterator[Scored]:
         def score(inputs: list[Named]) -> list[Scored]:
-            return list(score_named(scorer, iter(inputs), len(inputs), batch_size, with_traits))
+            return list(score_named(scorer, iter(inputs), len(inputs), batch_size, with_statistics))
 
         count = num_processes()
         while chunk := list(islice(named, count * batch_size * _BATCHES_PER_TASK.get(scorer.modality, 1))):
@@ -78,7 +78,7 @@ class _Leader:
                 continue
             shares, pickled = [chunk[index::count] for index in range(count)], self._if_new(scorer)
             portable = ([(name, _portable(item, scorer)) for name, item in share] for share in shares[1:])
-            scatter([None, *(_Task(pickled, inputs, batch_size, with_traits) for inputs in portable)])
+            scatter([None, *(_Task(pickled, inputs, batch_size, with_statistics) for inputs in portable)])
             results = gather(_attempt(score, shares[0]))
             if failures := [one for one in results if isinstance(one, Exception)]:
                 raise failures[0]
@@ -102,7 +102,7 @@ def _help() -> None:
         nonlocal scorer
         if task.scorer:
             scorer = torch.load(io.BytesIO(task.scorer), _same_kind_of_device, weights_only=False)
-        return list(score_named(scorer, iter(task.inputs), len(task.inputs), task.batch_size, task.with_traits))
+        return list(score_named(scorer, iter(task.inputs), len(task.inputs), task.batch_size, task.with_statistics))
 
     while isinstance(task := scatter(None), _Task):
         gather(_attempt(score, task))

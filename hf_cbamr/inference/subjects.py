@@ -10,6 +10,7 @@ from ..data.labels import fold
 from ..data.options import DataOptions
 from ..data.rows import UNKNOWN, Row
 from ..data.subjects import subject_column_for
+from .inputs import reader_for
 from .scorer import Scored, Scorer
 
 _ABSENT: Any = object()
@@ -24,8 +25,7 @@ def subjects_of_inputs(inputs: Any, given: Any, scorer: Scorer, column: str | No
     if not (hasattr(inputs, "columns") or hasattr(inputs, "column_names")):
         raise ValueError("This ranker decides per subject. Say whose each input is, with subjects=[...].")
     data = DataOptions(subject_column=subject_column_for(column, None))
-    reader = data.reader(modality=scorer.modality, scores=tuple(getattr(scorer, "columns", ())), labels="none")
-    return (subject_of_row(row, scorer.modality) for row in reader.stream(inputs))
+    return (subject_of_row(row, scorer.modality) for row in reader_for(scorer, data).stream(inputs))
 
 
 def subject_of_row(row: Row, modality: str) -> str | None:

@@ -107,7 +107,7 @@ class ModelScorer:
         (twin := copy.copy(self)).model = copy.deepcopy(self.model).cpu()
         return twin
 
-    def traits(self, prepared: Any) -> np.ndarray:
+    def statistics(self, prepared: Any) -> np.ndarray:
         return of_text(prepared) if self.modality == "text" else of_pixels(self._preprocessor.levels(prepared))
 
     def save(self, folder: Path) -> None:

@@ -14,10 +14,8 @@ def binary_auc(negatives: np.ndarray, positives: np.ndarray) -> float:
     """P(positive > negative) + P(tie) / 2; NaN when a side is empty."""
     if len(negatives) == 0 or len(positives) == 0:
         return float("nan")
-    ordered = np.sort(negatives)
-    doubled_wins = (
-        np.searchsorted(ordered, positives, "left").sum() + np.searchsorted(ordered, positives, "right").sum()
-    )
+    ordered, sought = np.sort(negatives), np.sort(positives)  # a search in order is several times faster
+    doubled_wins = sum(np.searchsorted(ordered, sought, side).sum() for side in _SIDES)
     return float(doubled_wins / (2 * len(negatives) * len(positives)))
 
 
@@ -51,12 +49,14 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
         return float(total / (len(present) * (len(present) - 1) / 2))
     for cut in range(present[0], present[-1]):
         column, is_positive = scores[:, cut], labels > cut
-        positives, classes = column[is_positive], labels[is_positive]
-        class_size = np.bincount(classes)[classes]
+        order = np.flatnonzero(is_positive)[np.argsort(column[is_positive])]
+        positives, classes = column[order], labels[order]
+        above = present[present > cut]
+        sizes = np.bincount(classes)[above]
         for low in present[present <= cut]:
             ordered = np.sort(column[labels == low])
             wins = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
-            total += np.sum(wins / (2 * len(ordered) * class_size * (classes - low)))
+            total += np.sum(np.bincount(classes, wins)[above] / (2 * len(ordered) * sizes * (above - low)))
     return float(total / (len(present) * (len(present) - 1) / 2))
 
 

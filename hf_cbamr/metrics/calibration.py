@@ -63,8 +63,10 @@ class Calibration:
         if scores.shape[1] not in (1, len(self.thresholds)):
             raise ValueError(f"y_score has {scores.shape[1]} columns, but there are {len(self.thresholds)} cuts.")
         flags = scores > self.thresholds
-        for cut, bounds in enumerate(() if self.borrowed is None else self.borrowed):
-            flags[:, cut] |= (scores > bounds).any(axis=1)
+        if self.borrowed is not None:
+            columns = np.broadcast_to(scores, flags.shape)
+            for cut, higher in np.argwhere(self.borrowed < np.inf):
+                flags[:, cut] |= columns[:, higher] > self.borrowed[cut, higher]
         return flags
 
     def grades(self, y_score: Any) -> np.ndarray:
@@ -72,9 +74,12 @@ class Calibration:
 
         Cuts that are off are skipped. A grade above k implies the flag at cut k, so it keeps that cut's guarantee.
         """
-        is_on = ~np.isnan(rates_of(self))
-        passed = np.logical_and.accumulate(self.flags(y_score) | ~is_on, axis=1) & is_on
-        return (passed * np.arange(1, len(is_on) + 1)).max(axis=1, initial=0)
+        flags = self.flags(y_score)
+        grades, has_passed = np.zeros(len(flags), dtype=np.int64), np.ones(len(flags), dtype=bool)
+        for cut in np.flatnonzero(~np.isnan(rates_of(self))):
+            has_passed &= flags[:, cut]
+            grades[has_passed] = cut + 1
+        return grades
 
     def grade_bounds(self, y_score: Any) -> tuple[np.ndarray, np.ndarray]:
         """The class that each row is at least, and the one that it is at most: without a cap on misses, the highest."""

@@ -16,9 +16,9 @@ _TAIL_SLACK, _TAIL_ROWS = 1.8, 120
 
 @dataclass(frozen=True)
 class Reference:
-    """A histogram of each measure (traits, then scores), and where and how widely the traits usually lie.
+    """A histogram of each measure (statistics, then scores), and where and how widely the statistics usually lie.
 
-    Each of the `floors` is a trait's index, a sign, and the least that their product usually is.
+    Each of the `floors` is a statistic's index, a sign, and the least that their product usually is.
     """
 
     edges: list[list[float]]
@@ -29,15 +29,19 @@ class Reference:
     floors: list[list[float]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, traits: np.ndarray, measures: np.ndarray, floors: Sequence[tuple[int, int]] = ()) -> "Reference | None":
-        if len(traits) < LEAST_ROWS or not len(measures):
+    def of(
+        cls, statistics: np.ndarray, measures: np.ndarray, floors: Sequence[tuple[int, int]] = ()
+    ) -> "Reference | None":
+        if len(statistics) < LEAST_ROWS or not len(measures):
             return None
         edges = [
             np.unique(_rounded(np.quantile(column, np.arange(1, _BINS) / _BINS))).tolist() for column in measures.T
         ]
-        mean, precision = _moments(traits)
+        mean, precision = _moments(statistics)
         # Each half is measured against the other, as new rows will be.
-        distances = np.concatenate([_distances(traits[half::2], *_moments(traits[1 - half :: 2])) for half in (0, 1)])
+        distances = np.concatenate(
+            [_distances(statistics[half::2], *_moments(statistics[1 - half :: 2])) for half in (0, 1)]
+        )
         limit = _SLACK * np.quantile(distances, _USUAL_SHARE)
         return cls(
             edges,
@@ -45,18 +49,18 @@ class Reference:
             _rounded(mean).tolist(),
             precision.tolist(),
             float(_rounded(limit)),
-            [[index % traits.shape[1], sign, _floor(sign * traits[:, index])] for index, sign in floors],
+            [[index % statistics.shape[1], sign, _floor(sign * statistics[:, index])] for index, sign in floors],
         )
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.mean), np.reshape(self.precision, (len(self.mean),) * 2)
 
-    def is_unusual(self, traits: np.ndarray) -> np.ndarray:
-        # A reference from an earlier release knows only the first traits.
-        is_unusual = _distances(traits[:, : len(self.mean)], *self._arrays) > self.limit
+    def is_unusual(self, statistics: np.ndarray) -> np.ndarray:
+        # A reference from an earlier release knows only the first statistics.
+        is_unusual = _distances(statistics[:, : len(self.mean)], *self._arrays) > self.limit
         for index, sign, least in self.floors:
-            is_unusual |= sign * traits[:, int(index)] < least
+            is_unusual |= sign * statistics[:, int(index)] < least
         return is_unusual
 
     def histograms(self, measures: np.ndarray) -> list[list[int]]:
@@ -97,12 +101,12 @@ def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int
     return [np.bincount(np.searchsorted(own, column), minlength=len(own) + 1).tolist() for own, column in columns]
 
 
-def _moments(traits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A trait that never varies still gets a little room."""
-    centred = traits - traits.mean(axis=0)
-    covariance = centred.T @ centred / (len(traits) - 1)
-    return traits.mean(axis=0), np.linalg.inv(covariance + np.diag(0.01 * covariance.diagonal() + 1e-3))
+def _moments(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A statistic that never varies still gets a little room."""
+    centred = statistics - statistics.mean(axis=0)
+    covariance = centred.T @ centred / (len(statistics) - 1)
+    return statistics.mean(axis=0), np.linalg.inv(covariance + np.diag(0.01 * covariance.diagonal() + 1e-3))
 
 
-def _distances(traits: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    return np.sqrt(((traits - mean) @ precision * (traits - mean)).sum(axis=1))
+def _distances(statistics: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    return np.sqrt(((statistics - mean) @ precision * (statistics - mean)).sum(axis=1))

@@ -42,11 +42,13 @@ def group_rates(
     labels, scores = check_inputs(y_true, y_score, len(thresholds) + 1)
     subjects = check_subjects(subjects, len(labels))
     codes, names = encode(groups, len(labels), "groups")
+    # A unit is a subject within a group. The unknown group comes last.
+    units, unit_of = np.unique(codes % (len(names) + 1) * len(labels) + subjects, return_inverse=True)
 
     def count(rows: np.ndarray) -> list[int]:
-        """The subjects among these rows in each group; the unknown group comes last."""
-        units = np.unique(codes[rows] % (len(names) + 1) * len(labels) + subjects[rows])
-        return np.bincount(units // len(labels), minlength=len(names) + 1).tolist()
+        """The subjects among these rows in each group."""
+        present = units[np.flatnonzero(np.bincount(unit_of[rows]))]
+        return np.bincount(present // len(labels), minlength=len(names) + 1).tolist()
 
     counts = [
         [(count(side & flagged), count(side)) for side in (labels <= cut, labels > cut)]

@@ -1,4 +1,4 @@
-"""Compare two rankers' decisions on the same rows, subject by subject. docs/gate.md describes the test."""
+"""Compare two rankers' decisions on the same rows, subject by subject. docs/evaluation.md describes the test."""
 
 from typing import NamedTuple
 

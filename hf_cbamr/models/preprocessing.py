@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..data.images import open_image, within_aspect
-from ..data.texts import MOST_CHARACTERS, WINDOW_OVERLAP, exceeds, shortened, text_parts
+from ..data.texts import exceeds, shortened, text_parts, window_overlap
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
@@ -136,7 +136,7 @@ class Preprocessor:
 
     def windows(self, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[int]]:
         """A batch of the overlapping parts of the texts, and the text that each belongs to."""
-        overlap = int(WINDOW_OVERLAP * min(self.processor.model_max_length, MOST_CHARACTERS))
+        overlap = window_overlap(self.processor.model_max_length)
         with _TOKENIZING:
             encoded = self.processor(
                 list(texts), padding=True, truncation=True, stride=overlap, return_overflowing_tokens=True

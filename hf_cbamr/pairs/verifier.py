@@ -100,14 +100,14 @@ class Verifier(Exported):
 
 def state_pair_guarantee(calibration: Calibration | None) -> str:
     if calibration is None:
-        return "Not calibrated: there is no threshold, so no false positive rate is promised."
+        return "Not certified: this verifier is not calibrated, so it has no threshold and promises no rate."
     if calibration.basis == "void":
         return VOID
     rate = percent(rates_of(calibration)[0])
     if calibration.confidence is None:
         return (
-            f"Empirical threshold, not a guarantee: it accepted at most {rate} of the negative pairs that set it, and "
-            "the rate on new identities can well be higher."
+            f"Not certified: the threshold is empirical. It accepted at most {rate} of the negative pairs that set it, "
+            "and the rate on new identities can well be higher."
         )
     confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):

@@ -1,4 +1,4 @@
-"""The server's log: a line for each decision, without its input. docs/serving.md describes the format."""
+"""The server's log: a line for each decision, without its input. docs/formats.md describes the format."""
 
 import csv
 import io
@@ -50,14 +50,15 @@ class Log:
         self.append([])
 
     def append(self, lines: Iterable[tuple[Prediction, np.ndarray | None]]) -> None:
-        """Each line is a prediction with its input's traits."""
+        """Each line is a prediction with its input's statistics."""
         time, records = datetime.now(UTC).isoformat(timespec="seconds"), []
-        for one, traits in lines:
+        for one, statistics in lines:
             record = dict.fromkeys(self._header) | {name: value for name, value in one.items() if name in self._header}
             record |= {_MARK: FORMAT_VERSION, "time": time, "unreadable": bool(one["error"]), "ranker": self._ranker}
             record |= zip(self._cuts, one["scores"] or (), strict=False)
             records.append(
-                record | dict(zip(self._names, [] if traits is None else traits.round(4).tolist(), strict=False))
+                record
+                | dict(zip(self._names, [] if statistics is None else statistics.round(4).tolist(), strict=False))
             )
         with self.path.open("a", newline="", encoding="utf-8", errors="backslashreplace") as file:
             if _is_csv(self.path):

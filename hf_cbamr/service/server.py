@@ -139,7 +139,7 @@ class Server:
         items, size = [item for inputs in requests for item in inputs.items], self._batch_size
         if self._scorer.modality == "text":
             size = min(size, max(_LEAST_TEXT_BATCH, len(items) // _TEXT_BATCHES))
-        scored, answers = score_each(self._scorer, items, size, False, with_traits=True), []
+        scored, answers = score_each(self._scorer, items, size, False, with_statistics=True), []
         lines: list[tuple[Prediction, Any]] = []
         for inputs in requests:
             own = [one._replace(id=name) for name, one in zip(inputs.ids, islice(scored, len(inputs.ids)), strict=True)]
@@ -148,7 +148,7 @@ class Server:
                 lines += [(prediction, None) for prediction in answers[-1]]
             else:
                 answers.append([*map(self._decider.of_row, own)])
-                lines += zip(answers[-1], (one.traits for one in own), strict=True)
+                lines += zip(answers[-1], (one.statistics for one in own), strict=True)
         if self._log:
             self._log.append(lines)
         return answers

@@ -1,4 +1,4 @@
-"""What a monitor has counted, and its file. docs/monitoring.md describes the format."""
+"""What a monitor has counted, and its file. docs/formats.md describes the format."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -93,11 +93,11 @@ def as_arrivals(rows: list[Row], contents: list[str], ranker: Ranker, data: Data
 
 def observe(ranker: Ranker, arrivals: list[Arrival], hour: str, batch_size: int) -> list[Observed]:
     """Score the arrivals, and decide on each as if it were its subject's only row."""
-    scored = score_each(ranker.scorer, [one.row.item for one in arrivals], batch_size, True, with_traits=True)
+    scored = score_each(ranker.scorer, [one.row.item for one in arrivals], batch_size, True, with_statistics=True)
     decider, named = decider_of(ranker), len(NAMES[ranker.scorer.modality])
     decider, observed = replace(decider, manifest=replace(decider.manifest, decide_per="row")), []
     for arrival, one in zip(arrivals, scored, strict=True):
-        decided, statistics = decider.of_row(one), None if one.traits is None else one.traits[:named]
+        decided, statistics = decider.of_row(one), None if one.statistics is None else one.statistics[:named]
         scores = None if isinstance(one.scores, ValueError) else one.scores
         observed.append(Observed(arrival, hour, decided["action"], bool(decided["unusual"]), scores, statistics))
     return observed

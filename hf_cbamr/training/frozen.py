@@ -95,20 +95,20 @@ class FrozenBackbone:
 
     def score_rows(self, ranker: Ranker, rows: Dataset) -> ScoredRows:
         """`score_rows` for a ranker of this backbone and its head."""
-        features, traits = self._lookup(rows)
+        features, statistics = self._lookup(rows)
         with torch.no_grad(), without_tf32(device := self.head.weight.device):
             outputs = self.head(features.to(device)).cpu()
         scores = read_out(ranker.loss, outputs, len(ranker.labels), ranker.head).double().numpy()
         if getattr(ranker.scorer, "windows", None):  # The features are those of each text's first window.
             texts = map(self._scorer.prepare, read_column(rows, "text"))
             long = [row for row, text in enumerate(texts) if self._scorer.is_truncated(text)]
-            whole = score_each(ranker.scorer, rows.select(long), BATCH_SIZE, True, with_traits=True)
+            whole = score_each(ranker.scorer, rows.select(long), BATCH_SIZE, True, with_statistics=True)
             for row, one in zip(long, whole, strict=True):
-                scores[row], traits[row] = one.scores, one.traits
-        return replace(ScoredRows.from_dataset(rows, scores, ranker.labels), traits=traits)
+                scores[row], statistics[row] = one.scores, one.statistics
+        return replace(ScoredRows.from_dataset(rows, scores, ranker.labels), statistics=statistics)
 
     def _lookup(self, rows: Dataset) -> tuple[Tensor, np.ndarray]:
-        """Each row's features and traits."""
+        """Each row's features and statistics."""
         digests = [found.digest for found in fingerprints_of(rows)]
         known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._cache.mkdir(exist_ok=True)
@@ -116,21 +116,21 @@ class FrozenBackbone:
         with FileLock(lock := self._cache / f"{digest_of_json(digests)}.lock"):
             for path in self._cache.glob("*.npz"):
                 with suppress(*_DAMAGE), np.load(path) as shard:
-                    parts = zip(shard["features"], shard["traits"], strict=True)
+                    parts = zip(shard["features"], shard["statistics"], strict=True)
                     known.update(zip(shard["digests"].tolist(), parts, strict=True))
             missing = {digest: row for row, digest in enumerate(digests) if digest not in known}
             embedded = zip(self._embed(rows.select(list(missing.values()))) if missing else (), missing, strict=True)
-            while fresh := {digest: (one.scores, one.traits) for one, digest in islice(embedded, _SHARD)}:
+            while fresh := {digest: (one.scores, one.statistics) for one, digest in islice(embedded, _SHARD)}:
                 known.update(fresh)  # type: ignore[arg-type]
-                features, traits = (np.stack(part) for part in zip(*fresh.values(), strict=True))
+                features, statistics = (np.stack(part) for part in zip(*fresh.values(), strict=True))
                 with (partial := lock.with_suffix(".partial")).open("wb") as file:
-                    np.savez(file, digests=list(fresh), features=features, traits=traits)
+                    np.savez(file, digests=list(fresh), features=features, statistics=statistics)
                 partial.replace(self._cache / f"{digest_of_json(list(fresh))}.npz")
-        features, traits = (np.stack(part) for part in zip(*map(known.__getitem__, digests), strict=True))
-        return torch.from_numpy(features), traits
+        features, statistics = (np.stack(part) for part in zip(*map(known.__getitem__, digests), strict=True))
+        return torch.from_numpy(features), statistics
 
     def _embed(self, rows: Dataset) -> Iterator[Scored]:
-        return all_readable(score_each(self._scorer, rows, BATCH_SIZE, True, with_traits=True))
+        return all_readable(score_each(self._scorer, rows, BATCH_SIZE, True, with_statistics=True))
 
 
 class _FeatureScorer(ModelScorer):

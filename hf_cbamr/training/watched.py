@@ -135,11 +135,10 @@ class WatchedTrainer(CBAMRTrainer):
         order = order.astype(np.int64)
         if "text" not in self.train_dataset.column_names:
             return order
-        lengths, span, batches = (
-            np.array([*map(len, read_column(self.train_dataset, "text"))]),
-            _BATCHES_TO_SORT * batch,
-            [],
-        )
+        # Texts of like length share a batch, which saves padding.
+        columns = {"text", "text_pair"}.intersection(self.train_dataset.column_names)
+        lengths = np.sum([[*map(len, read_column(self.train_dataset, name))] for name in columns], axis=0)
+        span, batches = _BATCHES_TO_SORT * batch, []
         for rows in np.split(order, sorted({*range(span, watched, span), *range(watched, total, span)})):
             batches.append(rng.permutation(rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, batch)).ravel())
         return np.concatenate(batches)

@@ -115,7 +115,7 @@ def predict(
             yield {**result, "id": row.id, **{name: text for name, text in texts.items() if name in columns}}
 
     def of_subjects() -> Iterator[Any]:
-        scored = score_each(loaded.scorer, (row.item for row in to_score), batch_size, True, with_traits=True)
+        scored = score_each(loaded.scorer, (row.item for row in to_score), batch_size, True, with_statistics=True)
         named, owned = tee(rows)
         subjects = (row.id if is_switched_off(column) else subject_of_row(row, loaded.scorer.modality) for row in owned)
         scored = (one._replace(id=row.id) for one, row in zip(scored, named, strict=True))

@@ -35,7 +35,7 @@ from ..recipe.selecting.teaching import with_chosen_rows
 from ..recipe.settings import RunOptions
 from ..recipe.unused import refuse_idle_weights, unused_in_training, warn_of_unused
 from ..signatures import workflow
-from ..training.config import CBAMRConfig, budget_for, lowest_fpr
+from ..training.config import CBAMRConfig, budget_for
 from ..training.history import learnt_at
 from ..training.teacher import load_teacher
 
@@ -92,7 +92,7 @@ def train(
         inherited += chosen_from
         if empty := [name for name, part in splits.items() if len(part) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
-        logger.info("%s", describe_cuts(splits, lowest_fpr(args), rates))
+        logger.info("%s", describe_cuts(splits, rates))
         seen = inherited + record_of(splits, uses, places)
         test_rows = splits["test"] if uses["test"] == LEARNT else never_learnt(splits["test"], seen)
         if recipe.cross_fit:
@@ -122,7 +122,7 @@ def _measure_and_export(
     is_apart: bool,
 ) -> Results:
     ranker, recipe, folder = fitted.ranker, fitted.spec.recipe, Path(fitted.spec.args.output_dir)
-    test = calibration_rows if recipe.cross_fit and not is_apart else fitted.score(ranker, test_rows)
+    test = calibration_rows if recipe.cross_fit and not is_apart else _scored(test_rows, fitted, calibration_rows)
     shared_rows = 0 if is_apart else len(test.labels)
     results = measure_ranker(
         ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=calibration_rows
@@ -133,3 +133,11 @@ def _measure_and_export(
         write_rows(staging, results, test, thumbnails=recipe.thumbnails)
         write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
     return results
+
+
+def _scored(rows: Dataset, fitted: Fitted, calibration_rows: ScoredRows) -> ScoredRows:
+    """Test rows that set the thresholds have their scores already."""
+    known = dict(zip(calibration_rows.ids, calibration_rows.cut_scores, strict=True))
+    if not (ids := read_column(rows, "id")) or not known.keys() >= set(ids):
+        return fitted.score(fitted.ranker, rows)
+    return ScoredRows.from_dataset(rows, np.array([known[name] for name in ids]), fitted.ranker.labels)

@@ -47,7 +47,7 @@ def test_without_predictions_stale_evidence_is_dropped(run, photos, capsys):
     recalibrate(run, "--dataset", photos, "--empirical", "--overwrite")
     results, card = read_results(run), (run / "README.md").read_text(encoding="utf-8")
     assert "rates" not in results and "test_auc" in results and not (run / "report.html").exists()
-    assert "not a guarantee" in card and "not a guarantee" in capsys.readouterr().out and "after training" in card
+    assert "are empirical" in card and "are empirical" in capsys.readouterr().out and "after training" in card
 
 
 def test_new_rows_go_to_a_new_folder_and_never_measure_it(run, photos, tmp_path, capsys):

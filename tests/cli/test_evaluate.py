@@ -35,7 +35,7 @@ def test_a_plain_table_with_groups_and_a_baseline(tmp_path, capsys):
     assert results["difference_tpr@0.05_low"] > 0.3 and results["calibration"] is None
     assert results["fairness"]["sex"]["comparisons"][0]["group"] == "m"
     for text in (printed, (tmp_path / "out" / "report.html").read_text(encoding="utf-8")):
-        assert all(words in text for words in ("Not calibrated", "against the baseline", "Rates by sex", "Gaps by sex"))
+        assert all(words in text for words in ("not calibrated", "against the baseline", "Rates by sex", "Gaps by sex"))
 
 
 def test_a_ranker_on_its_own_data_repeats_the_runs_test(run, tmp_path):

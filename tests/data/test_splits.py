@@ -114,8 +114,8 @@ def test_the_split_list_round_trips_and_a_newer_one_is_refused(tmp_path):
 
 
 def test_cuts_are_described_with_their_negatives():
-    text = describe_cuts(load_data(texts(), reverse=True), fpr=0.2)
+    text = describe_cuts(load_data(texts(), reverse=True), np.array([0.2, 0.2]))
     assert 'Cut 0 flags "2" or "1". A miss is a flagged "3", and at most 20% may be.' in text
-    assert "Negatives: train 14, validation 3*, test 3*" in text
-    assert "Negatives: train 28, validation 6, test 6\n* Fewer than 5 negatives" in text
+    assert "Negatives: 14 to train on, and 6 held out." in text
+    assert text.endswith("Negatives: 28 to train on, and 12 held out.")
     assert cut_names(["a", "b", "c"]) == ["a | b", "b | c"]

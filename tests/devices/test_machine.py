@@ -10,7 +10,7 @@ from support.runs import quick_reports, train, write_blocks
 from support.tiny import text_rows
 
 from hf_cbamr import CBAMRConfig
-from hf_cbamr.models.devices import gpu_precision, warn_of_unusable_gpu
+from hf_cbamr.models.devices import decoding_threads, gpu_precision, warn_of_unusable_gpu
 from hf_cbamr.recipe.settings import RunOptions
 
 GPU, CPU = (SimpleNamespace(device=torch.device(kind)) for kind in ("cuda", "cpu"))
@@ -48,3 +48,9 @@ def test_the_results_record_the_precision_that_accelerate_chose(tmp_path, monkey
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     settings = train(write_blocks(tmp_path / "photos", (20, 20)), tmp_path / "run").run.settings
     assert (settings["bf16"], settings["fp16"]) == (True, False)
+
+
+def test_a_gpu_decodes_images_on_all_cores_though_the_launcher_left_torch_one(monkeypatch):
+    monkeypatch.setattr("hf_cbamr.models.devices._own_cores", lambda: 6)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    assert [decoding_threads(torch.device(kind)) for kind in ("cuda", "cpu")] == [6, 1]

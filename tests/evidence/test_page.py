@@ -39,7 +39,7 @@ def test_users_text_is_escaped_and_nothing_is_fetched(tmp_path):
     page = Page(rows, tmp_path, title=odd, thumbnails=True)
     assert "script" not in page.tags and "q" in page.tags and page.text.count(odd) > 20
     assert [source[:18] for source in page.sources] == ["data:image/svg+xml"] * 3
-    assert "Intra-group" in page.text and "Not calibrated" in page.text
+    assert "Intra-group" in page.text and "not calibrated" in page.text
 
 
 def test_inputs_and_ids_are_shown_only_when_asked_for(tmp_path):

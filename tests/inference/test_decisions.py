@@ -57,16 +57,18 @@ def texture(rng):
 
 @pytest.mark.parametrize("size", [100, 1000])
 def test_blurred_and_badly_exposed_images_are_unusual_and_ordinary_ones_are_not(size):
-    def traits(images):
+    def statistics(images):
         return np.array([of_pixels(np.asarray(image).transpose(2, 0, 1)) for image in images])
 
     rng = np.random.default_rng(0)
-    old, new = traits(texture(rng) for _ in range(size)), [texture(rng) for _ in range(600)]
+    old, new = statistics(texture(rng) for _ in range(size)), [texture(rng) for _ in range(600)]
     reference = Reference(**json.loads(json.dumps(Reference.of(old, old[:, :7], FLOORS["image"]).to_dict())))
-    assert reference.is_unusual(traits(new)).mean() <= 0.01
-    assert reference.is_unusual(traits(image.filter(ImageFilter.GaussianBlur(1.5)) for image in new[:50])).all()
+    assert reference.is_unusual(statistics(new)).mean() <= 0.01
+    assert reference.is_unusual(statistics(image.filter(ImageFilter.GaussianBlur(1.5)) for image in new[:50])).all()
     for factor in (0.3, 2):
-        assert reference.is_unusual(traits(ImageEnhance.Brightness(image).enhance(factor) for image in new[:50])).all()
+        assert reference.is_unusual(
+            statistics(ImageEnhance.Brightness(image).enhance(factor) for image in new[:50])
+        ).all()
 
 
 @pytest.mark.slow

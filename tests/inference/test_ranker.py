@@ -136,8 +136,8 @@ def test_thresholds_without_a_guarantee_say_so(ranker, photos):
             calibrate(rows.labels, rows.cut_scores, 0.01, allow_uncertified=True),
             "Not certified at 1 of 2 cuts.*needs 368.*cut 0 has 200",
         ),
-        (calibrate(rows.labels, rows.cut_scores, 0.01, None), "Empirical thresholds, not a guarantee"),
-        (None, "Not calibrated"),
+        (calibrate(rows.labels, rows.cut_scores, 0.01, None), "Not certified: the thresholds are empirical"),
+        (None, "not calibrated"),
     ]:
         ranker.calibration = calibration
         with pytest.warns(UserWarning, match=words):

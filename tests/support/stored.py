@@ -7,11 +7,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from safetensors.numpy import save_file
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format_1"
-FORMAT_2 = FORMAT_1.with_name("format_2")
+FORMAT_2, FORMAT_3 = FORMAT_1.with_name("format_2"), FORMAT_1.with_name("format_3")
 # The command of the stored run and of the stored checkpoint, but for the learning rate and the folder.
 _TRAIN = """train --dataset photos --labels none mild severe --model base --preset fast --image_size 32 --optim sgd
     --target_fpr 0.4 --augment none --bf16 false --cache_size 4 --per_device_train_batch_size 8 --max_steps 4
@@ -80,3 +81,10 @@ def split_letters(splits):
     letters = {"train": "T", "validation": "v", "calibration": "c", "test": "t"}
     rows = [(int(name.split(":")[1]), letters[split]) for split in splits for name in splits[split]["id"]]
     return "".join(letter for _, letter in sorted(rows))
+
+
+def score_pool():
+    """Unlabelled scores, and each row's true class."""
+    rows = np.arange(1500)
+    table = pd.DataFrame({"id": [f"r{row}" for row in rows], "score": (rows * 7919 % 1501 + 900 * (rows % 20 == 0))})
+    return table, dict(zip(table["id"], np.where(rows % 20 == 0, "bad", "ok"), strict=True))

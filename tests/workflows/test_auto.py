@@ -39,6 +39,7 @@ def home(tmp_path_factory):
 def own_cache(tmp_path, monkeypatch):
     quick_reports(monkeypatch)
     monkeypatch.setenv("HF_CBAMR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("hf_cbamr.training.head._PENALTIES", (1.0, 0.03))  # test_head.py tries them all
 
 
 @pytest.fixture

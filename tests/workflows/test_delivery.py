@@ -162,7 +162,7 @@ def write_photos_of_none(folder):
 
 def test_cross_fitted_thresholds_are_estimated_from_every_row(photos, tmp_path):
     results = train(photos, tmp_path / "run", **LEARNS, cross_fit=3)
-    with pytest.warns(UserWarning, match="Estimated, not a guarantee"):
+    with pytest.warns(UserWarning, match="Not certified: the thresholds are estimated"):
         predictions = Ranker.from_pretrained(tmp_path / "run").predict(f"{photos}/severe")
     assert not any(p["certified"] for p in predictions) and np.mean([p["grade"] == 2 for p in predictions]) > 0.9
     assert results.calibration.negatives.tolist() == [90, 180] and "certified at" not in str(results).lower()

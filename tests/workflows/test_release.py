@@ -43,4 +43,4 @@ def test_nothing_active_reaches_the_card(ranker, tmp_path):
     )
     card = ModelCard.load(tmp_path / "run" / "README.md").text
     assert not re.search(r"<script|<b>|a\|b|\[c\]", card)
-    assert "Rates by site" in card and "from random weights" in card and "Not calibrated" in card
+    assert "Rates by site" in card and "from random weights" in card and "not calibrated" in card

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from support.rankers import LABELS, read_csv
 from support.runs import quick_reports, tiny_options, write_blocks
+from support.sheets import fill_in, label_all
 from support.tiny import WORDS
 
 from hf_cbamr import Ranker, load_data, workflows
@@ -28,20 +29,6 @@ def text_pool(count=400):
     texts = [" ".join([WORDS[2 * label], *rng.choice(WORDS, 7)]) for label in labels]
     ids = [f"t-{row}" for row in range(count)]
     return pd.DataFrame({"id": ids, "text": texts}), dict(zip(ids, np.array(LABELS)[labels], strict=True))
-
-
-def fill_in(path, truth, **how):
-    sheet = pd.read_csv(path, dtype=str, keep_default_na=False)
-    answers = sheet["id"].str.lstrip("'").map(truth)
-    sheet.assign(label=sheet["label"].where(sheet["label"] != "", answers)).to_csv(path, index=False, **how)
-
-
-def label_all(truth, *sources, **options):
-    for _ in range(12):
-        if (selection := workflows.select(*sources, **options)).ranker:
-            return selection
-        fill_in(selection.sheet, truth)
-    raise AssertionError("select does not end")
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ CHUNK_CELLS, MAX_COLUMNS = 60_000, 5_000
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
 
-Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
+Record = tuple[int, tuple[str, ...]]  # A row's first line and its cells. Lists would keep the garbage collector busy.
 
 
 def read_records(open_lines: Callable[[], Iterator[str]], name: str, expected: Collection[str]) -> Iterator[Record]:
@@ -60,7 +60,7 @@ def to_frames(records: Iterator[Record], name: str, expected: Collection[str]) -
                     f"{name}, line {line}: {len(cells)} cells under a header of {width} ({some_of(header, 20)}). "
                     "Put cells that contain the delimiter in double quotes."
                 )
-            cells[:] = (cells + [""] * width)[:width]
+            rows[line] = (cells + ("",) * width)[:width]
         yield pd.DataFrame(list(rows.values()), list(rows), _distinct(header), dtype=object)
 
 
@@ -95,7 +95,7 @@ def _split(lines: Iterable[str], delimiter: str, **dialect: int) -> Iterator[Rec
     reader, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, **dialect), 1  # type: ignore[arg-type]
     try:
         for cells in reader:
-            if any(stripped := [*map(str.strip, cells)]) or (cells == [""] and last.strip()):
+            if any(stripped := tuple(map(str.strip, cells))) or (cells == [""] and last.strip()):
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
@@ -130,7 +130,7 @@ def count_known(cells: Iterable[str], expected: Collection[str]) -> int:
     return len({*map(column_key, cells)} & {*map(column_key, expected)})
 
 
-def _find_header(sample: list[list[str]], expected: Collection[str]) -> int:
+def _find_header(sample: list[tuple[str, ...]], expected: Collection[str]) -> int:
     """The first row with expected names, or else that fills most of the table's width as titles do not."""
     filled = [sum(map(bool, cells)) for cells in sample]
     usual = Counter(filled).most_common(1)[0][0]

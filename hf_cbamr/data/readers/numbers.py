@@ -4,6 +4,7 @@ import math
 import re
 
 import numpy as np
+import pyarrow as pa
 
 from ..labels import fold
 
@@ -13,7 +14,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 def parse_numbers(cells: list[str], where: str) -> np.ndarray:
     """The cells as floats, with NaN for what is no number. `where` names the column in a message."""
     try:
-        return np.array(cells, dtype=np.float64)
+        return pa.array(cells, pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     except ValueError:
         return np.array([_parse(cell) for cell in _with_decimal_points(cells, where)])
 

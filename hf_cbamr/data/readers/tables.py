@@ -57,7 +57,7 @@ def stream_table(
     elif suffix in JSON_SUFFIXES:
         frames = _json_frames(path, name, encoding)
     elif suffix in SHEET_SUFFIXES:
-        rows = enumerate(([*map(cell_text, row)] for row in read_sheets(path, expected)), start=1)
+        rows = enumerate((tuple(map(cell_text, row)) for row in read_sheets(path, expected)), start=1)
         frames = delimited.to_frames((row for row in rows if any(row[1])), name, expected)
     else:
         if next(read_blocks(path), b"").startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):

@@ -95,7 +95,8 @@ def ladder_of(name: str, model: Any, processor: Any, sample: Dataset) -> list[Ca
     """That of a model which the user has named: larger inputs first, and then more of its blocks."""
     config, count, sizes = model.config, len(find_blocks(model)), list[int | None]([None])
     if config.model_type == "dinov2" and config.patch_size == 14:
-        sizes = [size for size in (70, 112, 168, 224, 336, 448) if size <= max(_native_size(sample), USUAL_SIZE)]
+        largest = max(_native_size(sample), USUAL_SIZE)
+        sizes = [size for size in (70, 112, 168, 224, 336, 448) if size <= largest]
     elif is_convolutional(model) and not getattr(config, "pretrained_cfg", {}).get("fixed_input_size"):
         sizes = [*range(64, data_config_of(processor)["input_size"][-1] + 1, 32)] or sizes
     if is_convolutional(model) or count <= 2:

@@ -27,7 +27,7 @@ from ..settings import build_model
 
 logger = logging.getLogger(__name__)
 
-MOST_CHECKED_ROWS, _LEAST_FOLDS, _ROWS_FOR_A_START = 250, 7, 256
+MOST_CHECKED_ROWS, LEAST_FOLDS, _ROWS_FOR_A_START = 250, 7, 256
 _NECK_SCALE, _SECONDS_BETWEEN_SAVES = 0.25, 120
 
 
@@ -91,17 +91,15 @@ def fit_model(
     if recipe.frozen:
         _fit_head(backbone, train, spec)
         return untrained
-    folds = min(max(_LEAST_FOLDS, round(len(train) / MOST_CHECKED_ROWS)), len(set(read_column(train, "subject"))))
+    folds = min(max(LEAST_FOLDS, round(len(train) / MOST_CHECKED_ROWS)), len(set(read_column(train, "subject"))))
     is_checked = assign_folds(train, folds, args.seed) == 0
     if "seconds" in choice and args.save_strategy == "no":
         args.save_strategy = "steps"
         args.save_steps = max(1, round(args.max_steps * _SECONDS_BETWEEN_SAVES / max(choice["seconds"], 1)))
     trainer = WatchedTrainer(model, args, None, train, None, processor, is_checked=is_checked, may_stay=is_plain(spec))
     count = rows_for_head(len(train), recipe.trainable_blocks, len(trainer.order))
-    if recipe.trainable_blocks:
-        first = [row for row in dict.fromkeys(trainer.order.tolist()) if not is_checked[row]][:count]
-    else:
-        first = [row for row in balanced_order(train).tolist() if not is_checked[row]][:count]
+    order = trainer.order if recipe.trainable_blocks else balanced_order(train)
+    first = [row for row in dict.fromkeys(order.tolist()) if not is_checked[row]][:count]
     repeats = args.augment == "none" and args.world_size == 1
     with only_last_blocks(model, recipe.trainable_blocks, repeats=repeats) as last:
         with last.bypass_activation_cache() if last else nullcontext():
@@ -127,7 +125,7 @@ def _fit_head(backbone: FrozenBackbone, rows: Dataset, spec: FitSpec, like: Data
         return (torch.tensor(read_column(some, "label"))[:, None] > cuts).float()
 
     def fit() -> LinearHead:
-        folds = assign_folds(rows, min(_LEAST_FOLDS, len(set(read_column(rows, "subject")))), spec.args.seed)
+        folds = assign_folds(rows, min(LEAST_FOLDS, len(set(read_column(rows, "subject")))), spec.args.seed)
         return tune_head(backbone.features(rows).features, above(rows), torch.from_numpy(folds))
 
     weight, bias = from_first_process(fit)

@@ -20,7 +20,7 @@ from ...training.last_blocks import only_last_blocks
 from ...training.watched import CHECKS
 from ..options import FitSpec
 from .candidates import ALL, USUAL_SIZE, Candidate
-from .final_fit import MOST_CHECKED_ROWS, build, rows_for_head
+from .final_fit import LEAST_FOLDS, MOST_CHECKED_ROWS, build, rows_for_head
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,8 @@ class Sizing:
         )
         if candidate.blocks == 0:
             return finishing + count * scoring
-        scored = rows_for_head(count, candidate.blocks, visits) + (1 + len(CHECKS)) * min(count / 7, MOST_CHECKED_ROWS)
+        checked = min(count / LEAST_FOLDS, MOST_CHECKED_ROWS)
+        scored = rows_for_head(count, candidate.blocks, visits) + (1 + len(CHECKS)) * checked
         reading = 0 if self.spec.args.dataloader_num_workers else speed.reading
         return finishing + scored * scoring + visits * (speed.step + reading) * _TRAINER_OVERHEAD / num_processes()
 

@@ -100,16 +100,16 @@ class Pool:
         if isinstance(self.source, ScoreTable):
             scores, zeros = self.source.rows.cut_scores[rows], np.zeros(len(rows), dtype=np.int64)
             ids = [self.ids[row] for row in rows.tolist()]
-            return ScoredRows(ranker.labels, ids, zeros, scores, scores[:, 0], traits=np.empty((len(rows), 0)))
+            return ScoredRows(ranker.labels, ids, zeros, scores, scores[:, 0], statistics=np.empty((len(rows), 0)))
         part = self.source.select(rows)
         entry = cache_entry("scores", digest_of_json([identity_of(ranker), self.digest, read_column(part, "id")]))
         if (stored := read_entry(entry)) is None:
             scored = score_rows(ranker, part, batch_size=batch_size)
-            np.savez(content := io.BytesIO(), scores=scored.cut_scores, traits=np.asarray(scored.traits))
+            np.savez(content := io.BytesIO(), scores=scored.cut_scores, statistics=np.asarray(scored.statistics))
             write_entry(entry, content.getvalue())
             return scored
         arrays = np.load(io.BytesIO(stored))
-        return replace(ScoredRows.from_dataset(part, arrays["scores"], ranker.labels), traits=arrays["traits"])
+        return replace(ScoredRows.from_dataset(part, arrays["scores"], ranker.labels), statistics=arrays["statistics"])
 
     def cells(self, rows: Sequence[int], folder: Path) -> list[dict[str, Any]]:
         """What a labeller sees of each row. Images that are no files are written into `folder`."""

@@ -23,7 +23,7 @@ _WORDS_FOR = {"pool": "pool or --split_seed", "model": "model", "rates": "rate o
 
 @dataclass
 class State:
-    """selection.json. docs/labels.md describes it.
+    """selection.json. docs/formats.md describes it.
 
     Attributes:
         pool: A digest of the pool, in its random order.
