@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _rivals import MAPIE_SETTINGS, fine_tune, fit_and_score, mapie_flags
+from _rivals import MAPIE_SETTINGS, fine_tune, fit_and_score, mapie_flags, seconds_per_row
 from _sources import SOURCES, backbone_of, load_rows
 from _timing import print_table
 from filelock import FileLock, Timeout
@@ -18,20 +18,27 @@ from filelock import FileLock, Timeout
 from hf_cbamr import Ranker, tpr_at_fpr, workflows
 from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
 from hf_cbamr.metrics import partial_auc
+from hf_cbamr.recipe.presets import PRESETS
 
-ENTRANTS = ["auto", "regression", "trainer"]
-TEXT_MODEL, RESAMPLES = "FacebookAI/roberta-base", 1000
+OTHER_PRESETS = ["fast", "accurate"]
+ENTRANTS = ["auto", "regression", "trainer", *OTHER_PRESETS]
+TEXT_MODEL, RESAMPLES, HIDDEN_PER_GIVEN = "FacebookAI/roberta-base", 1000, 1.5
+SHARE_FOR_STEPS = 0.8  # of a preset's time; the rest is for reading and scoring
 
 
 class Contest:
     """One split of one data set. Each entrant's result is a file, so the benchmark resumes and can be shared out."""
 
-    def __init__(self, name: str, seed: int, fpr: float, minutes: float, folder: Path) -> None:
+    def __init__(self, name: str, seed: int, fpr: float, minutes: float, folder: Path, rows: int | None) -> None:
         self.name, self.seed, self.fpr, self.minutes, self.folder = name, seed, fpr, minutes, folder / f"{name}-{seed}"
         self.source = SOURCES[name]
         self.rows = load_rows(self.source)
-        self.labels, self.subjects = (np.array(read_column(self.rows, column)) for column in ("label", "subject"))
         is_hidden = assign_folds(self.rows, 10, seed) < 3
+        if rows:
+            given, hidden = self._sample(~is_hidden, rows), self._sample(is_hidden, round(HIDDEN_PER_GIVEN * rows))
+            kept = np.union1d(given, hidden)
+            self.rows, is_hidden = self.rows.select(kept), is_hidden[kept]
+        self.labels, self.subjects = (np.array(read_column(self.rows, column)) for column in ("label", "subject"))
         self.hidden, self.given = np.flatnonzero(is_hidden), np.flatnonzero(~is_hidden)
         self.cuts = np.arange(self.labels.max())
         # The rivals' split: 25% for thresholds, and a tenth to choose between the two models.
@@ -40,12 +47,19 @@ class Contest:
             self.given[(low <= folds) & (folds < high)] for low, high in ((0, 5), (5, 7), (7, 20))
         )
 
+    def _sample(self, among: np.ndarray, count: int) -> np.ndarray:
+        """So many of those rows, by random subjects."""
+        names, subject = np.unique(read_column(self.rows, "subject"), return_inverse=True)
+        order = np.argsort(np.random.default_rng(self.seed).permutation(len(names))[subject], kind="stable")
+        return order[among[order]][:count]
+
     def run(self, entrants: Sequence[str]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         for entrant in entrants:
             with suppress(Timeout), FileLock(self.folder / f"{entrant}.lock", timeout=0):
                 if not self.result(entrant):
-                    np.savez(partial := self.folder / f"{entrant}.partial.npz", **getattr(self, f"_{entrant}")())
+                    result = self._preset(entrant) if entrant in PRESETS else getattr(self, f"_{entrant}")()
+                    np.savez(partial := self.folder / f"{entrant}.partial.npz", **result)
                     partial.replace(self.folder / f"{entrant}.npz")
 
     def result(self, entrant: str) -> dict[str, np.ndarray]:
@@ -59,7 +73,7 @@ class Contest:
         if "text_pair" in rows.column_names:
             table["text_pair"] = read_column(rows, "text_pair")
         table.assign(patient=self.subjects[self.given]).to_csv(path := self.folder / "rows.csv", index=False)
-        options = {"target_fpr": self.fpr, "split_seed": self.seed}
+        options = {"target_fpr": self.fpr, "split_seed": self.seed, "allow_uncertified": True}
         return str(path.absolute()), options | ({"subject_column": "patient"} if self.source.subject_column else {})
 
     def _decide(self, run: Path) -> dict[str, Any]:
@@ -68,18 +82,26 @@ class Contest:
         passed = ranker.calibration.grades(scores)[:, None] > self.cuts
         return {"scores": scores, "passed": passed, "certified": ranker.calibration.certified}
 
-    def _auto(self) -> dict[str, Any]:
+    def _preset(self, preset: str) -> dict[str, Any]:
+        """With the rate per row, which is the one that MAPIE keeps."""
         path, options = self._table()
-        options |= {"preset": "auto", "time_budget": self.minutes}
-        start = time.monotonic()
-        chosen = workflows.train(path, output_dir=str(self.folder / "auto"), overwrite=True, **options).extra["auto"]
-        result = {"minutes": (time.monotonic() - start) / 60, "chosen": repr(chosen)} | self._decide(
-            self.folder / "auto"
-        )
-        if self.source.subject_column:  # MAPIE keeps the rate per row
-            again = workflows.train(path, output_dir=str(self.folder / "per-row"), rate_per="row", **options)
-            result["passed_per_row"] = again.calibration.grades(result["scores"])[:, None] > self.cuts
+        options |= {"preset": preset} | ({"time_budget": self.minutes} if preset == "auto" else self._shortened(preset))
+        per_row = {"rate_per": "row"} if self.source.subject_column else {}
+        start, run = time.monotonic(), self.folder / preset
+        extra = workflows.train(path, output_dir=str(run), overwrite=True, **options, **per_row).extra
+        result = {"minutes": (time.monotonic() - start) / 60, "chosen": repr(extra.get("auto"))} | self._decide(run)
+        if per_row and preset == "auto":  # which reuses the trained model
+            again = workflows.train(path, output_dir=str(self.folder / "per-subject"), **options)
+            result["passed_per_subject"] = again.calibration.grades(result["scores"])[:, None] > self.cuts
         return result
+
+    def _shortened(self, preset: str) -> dict[str, Any]:
+        """Fewer epochs, where a preset's own would take longer than the others have. Those for text never do."""
+        if modality_of_data(self.rows) == "text":
+            return {}
+        settings, train = PRESETS[preset]["image"], self.rows.select(self.train)
+        epoch = len(train) * seconds_per_row(settings["image_size"], train)
+        return {"num_train_epochs": min(settings["num_train_epochs"], SHARE_FOR_STEPS * 60 * self.minutes / epoch)}
 
     def _regression(self) -> dict[str, Any]:
         features = backbone_of(self.source, self.rows).features(self.rows).features.numpy()
@@ -94,8 +116,8 @@ class Contest:
         return {"scores": scores, "minutes": minutes}
 
     @cached_property
-    def rival(self) -> tuple[str, np.ndarray] | None:
-        """The model that validates better, and its flags by MAPIE's setting that does best on the hidden rows."""
+    def rival(self) -> tuple[str, np.ndarray, np.ndarray] | None:
+        """The better model, and on the hidden rows its flags by MAPIE's best setting and its scores."""
         models = {name: result["scores"] for name in ("regression", "trainer") if (result := self.result(name))}
         if not models:
             return None
@@ -103,7 +125,11 @@ class Contest:
         how = self.labels, np.nan_to_num(models[name]), self.validation, self.calibration, self.fpr
         tried = [mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS]
         flags = max(tried, key=lambda one: self.recall(one).mean())
-        return name if len(models) == 2 else f"{name} alone", flags
+        return name if len(models) == 2 else f"{name} alone", flags, models[name][self.hidden]
+
+    def ceiling(self, scores: np.ndarray) -> np.ndarray:
+        """Per cut, in percent, with thresholds that are fitted to the hidden rows."""
+        return 100 * tpr_at_fpr(self.labels[self.hidden], scores, self.fpr).cut_tpr
 
     def recall(self, passed: np.ndarray, weights: np.ndarray | None = None, side: bool = True) -> np.ndarray:
         """Per cut, in percent, for each row of `weights`. With `side` false, the false positive rate."""
@@ -119,32 +145,40 @@ class Contest:
 
 
 def report(contests: list[Contest]) -> None:
-    """The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split."""
+    """Print the figures of the cuts that `auto` certifies.
+
+    The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split.
+    """
     own, theirs, leads = [], [], defaultdict(list)
     for contest in (one for one in contests if one.result("auto")):
         ours = contest.result("auto")
         passed, certified = ours["passed"], ours["certified"]
-        ceiling = 100 * tpr_at_fpr(contest.labels[contest.hidden], ours["scores"], contest.fpr).tpr
-        facts = [contest.recall(passed).mean(), contest.recall(passed, side=False).mean(), ceiling, ours["minutes"]]
+        per_cut = contest.recall(passed), contest.recall(passed, side=False), contest.ceiling(ours["scores"])
+        facts = [*(figure[certified].mean() for figure in per_cut), ours["minutes"]]
         own.append([contest.name, *(f"{x:.1f}" for x in facts), _count(certified), ours["chosen"]])
 
-        pairs = []
-        if contest.rival:
-            model, flags = contest.rival
-            pairs += [("rival", model, passed, flags, slice(None))]
-            pairs += [("rival on certified cuts", model, passed, flags, certified)]
-            pairs += [("rival per row", model, ours.get("passed_per_row", passed), flags, slice(None))]
+        if "passed_per_subject" in ours:
+            figures = (f"{contest.recall(ours['passed_per_subject'], side=side).mean():.1f}" for side in (True, False))
+            own.append([f"{contest.name}, per subject", *figures, *[""] * 4])
+        others = [
+            (name, f"{one['minutes']:.1f} minutes", one["passed"], one["scores"])
+            for name in OTHER_PRESETS
+            if (one := contest.result(name))
+        ]
+        others += [("rival", *contest.rival)] if contest.rival else []
         weights = np.vstack([np.ones(len(passed)), contest.resampled()])
-        for name, about, *both, cuts in pairs:
-            mine, other = (contest.recall(one, weights)[:, cuts].mean(1) for one in both)
+        for name, about, flags, scores in others:
+            mine, other = (contest.recall(one, weights)[:, certified].mean(1) for one in (passed, flags))
             leads[name].append(mine - other)
-            rate = contest.recall(both[1], side=False)[cuts].mean()
-            figures = (f"{x:.1f}" for x in (mine[0], other[0], rate))
+            rate = contest.recall(flags, side=False)[certified].mean()
+            figures = (f"{x:.1f}" for x in (mine[0], other[0], rate, contest.ceiling(scores)[certified].mean()))
             theirs.append([name, contest.name, about, *figures, _with_interval(mine - other)])
     print_table(["Data", "Grades", "Their FPR", "Ceiling", "Minutes", "Cuts certified", "It chose"], own)
-    print_table(["Against", "Data", "Which is", "`auto`", "The other", "Its FPR", "Lead"], sorted(theirs))
+    print_table(
+        ["Against", "Data", "Which is", "`auto`", "The other", "Its FPR", "Its ceiling", "Lead"], sorted(theirs)
+    )
     for name, each in leads.items():
-        print(f"Mean lead over the {name}, in {len(each)} run(s): {_with_interval(np.mean(each, axis=0))}")
+        print(f"Mean lead over {name}, in {len(each)} run(s): {_with_interval(np.mean(each, axis=0))}")
 
 
 def _count(certified: np.ndarray) -> str:

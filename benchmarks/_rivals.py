@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from transformers import DataCollatorWithPadding, Trainer, TrainerCallback, Trai
 
 from hf_cbamr import Ranker, cut_scores
 from hf_cbamr.data.splits import modality_of_data
+from hf_cbamr.models.devices import has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.preprocessing import AUGMENTATIONS
 
@@ -37,7 +39,9 @@ def fit_and_score(features: np.ndarray, labels: np.ndarray, train: np.ndarray) -
         if losses[-1] > min(losses):
             break
     model.set_params(C=PENALTIES[np.argmin(losses)]).fit(features[train], labels[train])
-    return cut_scores(model.decision_function(features))
+    logits = np.full((len(features), labels.max() + 1), -1e3)  # a rare class may have no training row
+    logits[:, model.classes_] = model.predict_log_proba(features)
+    return cut_scores(logits)
 
 
 def fine_tune(train: Dataset, others: Dataset, text_model: str, seconds: float) -> Ranker:
@@ -47,11 +51,16 @@ def fine_tune(train: Dataset, others: Dataset, text_model: str, seconds: float) 
     """
     end, name, size = time.monotonic() + seconds, text_model, None
     if modality_of_data(train) == "image":
-        name, per_row = RESNET, _train(RESNET, IMAGE_SIZES[-1], train, _Clock(time.monotonic() + 15, 0))[1]
+        name, per_row = RESNET, seconds_per_row(IMAGE_SIZES[-1], train)
         costs = {side: per_row * (side / IMAGE_SIZES[-1]) ** 2 for side in IMAGE_SIZES}
         rows = WANTED_EPOCHS * len(train) + len(others) / STEP_IN_FORWARDS
         size = next((side for side, cost in costs.items() if cost * rows < seconds), IMAGE_SIZES[-1])
     return _train(name, size, train, _Clock(end, len(others) / STEP_IN_FORWARDS))[0]
+
+
+def seconds_per_row(size: int, images: Dataset) -> float:
+    """How long ResNet-18 takes to train on an image."""
+    return _train(RESNET, size, images, _Clock(time.monotonic() + 15, 0))[1]
 
 
 class _Clock(TrainerCallback):
@@ -100,6 +109,7 @@ def _train(name: str, size: int | None, rows: Dataset, clock: _Clock) -> tuple[R
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
     with tempfile.TemporaryDirectory() as folder:
         args = TrainingArguments(folder, save_strategy="no", remove_unused_columns=False, **options)
+        args = replace(args, bf16=True, use_cpu=args.device.type == "cpu") if has_bf16_units(args) else args
         optimizers = optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.factor)
         Trainer(model, args, collator, rows, callbacks=[clock], optimizers=optimizers).train()
     return Ranker(model, processor, labels=labels, loss="ce"), clock.per_row

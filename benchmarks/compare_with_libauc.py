@@ -7,12 +7,11 @@ optimiser and sampler are those of every other line.
 from typing import Any
 
 import torch
-from hf_cbamr.cli.compare import build_compare_parser
 from libauc.losses import pAUC_DRO_Loss
 
 from hf_cbamr import CBAMRTrainer, workflows
 from hf_cbamr.cli.main import run
-from hf_cbamr.cli.train_flags import parse
+from hf_cbamr.cli.train_flags import parse_training
 
 
 class WithIndices(torch.utils.data.Dataset):
@@ -52,4 +51,4 @@ class LibAUCTrainer(CBAMRTrainer):
 
 if __name__ == "__main__":
     peers = {"libauc_pauc": LibAUCTrainer}
-    run(lambda argv: print(workflows.compare(**parse(build_compare_parser(), argv), _peers=peers)))
+    run(lambda argv: print(workflows.compare(**parse_training(workflows.compare, argv), _peers=peers)))

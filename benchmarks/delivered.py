@@ -9,6 +9,7 @@ import argparse
 import logging
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,14 @@ from hf_cbamr.recipe.planning import plan_split
 from hf_cbamr.recipe.split_plan import FOR_A_HEAD
 
 RIVALS = ("Borrow first, grades", "Chained grades", "MAPIE, grades", "Ceiling")
+# Other promises, on the same rows and scores: the change to the budget, and what is certified on its own.
+PROMISES: dict[str, tuple[dict[str, Any], str | None]] = {
+    "No guarantee": ({"confidence": None}, None),
+    "99% confidence": ({"confidence": 0.99}, None),
+    "The rate per row": ({"rate_per": "row"}, None),
+    "Misses capped too": ({"fnr": 0.1}, None),
+    "Each class": ({}, "class"),
+}
 
 
 def split(given: Dataset, source: Source, seed: int, budget: Budget) -> dict[str, np.ndarray]:
@@ -76,9 +85,11 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
         )
         borrowing = borrow_first(labels[held_out], scores[held_out], fpr, subjects[held_out])
         theirs, grades = mapie_flags(labels, scores, new["train"], held_out, fpr), ours.grades(scores)[:, None] > cuts
+        promises = {name: scored.calibrate(replace(budget, **how), each) for name, (how, each) in PROMISES.items()}
         figures[fpr] = {
             "Ceiling": tpr_at_fpr(labels[is_hidden], scores[is_hidden], fpr).cut_tpr,
             "Grades": share(grades),
+            **{name: share(one.grades(scores)[:, None] > cuts) for name, one in promises.items()},
             "Chained grades": share(plain.grades(scores)[:, None] > cuts),
             "Borrow first, grades": share(borrowing.grades(scores)[:, None] > cuts),
             "Flags": share(ours.flags(scores)),
@@ -105,6 +116,7 @@ def main() -> None:
     parser.add_argument("--fpr", nargs="+", type=float, default=[0.03, 0.01])
     parser.add_argument("--splits", type=int, help="5 by default, or 1 with --time_budget")
     parser.add_argument("--time_budget", type=float, metavar="MINUTES")
+    parser.add_argument("--rows", type=int, help="with --time_budget, give the entrants only so many rows")
     parser.add_argument(
         "--entrants", nargs="*", choices=ENTRANTS, default=ENTRANTS, help="to run; with none, only report"
     )
@@ -114,10 +126,9 @@ def main() -> None:
     if args.time_budget:
         logging.basicConfig(format="%(asctime)s %(message)s")
         logging.getLogger("hf_cbamr").setLevel(logging.INFO)
-        folder, seeds = args.output_dir / f"{args.time_budget:g}-minutes-at-{args.fpr[0]:g}", range(args.splits or 1)
-        contests = [
-            Contest(name, seed, args.fpr[0], args.time_budget, folder) for name in args.datasets for seed in seeds
-        ]
+        title = f"{args.time_budget:g}-minutes-at-{args.fpr[0]:g}" + (f"-from-{args.rows}" if args.rows else "")
+        how = args.fpr[0], args.time_budget, args.output_dir / title, args.rows
+        contests = [Contest(name, seed, *how) for name in args.datasets for seed in range(args.splits or 1)]
         for contest in contests:
             contest.run(args.entrants)
         return report(contests)

@@ -1,4 +1,4 @@
-"""The monitor's power and false alarms: with labels, beside MAPIE; without, on the traits of real inputs."""
+"""The monitor's power and false alarms: with labels, beside MAPIE; without, on the statistics of real inputs."""
 
 import os
 from collections.abc import Callable
@@ -46,11 +46,11 @@ def without_labels(ordinary: np.ndarray, changed: np.ndarray | None, modality: s
     rng, named, alarms, unusual = np.random.default_rng(0), len(NAMES[modality]), [], []
     for _ in range(TRIES):
         old, new = np.split(rng.permutation(len(ordinary))[: REFERENCE_ROWS + NEW_ROWS], [REFERENCE_ROWS])
-        traits = ordinary[new] if changed is None else changed[new % len(changed)]
+        statistics = ordinary[new] if changed is None else changed[new % len(changed)]
         reference = Reference.of(ordinary[old], ordinary[old, :named], FLOORS[modality])
         assert reference is not None
-        alarms.append(reference.p_values(reference.histograms(traits[:, :named])).min() < DRIFT_LEVEL)
-        unusual.append(reference.is_unusual(traits).mean())
+        alarms.append(reference.p_values(reference.histograms(statistics[:, :named])).min() < DRIFT_LEVEL)
+        unusual.append(reference.is_unusual(statistics).mean())
     return [f"{np.mean(alarms):.1%}", f"{np.mean(unusual):.1%}"]
 
 
@@ -60,7 +60,7 @@ def main() -> None:
 
     faces, rng = [row["image"].convert("RGB") for row in load_benchmark("utkface")["test"]], np.random.default_rng(0)
 
-    def traits(change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+    def statistics(change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
         return np.array([of_pixels(np.asarray(change(f).resize((SIDE, SIDE))).transpose(2, 0, 1)) for f in faces])
 
     changes = {
@@ -73,9 +73,9 @@ def main() -> None:
         "black": lambda face: Image.new("RGB", (SIDE, SIDE)),
         "noise": lambda face: Image.fromarray(rng.integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)),
     }
-    ordinary = traits(lambda face: face)
+    ordinary = statistics(lambda face: face)
     table = [["UTKFace, unchanged", *without_labels(ordinary, None, "image")]]
-    table += [[name, *without_labels(ordinary, traits(change), "image")] for name, change in changes.items()]
+    table += [[name, *without_labels(ordinary, statistics(change), "image")] for name, change in changes.items()]
     sources = pd.read_csv(f"{os.environ['HF_CBAMR_DATA']}/cefr/sentences.csv").groupby("source")["text"]
     other, larger = sorted((np.array([*map(of_text, texts)]) for _, texts in sources), key=len)
     table += [["CEFR's larger source", *without_labels(larger, None, "text")]]

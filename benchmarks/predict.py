@@ -64,7 +64,7 @@ def calibrate_random_model(case: Case, inputs: list[str], folder: Path) -> pd.Da
     parts = load_model(case.model, modality=modality, output_names=names, image_size=case.image_size, pretrained=False)
     Ranker(*parts, labels=LABELS).save_pretrained(folder / "plain")
     rows = pd.DataFrame({modality: inputs, "label": np.resize(LABELS, len(inputs))})
-    workflows.calibrate(folder / "plain", rows, output_dir=folder / "torch", fpr=0.3)
+    workflows.calibrate(folder / "plain", rows, output_dir=folder / "torch", fpr=0.8)  # which few rows keep
     return rows
 
 
