@@ -30,41 +30,39 @@ plugins:
 
 nav:
   - Start: index.md
-  - Walk-throughs:
+  - Tutorials:
       - walkthroughs/screening.md
       - walkthroughs/certify.md
       - walkthroughs/stock_trainer.md
-  - Make a ranker:
+  - How-to guides:
       - choosing.md
       - labels.md
       - data.md
-      - auto.md
-      - training.md
-      - calibration.md
       - audit.md
-      - compare.md
+      - training.md
       - scaling.md
-  - Use a ranker:
+      - calibration.md
+      - evaluation.md
+      - predict.md
       - hub.md
-      - explain.md
       - onnx.md
       - serving.md
-      - gate.md
       - monitoring.md
-  - Why it holds:
+  - Concepts:
       - guarantee.md
+      - auto.md
       - method.md
       - results.md
       - performance.md
-      - datasets.md
-  - Groups, pairs and label orders:
+  - Research tools:
+      - compare.md
       - fairness.md
       - pairs.md
-      - similarity.md
-      - partitions.md
       - label_ranking.md
   - Reference:
       - glossary.md
       - api.md
       - reference.md
+      - formats.md
+      - datasets.md
       - architecture.md
