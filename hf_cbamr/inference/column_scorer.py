@@ -9,6 +9,7 @@ import numpy as np
 
 from ..artifacts.digests import digest_of_json
 from ..data.labels import column_key
+from ..metrics.inputs import mirrored_scores
 from ..metrics.read_outs import are_probabilities, cut_scores_of_logits, log_probabilities
 
 
@@ -51,7 +52,7 @@ class ColumnScorer:
         scores = np.asarray(prepared, dtype=np.float64)
         if self.kind != "cuts":
             scores = cut_scores_of_logits(log_probabilities(scores) if self.kind == "probabilities" else scores)
-        return np.broadcast_to(-scores[:, ::-1] if self.reverse else scores, (len(scores), self.width))
+        return np.broadcast_to(mirrored_scores(scores) if self.reverse else scores, (len(scores), self.width))
 
     def statistics(self, prepared: Any) -> np.ndarray:
         return np.empty(0)

@@ -9,6 +9,7 @@ import numpy as np
 from ..artifacts.manifest import Manifest
 from ..metrics.actions import ACTIONS, actions_of
 from ..metrics.calibration import Calibration, is_certified, undecided
+from ..metrics.inputs import mirrored_scores
 from ..metrics.read_outs import best_guesses
 from .scorer import Scored, Scorer
 
@@ -35,6 +36,7 @@ class Prediction(TypedDict):
 
 
 _EMPTY = dict.fromkeys(name for name in Prediction.__annotations__ if name != "rows")
+_MOST_PATTERNS = 4096
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,12 @@ class Decider:
         scores, is_ordinary = scored.scores[None], is_covered and not (is_unusual or scored.is_truncated)
         if (calibration := self.calibration) is not None:
             flags = calibration.flags(scores)
-            key = flags.tobytes() + (
-                calibration.misses.flags(-scores[:, ::-1]).tobytes() if calibration.misses else b""
-            )
-            if key not in self._by_flags:  # few patterns occur, and NumPy is slow on single rows
-                self._by_flags[key] = self._graded(calibration, scores)
-            result |= self._by_flags[key] | {"flags": flags[0].tolist()}
+            cleared = calibration.misses.flags(mirrored_scores(scores)).tobytes() if calibration.misses else b""
+            if not (graded := self._by_flags.get(key := flags.tobytes() + cleared)):
+                graded = self._graded(calibration, scores)
+                if len(self._by_flags) < _MOST_PATTERNS:  # few patterns are common, and NumPy is slow on single rows
+                    self._by_flags[key] = graded
+            result |= graded | {"flags": flags[0].tolist()}
             if not is_ordinary:
                 result |= {"review": True, "certified": False, "action": "review"}
         result |= self._named(best_guess=best_guesses(scores, self.manifest.guess_thresholds))

@@ -45,7 +45,8 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
         for low in present[:-1]:
             ordered, classes = np.sort(scores[labels == low, 0]), labels[labels > low]
             wins = sum(np.searchsorted(ordered, scores[labels > low, 0], side) for side in _SIDES)
-            total += np.sum(wins / (2 * len(ordered) * np.bincount(classes)[classes]))
+            above = present[present > low]
+            total += np.sum(np.bincount(classes, wins)[above] / (2 * len(ordered) * np.bincount(classes)[above]))
         return float(total / (len(present) * (len(present) - 1) / 2))
     for cut in range(present[0], present[-1]):
         column, is_positive = scores[:, cut], labels > cut

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .budget import Budget, Rates, check_rates, mirrored, per_cut
-from .inputs import check_scores
+from .inputs import check_scores, mirrored_scores
 
 FORMAT_VERSION = 2
 _SINCE_FORMAT_2 = ("grading", "borrowed", "misses", "each", "rate_per", "basis", "margin")
@@ -87,7 +87,7 @@ class Calibration:
         if self.misses is None:
             return low, np.full_like(low, highest)
         # Bounds cross where the model meets both budgets with room to spare. Raising the upper one only saves misses.
-        return low, np.maximum(low, highest - self.misses.grades(-check_scores(y_score)[:, ::-1]))
+        return low, np.maximum(low, highest - self.misses.grades(mirrored_scores(check_scores(y_score))))
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: an infinite threshold and an unknown rate become null."""

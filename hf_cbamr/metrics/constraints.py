@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .budget import Budget, Rates, mirrored, per_cut
-from .inputs import check_subjects, encode
+from .inputs import check_subjects, encode, mirrored_scores
 from .staircase import Staircase
 
 
@@ -78,7 +78,7 @@ def split_into_sides(
     sides = [side(budget.fpr, False, labels, scores)]
     if budget.fnr is not None:
         per_cut(budget.fnr, num_cuts, "fnr")
-        sides.append(side(mirrored(budget.fnr), True, num_cuts - labels, -scores[:, ::-1]))
+        sides.append(side(mirrored(budget.fnr), True, num_cuts - labels, mirrored_scores(scores)))
     return sides
 
 

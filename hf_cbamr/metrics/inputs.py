@@ -104,6 +104,11 @@ def check_scores(y_score: Any) -> np.ndarray:
     return scores
 
 
+def mirrored_scores(scores: np.ndarray) -> np.ndarray:
+    """The cut scores for the classes in reverse order, in which a miss is a false alarm."""
+    return -scores[:, ::-1]
+
+
 def check_inputs(
     y_true: Any, y_score: Any, num_classes: int | None = None, *, needs_every_class: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:

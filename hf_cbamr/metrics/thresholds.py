@@ -11,7 +11,7 @@ from .budget import DEFAULT_FPR, Budget, distinct_rates, if_short
 from .calibration import Calibration, cuts_in_use
 from .certification import certifiable_budget
 from .constraints import Side, sizes_and_rates, split_into_sides
-from .inputs import check_inputs
+from .inputs import check_inputs, mirrored_scores
 from .operating_point import FewNegativesWarning, false_positive_budget
 from .orders import Grant, OtherScores, choose_thresholds
 from .risk import MAX_ORDERS, Allowance, negatives_needed, share_by_need
@@ -111,7 +111,7 @@ def _allowance(sides: list[Side], confidence: float | None, nests: bool) -> Allo
 
 def _mirror(other_scores: OtherScores, num_cuts: int) -> OtherScores:
     def mirrored(classes: range, most: int) -> np.ndarray:
-        return -other_scores(range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start), most)[:, ::-1]
+        return mirrored_scores(other_scores(range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start), most))
 
     return mirrored
 

@@ -23,6 +23,12 @@ def test_multipartite_auc_is_the_mean_over_pairs_of_classes():
     assert multipartite_auc(LABELS, SCORES) == pytest.approx(np.mean(per_cut))
 
 
+@pytest.mark.parametrize("size", range(1, 60, 4))
+def test_a_perfect_score_has_an_auc_of_exactly_one(size):
+    labels = np.repeat([0, 1, 2], [7, size, 3 * size + 1])
+    assert multipartite_auc(labels, labels) == 1
+
+
 def test_one_class_has_no_auc():
     with pytest.warns(UndefinedCutWarning):
         assert np.isnan(multipartite_auc([1, 1], [0, 1]))

@@ -31,7 +31,7 @@ from ...inference.score_table import ScoreTable
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_IMAGES_FOLDER = "images"
+_IMAGES_FOLDER, _CACHE_VERSION = "images", 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,8 @@ class Pool:
             ids = [self.ids[row] for row in rows.tolist()]
             return ScoredRows(ranker.labels, ids, zeros, scores, scores[:, 0], statistics=np.empty((len(rows), 0)))
         part = self.source.select(rows)
-        entry = cache_entry("scores", digest_of_json([identity_of(ranker), self.digest, read_column(part, "id")]))
+        key = [_CACHE_VERSION, identity_of(ranker), self.digest, read_column(part, "id")]
+        entry = cache_entry("scores", digest_of_json(key))
         if (stored := read_entry(entry)) is None:
             scored = score_rows(ranker, part, batch_size=batch_size)
             np.savez(content := io.BytesIO(), scores=scored.cut_scores, statistics=np.asarray(scored.statistics))
