@@ -1,10 +1,11 @@
 """`--preset auto` against its rivals, each from the given rows to decisions on the hidden ones."""
 
+import os
+import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from _sources import SOURCES, backbone_of, load_rows
 from _timing import print_table
 from filelock import FileLock, Timeout
 
-from hf_cbamr import Ranker, tpr_at_fpr, workflows
+from hf_cbamr import Ranker, cut_scores, tpr_at_fpr, workflows
 from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
 from hf_cbamr.metrics import partial_auc
+from hf_cbamr.metrics.read_outs import log_probabilities
 from hf_cbamr.recipe.presets import PRESETS
 
 OTHER_PRESETS = ["fast", "accurate"]
 ENTRANTS = ["auto", "regression", "trainer", *OTHER_PRESETS]
+ENTRANTS += ["autogluon"] * ("AUTOGLUON_PYTHON" in os.environ)
+RIVALS = {"rival": ("regression", "trainer"), "AutoGluon": ("autogluon",)}
 TEXT_MODEL, RESAMPLES, HIDDEN_PER_GIVEN = "FacebookAI/roberta-base", 1000, 1.5
 SHARE_FOR_STEPS = 0.8  # of a preset's time; the rest is for reading and scoring
 
@@ -65,14 +69,18 @@ class Contest:
     def result(self, entrant: str) -> dict[str, np.ndarray]:
         return dict(np.load(path)) if (path := self.folder / f"{entrant}.npz").exists() else {}
 
+    def _frame(self) -> pd.DataFrame:
+        """All rows' inputs and labels."""
+        modality = modality_of_data(self.rows)
+        inputs = [item["path"] if modality == "image" else item for item in read_column(self.rows, modality)]
+        pairs = {"text_pair": read_column(self.rows, "text_pair")} if "text_pair" in self.rows.column_names else {}
+        return pd.DataFrame({modality: inputs, "label": self.labels} | pairs)
+
     def _table(self) -> tuple[str, dict[str, Any]]:
         """The given rows as a user's file, and the options that read it."""
-        rows, modality = self.rows.select(self.given), modality_of_data(self.rows)
-        inputs = [item["path"] if modality == "image" else item for item in read_column(rows, modality)]
-        table = pd.DataFrame({modality: inputs, "label": self.labels[self.given]})
-        if "text_pair" in rows.column_names:
-            table["text_pair"] = read_column(rows, "text_pair")
-        table.assign(patient=self.subjects[self.given]).to_csv(path := self.folder / "rows.csv", index=False)
+        self._frame().assign(patient=self.subjects).iloc[self.given].to_csv(
+            path := self.folder / "rows.csv", index=False
+        )
         options = {"target_fpr": self.fpr, "split_seed": self.seed, "allow_uncertified": True}
         return str(path.absolute()), options | ({"subject_column": "patient"} if self.source.subject_column else {})
 
@@ -96,12 +104,18 @@ class Contest:
         return result
 
     def _shortened(self, preset: str) -> dict[str, Any]:
-        """Fewer epochs, where a preset's own would take longer than the others have. Those for text never do."""
-        if modality_of_data(self.rows) == "text":
+        """Fewer epochs, where a preset's own would take longer than the others have."""
+        modality = modality_of_data(self.rows)
+        settings = PRESETS[preset][modality]
+        if modality == "image":
+            train = self.rows.select(self.train)
+            epoch = len(train) * seconds_per_row(settings["image_size"], train) / (60 * SHARE_FOR_STEPS)
+        elif preset == "fast":
             return {}
-        settings, train = PRESETS[preset]["image"], self.rows.select(self.train)
-        epoch = len(train) * seconds_per_row(settings["image_size"], train)
-        return {"num_train_epochs": min(settings["num_train_epochs"], SHARE_FOR_STEPS * 60 * self.minutes / epoch)}
+        else:  # `fast` is one epoch of the same model
+            self.run(["fast"])
+            epoch = float(self.result("fast")["minutes"])
+        return {"num_train_epochs": min(settings["num_train_epochs"], self.minutes / epoch)}
 
     def _regression(self) -> dict[str, Any]:
         features = backbone_of(self.source, self.rows).features(self.rows).features.numpy()
@@ -115,17 +129,27 @@ class Contest:
         minutes, scores[self.hidden] = (time.monotonic() - start) / 60, ranker.score(self.rows.select(self.hidden))
         return {"scores": scores, "minutes": minutes}
 
-    @cached_property
-    def rival(self) -> tuple[str, np.ndarray, np.ndarray] | None:
-        """The better model, and on the hidden rows its flags by MAPIE's best setting and its scores."""
-        models = {name: result["scores"] for name in ("regression", "trainer") if (result := self.result(name))}
+    def _autogluon(self) -> dict[str, Any]:
+        table, given, output = self._frame(), self.folder / "parts.csv", self.folder / "probabilities.npz"
+        for part in ("train", "validation", "calibration", "hidden"):
+            table.loc[getattr(self, part), "part"] = part
+        table.to_csv(given, index=False)
+        script, seconds = Path(__file__).with_name("_autogluon.py"), str(60 * self.minutes)
+        subprocess.run([os.environ["AUTOGLUON_PYTHON"], script, given, output, seconds], check=True)
+        result = np.load(output)
+        probabilities = np.nan_to_num(result["probabilities"], nan=1 / (len(self.cuts) + 1))
+        return {"scores": cut_scores(log_probabilities(probabilities)), "minutes": result["minutes"]}
+
+    def with_mapie(self, *entrants: str) -> tuple[str, np.ndarray, np.ndarray] | None:
+        """The best of the entrants' models, and on the hidden rows its flags by MAPIE's best setting and its scores."""
+        models = {name: result["scores"] for name in entrants if (result := self.result(name))}
         if not models:
             return None
         name = max(models, key=lambda one: partial_auc(self.labels[self.validation], models[one][self.validation], 0.2))
         how = self.labels, np.nan_to_num(models[name]), self.validation, self.calibration, self.fpr
         tried = [mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS]
         flags = max(tried, key=lambda one: self.recall(one).mean())
-        return name if len(models) == 2 else f"{name} alone", flags, models[name][self.hidden]
+        return name if len(models) == len(entrants) else f"{name} alone", flags, models[name][self.hidden]
 
     def ceiling(self, scores: np.ndarray) -> np.ndarray:
         """Per cut, in percent, with thresholds that are fitted to the hidden rows."""
@@ -165,7 +189,7 @@ def report(contests: list[Contest]) -> None:
             for name in OTHER_PRESETS
             if (one := contest.result(name))
         ]
-        others += [("rival", *contest.rival)] if contest.rival else []
+        others += [(name, *one) for name, entrants in RIVALS.items() if (one := contest.with_mapie(*entrants))]
         weights = np.vstack([np.ones(len(passed)), contest.resampled()])
         for name, about, flags, scores in others:
             mine, other = (contest.recall(one, weights)[:, certified].mean(1) for one in (passed, flags))
