@@ -40,7 +40,7 @@ class LibAUCTrainer(CBAMRTrainer):
             return super().compute_loss(model, inputs, return_outputs)
         index = inputs.pop("index")
         inputs, labels, _ = self._split_batch(inputs)
-        logits, _ = self._adapter(model, inputs)
+        logits, _ = self._forward(model, inputs)
         losses = [
             loss(logits[:, cut].sigmoid(), (labels > cut).float(), index)
             for cut, loss in enumerate(self.cut_losses)
