@@ -127,8 +127,8 @@ class Comparison:
 class GroupedScores:
     """Checked labels, cut scores and groups."""
 
-    def __init__(self, y_true: Any, y_score: Any, groups: Any) -> None:
-        self.labels, self.scores = check_inputs(y_true, y_score)
+    def __init__(self, y_true: Any, y_score: Any, groups: Any, num_classes: int | None = None) -> None:
+        self.labels, self.scores = check_inputs(y_true, y_score, num_classes)
         self.codes, self.names = encode_groups(groups, len(self.labels))
         self.num_cuts = self.scores.shape[1]
         self._by_group = np.argsort(self.codes, kind="stable")

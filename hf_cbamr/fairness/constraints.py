@@ -30,6 +30,8 @@ NAMED_CONSTRAINTS = {
     "xauc": ((0, 0, 0, 1, 0), _ZERO, _ZERO),
     "equality_gap": ((0, 1, 0, 0, 0), _ZERO, _ZERO),
 }
+# What the plain name "auc" stands for: of the five, this one is about a group's false alarms.
+DEFAULT_AUC_CONSTRAINT = "bpsn"
 
 
 def constraint_from_mixtures(
@@ -59,7 +61,8 @@ def constraint_terms(constraint: Constraint) -> np.ndarray:
     """Return the weights (3, 4, 4) of the AUCs between cells: the constant part and the parts in h1 and in g1."""
     gamma: Any
     if isinstance(constraint, str):
-        gamma = NAMED_CONSTRAINTS.get(constraint)
+        name = DEFAULT_AUC_CONSTRAINT if constraint == "auc" else constraint
+        gamma = NAMED_CONSTRAINTS.get(name)
     elif np.shape(constraint) == (5,) and np.isfinite(constraint).all() and np.any(constraint):
         gamma = (constraint, _ZERO, _ZERO)
     else:

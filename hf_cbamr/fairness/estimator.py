@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import Tensor, nn
 
 from ..data.labels import order_shown_by
@@ -31,7 +31,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
     """Maximise the AUC of a small network on a binary task, under a fairness constraint.
 
     Args:
-        constraint: None, "roc", or an AUC constraint as in `auc_gap`.
+        constraint: "none" or None, "roc", or an AUC constraint as in `auc_gap`. "auc" stands for "bpsn".
         weight: The penalty's weight.
         fprs, tprs: The points constrained by "roc", as in `ROCPenalty`.
         fpr: The share of the training negatives that `predict` flags.
@@ -44,7 +44,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         random_state: Seeds the start, the held-out rows and the batches.
 
     Attributes:
-        classes_: The two labels, sorted. The second is the positive one.
+        classes_: The negative label and the positive one, by their numbers, their names or an ordered categorical.
         network_: The torch module that scores standardised rows.
         penalty_: The penalty module with its final c and t, or None.
         threshold_: The network's output above which `predict` flags a row.
@@ -89,15 +89,17 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         if len(self.classes_) != 2:
             raise ValueError(f"Only binary classification is supported. y holds {len(self.classes_)} class(es).")
         self.classes_ = _in_rank_order(self.classes_, declared)
-        labels = (y == self.classes_[1]).astype(int)
+        labels = self._ranks(y)
         random = check_random_state(self.random_state)
-        codes, train, steer = np.full(len(y), -1), np.arange(len(y)), np.arange(len(y))
+        codes = np.full(len(y), -1)
+        train = steer = np.arange(len(y))
         self.penalty_ = None
-        if self.constraint is not None:
+        if self.constraint is not None and not _is_named(self.constraint, "none"):
             if sensitive_features is None:
                 raise ValueError("A constraint needs groups: call fit(X, y, sensitive_features=...).")
             data = GroupedScores(labels, np.zeros(len(y)), sensitive_features)
-            self.penalty_, codes = self._build_penalty(self.constraint, data), data.codes
+            self.penalty_ = self._build_penalty(self.constraint, data)
+            codes = data.codes
             if self.validation_fraction:
                 train, steer = self._hold_out(labels, codes, random)
         self.scaler_ = StandardScaler().fit(X)
@@ -125,13 +127,23 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         return self.classes_[flagged.astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the AUC."""
-        return float(roc_auc_score(y, self.decision_function(X), sample_weight=sample_weight))
+        """Return the AUC of the positive class."""
+        scores = self.decision_function(X)
+        return float(roc_auc_score(self._ranks(y), scores, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+    def _ranks(self, y: Any) -> np.ndarray:
+        """Return 1 for the positive class and 0 for the negative one."""
+        labels = column_or_1d(y)
+        classes = self.classes_.tolist()
+        unknown = set(labels.tolist()) - set(classes)
+        if unknown:
+            raise ValueError(f"y holds {sorted(unknown, key=str)}, but the scorer was fitted on the classes {classes}.")
+        return (labels == classes[1]).astype(int)
 
     def _check_settings(self) -> None:
         check_rate(self.fpr, "fpr")
@@ -152,7 +164,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         settings: dict[str, Any] = {"num_groups": len(data.names), "weight": self.weight, "step": _ADAPTATION_STEP}
         comparisons = [data.compare(0, code) for code in compared_groups(len(data.names))]
         # Measuring each gap once refuses a group that is too small to steer by.
-        if not (isinstance(constraint, str) and constraint == "roc"):
+        if not _is_named(constraint, "roc"):
             for comparison in comparisons:
                 comparison.auc_gap(constraint)
             return AUCPenalty(constraint, **settings).eval()
@@ -200,9 +212,20 @@ class FairScorer(ClassifierMixin, BaseEstimator):
             return self.network_(torch.tensor(self.scaler_.transform(X))).numpy()
 
 
+def _is_named(constraint: Constraint, name: str) -> bool:
+    """A constraint may be an array of weights, which cannot be compared with a name."""
+    return isinstance(constraint, str) and constraint == name
+
+
 def _in_rank_order(classes: np.ndarray, declared: list[Any] | None) -> np.ndarray:
     """The negative class and the positive one. The alphabet does not say which is which."""
-    order = declared or (order_shown_by(classes.tolist()) if isinstance(classes[0], str) else classes.tolist())
+    order: list[Any] | None
+    if declared:
+        order = declared
+    elif isinstance(classes[0], str):
+        order = order_shown_by(classes.tolist())
+    else:
+        order = classes.tolist()
     if order is None:
         raise ValueError(
             f"The names {classes.tolist()} do not show which class is the positive one. Pass y as 0 and 1, or as an "

@@ -46,7 +46,7 @@ def run_experiment(
     for name in ("results.json", "roc.png", "group_roc.png"):
         refuse_existing(folder / name, overwrite)
     train, test = experiment.load(data_dir)
-    kind = {"none": None, "auc": experiment.auc_constraint, "roc": "roc"}[constraint]
+    kind = experiment.auc_constraint if constraint == "auc" else constraint
     scorer = FairScorer(constraint=kind, random_state=seed)
     scores = scorer.fit(train.features, train.labels, sensitive_features=train.groups).decision_function(test.features)
 

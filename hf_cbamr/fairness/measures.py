@@ -16,15 +16,22 @@ _ELEMENTARY_CONSTRAINTS = {f"c{index + 1}": gamma for index, gamma in enumerate(
 
 
 def elementary_measures(
-    y_true: Any, y_score: Any, groups: Any, *, cut: int | None = None, group: Any = None
+    y_true: Any, y_score: Any, groups: Any, *, cut: int | None = None, group: Any = None, num_classes: int | None = None
 ) -> np.ndarray:
     """Return the five measures C1 to C5 of which every AUC gap is a weighted sum. Arguments as in `auc_gap`."""
-    comparison = _select(y_true, y_score, groups, cut, group)
+    comparison = _select(GroupedScores(y_true, y_score, groups, num_classes), cut, group)
     return np.array([comparison.auc_gap(gamma) for gamma in _ELEMENTARY_CONSTRAINTS.values()])
 
 
 def auc_gap(
-    y_true: Any, y_score: Any, groups: Any, constraint: Constraint, *, cut: int | None = None, group: Any = None
+    y_true: Any,
+    y_score: Any,
+    groups: Any,
+    constraint: Constraint,
+    *,
+    cut: int | None = None,
+    group: Any = None,
+    num_classes: int | None = None,
 ) -> float:
     """Return the signed gap of an AUC constraint between a group and its reference.
 
@@ -35,11 +42,12 @@ def auc_gap(
         constraint: "intra_group", "bnsp", "bpsn", "xauc", "equality_gap", or five weights on the elementary measures.
         cut: The cut to measure. Needed with more than two classes.
         group: The group to set against the rest. With two groups it defaults to the one that sorts last.
+        num_classes: M, for when the highest classes are absent.
 
     Raises:
         ValueError: If a group has fewer than 20 of the negatives or positives that the constraint reads.
     """
-    return _select(y_true, y_score, groups, cut, group).auc_gap(constraint)
+    return _select(GroupedScores(y_true, y_score, groups, num_classes), cut, group).auc_gap(constraint)
 
 
 def roc_gap(
@@ -51,6 +59,7 @@ def roc_gap(
     among: str = "negatives",
     cut: int | None = None,
     group: Any = None,
+    num_classes: int | None = None,
 ) -> float:
     """Return how much more often the group is flagged, at the threshold that flags a share `alpha` of the reference.
 
@@ -60,10 +69,12 @@ def roc_gap(
     alpha = check_rate(alpha, "alpha")
     if among not in CELLS_AMONG:
         raise ValueError(f"among must be 'negatives' or 'positives'; got {among!r}.")
-    return _select(y_true, y_score, groups, cut, group).roc_gap(among, alpha)
+    return _select(GroupedScores(y_true, y_score, groups, num_classes), cut, group).roc_gap(among, alpha)
 
 
-def fairness_summary(y_true: Any, y_score: Any, groups: Any, *, fpr: float) -> dict[str, Any]:
+def fairness_summary(
+    y_true: Any, y_score: Any, groups: Any, *, fpr: float, num_classes: int | None = None
+) -> dict[str, Any]:
     """Return every measure for every cut and group, ready for JSON.
 
     "comparisons" lists one flat dict per cut and group: `cut`, `group`, `reference`, the group's `negatives` and
@@ -72,19 +83,19 @@ def fairness_summary(y_true: Any, y_score: Any, groups: Any, *, fpr: float) -> d
     `notes` says why. "unknown_rows" counts the rows without a group, and "notes" holds remarks on the whole.
     """
     fpr = check_rate(fpr, "fpr")
-    data = GroupedScores(y_true, y_score, groups)
+    data = GroupedScores(y_true, y_score, groups, num_classes)
     unknown = int((data.codes < 0).sum())
     notes = [_unknown_note(data)] if unknown else []
     if len(data.names) < 2:
         notes.append(f"A gap needs two groups; found {data.names}.")
     comparisons = []
-    for cut, tpr in enumerate(tpr_at_fpr(data.labels, data.scores, fpr).cut_tpr.tolist()):
+    point = tpr_at_fpr(data.labels, data.scores, fpr, num_classes=data.num_cuts + 1)
+    for cut, tpr in enumerate(point.cut_tpr.tolist()):
         comparisons += [_measure_all(data.compare(cut, code), fpr, tpr) for code in compared_groups(len(data.names))]
     return {"fpr": fpr, "unknown_rows": unknown, "notes": notes, "comparisons": comparisons}
 
 
-def _select(y_true: Any, y_score: Any, groups: Any, cut: int | None, group: Any) -> Comparison:
-    data = GroupedScores(y_true, y_score, groups)
+def _select(data: GroupedScores, cut: int | None, group: Any) -> Comparison:
     if (data.codes < 0).any():
         warnings.warn(_unknown_note(data), stacklevel=3)
     return data.select(cut, group)

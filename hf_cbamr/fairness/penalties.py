@@ -16,7 +16,7 @@ from ..metrics.inputs import check_rate, to_numpy
 from .comparisons import compared_groups
 from .constraints import NAMED_CONSTRAINTS, Constraint, cells_used, constraint_terms, pair_weights
 
-PENALTY_KINDS = ("roc", *NAMED_CONSTRAINTS)
+PENALTY_KINDS = ("roc", "auc", *NAMED_CONSTRAINTS)
 
 # A gap of this many standard errors moves c by a full step. Smaller ones are partly noise and move it less.
 _CLEAR_GAP = 3

@@ -24,11 +24,10 @@ def plot_group_roc(
     height above it is `roc_gap`. Without `group`, the ten largest groups are drawn. The figure says what it
     leaves out.
     """
-    data = GroupedScores(y_true, y_score, groups)
+    num_classes = None if cut_names is None else len(cut_names) + 1
+    data = GroupedScores(y_true, y_score, groups, num_classes)
     if cut_names is None:
         cut_names = [f"Cut {cut}" for cut in range(data.num_cuts)]
-    if len(cut_names) != data.num_cuts:
-        raise ValueError(f"Got {len(cut_names)} cut names for {data.num_cuts} cuts.")
     compared = compared_groups(len(data.names)) if group is None else [data.code_of(group)]
     drawn = sorted(sorted(compared, key=lambda code: -(data.codes == code).sum())[:_MAX_GROUPS])
     columns = min(data.num_cuts, 3)

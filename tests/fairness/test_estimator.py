@@ -6,6 +6,7 @@ import pytest
 import sklearn
 import torch
 from sklearn.impute import SimpleImputer
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -70,6 +71,39 @@ def test_the_positive_class_never_comes_from_the_alphabet():
     assert scorer.classes_.tolist() == ["ok", "fraud"] and scorer.predict([[-1], [1]]).tolist() == ["ok", "fraud"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda ranks: np.array(["low", "high"])[ranks],
+        lambda ranks: np.array(["9", "10"])[ranks],
+        lambda ranks: pd.Series(pd.Categorical.from_codes(ranks, ["ok", "fraud"], ordered=True)),
+        lambda ranks: pd.Series(pd.Categorical.from_codes(ranks, [5, 1], ordered=True)),
+        lambda ranks: ranks.astype(bool),
+        lambda ranks: 2 * ranks - 1,
+    ],
+)
+def test_every_method_agrees_on_the_positive_class(name):
+    x, ranks, _ = square(300, seed=0)
+    settings = {"constraint": None, "hidden_layers": 0, "max_iter": 20, "learning_rate": 0.3, "random_state": 0}
+    expected = FairScorer(**settings).fit(x, ranks)
+    scorer = FairScorer(**settings).fit(x, name(ranks))
+    assert np.array_equal(scorer.decision_function(x), expected.decision_function(x))
+    assert list(scorer.predict(x)) == list(name(expected.predict(x)))
+    assert scorer.score(x, name(ranks)) == roc_auc_score(ranks, expected.decision_function(x)) > 0.7
+    with pytest.raises(ValueError, match="fitted on the classes"):
+        scorer.score(x, ranks + 7)
+
+
+@pytest.mark.parametrize(("name", "meaning"), [("none", None), ("auc", "bpsn")])
+def test_the_names_in_the_table_of_results_are_constraints(name, meaning):
+    x, labels, groups = square(600, seed=0)
+    named, meant = (
+        FairScorer(constraint=one, max_iter=15, random_state=0).fit(x, labels, sensitive_features=groups)
+        for one in (name, meaning)
+    )
+    assert np.array_equal(named.decision_function(x), meant.decision_function(x))
+
+
 def test_a_pipeline_routes_named_groups_and_predicts_without_them():
     x, labels, groups = square(2000, seed=0)
     table, labels = pd.DataFrame(x, columns=["a", "b"]), np.array(["no", "yes"])[labels]
@@ -92,7 +126,7 @@ def test_mistakes_are_named():
         ("two groups", {}, np.zeros(400)),
         ("'True' has . negatives", {}, tiny_group),
         ("'True' has . negatives", {"constraint": "xauc"}, tiny_group),
-        ("Unknown AUC constraint", {"constraint": "auc"}, groups),
+        ("Unknown AUC constraint", {"constraint": "parity"}, groups),
         ("validation_fraction", {"validation_fraction": 1}, groups),
         ("max_iter", {"max_iter": 0}, groups),
     ]:
