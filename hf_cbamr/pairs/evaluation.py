@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..evidence.guarantee import percent
 from ..metrics import Calibration
 from ..metrics.auc import binary_auc
 from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
@@ -214,16 +215,37 @@ def calibrate_pairs(
     items = Items.group(embeddings, identities, need_positives=False)
     scores = PairScorer(items, similarity).pairs(*items.disjoint_negatives(np.random.default_rng(seed)))
     budget = pair_budget(Budget(fpr, confidence, if_short=if_short(fpr, allow_uncertified)), len(scores))
-    return set_thresholds(budget, np.zeros(len(scores)), scores)
+    with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):  # which speaks of cuts and rows
+        calibration = set_thresholds(budget, np.zeros(len(scores)), scores)
+    if not calibration.certified[0]:
+        shortage = describe_shortage(len(scores), fpr, confidence)
+        warnings.warn(f"The threshold is not certified. {shortage}", FewNegativesWarning, stacklevel=2)
+    return calibration
 
 
 def pair_budget(budget: Budget, num_pairs: int) -> Budget:
     """The budget that so many independent negative pairs will be held to. Raises if they cannot keep it."""
+    sides = sides_without_scores(budget, np.zeros(num_pairs, dtype=int), 2, None, None)
+    [wanted] = distinct_rates(budget.fpr)
     try:
-        return certifiable_budget(budget, sides_without_scores(budget, np.zeros(num_pairs, dtype=int), 2, None, None))
+        with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):  # which speaks of cuts and rows
+            possible = certifiable_budget(budget, sides)
     except TooFewRowsError as error:
-        needed = 2 * negatives_needed(fpr := distinct_rates(budget.fpr)[0], budget.confidence or 0, 1)
-        problem = (
-            f"There are {num_pairs:,} independent negative pairs, and a rate of {fpr:g} needs {needed:,} identities."
+        raise TooFewRowsError(describe_shortage(num_pairs, wanted, budget.confidence), error.rates) from None
+    [rate] = distinct_rates(possible.fpr)
+    if rate > wanted:
+        warnings.warn(
+            f"{describe_shortage(num_pairs, wanted, budget.confidence)} As no rate was named, the lowest that they can "
+            f"certify is taken: {percent(rate)}.",
+            FewNegativesWarning,
+            stacklevel=3,
         )
-        raise TooFewRowsError(problem, error.rates) from None
+    return possible
+
+
+def describe_shortage(num_pairs: int, fpr: float, confidence: float | None) -> str:
+    needed = 2 * negatives_needed(fpr, confidence or 0, 1)
+    return (
+        f"A certificate uses each identity once, so there are {num_pairs:,} independent pairs of two identities. "
+        f"Certifying {percent(fpr)} needs {needed:,} identities that are new to the model."
+    )

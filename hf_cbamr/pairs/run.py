@@ -39,7 +39,7 @@ from .identities import load_identities, locate
 from .items import Items, check_count
 from .scoring import PairScorer
 from .trainer import PairTrainer, dimension_names
-from .verifier import Verifier, export, format_results, state_pair_guarantee
+from .verifier import Verifier, describe_evidence, export
 from .whitening import whiten
 
 RESULTS_VERSION = 1
@@ -166,7 +166,7 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
     results["settings"] = _settings(args) | loss_settings
     export(verifier, folder, results, overwrite=args.overwrite)
     drop_training_state(args, [name for name in _SAVING if getattr(args, name) != getattr(RunArguments, name)])
-    print(format_results(results), state_pair_guarantee(verifier.calibration), f"Saved to {folder}.", sep="\n")
+    print(describe_evidence(results, verifier.calibration), f"Saved to {folder}.", sep="\n")
     if args.push_to_hub:
         print(push_run(args))
 

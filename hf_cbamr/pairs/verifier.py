@@ -26,6 +26,7 @@ from ..inference.torch_scorer import ModelScorer
 from ..metrics.calibration import Calibration, is_certified, rates_of
 from ..metrics.summary import tpr_key
 from ..models.plain import load_saved
+from .evaluation import describe_shortage
 from .items import check_count, check_features
 from .scoring import cosine_rows
 
@@ -120,6 +121,30 @@ def state_pair_guarantee(calibration: Calibration | None) -> str:
     )
 
 
+def explain_rates(fpr: float, calibration: Calibration | None) -> str | None:
+    """Why the certified rate is higher than the rate `fpr` of the figures, if it is."""
+    if calibration is None or not is_certified(calibration):
+        return None
+    certified = rates_of(calibration)[0]
+    if certified <= fpr:
+        return None
+    shortage = describe_shortage(int(calibration.negatives[0]), fpr, calibration.confidence)
+    return (
+        f"The figures at {percent(fpr)} are measured on all pairs of these identities, and promise nothing about "
+        f"others. The {percent(certified)} is what can be proved for new ones. {shortage}"
+    )
+
+
+def describe_evidence(results: Mapping[str, Any], calibration: Calibration | None) -> str:
+    """The figures, the promise, and why their rates differ."""
+    paragraphs = [
+        format_results(results),
+        state_pair_guarantee(calibration),
+        explain_rates(results["fpr"], calibration),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
 def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, *, overwrite: bool) -> None:
     """Write the model, its threshold, its card and any results as one atomic export."""
     calibration = verifier.calibration and verifier.calibration.to_dict()
@@ -133,7 +158,8 @@ def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, 
 
 def format_results(results: Mapping[str, Any]) -> str:
     """The test figures as Markdown."""
-    key, rows = tpr_key(results["fpr"]), []
+    key = tpr_key(results["fpr"])
+    rows = []
     for name, prefix in {"Before training": "untrained", "Trained": "test"}.items():
         tpr, low, high = (results[f"{prefix}_{key}{suffix}"] for suffix in ("", "_low", "_high"))
         rows.append(f"| {name} | {tpr:.3f} | {low:.3f} to {high:.3f} | {results[f'{prefix}_auc']:.4f} |")
@@ -153,7 +179,7 @@ def format_results(results: Mapping[str, Any]) -> str:
 
 def _card(calibration: Calibration | None, results: Mapping[str, Any] | None) -> str:
     header = ModelCardData(library_name="transformers", tags=["hf-cbamr", "verification", "low-fpr"]).to_yaml()
-    sections = [
+    sections: list[str | None] = [
         f"---\n{header}\n---",
         "# Verifier",
         "The model's logits are an embedding. Two inputs match when the cosine of their embeddings is strictly above "
@@ -164,5 +190,10 @@ def _card(calibration: Calibration | None, results: Mapping[str, Any] | None) ->
         "deliberate impostor can be accepted far more often.",
     ]
     if results:
-        sections += ["## Results", format_results(results), f"`{RESULTS_FILE}` holds the data's name and the settings."]
-    return "\n\n".join(sections) + "\n"
+        sections += [
+            "## Results",
+            format_results(results),
+            explain_rates(results["fpr"], calibration),
+            f"`{RESULTS_FILE}` holds the data's name and the settings.",
+        ]
+    return "\n\n".join(filter(None, sections)) + "\n"

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from hf_cbamr.metrics import FewNegativesWarning, tpr_at_fpr
 from hf_cbamr.pairs import calibrate_pairs, evaluate_pairs, evaluation, scoring
 from hf_cbamr.pairs.items import Items
+from hf_cbamr.pairs.verifier import explain_rates
 
 
 def people(sizes, seed=0, noise=0.8, width=8):
@@ -146,6 +147,25 @@ def test_certifying_one_percent_takes_598_identities():
     with pytest.warns(FewNegativesWarning):
         assert not calibrate_pairs(X[1:], y[1:], allow_uncertified=True).certified[0]
         assert calibrate_pairs(X[1:], y[1:]).certified_fpr[0] == 0.011
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome"), [({}, "can certify is taken: 40%"), ({"allow_uncertified": True}, "not certified")]
+)
+def test_a_shortage_is_told_in_the_words_of_pairs(options, outcome):
+    with pytest.warns(FewNegativesWarning) as caught:
+        calibrate_pairs(*people([10] * 12), **options)
+    [message] = [str(warning.message) for warning in caught]
+    assert outcome in message and "6 independent pairs" in message and "598 identities" in message
+    assert "cut" not in message
+
+
+def test_the_evidence_says_why_it_certifies_more_than_the_measured_rate():
+    with pytest.warns(FewNegativesWarning):
+        calibration = calibrate_pairs(*people([10] * 12))
+    explanation = explain_rates(0.01, calibration)
+    assert "figures at 1% are measured" in explanation and "40% is what can be proved" in explanation
+    assert explain_rates(0.01, calibrate_pairs(*people([1] * 598))) is None
 
 
 def test_few_negatives_warn():
