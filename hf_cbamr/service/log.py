@@ -1,10 +1,10 @@
-"""The server's log: a line for each decision, without its input. docs/formats.md describes the format."""
+"""Write the server's log: a line for each input, without the input. docs/formats.md describes the format."""
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,26 +12,48 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..artifacts.digests import digest_of_json
-from ..data.spreadsheet import as_text, from_text
+from ..data.labels import fold
+from ..data.spreadsheet import as_text
 from ..inference.decisions import Prediction
 from ..inference.exported import in_service
 from ..inference.input_statistics import NAMES
 from ..inference.ranker import Ranker
-from ..metrics.actions import ACTIONS
+from ..inference.scorer import Scored
 
-FORMAT_VERSION = 1
-_MARK = "log_version"
+FORMAT_VERSION = 2
+MARK = "log_version"
+JSON_START = f'{{"{MARK}": '
 
 
-class Entry(NamedTuple):
-    """A logged decision. `scores` and the input's named `statistics` are None where the log has none."""
+class Answered(NamedTuple):
+    """A request's scored `rows`, their `subjects` if it named them, and its predictions, for rows or for subjects."""
 
-    time: str
-    id: str
-    action: str
-    is_unusual: bool
-    scores: np.ndarray | None
-    statistics: np.ndarray | None
+    rows: Sequence[Scored]
+    subjects: Sequence[str] | None
+    predictions: Sequence[Prediction]
+
+
+class Layout(NamedTuple):
+    """The fields of a ranker's lines, and the digest of the thresholds that ends each."""
+
+    cuts: list[str]
+    statistics: list[str]
+    digest: str
+
+    @classmethod
+    def of(cls, ranker: Ranker) -> "Layout":
+        calibration = in_service(ranker)
+        digest = digest_of_json(calibration and calibration.to_dict())[:12]
+        cuts = [f"cut_{cut}" for cut in range(len(ranker.labels) - 1)]
+        return cls(cuts, list(NAMES[ranker.scorer.modality]), digest)
+
+    def fields(self, *, with_subject: bool) -> list[str]:
+        """Format 1 had no subject."""
+        fields = [MARK, "time", "id", "action", "grade", "certified", "unusual", "unreadable"]
+        fields += self.cuts + self.statistics
+        if with_subject:
+            fields.append("subject")
+        return [*fields, "ranker"]
 
 
 class Log:
@@ -40,83 +62,93 @@ class Log:
     def __init__(self, path: Path, ranker: Ranker) -> None:
         if path.suffix.lower() in (".json", ".parquet", ".tsv", ".xlsx"):
             raise ValueError(f"A log cannot be appended to as {path.suffix}. End --log in .jsonl or .csv.")
-        self.path, self._ranker, self._names = path, _digest_of(ranker), NAMES[ranker.scorer.modality]
-        self._cuts = [f"cut_{cut}" for cut in range(len(ranker.labels) - 1)]
-        self._header = [_MARK, "time", "id", "action", "grade", "certified", "unusual", "unreadable"]
-        self._header += [*self._cuts, *self._names, "ranker"]
-        if path.is_file() and path.stat().st_size and list(next(_records(path), self._header) or ()) != self._header:
-            raise FileExistsError(f"{path} is not the log of a ranker like this one. Choose another --log.")
+        self.path = path
+        self._layout = Layout.of(ranker)
+        self._is_csv = path.suffix.lower() == ".csv"
+        self._decides_per_subject = ranker.manifest.decide_per == "subject"
+        self._header = ",".join(self._layout.fields(with_subject=True))
+        self._header_without_subject = ",".join(self._layout.fields(with_subject=False))
+        if path.is_file():
+            self._refuse_another_file()
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.append([])
+        self.write([])
+
+    def write(self, requests: Iterable[Answered]) -> None:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        self._write([record for request in requests for record in self._records(request, time)])
 
     def append(self, lines: Iterable[tuple[Prediction, np.ndarray | None]]) -> None:
         """Each line is a prediction with its input's statistics."""
-        time, records = datetime.now(UTC).isoformat(timespec="seconds"), []
+        requests = []
         for one, statistics in lines:
-            record = dict.fromkeys(self._header) | {name: value for name, value in one.items() if name in self._header}
-            record |= {_MARK: FORMAT_VERSION, "time": time, "unreadable": bool(one["error"]), "ranker": self._ranker}
-            record |= zip(self._cuts, one["scores"] or (), strict=False)
-            records.append(
-                record
-                | dict(zip(self._names, [] if statistics is None else statistics.round(4).tolist(), strict=False))
-            )
-        with self.path.open("a", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            if _is_csv(self.path):
-                rows = ([as_text(str(cell)) if name == "id" else cell for name, cell in one.items()] for one in records)
-                csv.writer(text := io.StringIO()).writerows([*[self._header] * (file.tell() == 0), *rows])
-                file.write(text.getvalue())
+            scores = ValueError(one["error"]) if one["scores"] is None else np.array(one["scores"])
+            subjects = [str(one["id"])] if self._decides_per_subject else None
+            requests.append(Answered([Scored(one["id"], scores, statistics)], subjects, [one]))
+        self.write(requests)
+
+    def _write(self, records: list[dict[str, Any]]) -> None:
+        with self.path.open("a+b") as file:
+            text = ""
+            first_line = ""
+            if file.tell():
+                file.seek(0)
+                first_line = file.readline().decode("utf-8-sig", errors="replace").strip()
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":  # A kill or a full disk has cut the last line short.
+                    text = "\n"
+            elif self._is_csv:
+                text = self._header + "\r\n"
+            if self._is_csv:
+                text += _csv_lines(records, has_subject_column=first_line != self._header_without_subject)
             else:
-                file.write("".join(json.dumps(record) + "\n" for record in records))
+                text += "".join(json.dumps(record) + "\n" for record in records)
+            file.write(text.encode(errors="backslashreplace"))
+
+    def _records(self, request: Answered, time: str) -> Iterator[dict[str, Any]]:
+        subjects = request.subjects or [None] * len(request.rows)
+        predictions = request.predictions
+        if self._decides_per_subject:
+            by_subject = {fold(str(one["id"])): one for one in predictions}
+            predictions = [by_subject[fold(str(subject))] for subject in subjects]
+        fields = self._layout.fields(with_subject=True)
+        for row, subject, prediction in zip(request.rows, subjects, predictions, strict=True):
+            record: dict[str, Any] = dict.fromkeys(fields)
+            record[MARK] = FORMAT_VERSION
+            record.update(time=time, id=row.id, subject=subject, ranker=self._layout.digest)
+            record.update(action=prediction["action"], grade=prediction["grade"])
+            record.update(certified=prediction["certified"], unusual=prediction["unusual"])
+            record["unreadable"] = isinstance(row.scores, ValueError)
+            if not isinstance(row.scores, ValueError):
+                record.update(zip(self._layout.cuts, row.scores.tolist(), strict=True))
+            if row.statistics is not None:
+                record.update(zip(self._layout.statistics, row.statistics.tolist(), strict=False))
+            yield record
+
+    def _refuse_another_file(self) -> None:
+        """A first line that was cut short is still that of a log."""
+        with self.path.open(encoding="utf-8-sig", errors="replace") as file:
+            first_line = file.readline().strip()
+        if self._is_csv:
+            is_own = self._header.startswith(first_line) or self._header_without_subject.startswith(first_line)
+        else:
+            is_own = JSON_START.startswith(first_line[: len(JSON_START)])
+        if not is_own or (not first_line and self.path.stat().st_size):
+            raise FileExistsError(f"{self.path} is not the log of a ranker like this one. Choose another --log.")
 
 
-def is_log(source: Any) -> bool:
-    with suppress(OSError, TypeError):
-        if Path(source).is_file():
-            with open(source, "rb") as file:
-                return _MARK.encode() in file.read(len(_MARK) + 5)
-    return False
+def _csv_lines(records: list[dict[str, Any]], *, has_subject_column: bool) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for record in records:
+        cells = record | {"id": _as_cell(record["id"])}
+        if record["subject"] is not None:
+            cells["subject"] = _as_cell(record["subject"])
+        elif not has_subject_column:
+            del cells["subject"]
+        writer.writerow(cells.values())
+    return text.getvalue()
 
 
-def read_log(path: Path, ranker: Ranker) -> tuple[list[Entry], int]:
-    """The entries of this ranker, and the number of lines that are another's or are damaged."""
-    entries, others, own, names = [], 0, _digest_of(ranker), NAMES[ranker.scorer.modality]
-    cuts = [f"cut_{cut}" for cut in range(len(ranker.labels) - 1)]
-    for record in _records(path):
-        if record and str(record.get(_MARK)).isdigit() and int(record[_MARK]) > FORMAT_VERSION:
-            raise ValueError(f"{path} has format version {record[_MARK]}. Upgrade hf-cbamr.")
-        if not record or record.get("ranker") != own or record.get("action") not in ACTIONS:
-            others += 1
-            continue
-        name = from_text(record["id"]) if _is_csv(path) else record["id"]
-        numbers = (_numbers(record, keys) for keys in (cuts, names))
-        entries.append(Entry(record["time"], name, record["action"], str(record["unusual"]) == "True", *numbers))
-    if not entries:
-        raise ValueError(f"{path} has no line from this ranker, with these thresholds. Name the ranker that wrote it.")
-    return entries, others
-
-
-def _records(path: Path) -> Iterator[dict[str, Any] | None]:
-    """None stands for a line that a crash has cut short. One that is still being written is left for later."""
-    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        lines = (line for line in file if line.endswith("\n") and line.strip())
-        if _is_csv(path):
-            yield from csv.DictReader(lines)
-        for line in lines:
-            record = None
-            with suppress(ValueError):
-                record = json.loads(line)
-            yield record if isinstance(record, dict) else None
-
-
-def _numbers(record: dict[str, Any], keys: Iterable[str]) -> np.ndarray | None:
-    values = [record[key] for key in keys]
-    return None if None in values or "" in values else np.array(values, dtype=float)
-
-
-def _is_csv(path: Path) -> bool:
-    return path.suffix.lower() == ".csv"
-
-
-def _digest_of(ranker: Ranker) -> str:
-    calibration = in_service(ranker)
-    return digest_of_json(calibration and calibration.to_dict())[:12]
+def _as_cell(name: object) -> str:
+    """A client's text stays on its line, and is no formula."""
+    return as_text(str(name).replace("\r", "\\r").replace("\n", "\\n"))

@@ -13,7 +13,7 @@ from ..data.options import DataOptions
 from ..data.rows import SKIP, UNKNOWN, Row, some_of
 from ..data.subjects import find_subject_column
 from ..inference.ranker import Ranker
-from .log import Entry, read_log
+from .log_reader import Entry, read_log
 from .traffic import Observed, as_arrivals, in_terms_of
 
 AUDIT_FILE = "to_audit.csv"
@@ -22,7 +22,8 @@ _SAME_SCORE = 1e-3
 
 def observe_log(ranker: Ranker, data: DataOptions, sheets: list[Path], notes: list[str]) -> list[Observed]:
     """Each logged decision, with the label that the `sheets` give its id. Later sheets correct earlier ones."""
-    entries, others = read_log(Path(data.name), ranker)
+    entries, damaged, foreign = read_log(Path(data.name), ranker)
+    others = damaged + foreign
     notes += [f"{others:,} lines of the log are damaged or from another ranker, and were not counted."] * bool(others)
     data, by_id = in_terms_of(ranker, data), defaultdict(list)
     for entry in entries:

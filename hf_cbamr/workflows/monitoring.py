@@ -12,7 +12,7 @@ from ..inference.exported import in_service
 from ..inference.ranker import Ranker, open_ranker
 from ..inference.scorer import BATCH_SIZE
 from ..service.checks import check_budget, compare_inputs, count_arrivals
-from ..service.log import is_log
+from ..service.log_reader import is_log
 from ..service.logged_traffic import AUDIT_FILE, draw_for_audit, observe_log
 from ..service.page import PAGE_FILE, write_page
 from ..service.state import STATE_FILE, MonitorRun, read_state
