@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..metrics.actions import withholds_passes
 from ..metrics.budget import distinct_rates
-from ..metrics.calibration import Calibration, cuts_in_use, is_certified, rates_of
+from ..metrics.calibration import Calibration, cuts_given_up, cuts_in_use, is_certified, rates_of
 
 VOID = (
     "Not certified: these thresholds were set for another model or have been changed, so they decide nothing. "
@@ -65,7 +66,8 @@ def state_guarantee(calibration: Calibration | None, reverse: bool = False) -> s
         )
     confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):
-        return f"Certified: with {confidence} confidence, {aims.format(verb='is')}.{unchecked}"
+        caveats = unchecked + _given_up(calibration, reverse)
+        return f"Certified: with {confidence} confidence, {aims.format(verb='is')}.{caveats}"
     in_use = cuts_in_use(calibration)
     shortfalls = "; ".join(
         _shortfall(side, name, cuts, "negatives" if side is calibration else "positives")
@@ -74,6 +76,16 @@ def state_guarantee(calibration: Calibration | None, reverse: bool = False) -> s
     )
     others = f" The other cuts keep their rates.{unchecked}" if calibration.certified.any() else ""
     return f"Not certified at {(in_use & ~calibration.certified).sum()} of {in_use.sum()} cuts: {shortfalls}.{others}"
+
+
+def _given_up(calibration: Calibration, reverse: bool) -> str:
+    if not withholds_passes(calibration, reverse):
+        return ""
+    cuts = ", ".join(map(str, np.flatnonzero(cuts_given_up(calibration))))
+    return (
+        f" Cut {cuts} lacked the rows for a threshold, so inputs that would pass go to review. Calibrate on rows of "
+        "every class, or name the cuts that you want with --cuts."
+    )
 
 
 def sides_of(calibration: Calibration, reverse: bool) -> list[tuple[Calibration, str, list[int]]]:

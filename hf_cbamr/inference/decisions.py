@@ -7,8 +7,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from ..artifacts.manifest import Manifest
-from ..metrics.actions import ACTIONS, actions_of
-from ..metrics.calibration import Calibration, is_certified, undecided
+from ..metrics.actions import ACTIONS, actions_of, goes_to_review
+from ..metrics.calibration import Calibration, is_certified
 from ..metrics.inputs import mirrored_scores
 from ..metrics.read_outs import best_guesses
 from .scorer import Scored, Scorer
@@ -101,7 +101,7 @@ class Decider:
         """The part of a prediction that follows from an ordinary input's flags."""
         low, high = calibration.grade_bounds(scores)
         return self._named(grade=low, at_most=high) | {
-            "review": bool(undecided(calibration, low, high).any()),
+            "review": bool(goes_to_review(calibration, low, high, self.manifest.reverse)[0]),
             "certified": is_certified(calibration),
             "action": ACTIONS[actions_of(calibration, low, high, self.manifest.reverse)[0]],
         }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .calibration import Calibration, cuts_in_use, undecided
+from .calibration import Calibration, cuts_given_up, cuts_in_use, rates_of, undecided
 
 ACTIONS = ("pass", "review", "flag")
 PASS, REVIEW, FLAG = range(3)
@@ -14,10 +14,29 @@ def actions_of(calibration: Calibration, low: np.ndarray, high: np.ndarray, reve
     With `reverse`, the classes run from the highest down, so that cut is the last, and the rows beyond it pass.
     """
     is_open = undecided(calibration, low, high).any(axis=1)
-    if not reverse:
-        return np.select([low > 0, is_open], [FLAG, REVIEW], PASS)
-    mildest = np.flatnonzero(cuts_in_use(calibration))[-1]
-    return np.select([low > mildest, is_open & (high > mildest)], [PASS, REVIEW], FLAG)
+    if reverse:
+        mildest = np.flatnonzero(cuts_in_use(calibration))[-1]
+        actions = np.select([low > mildest, is_open & (high > mildest)], [PASS, REVIEW], FLAG)
+    else:
+        actions = np.select([low > 0, is_open], [FLAG, REVIEW], PASS)
+    if withholds_passes(calibration, reverse):
+        actions[actions == PASS] = REVIEW
+    return actions
+
+
+def withholds_passes(calibration: Calibration, reverse: bool) -> bool:
+    """Whether a cut that was given up for lack of rows could have kept a case from passing."""
+    is_given_up = cuts_given_up(calibration)
+    if reverse:  # where a pass must clear every cut
+        return bool(is_given_up.any())
+    is_on = ~np.isnan(rates_of(calibration))
+    return bool(is_given_up[: is_on.argmax()].any())
+
+
+def goes_to_review(calibration: Calibration, low: np.ndarray, high: np.ndarray, reverse: bool) -> np.ndarray:
+    """Whether a person must settle each row's action, or its class at a cut that caps misses."""
+    is_open = undecided(calibration, low, high).any(axis=1)
+    return is_open | (actions_of(calibration, low, high, reverse) == REVIEW)
 
 
 def highest_per_subject(values: np.ndarray, subjects: np.ndarray, reverse: bool = False) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The error rates that a user can bear, as a value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,24 @@ DEFAULT_FPR = _DefaultRate(0.01)
 
 def if_short(fpr: Any, allow_uncertified: bool) -> IfShort:
     """What to do with too few rows. Only a rate that the user did not name may rise."""
-    return "allow" if allow_uncertified else "raise fpr" if isinstance(fpr, _DefaultRate) else "refuse"
+    if allow_uncertified:
+        return "allow"
+    return "raise fpr" if isinstance(fpr, _DefaultRate) else "refuse"
+
+
+class Asked(NamedTuple):
+    """The false positive rates that the user asked for, and whether they named them or took the default."""
+
+    fpr: Rates
+    is_named: bool
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Rates to keep, all at once, with probability `confidence`; with None, only empirically. See `calibrate`."""
+    """Rates to keep, all at once, with probability `confidence`; with None, only empirically. See `calibrate`.
+
+    `asked` is None if `fpr` is just what the user named. It outlasts every change that the package makes to `fpr`.
+    """
 
     fpr: Rates = DEFAULT_FPR
     confidence: float | None = 0.95
@@ -38,6 +50,7 @@ class Budget:
     grading: str = "nested"
     rate_per: str = "subject"
     if_short: IfShort = field(default="refuse", kw_only=True)
+    asked: Asked | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("fpr", "fnr"):
@@ -49,6 +62,12 @@ class Budget:
         for name, choices in (("grading", GRADINGS), ("rate_per", RATE_UNITS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be {' or '.join(choices)}, but is {getattr(self, name)!r}.")
+        if self.asked is None and self.if_short == "raise fpr":
+            object.__setattr__(self, "asked", Asked(self.fpr, is_named=False))
+
+    def falling_back_to(self, fpr: Rates) -> "Budget":
+        """This budget with the rates that the rows allow, which are not the user's choice."""
+        return replace(self, fpr=fpr, asked=self.asked or Asked(self.fpr, is_named=True))
 
 
 def check_rates(rates: Any, name: str) -> Rates:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .budget import Budget, Rates, check_rates, mirrored, per_cut
+from .budget import Asked, Budget, Rates, check_rates, mirrored, per_cut
 from .inputs import check_scores, mirrored_scores
 
 FORMAT_VERSION = 2
@@ -35,6 +35,7 @@ class Calibration:
         basis: "assumed" if the rows are taken to be new to the model, "checked" if they were found to be,
             "cross-fitted" if they are not, and "void" if the model or the numbers have changed since.
         margin: What was added to every threshold, so that rounding carries no tied row over it.
+        asked: What the user asked for, unless they named `fpr` itself. A later calibration starts from it.
     """
 
     fpr: Rates
@@ -52,6 +53,7 @@ class Calibration:
     rate_per: str = field(default="subject", kw_only=True)
     basis: str = field(default="assumed", kw_only=True)
     margin: float = field(default=0.0, kw_only=True)
+    asked: Asked | None = field(default=None, kw_only=True)
     # Ties these numbers to the first model that they are given to.
     _seal: str | None = field(default=None, kw_only=True, repr=False)
 
@@ -93,7 +95,7 @@ class Calibration:
         """Strict JSON: an infinite threshold and an unknown rate become null."""
         stored = {
             "format_version": FORMAT_VERSION,
-            "fpr": list(self.fpr) if isinstance(self.fpr, tuple) else self.fpr,
+            "fpr": _as_json(self.fpr),
             "confidence": self.confidence,
             "thresholds": _with_nulls(self.thresholds),
             "certified": self.certified.tolist(),
@@ -104,7 +106,11 @@ class Calibration:
         added = {name: getattr(self, name) for name in _SINCE_FORMAT_2}
         added["borrowed"] = None if self.borrowed is None else [_with_nulls(row) for row in self.borrowed]
         added["misses"] = self.misses and self.misses.to_dict()
-        added |= {} if self.orders is None else {"orders": self.orders.tolist()}
+        # Logs and monitors hold a digest of this, so a newer key appears only where it is used.
+        if self.orders is not None:
+            added["orders"] = self.orders.tolist()
+        if self.asked is not None:
+            added["asked"] = {"fpr": _as_json(self.asked.fpr), "is_named": self.asked.is_named}
         return stored | added
 
     @classmethod
@@ -120,6 +126,8 @@ class Calibration:
             added["borrowed"] = _from_nulls(added["borrowed"])
         if "orders" in stored:
             added["orders"] = np.array(stored["orders"], dtype=np.int64)
+        if "asked" in stored:
+            added["asked"] = Asked(check_rates(stored["asked"]["fpr"], "fpr"), stored["asked"]["is_named"])
         if "misses" in added:
             added["misses"] = cls.from_dict(added["misses"])
         return cls(
@@ -140,8 +148,28 @@ def rates_of(calibration: Calibration) -> np.ndarray:
 
 
 def budget_of(calibration: Calibration) -> Budget:
+    """The rates that the thresholds were set for. To set new ones, start from `asked_budget`."""
     fnr = mirrored(calibration.misses.fpr) if calibration.misses else None
     return Budget(calibration.fpr, calibration.confidence, fnr, calibration.grading, calibration.rate_per)
+
+
+def asked_budget(calibration: Calibration | None) -> Budget:
+    """The user's own budget, without what the package fell back to for lack of rows."""
+    if calibration is None:
+        return Budget(if_short="raise fpr")
+    budget = budget_of(calibration)
+    if calibration.asked is None:
+        return budget
+    if calibration.asked.is_named:
+        return replace(budget, fpr=calibration.asked.fpr)
+    return replace(budget, fpr=calibration.asked.fpr, if_short="raise fpr")
+
+
+def cuts_given_up(calibration: Calibration) -> np.ndarray:
+    """Whether each cut flags nothing for lack of rows, although the user did not switch it off."""
+    asked = calibration.asked.fpr if calibration.asked else calibration.fpr
+    is_wanted = ~np.isnan(per_cut(asked, len(calibration.thresholds)))
+    return is_wanted & np.isnan(rates_of(calibration))
 
 
 def cuts_in_use(calibration: Calibration) -> np.ndarray:
@@ -204,6 +232,10 @@ def for_float32(calibration: Calibration) -> Calibration:
         borrowed=None if calibration.borrowed is None else raised(calibration.borrowed),
         misses=calibration.misses and for_float32(calibration.misses),
     )
+
+
+def _as_json(rates: Rates) -> float | list[float | None] | None:
+    return list(rates) if isinstance(rates, tuple) else rates
 
 
 def _with_nulls(values: np.ndarray) -> list[float | None]:

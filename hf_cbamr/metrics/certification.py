@@ -5,7 +5,6 @@ import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -98,7 +97,7 @@ def certifiable_budget(budget: Budget, sides: list[Side]) -> Budget:
     error = TooFewRowsError(" ".join(problems.values()), possible if has_any else {})
     if budget.if_short == "refuse" or "fnr" in problems or not has_any:
         raise error
-    raised = replace(budget, fpr=_as_argument(possible["fpr"]))  # type: ignore[arg-type]
+    raised = budget.falling_back_to(_as_argument(possible["fpr"]))  # type: ignore[arg-type]
     warnings.warn(
         f"{error.problem} As no rate was named, the lowest that can be certified is taken: "
         f"{_as_argument(possible['fpr'])}.",

@@ -54,7 +54,9 @@ def calibrate(
             subjects weighted equally.
         allow_uncertified: Give a cut with too few negatives its highest one as threshold, and mark it not certified.
     """
-    budget = Budget(fpr, confidence, fnr, grading, rate_per, if_short=if_short(fpr, allow_uncertified))  # type: ignore[arg-type]
+    budget = Budget(fpr, confidence, fnr, grading, rate_per, if_short=if_short(fpr, False))  # type: ignore[arg-type]
+    if allow_uncertified:
+        budget = replace(budget, if_short="allow")
     return set_thresholds(budget, y_true, y_score, subjects=subjects, groups=groups, num_classes=num_classes)
 
 
@@ -92,6 +94,7 @@ def set_thresholds(
             rate = distinct_rates(side.rates or sides[-1].rates)[0]
             made[-1] = replace(made[-1], negatives_needed=negatives_needed(rate, budget.confidence, len(allowance[0])))
         _warn_if_short(made[-1], side.is_mirrored)
+    made[0] = replace(made[0], asked=budget.asked)
     if len(made) == 1:
         return made[0]
     alarms_kept, misses_kept = (side.certified | ~cuts_in_use(side) for side in made)

@@ -1,13 +1,10 @@
 """New thresholds for a ranker, with all of its evidence redone or dropped."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
 
 from ..artifacts.redaction import public_name
 from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
@@ -24,10 +21,11 @@ from ..inference.exported import seen_by
 from ..inference.ranker import Ranker, open_ranker, staged_ranker
 from ..inference.score_table import read_predictions
 from ..inference.scorer import BATCH_SIZE
-from ..metrics.budget import Budget, distinct_rates, rates_by_name
-from ..metrics.calibration import Calibration, budget_of, cuts_in_use, is_certified
+from ..metrics.budget import Budget
+from ..metrics.calibration import Calibration
 from ..metrics.certification import advice_as_flags
 from ..recipe.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
+from ..recipe.kept_budget import kept_budget, without_unseen_classes
 from ..recipe.unused import FOR_DATA_SETS, warn_of_unused
 from ..signatures import Names, PathLike, Rates, workflow
 
@@ -88,17 +86,15 @@ def calibrate(
         raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
     data, folder = DataOptions(dataset, **data_options), Path(output_dir or str(ranker))
 
-    def budget_for(old: Calibration | None, labels: list[str], highest: int) -> Budget:
-        budget = _budget(old, labels, cuts, fpr, fnr)
-        is_named = fpr is not None or (old is not None and is_certified(old))
-        budget = replace(
-            budget,
-            confidence=None if empirical else (budget.confidence or 0.95) if confidence is None else confidence,
-            grading=grading or budget.grading,
-            rate_per=rate_per or budget.rate_per,
-            if_short="allow" if allow_uncertified else "refuse" if is_named else "raise fpr",
+    def budget_for(old: Calibration | None, new: Ranker, highest: int) -> Budget:
+        budget = kept_budget(
+            old, new.labels, fpr=fpr, fnr=fnr, cuts=cuts, confidence=confidence, grading=grading, rate_per=rate_per
         )
-        return budget if cuts else _without_unseen_classes(budget, labels, highest)
+        if empirical:
+            budget = replace(budget, confidence=None)
+        if allow_uncertified:
+            budget = replace(budget, if_short="allow")
+        return budget if cuts else without_unseen_classes(budget, new.labels, highest, new.manifest.reverse)
 
     with writing_to(folder):
         loaded, held_out, origin = None, None, {}
@@ -129,7 +125,7 @@ def calibrate(
         refuse_others_files(folder, RANKER_FILE, overwrite)
         held_out = load_rows(data, split, loaded) if held_out is None else held_out
         known, source = loaded.results, loaded.folder
-        budget = budget_for(loaded.calibration, loaded.labels, max(read_column(held_out, "label")))
+        budget = budget_for(loaded.calibration, loaded, max(read_column(held_out, "label")))
         subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
         loaded.manifest = replace(loaded.manifest, subject_column=subject_column, decide_per=unit)
         with advice_as_flags("--", loaded.labels):
@@ -154,7 +150,7 @@ def _calibrate_scores(
     old: Ranker | None,
     data: DataOptions,
     score_columns: Names | None,
-    budget_for: Callable[[Calibration | None, list[str], int], Budget],
+    budget_for: Callable[[Calibration | None, Ranker, int], Budget],
     each: str | None,
     decide_per: str,
     prevalence: Rates | None,
@@ -167,7 +163,7 @@ def _calibrate_scores(
         give_thresholds(
             ranker,
             rows,
-            budget_for(old.calibration if old else None, ranker.labels, rows.labels.max()),
+            budget_for(old.calibration if old else None, ranker, rows.labels.max()),
             "assumed",
             each,
         )
@@ -178,41 +174,12 @@ def _calibrate_scores(
     return results
 
 
-def _budget(old: Calibration | None, labels: list[str], cuts: Names | None, fpr: Any, fnr: Any) -> Budget:
-    """What is not given stays as the ranker has it."""
-    budget = budget_of(old) if old else Budget()
-    kept = [label for label, on in zip(labels[1:], cuts_in_use(old), strict=True) if on] if old else labels[1:]
-    named = [cuts] if isinstance(cuts, str) else cuts or (kept if len(kept) < len(labels) - 1 else None)
-    rates: dict[str, Any] = {}
-    for name, given in (("fpr", fpr), ("fnr", fnr)):
-        previous = getattr(budget, name)
-        if given is None and cuts and previous is not None and len(given := distinct_rates(previous)) > 1:
-            raise ValueError(f"The ranker has a rate for each of its cuts. Give those of --cuts with --{name}.")
-        if name == "fnr" and given is not None and not np.any(given):
-            rates[name] = None
-        else:
-            rates[name] = previous if given is None else rates_by_name(labels, named, given, f"--{name}")
-    return replace(budget, **rates)
-
-
 def _each(ranker: Ranker | None, data: DataOptions) -> str | None:
     if ranker is None or (old := ranker.calibration) is None:
         return None
     if old.each == "group" and len(data.groups) != 1:
         raise ValueError("The ranker is certified in each group. Name their column with --certify_each.")
     return data.groups[0] if old.each == "group" else old.each
-
-
-def _without_unseen_classes(budget: Budget, labels: list[str], highest: int) -> Budget:
-    """Rows of the lowest classes alone say nothing about the negatives of the cuts above them."""
-    if highest >= len(labels) - 2 or not isinstance(budget.fpr, float):
-        return budget
-    warnings.warn(
-        f"There are no rows above {labels[highest]!r}, so the cuts above {labels[highest + 1]!r} are off. To certify "
-        "them for such rows all the same, name them with --cuts.",
-        stacklevel=3,
-    )
-    return replace(budget, fpr=tuple(budget.fpr if cut <= highest else None for cut in range(len(labels) - 1)))
 
 
 def _measure(
