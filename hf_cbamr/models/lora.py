@@ -10,6 +10,11 @@ def has_adapters(model: nn.Module) -> bool:
     return bool(getattr(model, "peft_config", None))
 
 
+def is_adapted_linear(layer: nn.Module) -> bool:
+    """Whether `layer` is an `nn.Linear` inside an adapter."""
+    return isinstance(dict(layer.named_children()).get("base_layer"), nn.Linear)
+
+
 def base_of(model: Any) -> Any:
     """The classifier inside a `PeftModel`."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
