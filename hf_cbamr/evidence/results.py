@@ -188,7 +188,9 @@ class Gate:
         p_value: Of the one-sided test that `mean_recall` is above 0.
         raised: The rows that get a higher grade than from the baseline, and `lowered` those that get a lower one.
         over_budget: The cuts at which these rows speak against one of the ranker's promises.
-        is_better: The test is significant at 5%, and no cut is over its budget.
+        is_better: The test is significant at 5%, no cut is over its budget, and there are no `obstacles`.
+        cleared: Where the baseline caps misses: the share of negatives that are ruled out. It counts in `mean_recall`.
+        obstacles: The baseline's promises that the ranker does not make, and what the rows lack to compare the two.
     """
 
     rows: int
@@ -200,10 +202,13 @@ class Gate:
     lowered: int
     over_budget: list[int]
     is_better: bool
+    cleared: list[Interval] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Gate":
-        per_cut = {name: [Interval(*map(_number, one)) for one in stored[name]] for name in ("recall", "false_alarms")}
+        names = ("recall", "false_alarms", "cleared")
+        per_cut = {name: [Interval(*map(_number, one)) for one in stored.get(name, ())] for name in names}
         return cls(**{**stored, **per_cut, "mean_recall": Interval(*map(_number, stored["mean_recall"]))})
 
 

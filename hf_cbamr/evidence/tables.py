@@ -130,6 +130,9 @@ def _gate(results: Results, gate: Gate) -> Table:
         f"baseline, and {gate.lowered:,} a lower one. {_verdict_of(gate)}"
     )
     header = ["Grade", "Recall", "Missed" if results.reverse else "False alarms"]
+    for cut, cleared in enumerate(gate.cleared):
+        if not np.isnan(cleared.estimate):
+            rows.append([f"The other side of cut {cut}", format_interval(cleared, sign="+"), ""])
     rows.append(["Mean", format_interval(gate.mean_recall, sign="+"), ""])
     return Table("The grades less the baseline's, in points", note, header, rows)
 
@@ -138,6 +141,8 @@ def _verdict_of(gate: Gate) -> str:
     test = f"one-sided p = {gate.p_value:.2g}"
     if gate.is_better:
         return f"Better than the baseline: its mean recall is higher ({test}), and no rate is clearly over its budget."
+    if gate.obstacles:
+        return f"Not shown to be better: {'; '.join(gate.obstacles)}."
     if gate.over_budget:
         return f"Not shown to be better: it is over its budget at cut {', '.join(map(str, gate.over_budget))}."
     return f"Not shown to be better: these rows do not show a higher mean recall than the baseline's ({test})."
