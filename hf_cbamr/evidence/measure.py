@@ -1,6 +1,5 @@
 """Measure scored rows."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -78,13 +77,10 @@ def _outcome(rows: ScoredRows, calibration: Calibration, usual_fpr: float) -> Ou
         column: group_rates(rows.labels, flags, np.full(flags.shape[1], 0.5), values, subjects=units)
         for column, values in [(None, [None] * len(rows.labels)), *rows.groups.items()]
     }
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
-        fairness = {
-            column: to_json(fairness_summary(rows.labels, rows.cut_scores, values, fpr=fpr))
-            | {"subjects": _subjects_per_group(rows, values)}
-            for column, values in rows.groups.items()
-        }
+    fairness = {}
+    for column, values in rows.groups.items():
+        summary = fairness_summary(rows.labels, rows.cut_scores, values, fpr=fpr, num_classes=len(rows.label_names))
+        fairness[column] = to_json(summary) | {"subjects": _subjects_per_group(rows, values)}
     tpr = mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]]), ~np.isnan(rates_of(calibration)))
     return Outcome(fpr, calibration.thresholds, float(tpr), rates, fairness)
 

@@ -106,9 +106,7 @@ def _group_roc(rows: ScoredRows, column: str) -> str | None:
     names = cut_names(rows.label_names)
     if len(names) > MAX_PANELS:
         return None
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "y_score has")  # the highest class is absent
-        return _embed(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
+    return _embed(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
 
 
 def _worst_errors(

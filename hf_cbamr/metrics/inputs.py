@@ -10,6 +10,7 @@ import numpy as np
 MAX_LABEL = 100_000
 # Numbers that often stand for an unknown label, when they lie far from the others.
 PLACEHOLDERS = frozenset({-9999, -999, -100, -99, -9, 9, 88, 98, 99, 255, 888, 998, 999, 9999})
+_CLEAR_GAIN_IN_AUC = 0.02
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
@@ -141,9 +142,31 @@ def check_inputs(
     return labels, np.broadcast_to(scores, (len(labels), num_classes - 1))
 
 
+def rank_as_cuts(labels: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether the columns rank the rows clearly better as the scores of cuts than as the logits of classes.
+
+    Only differences between logits mean anything, so no single column can show which of the two they are.
+    """
+    as_cuts = []
+    as_classes = []
+    for cut in range(int(labels.min()), int(labels.max())):
+        is_positive = labels > cut
+        lead_of_higher_classes = scores[:, cut + 1 :].max(axis=1) - scores[:, : cut + 1].max(axis=1)
+        as_cuts.append(_auc(scores[:, cut], is_positive))
+        as_classes.append(_auc(lead_of_higher_classes, is_positive))
+    return bool(as_cuts) and bool(np.mean(as_cuts) > max(np.mean(as_classes), 0.5) + _CLEAR_GAIN_IN_AUC)
+
+
+def _auc(scores: np.ndarray, is_positive: np.ndarray) -> float:
+    negatives = np.sort(scores[~is_positive])
+    below = np.searchsorted(negatives, scores[is_positive], "left")
+    not_above = np.searchsorted(negatives, scores[is_positive], "right")
+    return float(np.mean(below + not_above) / (2 * len(negatives)))
+
+
 def refuse_class_scores(labels: np.ndarray, scores: np.ndarray, *, if_unclear: bool = True) -> None:
     """With a column for every class of the labels, they may be a classifier's outputs, and not cut scores."""
-    columns, lowest = scores.shape[1], labels == 0
+    columns = scores.shape[1]
     advice = (
         "Turn a column per class into a column per cut with hf_cbamr.cut_scores. If they are cut scores and the "
         f"highest class is absent, say so with num_classes={columns + 1}. "
@@ -151,8 +174,7 @@ def refuse_class_scores(labels: np.ndarray, scores: np.ndarray, *, if_unclear: b
     )
     if np.allclose(scores.sum(axis=1), 1, atol=1e-4):
         raise ValueError(f"y_score looks like the probabilities of {columns} classes. {advice}")
-    # A cut score rises with the class. The lowest class's logit falls.
-    if 0 < lowest.sum() < len(labels) and np.median(scores[lowest, 0]) > np.median(scores[~lowest, 0]):
+    if labels.min() < labels.max() and not rank_as_cuts(labels, scores):
         raise ValueError(f"y_score looks like the logits of {columns} classes. {advice}")
     problem = f"y_score has {columns} columns, but y_true has no class above {labels.max()}. {advice}"
     if if_unclear:
