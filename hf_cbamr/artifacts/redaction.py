@@ -3,11 +3,14 @@
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 LEAST_GROUP_SIZE = 10
+_NOTE = f"Groups of fewer than {LEAST_GROUP_SIZE} subjects are not published, nor those that would give them away."
+_NO_GROUP = str(None)
 _LOCAL_FLAGS = ("--output_dir", "--logging_dir", "--run_name", "--resume_from_checkpoint", "--hub_token")
 _NAME_FLAGS = ("--labels", "--cuts")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
@@ -22,52 +25,99 @@ def public_name(source: str) -> str:
 
 def public_command(command: str, names: Mapping[str, str | None]) -> str:
     """A command without its folders. `names` has the public values of the flags that may hold a Hub id."""
-    words, flag = [], ""
+    words = []
+    flag = ""
     for word in shlex.split(command):
-        flag, equals, value = word.partition("=") if word.startswith("--") else (flag, "", word)
+        prefix = ""
+        value = word
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            prefix = flag + equals
         if flag in _LOCAL_FLAGS:
             continue
         if value and flag not in _NAME_FLAGS:
             value = names.get(flag) or PureWindowsPath(value).name or value
-        words.append(flag + equals + value if word.startswith("--") else value)
+        words.append(prefix + value)
     return shlex.join(words)
 
 
 def redact_results(results: Mapping[str, Any]) -> dict[str, Any]:
     """The content of a ranker's results.json, as it may be published."""
     public = dict(results)
-    if run := results.get("run"):
+    run = results.get("run")
+    if run:
         names = {"--dataset": run["dataset"], "--model": run["base_model"], "--teacher": run["settings"].get("teacher")}
         public["run"] = run | {"command": public_command(run["command"], names)}
         if "model" in results.get("auto", ()):  # as release 2 wrote it
             public["auto"] = results["auto"] | {"model": run["base_model"]}
-    if small := _small_groups(results):
-        public["rates"] = [rate for rate in results["rates"] if (rate["column"], str(rate["group"])) not in small]
-        if groups := (delivered := results.get("delivered", {})).get("by_group"):
-            kept = [one for one in groups if (one["column"], str(one["group"])) not in small]
-            public["delivered"] = delivered | {"by_group": kept}
-        public["fairness"] = {
-            column: _without_groups(summary, {group for own, group in small if own == column})
-            for column, summary in results["fairness"].items()
-        }
+    for column, groups in _withheld_groups(results).items():
+        public = _without_groups(public, column, groups)
     return public
 
 
-def _small_groups(results: Mapping[str, Any]) -> set[tuple[str, str]]:
-    """Without a count of subjects, the larger side of a cut stands in for it."""
-    sizes: dict[tuple[str, str], int] = {}
-    for rate in (rate for rate in results.get("rates", ()) if rate["column"] is not None):
-        key = rate["column"], str(rate["group"])
-        sizes[key] = max(sizes.get(key, 0), rate["negatives"], rate["positives"])
+def _withheld_groups(results: Mapping[str, Any]) -> dict[str, set[str]]:
+    """For each column that has small groups: those, and as many others as keep them from being worked out."""
+    columns = _group_sizes(results)
+    withheld = {}
+    for column, sizes in columns.items():
+        if min(sizes.values()) >= LEAST_GROUP_SIZE:
+            continue
+        if len(columns) > 1:
+            # A group of another column may be one of these plus a small one, as a region is the sum of its sites.
+            withheld[column] = set(sizes)
+        else:
+            withheld[column] = _small_groups_with_cover(sizes, results["test_subjects"])
+    return withheld
+
+
+def _small_groups_with_cover(sizes: Mapping[str, int], num_subjects: int) -> set[str]:
+    """The totals less the published groups describe all that are withheld, so those must be many enough together."""
+    withheld = {group for group, size in sizes.items() if size < LEAST_GROUP_SIZE}
+    # Rows without a group are no cover: the gaps between a group and the rest leave them out.
+    cover = withheld - {_NO_GROUP}
+    # A subject can be in several groups, so the sum of the small ones alone could count it twice.
+    in_no_other_group = num_subjects - sum(size for group, size in sizes.items() if group not in cover)
+    subjects_in_cover = min(sum(sizes[group] for group in cover), in_no_other_group)
+    candidates = sorted(sizes.keys() - withheld - {_NO_GROUP})
+    if subjects_in_cover >= LEAST_GROUP_SIZE:
+        return withheld
+    if not candidates:
+        return set(sizes)
+    return withheld | {min(candidates, key=sizes.__getitem__)}
+
+
+def _group_sizes(results: Mapping[str, Any]) -> dict[str, dict[str, int]]:
+    """The subjects of each column's groups. Without their count, the larger side of a cut stands in for it."""
+    columns: dict[str, dict[str, int]] = defaultdict(dict)
+    # Recall may be measured on more rows than the rates, and so on groups whose size is unknown.
+    for recall in results.get("delivered", {}).get("by_group", ()):
+        columns[recall["column"]][str(recall["group"])] = 0
+    for rate in results.get("rates", ()):
+        if rate["column"] is not None:
+            sizes = columns[rate["column"]]
+            group = str(rate["group"])
+            sizes[group] = max(sizes.get(group, 0), rate["negatives"], rate["positives"])
     for column, summary in results.get("fairness", {}).items():
-        sizes |= {(column, group): count for group, count in summary.get("subjects", {}).items()}
-    return {key for key, size in sizes.items() if size < LEAST_GROUP_SIZE}
+        for group, count in summary.get("subjects", {}).items():
+            columns[column][group] = count
+    return columns
 
 
-def _without_groups(summary: Mapping[str, Any], small: set[str]) -> dict[str, Any]:
-    if not small:
-        return dict(summary)
-    kept = [row for row in summary["comparisons"] if not small & {row["group"], row["reference"]}]
-    subjects = {group: count for group, count in summary.get("subjects", {}).items() if group not in small}
-    notes = [f"Groups of fewer than {LEAST_GROUP_SIZE} subjects are not published."]
-    return {"fpr": summary["fpr"], "notes": notes, "comparisons": kept, "subjects": subjects}
+def _without_groups(results: Mapping[str, Any], column: str, groups: set[str]) -> dict[str, Any]:
+    def published(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [one for one in entries if one["column"] != column or str(one["group"]) not in groups]
+
+    public = dict(results)
+    public["rates"] = published(results["rates"])
+    delivered = results.get("delivered", {})
+    if "by_group" in delivered:
+        public["delivered"] = delivered | {"by_group": published(delivered["by_group"])}
+    summary = results["fairness"][column]
+    public_summary = {
+        "fpr": summary["fpr"],
+        "notes": [_NOTE],
+        "comparisons": [row for row in summary["comparisons"] if not groups & {row["group"], row["reference"]}],
+        "subjects": {group: count for group, count in summary.get("subjects", {}).items() if group not in groups},
+    }
+    public["fairness"] = results["fairness"] | {column: public_summary}
+    return public

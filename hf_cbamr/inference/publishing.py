@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.digests import has_changed, resealed
-from ..artifacts.manifest import read_manifest
+from ..artifacts.manifest import Manifest, read_manifest
 from ..artifacts.push import push_files
 from ..artifacts.redaction import redact_results
 from ..artifacts.staging import (
@@ -28,6 +28,7 @@ from ..evidence.results import Results, read_results
 from .table_folder import holds_table_ranker
 
 _GROUPS = re.compile(r"^## Groups\n.*?</details>\n", re.DOTALL | re.MULTILINE)
+_TABLE_OF_GROUPS = re.compile(r"^\| *Cut *\| *Group *\|", re.MULTILINE)
 
 
 def push_folder(folder: str | os.PathLike[str], repo_id: str, **options: Any) -> str:
@@ -35,35 +36,60 @@ def push_folder(folder: str | os.PathLike[str], repo_id: str, **options: Any) ->
 
     The options are those of `push_files`.
     """
-    marker = marker_in(folder := Path(folder))
+    folder = Path(folder)
+    marker = marker_in(folder)
     if holds_table_ranker(folder):
         raise ValueError(f"A ranker of score columns has no model to upload. Share its {CALIBRATION_FILE} as a file.")
-    if change := check_export(folder, marker):
+    change = check_export(folder, marker)
+    if change:
         raise ValueError(f"In {folder}, {change} after the export, so its card is no longer true. Calibrate it again.")
-    names = [marker, *read_marker(folder, marker)["files"]]
-    files = {name: folder / name for name in (*names, *PUBLIC_EVIDENCE) if (folder / name).is_file()}
+    names = [marker, *read_marker(folder, marker)["files"], *PUBLIC_EVIDENCE]
+    files = {name: folder / name for name in names if (folder / name).is_file()}
     with tempfile.TemporaryDirectory() as scratch:
-        if marker == RANKER_FILE and read_results(folder):
+        if marker == RANKER_FILE:
             _write_redacted(folder, Path(scratch))
-        return push_files(files | {path.name: path for path in Path(scratch).iterdir()}, marker, repo_id, **options)
+        redacted = {path.name: path for path in Path(scratch).iterdir()}
+        return push_files(files | redacted, marker, repo_id, **options)
 
 
 def _write_redacted(folder: Path, scratch: Path) -> None:
     """Write the files that differ when published. A card keeps whatever its owner has added."""
-    if (public := redact_results(stored := read_json(folder / RESULTS_FILE))) == stored:
-        return
+    card_path = folder / CARD_FILE
+    card = card_path.read_text(encoding="utf-8-sig") if card_path.is_file() else ""
+    if read_results(folder) is None:
+        public_card = _with_group_section(card, "")  # Nothing tells which of its groups are small.
+    else:
+        stored = read_json(folder / RESULTS_FILE)
+        public = redact_results(stored)
+        if public == stored:
+            return
+        _write_results(public, folder, scratch)
+        public_card = _redact_card(card, read_manifest(folder), stored, public)
+    if public_card != card:
+        (scratch / CARD_FILE).write_text(public_card, encoding="utf-8")
+
+
+def _write_results(public: dict[str, Any], folder: Path, scratch: Path) -> None:
     write_json(scratch / RESULTS_FILE, public)
-    if "digests" in (marker := read_marker(folder, RANKER_FILE)) and not has_changed(marker, folder / RESULTS_FILE):
+    marker = read_marker(folder, RANKER_FILE)
+    if "digests" in marker and not has_changed(marker, folder / RESULTS_FILE):
         write_json(scratch / RANKER_FILE, resealed(marker, scratch / RESULTS_FILE))
-    if (folder / CARD_FILE).is_file():
-        card, manifest = (folder / CARD_FILE).read_text(encoding="utf-8"), read_manifest(folder)
-        fresh = str(
-            build_card(
-                manifest,
-                replace(Results.from_dict(public), reverse=manifest.reverse, decide_per=manifest.decide_per),
-                is_onnx=False,
-            )
+
+
+def _redact_card(card: str, manifest: Manifest, stored: dict[str, Any], public: dict[str, Any]) -> str:
+    if "run" in stored:
+        card = card.replace(stored["run"]["command"], public["run"]["command"])
+    if stored.get("rates") == public.get("rates"):
+        return card
+    results = replace(Results.from_dict(public), reverse=manifest.reverse, decide_per=manifest.decide_per)
+    public_section = "".join(_GROUPS.findall(str(build_card(manifest, results, is_onnx=False))))
+    return _with_group_section(card, public_section)
+
+
+def _with_group_section(card: str, section: str) -> str:
+    if _TABLE_OF_GROUPS.search(_GROUPS.sub("", card)):
+        raise ValueError(
+            f"{CARD_FILE} has a table of groups outside its section `## Groups`, so the groups that are too small to "
+            "publish cannot be taken out. Move the table back or delete it, and push again."
         )
-        card = _GROUPS.sub(lambda _: "".join(_GROUPS.findall(fresh)), card)
-        card = card.replace(stored["run"]["command"], public["run"]["command"]) if "run" in stored else card
-        (scratch / CARD_FILE).write_text(card, encoding="utf-8")
+    return _GROUPS.sub(lambda _: section, card)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
 from .. import __version__
 from ..artifacts.digests import digest_of_json
-from ..artifacts.push import check_credentials
+from ..artifacts.push import check_before_training
 from ..artifacts.staging import SEEN_FILE, refuse_others_files
 from ..artifacts.writing import refuse_existing, writing_to
 from ..data.checks import digest_of_inputs
@@ -62,7 +63,7 @@ def _refuse_to_start(args: TrainingArguments, marker: str, overwrite: bool) -> N
     if args.push_to_hub:
         if args.hub_revision:
             raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
-        check_credentials(repo_id_of(args), args.hub_token, private=args.hub_private_repo)
+        check_before_training(repo_id_of(args), args.hub_token, private=args.hub_private_repo, marker=marker)
 
 
 def refuse_other_runs(splits: DatasetDict, spec: FitSpec) -> None:
@@ -95,7 +96,8 @@ def run_trainer(
     fixed: dict[str, Any] | None = None,
 ) -> dict[str, float]:
     """`fixed` is what else a resumed run must share with its checkpoint."""
-    resumed = (args := trainer.args).output_dir, args.resume_from_checkpoint
+    args = trainer.args
+    resumed = args.output_dir, args.resume_from_checkpoint
     checkpoint = checkpoint_to_resume(*resumed)
     if args.resume_from_checkpoint is True and args.world_size > 1:
         common = last_common_checkpoint(args.output_dir)
@@ -123,7 +125,8 @@ def keeps_checkpoints(given: Iterable[str]) -> bool:
 
 def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
     """Leave a finished run only its last weights and their log, unless it `keeps_checkpoints`."""
-    if keeps_checkpoints(given) or not (last := last_whole_checkpoint(args.output_dir)):
+    last = last_whole_checkpoint(args.output_dir)
+    if keeps_checkpoints(given) or not last:
         return
     remove_checkpoints(args.output_dir, but=Path(last))
     for name in (LOSS_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME, SCALER_NAME, "rng_state*.pth"):
@@ -137,4 +140,13 @@ def remove_checkpoints(output_dir: str, but: Path | None = None) -> None:
 
 
 def push_run(args: TrainingArguments) -> str:
-    return push_folder(args.output_dir, repo_id_of(args), token=args.hub_token, private=args.hub_private_repo)
+    repo_id = repo_id_of(args)
+    try:
+        return push_folder(args.output_dir, repo_id, token=args.hub_token, private=args.hub_private_repo)
+    except ConnectionError as error:
+        command = ["hf-cbamr", "push", str(args.output_dir), repo_id]
+        if args.hub_private_repo is not None:
+            command.append("--private" if args.hub_private_repo else "--public")
+        raise ConnectionError(
+            f"The run is finished and whole in {args.output_dir}. Upload it with `{shlex.join(command)}`. {error}"
+        ) from error

@@ -1,6 +1,8 @@
 """From a command's options to its rows and its fit spec."""
 
 import logging
+import multiprocessing
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -73,24 +75,29 @@ class RunOptions:
 
     def choose_spec(self, train: Dataset) -> FitSpec:
         """What the user, the benchmark, the preset and the machine come to for these rows."""
-        machine, chosen, modality = self.draft.args, self.chosen, modality_of_data(train)
-        defaults: dict[str, Any] = {"dataloader_num_workers": default_workers(machine)}
-        if (benchmark := BENCHMARKS.get(self.data.name)) and machine.loss == "cbamr":
+        machine = self.draft.args
+        chosen = self.chosen
+        modality = modality_of_data(train)
+        defaults: dict[str, Any] = {}
+        benchmark = BENCHMARKS.get(self.data.name)
+        if benchmark and machine.loss == "cbamr":
             defaults["cache_size"] = benchmark.cache_size
         settings = preset_settings(
             self.preset, modality, {**defaults, **chosen}, has_bf16_units=has_bf16_units(machine)
         )
+        if "dataloader_num_workers" not in settings:
+            settings["dataloader_num_workers"] = _safe_workers(default_workers(machine))
         if modality == "text":
             settings["mirror"] = False
             if "model" in settings.keys() - chosen.keys():
                 settings["model"] = model_that_reads(settings["model"], train)
         if not chosen.keys() & {"bf16", "fp16"}:
             settings |= gpu_precision(machine)
-        processes, size = machine.world_size, "per_device_train_batch_size"
-        if processes > 1 and size not in chosen and self.conventions.shares_batch:
-            settings[size] = each = max(
-                2, settings[size] // processes
-            )  # a preset's learning rate is for its whole batch
+        processes = machine.world_size
+        if processes > 1 and "per_device_train_batch_size" not in chosen and self.conventions.shares_batch:
+            # A preset's learning rate is for its whole batch.
+            each = max(2, settings["per_device_train_batch_size"] // processes)
+            settings["per_device_train_batch_size"] = each
             logger.info("The batch is %d in all: %d on each of %d processes.", each * processes, each, processes)
         return FitSpec(settings)
 
@@ -102,6 +109,19 @@ class RunOptions:
             # The run loads it again, and then warns, or reports a full disk.
             with warnings.catch_warnings(action="ignore"), suppress(SafetensorError):
                 load_model(recipe.model or CONVOLUTIONAL_MODEL, modality=modality, output_names=["score"], **options)
+
+
+def _safe_workers(wanted: int) -> int:
+    """A worker that is not forked runs the main script again, which only our own command is known to allow."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    if not wanted or method == "fork" or Path(sys.argv[0]).stem in ("hf-cbamr", "__main__"):
+        return wanted
+    logger.info(
+        "Inputs are read without worker processes, which on this system would run your script again. For speed, put "
+        'its work under `if __name__ == "__main__":` and pass dataloader_num_workers=%d.',
+        wanted,
+    )
+    return 0
 
 
 def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from ..signatures import PathLike, workflow
 def push(folder: Ranker | PathLike, repo_id: str, *, private: bool | None = None) -> str:
     """Upload a ranker or a verifier with its card, and return the repository's URL.
 
-    A new repository is private, unless `private` is False.
+    A new repository is private, unless `private` is False. One that exists must be as `private` says, if it is given.
     """
     if isinstance(folder, Ranker):
         return folder.push_to_hub(repo_id, private=private)

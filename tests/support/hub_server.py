@@ -54,6 +54,8 @@ class Hub(ThreadingHTTPServer):
         self.repos = {}  # ("model" or "space", repo id) -> Repo
         self.blobs = {}
         self.fail_commits = False
+        self.outages = {}  # an action of the handler -> how many more times it answers with a proxy's page of errors
+        self.actions = []  # those that were asked for, in order
 
     def files(self, name, kind="model"):
         return self.repos[kind, name].files
@@ -83,6 +85,8 @@ class Handler(BaseHTTPRequestHandler):
         except Refusal as refusal:
             status, content = refusal.status, {"error": f"refused with {refusal.status}"}
             self.extra_headers["X-Error-Code"] = refusal.code
+            if refusal.status == 502:
+                content = b"<html>Bad gateway</html>"
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(content), **self.extra_headers}.items():
@@ -100,6 +104,10 @@ class Handler(BaseHTTPRequestHandler):
         for method, pattern, action in self.ROUTES:
             match = re.fullmatch(pattern, unquote(urlsplit(self.path).path))
             if match and method == self.command.replace("HEAD", "GET"):
+                self.server.actions.append(action)
+                if self.server.outages.get(action):
+                    self.server.outages[action] -= 1
+                    raise Refusal(502)
                 return getattr(self, action)(**match.groupdict())
         raise Refusal(404, "EntryNotFound")
 
@@ -207,6 +215,7 @@ def running_hub(folder):
             return session
 
         patch.setenv("HF_TOKEN", WRITE_TOKEN)
+        patch.setattr("hf_cbamr.artifacts.push.SECONDS_BEFORE_RETRIES", (0, 0))
         patch.setenv("no_proxy", "127.0.0.1")
         patch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
         for name, value in {

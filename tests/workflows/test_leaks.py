@@ -42,9 +42,9 @@ def test_no_route_uploads_or_stores_a_secret(kind, tmp_path, monkeypatch):
         rows = pd.DataFrame({"image": paths, "label": [path.parent.name for path in paths]})
     number = rows.index.astype(str)
     rows = rows.assign(id="SECRET-id" + number, patient=np.where(rows.index % 4, "SECRET-p" + number, "SECRET-often"))
-    rows.assign(
-        site=np.where(rows.index % 4, "large-site", "SECRET-site"), split=np.where(rows.index % 4 < 2, "test", "train")
-    ).to_csv(home / "rows.csv")
+    # The smaller of the other sites is withheld too, or the totals would give the secret one away.
+    sites = np.select([rows.index % 4 == 0, rows.index % 20 < 8], ["SECRET-site", "SECRET-cover"], "large-site")
+    rows.assign(site=sites, split=np.where(rows.index % 4 < 2, "test", "train")).to_csv(home / "rows.csv")
     (home / "photos").mkdir(exist_ok=True)
     base, sharing = save_base_model(kind, home / "base"), {"push_to_hub": True, "hub_token": WRITE_TOKEN}
     with running_hub(tmp_path / "hub") as hub:

@@ -45,9 +45,11 @@ def build(spec: FitSpec, rows: Dataset) -> tuple[Any, Any]:
 @torch.no_grad()
 def _open_neck(model: Any) -> None:
     """A text classifier has an untrained layer before its head. As a scaled identity, it lets the features through."""
-    if not (blocks := find_blocks(model)):
+    blocks = find_blocks(model)
+    if not blocks:
         return
-    modules, inside = list(model.modules()), set(blocks[-1].modules())
+    modules = list(model.modules())
+    inside = set(blocks[-1].modules())
     later = [one for one in modules[modules.index(blocks[-1]) :] if isinstance(one, nn.Linear) and one not in inside]
     for layer in (one for one in later[:-1] if one.in_features == one.out_features):
         layer.weight.copy_(_NECK_SCALE * torch.eye(layer.in_features))
@@ -70,7 +72,8 @@ def telling_rows(train: Dataset) -> float:
 
 def balanced_order(train: Dataset) -> np.ndarray:
     """A fixed order of the rows in which the classes take turns, so that its beginning holds the rare ones too."""
-    shuffled, labels = np.random.default_rng(0).permutation(len(train)), np.array(read_column(train, "label"))
+    shuffled = np.random.default_rng(0).permutation(len(train))
+    labels = np.array(read_column(train, "label"))
     turns = np.empty(len(train), dtype=int)
     for label in np.unique(labels):
         turns[labels[shuffled] == label] = np.arange(np.sum(labels == label))
@@ -86,11 +89,13 @@ def fit_model(
     model: Any, processor: Any, splits: DatasetDict, spec: FitSpec, learnt: SeenRows, choice: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Leave the fitted weights in `model`, and return what happened."""
-    train, recipe, args = splits["train"], spec.recipe, spec.trainer_args()
-    backbone, untrained = FrozenBackbone(model, processor), {"steps": 0, "precision": "no"}
+    train = splits["train"]
+    recipe = spec.recipe
+    args = spec.trainer_args()
+    backbone = FrozenBackbone(model, processor)
+    untrained = {"steps": 0, "precision": "no"}
     if recipe.frozen:
-        _fit_head(backbone, train, spec)
-        return untrained
+        return untrained | _fit_head(backbone, train, spec)
     folds = min(max(LEAST_FOLDS, round(len(train) / MOST_CHECKED_ROWS)), len(set(read_column(train, "subject"))))
     is_checked = assign_folds(train, folds, args.seed) == 0
     if "seconds" in choice and args.save_strategy == "no":
@@ -115,22 +120,28 @@ def fit_model(
     return found | {"steps": trainer.kept_step, "precision": trainer.accelerator.mixed_precision}
 
 
-def _fit_head(backbone: FrozenBackbone, rows: Dataset, spec: FitSpec, like: Dataset | None = None) -> None:
-    """With `like`, its biases are moved to the class shares of those rows."""
+def _fit_head(backbone: FrozenBackbone, rows: Dataset, spec: FitSpec, like: Dataset | None = None) -> dict[str, float]:
+    """Returns its loss on the rows. With `like`, its biases are moved to the class shares of those rows."""
     if not outputs_are_scores(spec.args.loss, resolve_head(spec.args.loss, spec.args.head)):
-        return
+        return {}
+    targets = _above_cuts(rows)
 
-    def above(some: Dataset) -> torch.Tensor:
-        cuts = torch.arange(some.features["label"].num_classes - 1)
-        return (torch.tensor(read_column(some, "label"))[:, None] > cuts).float()
+    def fit() -> tuple[LinearHead, float]:
+        num_folds = min(LEAST_FOLDS, len(set(read_column(rows, "subject"))))
+        folds = torch.from_numpy(assign_folds(rows, num_folds, spec.args.seed))
+        features = backbone.features(rows).features
+        head = tune_head(features, targets, folds)
+        return head, nn.functional.binary_cross_entropy_with_logits(head(features), targets).item()
 
-    def fit() -> LinearHead:
-        folds = assign_folds(rows, min(LEAST_FOLDS, len(set(read_column(rows, "subject")))), spec.args.seed)
-        return tune_head(backbone.features(rows).features, above(rows), torch.from_numpy(folds))
+    head, loss = from_first_process(fit)
+    wanted_shares = _above_cuts(like or rows).mean(0)
+    head = head._replace(bias=head.bias + wanted_shares.logit(1e-3) - targets.mean(0).logit(1e-3))
+    if backbone.head.out_features != len(head.bias):  # one score serves all cuts
+        head = LinearHead(head.weight.mean(0, keepdim=True), head.bias.mean(0, keepdim=True))
+    head.copy_to(backbone.head)
+    return {"train_loss": loss}
 
-    weight, bias = from_first_process(fit)
-    bias = bias + above(like or rows).mean(0).logit(1e-3) - above(rows).mean(0).logit(1e-3)
-    is_shared = backbone.head.out_features != len(bias)
-    (LinearHead(weight.mean(0, True), bias.mean(0, True)) if is_shared else LinearHead(weight, bias)).copy_to(
-        backbone.head
-    )
+
+def _above_cuts(rows: Dataset) -> torch.Tensor:
+    cuts = torch.arange(rows.features["label"].num_classes - 1)
+    return (torch.tensor(read_column(rows, "label"))[:, None] > cuts).float()

@@ -24,6 +24,7 @@ from ..memo import Memo
 from ..migrations import choice_to_resume
 from ..options import FitSpec
 from ..runs import keeps_checkpoints, remove_checkpoints
+from ..tracking import report_fit
 from .candidates import ALL, Candidate, ladder_of, ladders_for
 from .final_fit import build, fit_model, is_plain, telling_rows
 from .race import race
@@ -47,8 +48,11 @@ class Search:
     fits: int = 1
 
     def __call__(self, splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
-        start, train, args = time.monotonic(), splits["train"], spec.args
-        end, self.fits = start + (self.deadline - start) / self.fits, max(1, self.fits - 1)
+        train = splits["train"]
+        args = spec.args
+        start = time.monotonic()
+        end = start + (self.deadline - start) / self.fits
+        self.fits = max(1, self.fits - 1)
         if spec.recipe.frozen and not is_plain(spec):
             raise ValueError(
                 "--preset auto --frozen fits a head of its own. With --loss, --head, --fairness or --teacher, leave "
@@ -58,7 +62,8 @@ class Search:
         taught = read_column(train, TEACHER_COLUMN) if spec.recipe.teacher else None
         groups = read_column(train, find_groups(train, args.fairness_column)[0]) if args.fairness else None
         memo = Memo.of(spec).with_key(digest_of({"train": train}), digest_of_inputs(train), taught, groups)
-        if not (choice := broadcast(choice_to_resume(args.output_dir, args.resume_from_checkpoint) or memo.read())):
+        choice = broadcast(choice_to_resume(args.output_dir, args.resume_from_checkpoint) or memo.read())
+        if not choice:
             sizing = Sizing(train, sum(map(len, splits.values())) - len(train), spec, self.given)
             choice = self._choose(sizing, end)
             if not sizing.lacks_a_model:  # the next run may be able to download it
@@ -67,13 +72,21 @@ class Search:
 
         model, processor = build(spec, train)
         memo = memo.with_key(choice["settings"], digest_of_model(model, processor))
-        if all(gather(bool((found := memo.read()) and (weights := memo.read_weights())))):
+        found = memo.read()
+        weights = memo.read_weights() if found else None
+        is_remembered = all(gather(bool(weights)))
+        if is_remembered:
             logger.info("An earlier run trained this model on the same rows. --overwrite would train anew.")
             model.load_state_dict(weights)
         else:
             found = fit_model(model, processor, splits, spec, learnt, choice)
             memo.write_weights(model.state_dict())
             memo.write(found)
+        if is_remembered or spec.recipe.frozen:  # so no Trainer has logged
+            figures = {"train_runtime": time.monotonic() - start}
+            if "train_loss" in found:
+                figures["train_loss"] = found["train_loss"]
+            report_fit(args, model, found["steps"], figures)
         if args.should_save and not keeps_checkpoints(self.given):  # they are from the middle of a training
             remove_checkpoints(args.output_dir)
 
@@ -99,7 +112,9 @@ class Search:
         assert first
         others = (sizing.climb(ladder, share * left(), first) for ladder in ladders[1:])
         (candidate, speed), errors = race([first, *filter(None, others)], sizing, left())
-        if (needed := sizing.seconds(candidate, speed, 0)) > (seconds := left()):
+        needed = sizing.seconds(candidate, speed, 0)
+        seconds = left()
+        if needed > seconds:
             budget = sizing.spec.recipe.time_budget or 0
             warnings.warn(
                 f"This data needs more than {budget:g} minutes on this machine: about "
@@ -121,7 +136,8 @@ class Search:
 
     def _as_given(self, ladder: list[Candidate], sizing: Sizing) -> list[Candidate]:
         """The ladder within what the user has fixed, and what the rows and the objective allow."""
-        recipe, fixed = sizing.spec.recipe, dict[str, Any]()
+        recipe = sizing.spec.recipe
+        fixed: dict[str, Any] = {}
         if recipe.frozen or recipe.trainable_blocks:
             fixed["blocks"] = recipe.trainable_blocks or 0
         elif not recipe.pretrained or (recipe.model and "max_steps" in self.given):
@@ -130,5 +146,8 @@ class Search:
             ladder = [one for one in ladder if one.blocks != 0]
         elif telling_rows(sizing.train) < _LEAST_ROWS_TO_FINE_TUNE:
             fixed["blocks"] = 0
-        fixed |= {name: value for name in ("image_size", "depth") if (value := getattr(recipe, name))}
+        if recipe.image_size:
+            fixed["image_size"] = recipe.image_size
+        if recipe.depth:
+            fixed["depth"] = recipe.depth
         return list(dict.fromkeys(one._replace(**fixed) for one in ladder))
