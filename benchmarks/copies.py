@@ -12,8 +12,8 @@ from hf_cbamr.data.checks import fingerprints_of
 from hf_cbamr.data.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
 from hf_cbamr.data.images import open_image
 from hf_cbamr.data.options import DataOptions
-from hf_cbamr.data.sketch_hashes import hash_sketches, match_sketches
 from hf_cbamr.data.splits import read_column
+from hf_cbamr.provenance.sketch_hashes import hash_sketches, match_sketches
 
 COPIES = 300
 

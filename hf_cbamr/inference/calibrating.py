@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column
 from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows, count_repeats
@@ -20,9 +19,10 @@ from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from ..metrics.staircase import Staircase
+from ..provenance.overlap import Overlap
+from ..provenance.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
 from .exported import record_rows, seen_by
 from .input_statistics import FLOORS, measures_of
-from .overlap import Overlap
 from .ranker import Ranker
 from .scorer import BATCH_SIZE, DEVICE_ROUNDING, ROUNDING_FACTOR, all_readable, score_all, score_each
 

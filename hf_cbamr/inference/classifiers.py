@@ -9,11 +9,11 @@ from typing import Any
 import torch
 import transformers
 
-from ..artifacts.history import UNKNOWN
 from ..data.labels import column_key, order_shown_by
 from ..models.adapter import ModelAdapter
 from ..models.plain import load_config, load_saved, name_outputs
 from ..models.preprocessing import Preprocessor
+from ..provenance.stored import UNKNOWN
 from .ranker import Ranker
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..artifacts.staging import PREDICTIONS_FILE, REPORT_FILE
-from ..data.seen import LEARNT, SET_THRESHOLDS
 from ..data.splits import NEGATIVES
 from ..evidence.card import model_name
 from ..evidence.measure import measure
@@ -15,6 +14,7 @@ from ..evidence.page import write_report
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.calibration import unless_void
+from ..provenance.seen import LEARNT, SET_THRESHOLDS
 from .calibrating import as_decided
 from .exported import seen_by
 from .ranker import Ranker

@@ -16,12 +16,12 @@ import numpy as np
 
 from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
-from ..artifacts.history import UNKNOWN, read_seen
 from ..artifacts.migrations import migrate_export
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
 from ..artifacts.writing import recover
-from ..data.seen import SeenRows
 from ..metrics.calibration import Calibration, contradicts_itself, unless_void, with_basis, with_margin
+from ..provenance.seen import SeenRows
+from ..provenance.stored import UNKNOWN, read_seen
 from .scorer import LEAST_ROUNDING, Scorer
 
 

@@ -15,10 +15,8 @@ from transformers import TrainingArguments, set_seed
 
 from ..artifacts.redaction import public_name
 from ..artifacts.staging import VERIFIER_FILE
-from ..data.seen import LEARNT, SeenRows
 from ..data.splits import read_column
 from ..inference.exported import record_rows
-from ..inference.overlap import Overlap
 from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
 from ..metrics.calibration import with_basis
 from ..metrics.certification import advice_as_flags, decide_basis
@@ -28,6 +26,8 @@ from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
 from ..models.processors import fit_processor
+from ..provenance.overlap import Overlap
+from ..provenance.seen import LEARNT, SeenRows
 from ..recipe.migrations import migrate_checkpoint
 from ..recipe.runs import drop_training_state, push_run, run_trainer, running, without_upload
 from ..training.config import option

@@ -15,18 +15,18 @@ import torch
 from datasets import Dataset, DatasetDict, concatenate_datasets
 from transformers import TrainingArguments
 
-from ..data.seen import LEARNT, SeenRows
 from ..data.splits import assign_folds, is_reversed, subject_column_of
 from ..evidence.scored_rows import ScoredRows
 from ..inference.calibrating import calibrate_ranker, give_thresholds, read_by_windows, rows_for_thresholds, score_rows
 from ..inference.exported import record_rows
-from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
 from ..inference.scorer import Scorer, score_all
 from ..inference.shared_scoring import from_first_process, on_first_process
 from ..inference.torch_scorer import CutScorer, ModelScorer
 from ..losses import read_out
 from ..metrics.budget import Budget
+from ..provenance.overlap import Overlap
+from ..provenance.seen import LEARNT, SeenRows
 from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
 from ..training.inspection import few_rows

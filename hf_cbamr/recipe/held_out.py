@@ -11,14 +11,14 @@ import numpy as np
 
 from ..artifacts.staging import SPLIT_LIST_FILE
 from ..data.options import DataOptions
-from ..data.seen import LEARNT, SET_THRESHOLDS
 from ..data.splits import read_column, read_split_list
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
 from ..evidence.scored_rows import ScoredRows
 from ..inference.exported import record_rows, seen_by
-from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker
 from ..inference.score_table import ScoreTable, read_scores
+from ..provenance.overlap import Overlap
+from ..provenance.seen import LEARNT, SET_THRESHOLDS
 
 if TYPE_CHECKING:
     from datasets import Dataset

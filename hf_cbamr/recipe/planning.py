@@ -9,17 +9,17 @@ import numpy as np
 from datasets import DatasetDict
 
 from ..data.assemble import LabelledRows
-from ..data.seen import KEPT_APART, LEARNT, SeenRows
 from ..data.splits import NEGATIVES, is_reversed, read_column
 from ..evidence.guarantee import percent
 from ..inference.calibrating import refuse_without_subjects, staircase_of
-from ..inference.overlap import Overlap
 from ..metrics.actions import labels_as_decided
 from ..metrics.budget import Budget
 from ..metrics.certification import TooFewRowsError, certifiable_budget
 from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
 from ..metrics.split_plan import Demand, is_kept, least_factor
 from ..metrics.staircase import Staircase
+from ..provenance.overlap import Overlap
+from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
 from ..training.config import budget_for
 from .options import FitSpec
 from .settings import RunOptions

@@ -18,10 +18,10 @@ from ..artifacts.push import check_before_training
 from ..artifacts.staging import SEEN_FILE, refuse_others_files
 from ..artifacts.writing import refuse_existing, writing_to
 from ..data.checks import digest_of_inputs
-from ..data.seen import SeenRows
 from ..data.splits import digest_of, read_column
 from ..inference.publishing import push_folder
 from ..models.processes import num_processes, refuse_mismatch, stopping_together
+from ..provenance.seen import SeenRows
 from ..training.checkpoints import (
     LOSS_STATE_NAME,
     last_common_checkpoint,

@@ -9,10 +9,10 @@ import datasets
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.utils import cached_file
 
-from ..artifacts.history import LOST, read_seen
 from ..artifacts.staging import RANKER_FILE, SEEN_FILE, VERIFIER_FILE, check_export, marker_in, read_marker
 from ..data.raw_rows import as_raw_rows
-from ..data.seen import LEARNT, SeenRows
+from ..provenance.seen import LEARNT, SeenRows
+from ..provenance.stored import LOST, read_seen
 
 
 def learnt_by(model: Any) -> SeenRows:

@@ -18,7 +18,6 @@ from transformers.trainer import TRAINER_STATE_NAME
 from ..artifacts.push import check_credentials
 from ..artifacts.staging import SEEN_FILE
 from ..artifacts.writing import writing_to
-from ..data.seen import SeenRows
 from ..inference.exported import Exported
 from ..inference.publishing import push_folder
 from ..memory import is_out_of_memory
@@ -27,6 +26,7 @@ from ..models.lora import has_adapters, load_adapter_weights
 from ..models.plain import NO_HUB_CODE, quiet
 from ..models.preprocessing import Preprocessor
 from ..models.processes import is_shared, refuse_mismatch, stopping_together
+from ..provenance.seen import SeenRows
 from . import checkpoints
 from .batch_splitting import BatchSplittingTrainer, advice_on_memory
 from .collator import Collator, EpochClock, model_input_names

@@ -12,7 +12,6 @@ from ..data.audit_list import read_typed_cells, write_audit_list
 from ..data.checks import fingerprints_of
 from ..data.fingerprints import group_copies
 from ..data.options import DataOptions
-from ..data.seen import SeenRows
 from ..data.splits import assign_folds, modality_of_data, read_column
 from ..evidence.listing import preview, write_listing
 from ..evidence.table import Printed
@@ -21,6 +20,7 @@ from ..models.devices import choose_device
 from ..models.loading import load_model
 from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
+from ..provenance.seen import SeenRows
 from ..recipe.presets import SMALL_IMAGE_MODEL
 from ..recipe.unused import warn_of_unused
 from ..signatures import PathLike, workflow

@@ -11,7 +11,6 @@ from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, 
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
-from ..data.seen import SET_THRESHOLDS
 from ..data.splits import read_column, subject_column_of, write_split_list
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
@@ -24,6 +23,7 @@ from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration
 from ..metrics.certification import advice_as_flags
+from ..provenance.seen import SET_THRESHOLDS
 from ..recipe.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
 from ..recipe.kept_budget import kept_budget, without_unseen_classes
 from ..recipe.unused import FOR_DATA_SETS, warn_of_unused

@@ -11,7 +11,6 @@ import numpy as np
 from ..artifacts.staging import RANKER_FILE, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
-from ..data.seen import LEARNT, SeenRows
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
@@ -19,12 +18,13 @@ from ..inference.calibrating import as_decided, rows_for_thresholds, score_rows
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.inputs import name_inputs
 from ..inference.onnx_scorer import OnnxScorer
-from ..inference.overlap import Overlap
 from ..inference.ranker import Ranker, open_ranker, staged_ranker
 from ..inference.scorer import ROUNDING_FACTOR
 from ..metrics.budget import Budget
 from ..metrics.calibration import budget_of, cuts_in_use, with_basis, with_margin
 from ..metrics.operating_point import mean_over_cuts
+from ..provenance.overlap import Overlap
+from ..provenance.seen import LEARNT, SeenRows
 from ..recipe.held_out import load_rows
 from ..recipe.unused import warn_of_unused
 from ..signatures import PathLike, workflow

@@ -13,7 +13,6 @@ from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
 from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
-from ..data.seen import KEPT_APART, LEARNT, SeenRows
 from ..data.splits import read_column, split_list, write_split_list
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results
@@ -24,12 +23,13 @@ from ..inference.ranker import staged_ranker
 from ..inference.shared_scoring import on_first_process
 from ..metrics.budget import per_cut
 from ..models.processes import stopping_together
+from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
+from ..provenance.splits import never_learnt, with_learnt_rows_in_train, without_shared_negatives
 from ..recipe.auto.search import Search
 from ..recipe.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
 from ..recipe.options import NEVER_USED, WIDER_TYPES, RecipeArguments
 from ..recipe.planning import draw_planned, plan_run, record_of, uses_of_splits
 from ..recipe.record import describe_run
-from ..recipe.row_uses import never_learnt, with_learnt_rows_in_train, without_shared_negatives
 from ..recipe.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..recipe.selecting.teaching import with_chosen_rows
 from ..recipe.settings import RunOptions

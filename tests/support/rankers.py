@@ -57,11 +57,11 @@ def _write_run(folder):
     from support.tiny import write_photos
 
     from hf_cbamr import load_data
-    from hf_cbamr.data.seen import KEPT_APART, LEARNT, SeenRows
     from hf_cbamr.evidence.results import RunInfo
     from hf_cbamr.inference.calibrating import calibrate_ranker, score_rows
     from hf_cbamr.inference.exported import record_rows
     from hf_cbamr.metrics.budget import Budget
+    from hf_cbamr.provenance.seen import KEPT_APART, LEARNT, SeenRows
 
     photos, run = write_photos(folder / "photos", per_class=40), folder / "run"
     splits = load_data(photos, labels=LABELS, calibration_size=0.4)

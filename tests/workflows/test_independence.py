@@ -18,8 +18,8 @@ from support.tiny import save_base_model, text_rows, tiny_model
 from support.training import config
 
 from hf_cbamr import CBAMRTrainer, Ranker, calibrate, load_data, workflows
-from hf_cbamr.data.seen import LEARNT, SeenRows
 from hf_cbamr.metrics import FewNegativesWarning
+from hf_cbamr.provenance.seen import LEARNT, SeenRows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

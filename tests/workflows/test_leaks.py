@@ -18,7 +18,7 @@ from support.training import config
 from hf_cbamr import CBAMRTrainer, Ranker, load_data, workflows
 from hf_cbamr.artifacts.redaction import public_command
 from hf_cbamr.cli.main import main
-from hf_cbamr.data.seen import LEARNT, SeenRows
+from hf_cbamr.provenance.seen import LEARNT, SeenRows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

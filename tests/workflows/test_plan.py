@@ -9,11 +9,11 @@ import pytest
 
 from hf_cbamr import calibrate, workflows
 from hf_cbamr.data.options import DataOptions
-from hf_cbamr.data.seen import LEARNT
 from hf_cbamr.inference.calibrating import rows_for_thresholds
-from hf_cbamr.inference.overlap import Overlap
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.constraints import count_constraints, sides_without_scores, sizes_and_rates
+from hf_cbamr.provenance.overlap import Overlap
+from hf_cbamr.provenance.seen import LEARNT
 from hf_cbamr.recipe.planning import draw_planned, plan_split, record_of, settle_budget
 from hf_cbamr.recipe.split_plan import worth_for_auto
 

@@ -10,12 +10,12 @@ import torch
 from datasets import Dataset, DatasetDict
 from torch import nn
 
-from ...data.seen import SeenRows
 from ...data.splits import assign_folds, modality_of_data, read_column
 from ...inference.shared_scoring import from_first_process
 from ...losses import resolve_head
 from ...losses.registry import outputs_are_scores
 from ...models.blocks import find_blocks
+from ...provenance.seen import SeenRows
 from ...training.frozen import FrozenBackbone
 from ...training.head import LinearHead, tune_head
 from ...training.last_blocks import only_last_blocks

@@ -12,10 +12,10 @@ from datasets import Dataset, DatasetDict
 
 from ...artifacts.redaction import public_name
 from ...data.checks import digest_of_inputs
-from ...data.seen import SeenRows
 from ...data.splits import digest_of, read_column
 from ...models.digests import digest_of_model
 from ...models.processes import broadcast, gather
+from ...provenance.seen import SeenRows
 from ...training.frozen import FrozenBackbone
 from ...training.inspection import find_groups
 from ...training.teacher import TEACHER_COLUMN

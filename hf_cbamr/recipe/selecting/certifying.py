@@ -14,7 +14,6 @@ from ...data.labels import fold, named_by_numbers, rank_labels
 from ...data.options import DataOptions
 from ...data.placeholders import find_placeholders
 from ...data.rows import SKIP
-from ...data.seen import KEPT_APART, LEARNT
 from ...evidence.guarantee import percent
 from ...evidence.page import write_report
 from ...evidence.results import Results, TopLabels
@@ -22,6 +21,7 @@ from ...inference.calibrating import install_thresholds, record_calibration_rows
 from ...inference.ranker import Ranker, staged_ranker
 from ...metrics.budget import Budget, per_cut
 from ...metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, PoolBudget, descend, merge_wanted
+from ...provenance.seen import KEPT_APART, LEARNT
 from .pool import Pool, identity_of
 from .state import Session, State
 

@@ -18,15 +18,15 @@ from ...data.images import decode_image
 from ...data.options import DataOptions
 from ...data.readers.columns import IMAGE_NAMES, TEXT_NAMES
 from ...data.readers.paths import locate_images
-from ...data.seen import SeenRows
 from ...data.splits import modality_of_data, read_column, subject_column_of
 from ...data.subjects import RememberedColumn, find_subject_column, is_switched_off
 from ...evidence.scored_rows import OWN_COLUMNS, ScoredRows, count_repeats
 from ...inference.calibrating import score_rows
 from ...inference.exported import seen_by
-from ...inference.overlap import Overlap
 from ...inference.ranker import Ranker
 from ...inference.score_table import ScoreTable
+from ...provenance.overlap import Overlap
+from ...provenance.seen import SeenRows
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -9,12 +9,12 @@ from ...data.assemble import LabelledRows
 from ...data.label_sheet import CHOSEN_FROM_FILE, folder_of_sheet
 from ...data.options import DataOptions
 from ...data.rows import SELECTION_COLUMN
-from ...data.seen import LEARNT, SeenRows
 from ...data.splits import CHOSEN
-from ...inference.overlap import Overlap
 from ...inference.ranker import Ranker
 from ...metrics.budget import DEFAULT_FPR
 from ...metrics.calibration import rates_of
+from ...provenance.overlap import Overlap
+from ...provenance.seen import LEARNT, SeenRows
 from .pool import Pool, identity_of
 from .state import Session, State
 

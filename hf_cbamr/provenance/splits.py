@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from datasets import Dataset, DatasetDict, concatenate_datasets
 
-from ..data.seen import LEARNT, SeenRows
 from ..data.splits import NEGATIVES
-from ..inference.overlap import Overlap
+from .overlap import Overlap
+from .seen import LEARNT, SeenRows
 
 
 def without_shared_negatives(inherited: SeenRows, splits: DatasetDict) -> SeenRows:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..data.checks import paths_of
-from ..data.seen import SeenRows
 from ..data.splits import RECORDED_SPLITS, read_column
 from ..metrics.certification import decide_basis
 from ..metrics.staircase import Staircase
+from .seen import SeenRows
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .files import is_image
-from .fingerprints import SKETCH_LENGTH, digest, group_copies, stack_sketches
-from .labels import fold
+from ..data.files import is_image
+from ..data.fingerprints import SKETCH_LENGTH, digest, group_copies, stack_sketches
+from ..data.labels import fold
+from ..data.splits import NEGATIVES, RECORDED_SPLITS, read_column, read_split_list
 from .sketch_hashes import NUM_HASHES, hash_sketches, match_sketches
-from .splits import NEGATIVES, RECORDED_SPLITS, read_column, read_split_list
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -61,7 +61,7 @@ class SeenRows:
 
     @classmethod
     def of(cls, dataset: "Dataset", split: str = "test", use: int = 0) -> "SeenRows":
-        from .checks import fingerprints_of, subjects_of  # pyarrow is not part of the light install
+        from ..data.checks import fingerprints_of, subjects_of  # pyarrow is not part of the light install
 
         found = fingerprints_of(dataset)
         subjects = subjects_of(dataset, found)
@@ -207,7 +207,7 @@ def _forms_of_id(name: str, label: str) -> list[str]:
 
 def _names_and_labels(dataset: "Dataset") -> list[list[tuple[str, str]]]:
     """Each row's label with its id, and again with its file's name where the id is another."""
-    from .checks import paths_of
+    from ..data.checks import paths_of
 
     ids = read_column(dataset, "id") if "id" in dataset.column_names else [""] * len(dataset)
     files = ["" if is_image(str(name)) else path for name, path in zip(ids, paths_of(dataset), strict=True)]

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.seen import SeenRows
-from .digests import has_changed
-from .staging import RESULTS_FILE, SEEN_FILE, SPLIT_LIST_FILE, read_json
+from ..artifacts.digests import has_changed
+from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, SPLIT_LIST_FILE, read_json
+from .seen import SeenRows
 
 # Of a model that others trained, and of one that hf-cbamr trained.
 UNKNOWN, LOST = SeenRows(is_complete=False), SeenRows(is_complete=False, is_lost=True)
