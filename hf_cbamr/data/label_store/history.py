@@ -1,0 +1,163 @@
+"""What the events of a store add up to: each row, and everything that it has held."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from ..fingerprints import digest
+from .journal import Event
+
+# What a person has typed beside a row, by column. The label is under None, which no column can be called.
+Typed = dict[str | None, str]
+LABEL = None
+MARK_LENGTH = 12
+
+
+class RowKey(NamedTuple):
+    """A row's id, and a digest of its input. `content` is empty where nothing but the id is known."""
+
+    id: str
+    content: str = ""
+
+
+class Draw(StrEnum):
+    """How a row came to be labelled, which limits what its label may be used for."""
+
+    RANDOM = "random"  # Blind to scores: it may set thresholds and test promises.
+    CHOSEN = "chosen"  # By a model: it may only train.
+    SUSPECT = "suspect"  # By an audit: it may only train.
+    TOP = "top"  # For a certificate from the top of a pool: it serves only that selection.
+
+
+@dataclass(eq=False)
+class Entry:
+    """A row of the store.
+
+    Attributes:
+        shown: The cells that a labeller sees, beside the id.
+        shown_before: Earlier values of `shown`, which old copies of the sheet still have.
+        mark: Names the present revision of `typed`. A sheet carries it, so that an edit can be told from an old copy.
+        written: `typed` as the sheet was last written.
+        moved_to: The row that has taken over its label, after its id changed.
+    """
+
+    key: RowKey
+    drawn: Draw
+    shown: dict[str, Any]
+    shown_before: list[dict[str, Any]] = field(default_factory=list)
+    typed: Typed = field(default_factory=dict)
+    revision: int = 0
+    mark: str = ""
+    written: Typed = field(default_factory=dict)
+    was_labelled: bool = False
+    moved_to: "Entry | None" = None
+
+    @property
+    def label(self) -> str:
+        return self.typed.get(LABEL, "")
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """The filled cells of the columns that the user added."""
+        return {column: value for column, value in self.typed.items() if column is not LABEL}
+
+    @property
+    def current(self) -> "Entry":
+        return self.moved_to.current if self.moved_to else self
+
+
+class Cell(NamedTuple):
+    """A cell of the sheet, in one revision of its row. Every copy of that revision has it."""
+
+    key: RowKey
+    mark: str
+    column: str | None
+
+
+@dataclass
+class History:
+    """The state after some events.
+
+    Attributes:
+        revisions: The row and what was typed in it, for every mark that a sheet may carry.
+        readings: For each cell that a copy has changed, its last value in each file.
+        added_columns: The user's own columns, in their order.
+    """
+
+    entries: dict[RowKey, Entry] = field(default_factory=dict)
+    by_id: dict[str, list[Entry]] = field(default_factory=dict)
+    revisions: dict[str, tuple[Entry, Typed]] = field(default_factory=dict)
+    readings: dict[Cell, dict[str, str]] = field(default_factory=dict)
+    shown_columns: set[str] = field(default_factory=set)
+    added_columns: list[str] = field(default_factory=list)
+    _unwritten: set[Entry] = field(default_factory=set)
+
+    def apply(self, event: Event) -> None:
+        match event["event"]:
+            case "asked":
+                self._ask(RowKey(*event["row"]), Draw(event["drawn"]), event["shown"])
+            case "typed":
+                entry = self.entries[RowKey(*event["row"])].current
+                self._revise(entry, {event["column"]: event["value"]})
+            case "moved":
+                self._move(self.entries[RowKey(*event["row"])], self.entries[RowKey(*event["to"])])
+            case "read":
+                cell = Cell(RowKey(*event["row"]), event["mark"], event["column"])
+                self.readings.setdefault(cell, {})[event["file"]] = event["value"]
+            case "column":
+                self.added_columns.append(event["name"])
+            case "written":
+                self._note_written(event["file"])
+
+    def _ask(self, key: RowKey, drawn: Draw, shown: dict[str, Any]) -> None:
+        self.shown_columns.update(shown)
+        entry = self.entries.get(key)
+        if entry is None:
+            entry = Entry(key, drawn, shown)
+            self.entries[key] = entry
+            self.by_id.setdefault(as_read_back(key.id), []).append(entry)
+            self._revise(entry, {})
+            return
+        entry.shown_before.append(entry.shown)
+        entry.shown = shown
+        entry.drawn = drawn
+        entry.moved_to = None
+
+    def _revise(self, entry: Entry, changes: Typed) -> None:
+        # A new dictionary, since earlier revisions keep the old one.
+        entry.typed = {column: value for column, value in (entry.typed | changes).items() if value}
+        entry.revision += 1
+        entry.mark = digest(json.dumps([entry.key, entry.revision, list(entry.typed.items())]).encode())[:MARK_LENGTH]
+        entry.was_labelled = entry.was_labelled or bool(entry.label)
+        self.revisions[entry.mark] = (entry, entry.typed)
+        self._unwritten.add(entry)
+
+    def _move(self, source: Entry, target: Entry) -> None:
+        typed = source.typed
+        self._revise(source, dict.fromkeys(typed, ""))
+        self._revise(target, typed)
+        target.moved_to = None
+        source.moved_to = target
+
+    def _note_written(self, file: str) -> None:
+        for entry in self._unwritten:
+            entry.written = entry.typed
+        self._unwritten.clear()
+        # Rows without a mark are compared with what was written, from now on.
+        for cell, values in self.readings.items():
+            if not cell.mark:
+                values.pop(file, None)
+
+
+def as_read_back(text: str) -> str:
+    """The text as it comes back from a sheet."""
+    return text.replace("\0", "").encode(errors="backslashreplace").decode().strip()
+
+
+def asked_event(key: RowKey, drawn: Draw, shown: dict[str, Any]) -> Event:
+    return {"event": "asked", "row": key, "drawn": drawn, "shown": shown}
+
+
+def typed_event(key: RowKey, column: str | None, value: str) -> Event:
+    return {"event": "typed", "row": key, "column": column, "value": value}

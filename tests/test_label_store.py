@@ -1,0 +1,179 @@
+import csv
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+from hf_cbamr.data.label_store import STORE_FILE, Draw, LabelStore, RowKey, Sheet
+
+SHEET = Sheet("to_label.csv", Draw.CHOSEN, input_columns=("text",))
+KEYS = [RowKey(f"{row:03}", f"c{row}") for row in range(6)]
+
+
+def read(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def save(path, rows, labels=None):
+    rows = [row | {"label": (labels or {}).get(place, row["label"])} for place, row in enumerate(rows)]
+    if path.suffix == ".xlsx":
+        pd.DataFrame(rows).to_excel(path, index=False)
+    else:
+        pd.DataFrame(rows).to_csv(path, index=False)
+
+
+def run(folder):
+    """Open the store as a command does, and return each row's label by its place."""
+    store = LabelStore(folder, SHEET)
+    store.write_sheet()
+    labels = store.labels(*Draw)
+    assert [row["label"] for row in read(store.sheet_path) if row["label"]] == list(labels.values())
+    return {KEYS.index(key): label for key, label in labels.items()}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    store = LabelStore(tmp_path, SHEET)
+    store.ask({key: {"text": f"=message {key.id} é"} for key in KEYS}, Draw.RANDOM)
+    store.write_sheet()
+    return store.sheet_path
+
+
+@pytest.mark.parametrize("name", ["to_label.csv", "to_label.xlsx", "Copy of to_label (2).csv"])
+@pytest.mark.parametrize("has_codes", [True, False])
+def test_a_copy_types_corrects_and_erases(name, has_codes, sheet, tmp_path):
+    rows = read(sheet)
+    if not has_codes:
+        rows = [{"id": row["id"], "label": ""} for row in rows]
+    for labels in ({0: "a", 1: "a", 2: "a"}, {0: "b", 1: "a"}, {0: "a", 1: "a"}):
+        save(tmp_path / name, rows, labels)
+        assert run(tmp_path) == labels
+        assert run(tmp_path) == labels
+
+
+def test_an_old_copy_undoes_nothing(sheet, tmp_path):
+    old = read(sheet)
+    save(sheet, old, {0: "a", 1: "a", 2: "a"})
+    run(tmp_path)
+    save(sheet, read(sheet), {0: "b", 1: ""})
+    run(tmp_path)
+    LabelStore(tmp_path, SHEET).add({KEYS[3]: "b"})
+    save(sheet, old, {0: "a", 1: "a", 2: "a", 4: "a"})
+    save(tmp_path / "to_label.xlsx", old, {0: "a", 1: "a", 2: "a"})
+    assert run(tmp_path) == {0: "b", 2: "a", 3: "b", 4: "a"}
+
+
+def test_two_people_may_save_their_halves_under_one_name(sheet, tmp_path):
+    rows = read(sheet)
+    save(sheet, rows, {0: "a", 1: "a"})
+    run(tmp_path)
+    save(sheet, rows, {2: "b", 3: "b"})
+    with pytest.warns(UserWarning, match="another person's copy"):
+        assert run(tmp_path) == {0: "a", 1: "a", 2: "b", 3: "b"}
+    save(sheet, read(sheet), dict.fromkeys(range(6), ""))
+    assert run(tmp_path) == {}
+
+
+def test_copies_that_disagree_are_named(sheet, tmp_path):
+    save(tmp_path / "to_label.xlsx", read(sheet), {0: "b"})
+    save(sheet, read(sheet), {0: "a"})
+    with pytest.raises(ValueError, match=r"'a' in .*csv and 'b' in .*xlsx"):
+        run(tmp_path)
+
+
+def test_deleted_rows_and_added_columns_come_back(sheet, tmp_path):
+    save(sheet, [row | {"comment": "hm", "empty": ""} for row in read(sheet)], {0: "a"})
+    run(tmp_path)
+    sheet.write_text("id,label\n")
+    assert run(tmp_path) == {0: "a"}
+    assert [(row["comment"], row["empty"]) for row in read(sheet)] == [("hm", "")] * 6
+
+
+def test_a_label_stays_with_the_text_beside_it(sheet, tmp_path):
+    rows = read(sheet)
+    save(sheet, [row | {"text": other["text"]} for row, other in zip(rows, rows[::-1], strict=True)], {0: "a"})
+    with pytest.raises(ValueError, match="only some columns sorted"):
+        run(tmp_path)
+    save(sheet, [row | {"id": other["id"]} for row, other in zip(rows, rows[::-1], strict=True)], {0: "a"})
+    assert run(tmp_path) == {0: "a"}
+    save(sheet, [row | {"text": row["text"].replace("é", "?")} for row in read(sheet)], {1: "b"})
+    assert run(tmp_path) == {0: "a", 1: "b"}
+
+
+@pytest.mark.parametrize("step", ["replace", "link"])
+def test_a_sheet_that_is_saved_during_the_swap_counts(step, sheet, tmp_path, monkeypatch):
+    rows = read(sheet)
+    save(sheet, rows, {0: "a"})
+    original = getattr(os, step)
+
+    def save_first(*paths):
+        monkeypatch.undo()
+        save(sheet, rows, {0: "a", 1: "b"})
+        original(*paths)
+
+    monkeypatch.setattr(os, step, save_first)
+    assert run(tmp_path) == {0: "a", 1: "b"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {STORE_FILE, sheet.name}
+
+
+def test_a_line_that_is_torn_anywhere_loses_no_other(sheet, tmp_path):
+    path = tmp_path / STORE_FILE
+    LabelStore(tmp_path, SHEET).add({KEYS[0]: "a"})
+    before = path.read_bytes()
+    LabelStore(tmp_path, SHEET).add({KEYS[1]: "b"})
+    whole = path.read_bytes()
+    for end in range(len(before), len(whole) - 1):
+        path.write_bytes(whole[:end])
+        LabelStore(tmp_path, SHEET).add({KEYS[2]: "c"})
+        assert LabelStore(tmp_path, SHEET).labels(Draw.RANDOM) == {KEYS[0]: "a", KEYS[2]: "c"}
+        assert path.read_bytes().startswith(whole[:end])
+
+
+def test_a_damaged_or_newer_store_is_refused(sheet, tmp_path):
+    path = tmp_path / STORE_FILE
+    whole = path.read_bytes()
+    path.write_bytes(whole[1:])
+    with pytest.raises(ValueError, match="damaged"):
+        LabelStore(tmp_path, SHEET)
+    path.write_bytes(whole + json.dumps({"format_version": 2}).encode())
+    with pytest.raises(ValueError, match="Upgrade"):
+        LabelStore(tmp_path, SHEET)
+
+
+def test_writers_at_once_lose_nothing(sheet, tmp_path):
+    def label(key):
+        store = LabelStore(tmp_path, SHEET)
+        for turn in range(5):
+            store.add({key: str(turn)})
+        store.write_sheet()
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(label, KEYS))
+    assert run(tmp_path) == dict.fromkeys(range(6), "4")
+
+
+def test_how_a_row_was_drawn_travels_with_the_sheet(sheet, tmp_path):
+    save(sheet, [*read(sheet), {"id": "own", "text": "added", "label": "b"}], {0: "a"})
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    shutil.copy(sheet, elsewhere)
+    store = LabelStore(elsewhere, SHEET, read_only=True)
+    store.read_sheets()
+    assert store.labels(Draw.RANDOM) == {KEYS[0]: "a"}
+    assert list(store.labels(Draw.CHOSEN).values()) == ["b"]
+    assert [path.name for path in elsewhere.iterdir()] == [sheet.name]
+
+
+def test_a_table_of_the_users_own_labels_what_its_ids_stand_for_now(sheet, tmp_path):
+    store = LabelStore(tmp_path, SHEET)
+    table = tmp_path / "mine.csv"
+    for content, label in (("monday", "a"), ("friday", "b")):
+        table.write_text(f"id,truth,label\nx,{label},guess\n")
+        store.import_sheet(table, Draw.RANDOM, label_column="truth", keys={"x": RowKey("x", content)})
+    store.write_sheet()
+    store.write_sheet()
+    assert store.labels(Draw.RANDOM) == {RowKey("x", "monday"): "a", RowKey("x", "friday"): "b"}
