@@ -14,6 +14,7 @@ import time
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import timm
@@ -23,31 +24,55 @@ from PIL import Image
 from training import BATCH, against_bare, bare_step
 from transformers import pipeline
 
+import hf_cbamr
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, Ranker, load_data, workflows
 from hf_cbamr.models.devices import choose_device, default_workers, describe_hardware, gpu_precision
 from hf_cbamr.models.loading import load_model
 
-DEVICE, ROOT, SECONDS = choose_device(None), Path(__file__).parents[1], 570
+
+class Scale(NamedTuple):
+    papers_model: str
+    other_model: str
+    image_size: int
+    images: int
+    steps: int
+    timed_steps: int
+
+
+FOR_A_CPU = Scale("rexnet_100", "convnext_atto", image_size=32, images=240, steps=2, timed_steps=6)
+FOR_AN_ACCELERATOR = Scale("rexnet_200", "convnext_tiny", image_size=224, images=1500, steps=20, timed_steps=100)
+
+ROOT = Path(__file__).parents[1]
+MOST_SECONDS = 570
+DEVICE = choose_device(None)
 IS_CPU = DEVICE.type == "cpu"
-PAPERS_MODEL, OTHER_MODEL = ("rexnet_100", "convnext_atto") if IS_CPU else ("rexnet_200", "convnext_tiny")
-SIZE, IMAGES, STEPS = (32, 240, 3) if IS_CPU else (224, 1500, 20)
+SCALE = FOR_A_CPU if IS_CPU else FOR_AN_ACCELERATOR
 
 
 def write_pictures(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    for row in range(IMAGES):
-        (home := folder / "photos" / str(label := row % 3)).mkdir(parents=True, exist_ok=True)
+    side = SCALE.image_size + 32
+    for row in range(SCALE.images):
+        label = row % 3
+        home = folder / "photos" / str(label)
+        home.mkdir(parents=True, exist_ok=True)
         blocks = rng.normal((80 + 40 * label, 120, 120), 40, (8, 8, 3)).clip(0, 255).astype(np.uint8)
-        Image.fromarray(blocks).resize((SIZE + 32,) * 2).save(home / f"{row}.jpg")
+        Image.fromarray(blocks).resize((side, side)).save(home / f"{row}.jpg")
+
+
+def pictures_in(folder: Path) -> list[str]:
+    return sorted(str(path) for path in (folder / "photos").glob("*/*"))
 
 
 def device_tests(folder: Path) -> str:
-    code = f"import sys, pytest{', support.simulated_device' * IS_CPU}; sys.exit(pytest.main(sys.argv[1:]))"
+    imports = "sys, pytest, support.simulated_device" if IS_CPU else "sys, pytest"
+    code = f"import {imports}; sys.exit(pytest.main(sys.argv[1:]))"
     flags = ["devices/on_accelerator.py", "-q", "--tb=line", "-p", "no:cacheprovider"]
     done = subprocess.run([sys.executable, "-c", code, *flags], cwd=ROOT / "tests", capture_output=True, text=True)
     if done.returncode:
-        raise SystemExit(done.stdout[-2000:])
-    return done.stdout.splitlines()[-1] + ", on a simulated device" * IS_CPU
+        raise SystemExit(done.stdout[-2000:] or done.stderr[-2000:])
+    summary = done.stdout.splitlines()[-1]
+    return f"{summary}, on a simulated device" if IS_CPU else summary
 
 
 def train(preset: str, precision: str, folder: Path) -> str:
@@ -55,39 +80,54 @@ def train(preset: str, precision: str, folder: Path) -> str:
         return "not run: a CPU does not train in fp16"
     if precision == "bf16" and DEVICE.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return "not run: this GPU has no bf16"
-    own = (
-        {"model": OTHER_MODEL, "time_budget": 0.7} if preset == "auto" else {"model": PAPERS_MODEL, "max_steps": STEPS}
-    )
-    options = {"preset": preset, "pretrained": False, "image_size": SIZE, "target_fpr": 0.2, precision: True}
+    options = {"preset": preset, "pretrained": False, "image_size": SCALE.image_size, "target_fpr": 0.2}
+    options[precision] = True
+    if preset == "auto":
+        options |= {"model": SCALE.other_model, "time_budget": 0.7}
+    else:
+        options |= {"model": SCALE.papers_model, "max_steps": SCALE.steps}
     if IS_CPU:  # where bf16 may be emulated
-        options |= {"per_device_train_batch_size": 4, "max_steps": 2}
-    results = workflows.train(folder / "photos", output_dir=folder / f"{preset}-{precision}", **options | own)
+        options |= {"per_device_train_batch_size": 4, "max_steps": SCALE.steps}
+    results = workflows.train(folder / "photos", output_dir=folder / f"{preset}-{precision}", **options)
     assert results and results.calibration and results.calibration.certified.all()
-    paths = sorted((folder / "photos").glob("*/*"))[:: IMAGES // 16]
-    there, here = (Ranker.from_pretrained(results.ranker.folder, device=one).score(paths) for one in (DEVICE, "cpu"))
-    gap, margin = np.abs(there - here).max(), results.calibration.margin
+
+    paths = pictures_in(folder)[:: SCALE.images // 16]
+    on_device = Ranker.from_pretrained(results.ranker.folder, device=DEVICE).score(paths)
+    on_cpu = Ranker.from_pretrained(results.ranker.folder, device="cpu").score(paths)
+    gap = np.abs(on_device - on_cpu).max()
+    margin = results.calibration.margin
     if gap > margin:
         raise SystemExit(f"the scores differ from the CPU's by {gap:.1e}, over the margin of {margin:.1e}")
-    return (
-        f"certified after {results.run.settings['steps']} steps; {gap:.1e} from the CPU's scores, margin {margin:.1e}"
-    )
+    steps = results.run.settings["steps"]
+    return f"certified after {steps} steps; {gap:.1e} from the CPU's scores, margin {margin:.1e}"
+
+
+def small_model() -> tuple:
+    return load_model("resnet18", modality="image", output_names="ab", image_size=SCALE.image_size, pretrained=False)
 
 
 def training_speed(folder: Path) -> str:
-    machine, rows = CBAMRConfig(), load_data(folder / "photos")["train"]
-    is_bf16, workers = "bf16" in gpu_precision(machine), default_workers(machine)
-    options = {"per_device_train_batch_size": BATCH, "dataloader_drop_last": True, "save_strategy": "no"}
-    args = CBAMRConfig(str(folder), max_steps=2 * STEPS, bf16=is_bf16, dataloader_num_workers=workers, **options)
-    model, processor = load_model("resnet18", modality="image", output_names="ab", image_size=SIZE, pretrained=False)
-    bare = bare_step(timm.create_model("resnet18", num_classes=6), SIZE, str(DEVICE), is_bf16)
-    own, theirs, ratio = against_bare(CBAMRTrainer(model, args, None, rows, None, processor), bare, str(DEVICE))
+    machine = CBAMRConfig()
+    is_bf16 = "bf16" in gpu_precision(machine)
+    args = CBAMRConfig(
+        str(folder),
+        max_steps=SCALE.timed_steps,
+        per_device_train_batch_size=BATCH,
+        bf16=is_bf16,
+        dataloader_num_workers=default_workers(machine),
+        dataloader_drop_last=True,
+        save_strategy="no",
+    )
+    model, processor = small_model()
+    trainer = CBAMRTrainer(model, args, None, load_data(folder / "photos")["train"], None, processor)
+    bare = bare_step(timm.create_model("resnet18", num_classes=6), SCALE.image_size, str(DEVICE), is_bf16)
+    own, theirs, ratio = against_bare(trainer, bare, str(DEVICE))
     return f"{own} images a second, the bare ResNet-18 {theirs}: {ratio}"
 
 
 def prediction_speed(folder: Path) -> str:
-    parts = load_model("resnet18", modality="image", output_names="ab", image_size=SIZE, pretrained=False)
-    Ranker(*parts, labels=["0", "1", "2"]).save_pretrained(folder / "plain")
-    paths = [str(path) for path in sorted((folder / "photos").glob("*/*"))[:256]]
+    Ranker(*small_model(), labels=["0", "1", "2"]).save_pretrained(folder / "plain")
+    paths = pictures_in(folder)[:256]
     classify = pipeline("image-classification", str(folder / "plain"), device=DEVICE)
     calls = {"ours": Ranker.from_pretrained(folder / "plain").predict, "theirs": classify}
     rivals = {name: partial(call, paths, batch_size=32) for name, call in calls.items()}
@@ -97,44 +137,53 @@ def prediction_speed(folder: Path) -> str:
 
 CHECKS = {
     "Device tests": device_tests,
-    **{
-        f"{name} in {precision}": partial(train, preset, precision)
-        for name, preset in (("The paper's recipe", "default"), ("`auto`", "auto"))
-        for precision in ("bf16", "fp16")
-    },
+    "The paper's recipe in bf16": partial(train, "default", "bf16"),
+    "The paper's recipe in fp16": partial(train, "default", "fp16"),
+    "`auto` in bf16": partial(train, "auto", "bf16"),
+    "`auto` in fp16": partial(train, "auto", "fp16"),
     "Training": training_speed,
     "Prediction": prediction_speed,
 }
 
 
 def run_apart(name: str, folder: Path, seconds: float) -> tuple[str, str]:
+    """A check's outcome and details."""
+    print(f"Checking: {name}", file=sys.stderr)
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_CBAMR_CACHE": str(folder / "cache")}
+    command = [sys.executable, __file__, "--check", name, "--folder", folder]
     try:
-        command = [sys.executable, __file__, "--check", name, "--folder", folder]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=max(seconds, 1))
     except subprocess.TimeoutExpired:
         return "FAILED", "the ten minutes were over"
     if done.returncode:
         print(done.stderr[-3000:], file=sys.stderr)
-        return "FAILED", (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1][:200]
-    found = done.stdout.splitlines()[-1]
-    return "skipped" if found.startswith("not run") else "passed", found
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        return "FAILED", lines[-1][:200]
+    details = done.stdout.splitlines()[-1]
+    if details.startswith("not run"):
+        return "skipped", details
+    return "passed", details
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
-    if (args := parser.parse_args()).check:
-        return print("\n" + CHECKS[args.check](args.folder))
-    end = time.monotonic() + SECONDS
+    args = parser.parse_args()
+    if args.check:
+        print("\n" + CHECKS[args.check](args.folder))
+        return
+    end = time.monotonic() + MOST_SECONDS
     with tempfile.TemporaryDirectory() as scratch:
-        write_pictures(folder := Path(scratch))
+        folder = Path(scratch)
+        write_pictures(folder)
         table = [[name, *run_apart(name, folder, end - time.monotonic())] for name in CHECKS]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("hf-cbamr", "torch", "transformers", "timm"))
-    print(f"{describe_hardware(DEVICE)}; {platform.system()}, Python {platform.python_version()}; {versions}\n")
+    system = f"{platform.system()}, Python {platform.python_version()}"
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "timm"))
+    print(f"{describe_hardware(DEVICE)}; {system}; hf-cbamr {hf_cbamr.__version__}, {libraries}\n")
     print_table(["Check", "Outcome", "Details"], table)
-    raise SystemExit(any(outcome == "FAILED" for _, outcome, _ in table))
+    if any(outcome == "FAILED" for _, outcome, _ in table):
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 from _timing import print_table, time_in_turn, waiter
 from loss import full_loss
 from torch import nn
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
 from hf_cbamr.models.devices import default_workers, gpu_precision, has_bf16_units
@@ -28,7 +29,8 @@ def bare_step(model: nn.Module, size: int, device: str, bf16: bool) -> Callable[
     """A cross-entropy step on tensors in memory, with the trainer's layout."""
     model = copy.deepcopy(model).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
-    pixels, labels = torch.randn(BATCH, 3, size, size, device=device), torch.arange(BATCH, device=device) % 6
+    pixels = torch.randn(BATCH, 3, size, size, device=device)
+    labels = torch.arange(BATCH, device=device) % 6
 
     def step() -> None:
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
@@ -53,41 +55,66 @@ def loss_overhead(architecture: str, size: int, device: str, bf16: bool, rounds:
     }
     step, added = time_in_turn(rivals, rounds, waiter(device)).values()
     name = f"{architecture}, {size} px, {'bf16' if bf16 else 'float32'}, ranked by {loss.rank_by}"
-    return [name, f"{1e3 * step:.0f}", f"{1e3 * added:.1f}", f"{added / step:.1%}"]
+    return [name, f"{1e3 * step:.1f}", f"{1e3 * added:.1f}", f"{added / step:.1%}"]
 
 
 class Stopwatch(TrainerCallback):
-    """Runs a bare step after each of the trainer's, so that a busy moment hits both alike."""
+    """Times each of the trainer's steps, and calls `between` outside that time."""
 
-    def __init__(self, bare: Callable[[], None], device: str) -> None:
-        self.bare, self.wait, self.last = bare, waiter(device), 0.0
-        self.times: list[tuple[float, float]] = []
+    def __init__(self, between: Callable[[], None], device: str) -> None:
+        self.between = between
+        self.wait = waiter(device)
+        self.started = 0.0
+        self.seconds: list[float] = []
 
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self.wait()
-        stepped = time.perf_counter()
-        self.bare()
-        self.wait()
-        self.times.append((stepped - self.last, time.perf_counter() - stepped))
-        self.last = time.perf_counter()
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, *others: Any, **options: Any) -> None:
+        # An accelerator may run behind, as in a real run, except where the timing starts and ends.
+        if state.global_step in (warm_steps(state.max_steps), state.max_steps):
+            self.wait()
+        self.seconds.append(time.perf_counter() - self.started)
+        self.between()
+        self.started = time.perf_counter()
+
+
+def warm_steps(steps: int) -> int:
+    """Those that are not timed. They choose kernels, and use up the batches that workers have read ahead."""
+    return max(1, steps // 4)
 
 
 def against_bare(trainer: Trainer, bare: Callable[[], None], device: str) -> list[str]:
+    """The trainer's images per second, the bare model's, and their ratio."""
+    bare_seconds: list[float] = []
+
+    def time_bare() -> None:
+        start = time.perf_counter()
+        bare()
+        waiter(device)()
+        bare_seconds.append(time.perf_counter() - start)
+
+    # On a CPU the two take turns, so that a busy moment hits both alike. On an accelerator, that would give the
+    # loader's workers time that is not counted.
+    takes_turns = device == "cpu"
+    watch = Stopwatch(time_bare if takes_turns else lambda: None, device)
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(watch := Stopwatch(bare, device))
-    trainer.train()
-    own, theirs = torch.tensor(watch.times[1:]).mean(0).tolist()  # the first step warms up
+    trainer.add_callback(watch)
+    steps = trainer.train().global_step
+    if not takes_turns:
+        for _ in range(steps):
+            time_bare()
+    own = statistics.mean(watch.seconds[warm_steps(steps) :])
+    theirs = statistics.mean(bare_seconds[warm_steps(steps) :])
     return [f"{BATCH / own:.0f}", f"{BATCH / theirs:.0f}", f"{theirs / own:.2f}"]
 
 
 def throughput(dataset: str, device: str, bf16: bool, steps: int) -> list[list[str]]:
-    """Three epochs, as in the preset, of `steps` steps each."""
+    """Three epochs, as in the preset, of `steps` steps each. Both trainers get the same loader workers."""
     train = load_benchmark(dataset)["train"].shuffle(0).select(range(steps * BATCH)).flatten_indices()
     common = {"num_train_epochs": 3, "save_strategy": "no", "disable_tqdm": True, "use_cpu": device == "cpu"}
     common |= {"output_dir": tempfile.mkdtemp(), "per_device_train_batch_size": BATCH}
-    workers = default_workers(CBAMRConfig(**common))
-    spec = FitSpec(preset_settings("fast", "image", common | {"bf16": bf16, "dataloader_num_workers": workers}))
-    recipe, args = spec.recipe, spec.trainer_args()
+    common["dataloader_num_workers"] = default_workers(CBAMRConfig(**common))
+    spec = FitSpec(preset_settings("fast", "image", common | {"bf16": bf16}))
+    recipe = spec.recipe
+    args = spec.trainer_args()
 
     def new_model(outputs: int) -> tuple[Any, Any]:
         names = [str(index) for index in range(outputs)]
@@ -104,7 +131,7 @@ def throughput(dataset: str, device: str, bf16: bool, steps: int) -> list[list[s
     fast = against_bare(CBAMRTrainer(new_model(classes - 1)[0], args, None, train), bare, device)
     # New arguments reset the precision that Accelerate keeps for the whole process.
     stock = Trainer(new_model(classes)[0], TrainingArguments(remove_unused_columns=False, **common), None, transformed)
-    return [["`--preset fast`", *fast], ["Stock `Trainer`", *against_bare(stock, bare, device)]]
+    return [["`--preset fast`", *fast], ["Stock `Trainer`, float32", *against_bare(stock, bare, device)]]
 
 
 def main() -> None:
@@ -116,7 +143,9 @@ def main() -> None:
     args = parser.parse_args()
     machine = CBAMRConfig(use_cpu=args.device == "cpu")
     gpu_bf16 = "bf16" in gpu_precision(machine)
-    bf16 = gpu_bf16 or has_bf16_units(machine) if args.bf16 is None else args.bf16
+    bf16 = args.bf16
+    if bf16 is None:
+        bf16 = gpu_bf16 or has_bf16_units(machine)
 
     rows = throughput(args.dataset, args.device, bf16, args.steps)
     print_table(["Training", "Images per second", "The bare model's", "Ratio"], rows)
