@@ -16,7 +16,14 @@ from PIL import Image
 from ..artifacts.staging import write_json
 from ..losses import read_out
 from ..models.plain import lay_out
-from ..models.preprocessing import Preprocessor, added_settings, data_config_of
+from ..models.preprocessing import (
+    GREY_INPUT,
+    Preprocessor,
+    added_settings,
+    data_config_of,
+    is_timm_processor,
+    only_normalizes,
+)
 from .onnx_scorer import FORMAT_VERSION, ONNX_FILE, STEPS_FILE, TOKENIZER_FILE
 from .torch_scorer import CutScorer
 
@@ -27,8 +34,11 @@ _PROBES = 24
 class _Graph(torch.nn.Module):
     def __init__(self, scorer: CutScorer, names: list[str]) -> None:
         super().__init__()
-        self.model, self.names = copy.deepcopy(scorer.model).cpu().eval(), names
-        self.loss, self.head, self.num_classes = scorer.loss, scorer.head, scorer.width + 1
+        self.model = copy.deepcopy(scorer.model).cpu().eval()
+        self.names = names
+        self.loss = scorer.loss
+        self.head = scorer.head
+        self.num_classes = scorer.width + 1
         self.mirror = scorer.mirror
         lay_out(self.model, torch.contiguous_format)
 
@@ -67,7 +77,8 @@ def write_onnx(scorer: CutScorer, folder: Path) -> None:
 
 
 def describe_preprocessing(scorer: CutScorer, inputs: list[str]) -> dict[str, Any]:
-    processor, added = scorer.processor, added_settings(scorer.processor)
+    processor = scorer.processor
+    added = added_settings(processor)
     settings: dict[str, Any] = {"format_version": FORMAT_VERSION, "modality": scorer.modality, "width": scorer.width}
     if scorer.modality == "text":
         padding = {
@@ -85,7 +96,7 @@ def describe_preprocessing(scorer: CutScorer, inputs: list[str]) -> dict[str, An
 
     config = data_config_of(processor)
     crop = list(config["input_size"][:0:-1])
-    if hasattr(processor, "data_config"):
+    if is_timm_processor(processor):
         resize: Any = [math.floor(side / config["crop_pct"]) for side in crop]
         is_known = config["crop_mode"] == "squash" or (config["crop_mode"] == "center" and crop[0] == crop[1])
         resize = resize if config["crop_mode"] == "squash" else resize[0]
@@ -95,11 +106,11 @@ def describe_preprocessing(scorer: CutScorer, inputs: list[str]) -> dict[str, An
         resize = size.get("shortest_edge") or [size["width"], size["height"]]
         if hasattr(processor, "crop_pct"):  # ConvNeXt's
             resize = int(resize / processor.crop_pct) if resize < 384 else [resize] * 2
-        is_known = processor.resample in _RESAMPLING.values()
+        is_known = processor.resample in _RESAMPLING.values() and only_normalizes(processor) and GREY_INPUT not in added
         settings |= {"library": "torch", "resample": int(processor.resample)}
     if not is_known or settings["resample"] is None:
         raise ValueError(
-            "This ranker's way of resizing images has no counterpart outside torch, so it cannot be exported."
+            "This ranker's way of preparing images has no counterpart outside torch, so it cannot be exported."
         )
     settings |= {"resize": resize, "crop": crop, "mean": list(config["mean"]), "std": list(config["std"])}
     return settings | {

@@ -14,23 +14,35 @@ from ..data.texts import exceeds, shortened, text_parts, window_overlap
 class ImageSteps:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
-        self.mean, self.std = (255 * np.float32(settings[key]).reshape(-1, 1, 1) for key in ("mean", "std"))
+        self.mean = 255 * np.float32(settings["mean"]).reshape(-1, 1, 1)
+        self.std = 255 * np.float32(settings["std"]).reshape(-1, 1, 1)
 
     def prepare(self, item: Any) -> np.ndarray:
         """Bytes of shape (channels, height, width)."""
-        settings = self.settings
-        image, size = open_image(item, settings["min_size"], settings["pixel_window"]), settings["resize"]
+        image = open_image(item, self.settings["min_size"], self.settings["pixel_window"])
+        return self._centre(self._resize(image)).transpose(2, 0, 1)
+
+    def _resize(self, image: Image.Image) -> np.ndarray:
+        size = self.settings["resize"]
         if isinstance(size, int):  # the short side
             image = within_aspect(image)
             size = [size if side == min(image.size) else int(size * side / min(image.size)) for side in image.size]
-        image = image.convert("L") if len(self.mean) == 1 else image
-        if settings["library"] == "pillow":
-            pixels = np.atleast_3d(np.asarray(image.resize(size, settings["resample"])))
-        else:
-            pixels = _resize_as_torch(np.atleast_3d(np.asarray(image)), size, settings["resample"])
-        (width, height), nearest = settings["crop"], round if settings["library"] == "pillow" else int
-        top, left = nearest((len(pixels) - height) / 2), nearest((pixels.shape[1] - width) / 2)
-        return pixels[top : top + height, left : left + width].transpose(2, 0, 1)
+        if len(self.mean) == 1:
+            image = image.convert("L")
+        if self.settings["library"] == "pillow":
+            return np.atleast_3d(np.asarray(image.resize(size, self.settings["resample"])))
+        return _resize_as_torch(np.atleast_3d(np.asarray(image)), size, self.settings["resample"])
+
+    def _centre(self, pixels: np.ndarray) -> np.ndarray:
+        """The middle of the image. A crop that is larger than the image gives it a black frame."""
+        width, height = self.settings["crop"]
+        missing = [max(0, height - pixels.shape[0]), max(0, width - pixels.shape[1]), 0]
+        if any(missing):
+            pixels = np.pad(pixels, [(count // 2, count - count // 2) for count in missing])
+        nearest: Any = round if self.settings["library"] == "pillow" else int
+        top = nearest((pixels.shape[0] - height) / 2)
+        left = nearest((pixels.shape[1] - width) / 2)
+        return pixels[top : top + height, left : left + width]
 
     def batch(self, prepared: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         return {"pixel_values": (np.stack(prepared).astype(np.float32) - self.mean) / self.std}
@@ -52,7 +64,8 @@ class TextSteps:
 
     def is_truncated(self, prepared: Any) -> bool:
         def count_tokens(text: str, pair: str | None = None) -> int:
-            return len(encoded := self.tokenizer.encode(text, pair)) + len(encoded.overflowing)
+            encoded = self.tokenizer.encode(text, pair)
+            return len(encoded) + len(encoded.overflowing)
 
         return exceeds(prepared, self.settings["truncation"]["max_length"], count_tokens)
 
@@ -72,12 +85,14 @@ class TextSteps:
 def _resize_as_torch(pixels: np.ndarray, size: Sequence[int], resample: int) -> np.ndarray:
     """torch resizes bytes as Pillow does, but with 16-bit weights, which moves some pixels by a level."""
     for axis, new in ((1, size[0]), (0, size[1])):
-        if (old := pixels.shape[axis]) != new:
+        old = pixels.shape[axis]
+        if old != new:
             distance = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new) / max(old / new, 1)
             if resample == Image.Resampling.BILINEAR:
                 weights = np.maximum(1 - distance, 0)
             else:
-                near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+                near = (1.5 * distance - 2.5) * distance**2 + 1
+                far = -0.5 * (distance - 1) * (distance - 2) ** 2
                 weights = np.select([distance < 1, distance < 2], [near, far])
             weights /= weights.sum(axis=1, keepdims=True)
             bits = next((n for n in range(22) if int(0.5 + weights.max() * 2 ** (n + 1)) >= 2**15), 22)

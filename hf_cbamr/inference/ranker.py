@@ -69,7 +69,7 @@ class Ranker(Exported):
             scorer = model
         else:
             from ..losses import output_names
-            from ..models.plain import as_transformers_model
+            from ..models.conversion import as_transformers_model
             from .torch_scorer import CutScorer
 
             model, processor = as_transformers_model(model, processor, output_names(loss, self.labels, head))

@@ -42,12 +42,16 @@ class ModelScorer:
             prepare_tokenizer(processor, self.model.config)
         lay_out(self.model, torch.channels_last)
         without_hub_kernels(self.model)
-        self.processor, self.reduced_jpegs, self._watch = processor, reduced_jpegs, WeightChecksum()
-        self._preprocessor, self._described = (
-            Preprocessor(processor, reduced_jpegs=reduced_jpegs),
-            repr(describe_processor(processor)),
-        )
-        self.modality, self.width = self._preprocessor.modality, model.config.num_labels
+        self.processor = processor
+        self.reduced_jpegs = reduced_jpegs
+        self._watch = WeightChecksum()
+        self._follow_processor()
+        self.modality = self._preprocessor.modality
+        self.width = model.config.num_labels
+
+    def _follow_processor(self) -> None:
+        self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs, grey_bytes=True)
+        self._described = repr(describe_processor(self.processor))
 
     @property
     def num_workers(self) -> int:
@@ -63,15 +67,15 @@ class ModelScorer:
     def state(self) -> str:
         described = repr(describe_processor(self.processor))
         if described != self._described or self._preprocessor.processor is not self.processor:
-            self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs)
-            self._described = described
+            self._follow_processor()
         return digest_of_json([self._watch(self.model), describe_config(self.model.config), described, self.mirror])
 
     def prepare(self, item: Any) -> Any:
         return self._preprocessor.prepare(item)
 
     def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        outputs = self._outputs(batch := self._preprocessor.batch(prepared))
+        batch = self._preprocessor.batch(prepared)
+        outputs = self._outputs(batch)
         if self.mirror:
             outputs = (outputs + self._outputs({name: pixels.flip(-1) for name, pixels in batch.items()})) / 2
         return outputs.numpy()
@@ -104,7 +108,8 @@ class ModelScorer:
         """This scorer, or a copy of it if the model is on an accelerator."""
         if self.model.device.type == "cpu":
             return self
-        (twin := copy.copy(self)).model = copy.deepcopy(self.model).cpu()
+        twin = copy.copy(self)
+        twin.model = copy.deepcopy(self.model).cpu()
         return twin
 
     def statistics(self, prepared: Any) -> np.ndarray:
@@ -126,8 +131,10 @@ class CutScorer(ModelScorer):
         self, model: Any, processor: Any, num_classes: int, loss: str, head: str | None, **options: Any
     ) -> None:
         super().__init__(model, processor, **options)
-        self.loss, self.head = loss, resolve_head(loss, head)
-        if self.width != (needed := num_outputs(loss, num_classes, self.head)):
+        self.loss = loss
+        self.head = resolve_head(loss, head)
+        needed = num_outputs(loss, num_classes, self.head)
+        if self.width != needed:
             raise ValueError(
                 f"The model has {self.width} outputs, but {num_classes} classes with loss {loss!r} "
                 f"and head {self.head!r} need {needed}. Pass the labels, loss and head that it was trained with."
@@ -154,7 +161,8 @@ class CutScorer(ModelScorer):
 
     def save(self, folder: Path) -> None:
         # `pipeline` applies no sigmoid or softmax to a regression, so its scores then fit the thresholds.
-        config, before = self.model.config, self.model.config.problem_type
+        config = self.model.config
+        before = config.problem_type
         config.problem_type = "regression" if outputs_are_scores(self.loss, self.head) else before
         try:
             super().save(folder)

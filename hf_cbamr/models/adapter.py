@@ -10,8 +10,8 @@ from transformers import PreTrainedModel
 
 from .forward import evaluating
 from .lora import base_of, merged_copy
-from .plain import is_timm_model, lay_out, name_outputs, with_settings, wrap_timm
-from .preprocessing import data_config_of
+from .plain import is_timm_model, lay_out, name_outputs, wrap_timm
+from .preprocessing import data_config_of, with_settings
 
 _LAST_LAYERS = 8
 

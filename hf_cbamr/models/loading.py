@@ -10,17 +10,19 @@ import transformers
 from torch import nn
 from transformers import PreTrainedModel
 
+from .borders import beyond_last_patch
 from .plain import (
     AUTO_CLASSES,
     MODEL_TYPES,
     NO_HUB_CODE,
+    detach_from_files,
     load_config,
     load_processor,
     name_outputs,
     quiet,
-    with_settings,
     wrap_timm,
 )
+from .preprocessing import with_settings
 from .processors import prepare_tokenizer
 
 
@@ -58,6 +60,10 @@ def _load_timm(
         model = timm.create_model(source, pretrained=pretrained, num_classes=len(output_names), **options)
     except Exception as error:  # timm passes on whatever its several download routes raise
         raise OSError(str(error) or type(error).__name__) from error
+    if image_size and has_fixed_size:
+        dropped, _ = beyond_last_patch(model, timm.models.get_model_input_config(model)["input_size"])
+        if dropped:  # the same patches then hold the whole image
+            return _load_timm(source, has_fixed_size, output_names, image_size - dropped, pretrained)
     if not pretrained or model.pretrained_cfg.get("num_classes") != len(output_names):
         _shrink_new_head(model)
     return wrap_timm(model, output_names, image_size)
@@ -68,7 +74,8 @@ def _shrink_new_head(model: Any) -> None:
 
     With a few, the first scores are large and random, and training spends long on undoing them.
     """
-    if isinstance(head := model.get_classifier(), nn.Linear):
+    head = model.get_classifier()
+    if isinstance(head, nn.Linear):
         head.weight.data /= head.weight.data.square().sum(1).mean().sqrt().clamp(min=1)
 
 
@@ -106,10 +113,12 @@ def _with_new_head(auto_class: Any, name: str, config: Any) -> PreTrainedModel:
             name, config=config, ignore_mismatched_sizes=True, dtype="float32", output_loading_info=True, **NO_HUB_CODE
         )
     untrained = [*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])]
-    if gaps := sorted(key for key in untrained if key.startswith(model.base_model_prefix) and "pooler" not in key):
+    gaps = sorted(key for key in untrained if key.startswith(model.base_model_prefix) and "pooler" not in key)
+    if gaps:
         warnings.warn(
             f"{name} lacks {len(gaps)} backbone tensor(s), such as {gaps[0]}. They start at random.", stacklevel=2
         )
+    detach_from_files(model)
     return model
 
 
@@ -120,5 +129,6 @@ def _resize_processor(processor: Any, config: Any, image_size: int) -> None:
             "use the model's timm version, which can be resized."
         )
     for attribute in ("size", "crop_size"):
-        if size := getattr(processor, attribute, None):
+        size = getattr(processor, attribute, None)
+        if size:
             setattr(processor, attribute, type(size)(**{side: image_size for side, old in dict(size).items() if old}))

@@ -1,6 +1,5 @@
 """Plain checkpoints: what transformers and timm both load without this package."""
 
-import copy
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .devices import choose_device
-from .preprocessing import ADDED_SETTINGS, added_settings, data_config_of
+from .preprocessing import ADDED_SETTINGS, added_settings, is_timm_processor, with_settings
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 NO_HUB_CODE = {"use_kernels": False, "trust_remote_code": False}
@@ -34,6 +33,11 @@ def is_timm_model(model: nn.Module) -> bool:
     return not isinstance(model, PreTrainedModel) and hasattr(model, "pretrained_cfg")
 
 
+def timm_model_in(model: nn.Module) -> nn.Module | None:
+    """The model itself if it is timm's, or the one that transformers has wrapped."""
+    return model if is_timm_model(model) else getattr(model, "timm_model", None)
+
+
 def load_config(name: str | os.PathLike, revision: str | None = None) -> Any:
     """A config may name an attention kernel on the Hub. That would be downloaded code, so torch's own serves."""
     return AutoConfig.from_pretrained(name, revision=revision, attn_implementation=None, trust_remote_code=False)
@@ -45,17 +49,15 @@ def load_processor(name: str | os.PathLike, modality: str, revision: str | None 
         return auto_class.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def with_settings(processor: Any, source: Any) -> Any:
-    """Give a processor what a run has added to another one, or to a config."""
-    vars(processor).update(added_settings(source))
-    return processor
-
-
 def find_processor(model: nn.Module) -> Any:
     """The image processor or tokenizer that came with `model`, or None."""
-    config = getattr(model, "config", model)
-    if timm_config := getattr(config, "pretrained_cfg", None):
-        return with_settings(transformers.TimmWrapperImageProcessor(dict(timm_config)), config)
+    config: Any = getattr(model, "config", model)
+    timm_model = timm_model_in(model)
+    if timm_model is not None:
+        # `pretrained_cfg` describes the published weights, whatever `in_chans` and `img_size` the model was made with.
+        own = {"input_size": timm.models.get_model_input_config(model)["input_size"]} if timm_model is model else {}
+        data_config = timm.data.resolve_input_data_config(timm_model, own, getattr(config, "pretrained_cfg", None))
+        return with_settings(transformers.TimmWrapperImageProcessor(data_config), config)
     if not isinstance(model, PreTrainedModel) or not model.name_or_path:
         return None
     try:
@@ -80,18 +82,29 @@ def load_saved(
             )
     except SafetensorError as error:
         raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise ValueError(
             f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Give a whole classifier."
         )
-    for weight in model.parameters():
-        # Mapped from the file, weights lie unaligned in memory, where some CPUs round their products differently.
-        weight.data = weight.data.clone()
-    return model.to(choose_device(device)).eval(), with_settings(load_processor(folder, modality, revision), config)
+    detach_from_files(model)
+    processor = with_settings(load_processor(folder, modality, revision), config)
+    return model.to(choose_device(device)).eval(), processor
+
+
+def detach_from_files(model: nn.Module) -> None:
+    """Loading maps tensors from their file, so copying other weights over it would change the model in memory.
+
+    Mapped weights also lie unaligned, where some CPUs round their products differently.
+    """
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu:
+            tensor.data = tensor.data.clone()
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
-    if (is_timm := model.config.model_type == "timm_wrapper") != hasattr(processor, "data_config"):
+    is_timm = model.config.model_type == "timm_wrapper"
+    if is_timm != is_timm_processor(processor):
         raise ValueError(
             f"A {type(processor).__name__} would not be loaded again with this model. Use the model's own processor."
         )
@@ -145,28 +158,8 @@ def wrap_timm(
             safe_serialization=True,
         )
         wrapper, processor = load_saved(folder)
-        for tensor in [*wrapper.parameters(), *wrapper.buffers()]:
-            tensor.data = tensor.data.clone()  # weights may be mapped from the file that is about to go
     wrapper.config.name_or_path = wrapper.name_or_path = ""
     return wrapper, processor
-
-
-def as_transformers_model(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[Any, Any]:
-    """A timm model, wrapped, or any other as it is, with `processor` or else its own."""
-    if not is_timm_model(model):
-        if (processor := processor if processor is not None else find_processor(model)) is None:
-            raise ValueError("The model's preprocessing is unknown. Pass its image processor or tokenizer.")
-        return model, processor
-    if model.num_classes != len(output_names):
-        raise ValueError(
-            f"The model has {model.num_classes} outputs, but these labels, loss and head need {len(output_names)}. For "
-            "an output per class, pass loss='ce'; for a single one, head='shared'."
-        )
-    config = processor if processor is None or isinstance(processor, dict) else data_config_of(processor)
-    copied = copy.deepcopy(model).cpu()
-    lay_out(copied, torch.contiguous_format)
-    wrapper, processor = wrap_timm(copied, output_names, data_config=config)
-    return wrapper.to(next(model.parameters()).device), processor
 
 
 def name_outputs(config: Any, output_names: Sequence[str]) -> None:
@@ -180,7 +173,8 @@ def name_outputs(config: Any, output_names: Sequence[str]) -> None:
 @contextmanager
 def quiet() -> Iterator[None]:
     logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -10,7 +10,7 @@ import timm.data
 import torch
 from PIL import Image
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase, TimmWrapperImageProcessor
 
 from ..data.images import open_image, within_aspect
 from ..data.texts import exceeds, shortened, text_parts, window_overlap
@@ -21,19 +21,47 @@ AUGMENTATIONS: dict[str, dict[str, Any] | None] = {
     "light": {"scale": (0.7, 1.0), "ratio": (0.9, 1.1), "color_jitter": None},
     "autoaugment": {"auto_augment": "original", "color_jitter": None},
 }
-_PAPER_ERASING, _TIMM_CROP_AREAS = 0.4, (0.08, 1.0)
+_PAPER_ERASING = 0.4
+_TIMM_CROP_AREAS = (0.08, 1.0)
 _TOKENIZING = threading.Lock()  # Each call sets the tokenizer's padding and truncation, for every thread.
 _BICUBIC = Image.Resampling.BICUBIC
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey
+GREY_INPUT = "grey_input"  # transformers' processors have no setting for a model of one channel
 # What a run adds to a processor. A checkpoint keeps these in its config, as timm's processor has no file.
-ADDED_SETTINGS = ("pixel_window", "text_pairs")
+ADDED_SETTINGS = ("pixel_window", "text_pairs", GREY_INPUT)
+
+
+def as_processor(given: Any) -> Any:
+    """A processor as it is, or the one for timm's data config."""
+    return TimmWrapperImageProcessor(given) if isinstance(given, dict) else given
 
 
 def modality_of(processor: Any) -> str:
     return "text" if isinstance(processor, PreTrainedTokenizerBase) else "image"
 
 
+def is_timm_processor(processor: Any) -> bool:
+    return hasattr(processor, "data_config")
+
+
+def reads_grey(processor: Any) -> bool:
+    if is_timm_processor(processor):
+        return processor.data_config["input_size"][0] == 1
+    return GREY_INPUT in added_settings(processor)
+
+
+def to_grey(images: Tensor) -> Tensor:
+    return (images * images.new_tensor(LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True)
+
+
 def added_settings(holder: Any) -> dict[str, Any]:
-    return {name: value for name in ADDED_SETTINGS if (value := vars(holder).get(name))}
+    return {name: vars(holder)[name] for name in ADDED_SETTINGS if vars(holder).get(name)}
+
+
+def with_settings(processor: Any, source: Any) -> Any:
+    """Give a processor what a run has added to another one, or to a config."""
+    vars(processor).update(added_settings(source))
+    return processor
 
 
 def describe_processor(processor: Any) -> Any:
@@ -48,7 +76,7 @@ def describe_processor(processor: Any) -> Any:
 
 def data_config_of(processor: Any) -> dict[str, Any]:
     """An image processor's output size and normalisation, in timm's terms."""
-    if hasattr(processor, "data_config"):
+    if is_timm_processor(processor):
         return processor.data_config
     size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     height = size.get("height") or size["shortest_edge"]
@@ -56,9 +84,28 @@ def data_config_of(processor: Any) -> dict[str, Any]:
     return {
         "input_size": (3, height, size.get("width") or height),
         "interpolation": "bicubic",
-        "mean": tuple(processor.image_mean) if normalizes else (0.0,) * 3,
-        "std": tuple(processor.image_std) if normalizes else (1.0,) * 3,
+        "mean": tuple(np.broadcast_to(processor.image_mean if normalizes else 0.0, 3).tolist()),
+        "std": tuple(np.broadcast_to(processor.image_std if normalizes else 1.0, 3).tolist()),
     }
+
+
+def rgb_data_config(processor: Any) -> dict[str, Any]:
+    """That of a processor of grey images, with each colour normalised as the grey is."""
+    config = data_config_of(processor)
+    normalization = {name: (config[name][0],) * 3 for name in ("mean", "std")}
+    return config | normalization | {"input_size": (3, *config["input_size"][1:])}
+
+
+def only_normalizes(processor: Any) -> bool:
+    """Whether `data_config_of` tells all that happens to a colour. MobileViT's processor, for one, swaps channels."""
+    if is_timm_processor(processor):
+        return True
+    config = data_config_of(processor)
+    colour = (200, 100, 30)
+    pixels = processor(Image.new("RGB", (32, 32), colour), return_tensors="pt")["pixel_values"][0]
+    middle = pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
+    expected = (np.array(colour) / 255 - config["mean"]) / config["std"]
+    return bool(np.allclose(middle, expected, atol=1e-4))
 
 
 class Preprocessor:
@@ -66,37 +113,55 @@ class Preprocessor:
 
     Without augmentation the tensors are those of the model's own processor or tokenizer. `reduced_jpegs` decodes
     large JPEGs at a fraction of their size, which is faster, but gives other pixels than any other form of the image.
+
+    A model of one channel gets the exact mix of the colours, as its RGB export computes it. With `grey_bytes`, a timm
+    model gets the image converted to 8 bits of grey instead, as its own processor needs it.
     """
 
-    def __init__(self, processor: Any, augment: str | None = None, *, reduced_jpegs: bool = False) -> None:
+    def __init__(
+        self, processor: Any, augment: str | None = None, *, reduced_jpegs: bool = False, grey_bytes: bool = False
+    ) -> None:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
-        self.processor, self.modality = processor, modality_of(processor)
-        self.takes_pairs = vars(processor).get("text_pairs", False)
-        self._to_bytes: Callable | None = None
-        self._erase: Callable | None = None
+        self.processor = processor
+        self.modality = modality_of(processor)
+        self.takes_pairs = "text_pairs" in added_settings(processor)
         if self.modality == "text":
             # Training's is in shared memory, where a loader's workers can set it.
             self.has_truncated = torch.tensor(False).share_memory_() if augment else torch.tensor(False)
             return
-        config, options = data_config_of(processor), AUGMENTATIONS[augment or "none"]
-        self._window, self._size = vars(processor).get("pixel_window"), config["input_size"][:0:-1]
-        self._crops = (
-            config.get("crop_mode", "center") == "center"
-            if hasattr(processor, "data_config")
-            else bool(dict(processor.size).get("shortest_edge"))
-        )
-        self.augments, side = options is not None, max(self._size)
+
+        is_timm = is_timm_processor(processor)
+        self._converts_to_grey = reads_grey(processor) and is_timm and grey_bytes
+        self._mixes_to_grey = reads_grey(processor) and not self._converts_to_grey
+        config = rgb_data_config(processor) if self._mixes_to_grey else data_config_of(processor)
+        _, height, width = config["input_size"]
+        self._size = (width, height)
+        self._window = added_settings(processor).get("pixel_window")
+        self._mean = 255 * torch.tensor(config["mean"]).view(-1, 1, 1)
+        self._std = 255 * torch.tensor(config["std"]).view(-1, 1, 1)
+        if is_timm:
+            self._crops = config.get("crop_mode", "center") == "center"
+        else:
+            self._crops = bool(dict(processor.size).get("shortest_edge"))
+
+        options = AUGMENTATIONS[augment or "none"]
+        self.augments = options is not None
         self._zoom = (options or {}).get("scale", _TIMM_CROP_AREAS)[0] ** -0.5
-        # At twice the size, the reduction hardly shows after resizing, so training can afford it.
-        self._min_size = side if reduced_jpegs else 2 * side if options else None
-        self._mean, self._std = (255 * torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
-        if options is not None or hasattr(processor, "data_config"):
+        self._min_size: int | None = None
+        if reduced_jpegs:
+            self._min_size = max(self._size)
+        elif self.augments:  # At twice the size, the reduction hardly shows after resizing.
+            self._min_size = 2 * max(self._size)
+
+        self._to_bytes: Callable | None = None
+        if self.augments or is_timm:
             # timm's prefetcher mode stops at bytes, which are then normalised a batch at a time.
             self._to_bytes = timm.data.create_transform(
-                **config, is_training=options is not None, use_prefetcher=True, **(options or {})
+                **config, is_training=self.augments, use_prefetcher=True, **(options or {})
             )
-            self._is_grey = config["input_size"][0] == 1
+        self._prepares_bytes = self._to_bytes is not None and only_normalizes(processor)
+        self._erase: Callable | None = None
         if augment == "autoaugment":
             self._erase = timm.data.random_erasing.RandomErasing(_PAPER_ERASING, mode="pixel", device="cpu")
 
@@ -120,7 +185,10 @@ class Preprocessor:
     def transform(self, image: Image.Image) -> Any:
         if self._to_bytes is None:
             return self.processor(image, return_tensors="pt")["pixel_values"][0]
-        return np.asarray(self._to_bytes(image.convert("L") if self._is_grey else image))
+        pixels = self._to_bytes(image.convert("L") if self._converts_to_grey else image)
+        if self._prepares_bytes:
+            return np.asarray(pixels)
+        return self.processor(pixels, do_resize=False, do_center_crop=False, return_tensors="pt")["pixel_values"][0]
 
     def batch(self, prepared: Sequence[Any]) -> dict[str, Tensor]:
         if self.modality == "text":
@@ -129,9 +197,12 @@ class Preprocessor:
             if any(one.overflowing for one in encoded.encodings or ()):
                 self.has_truncated.fill_(True)
             return dict(encoded)
-        if self._to_bytes is None:
-            return {"pixel_values": torch.stack(list(prepared))}
-        pixels = torch.from_numpy(np.stack(prepared)).float().sub_(self._mean).div_(self._std)
+        if self._prepares_bytes:
+            pixels = torch.from_numpy(np.stack(prepared)).float().sub_(self._mean).div_(self._std)
+        else:
+            pixels = torch.stack(list(prepared))
+        if self._mixes_to_grey:
+            pixels = to_grey(pixels)
         return {"pixel_values": self._erase(pixels) if self._erase else pixels}
 
     def windows(self, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[int]]:
@@ -154,10 +225,11 @@ class Preprocessor:
 
     def levels(self, prepared: Any) -> np.ndarray:
         """A prepared image from 0 to 255."""
-        return prepared if self._to_bytes else (prepared * self._std + self._mean).round().numpy()
+        return prepared if self._prepares_bytes else (prepared * self._std + self._mean).round().numpy()
 
     def _in_proportion(self, image: Image.Image) -> Image.Image:
-        (width, height), (wanted_width, wanted_height) = image.size, self._size
+        width, height = image.size
+        wanted_width, wanted_height = self._size
         if self._crops:
             return within_aspect(image)
         if self.augments:
