@@ -94,7 +94,7 @@ def _decode(source: Any, min_size: int | None) -> Image.Image:
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")
     with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        return _finite(read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(_open(file), min_size))
+        return _finite(read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(open_undecoded(file), min_size))
 
 
 def _is_heif(file: IO[bytes]) -> bool:
@@ -103,7 +103,8 @@ def _is_heif(file: IO[bytes]) -> bool:
     return start[4:12] in _HEIF_BRANDS and b"avif" not in start
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def open_undecoded(file: IO[bytes]) -> Image.Image:
+    """The image with only its header read."""
     if not _is_heif(file):
         return Image.open(file, formats=_FORMATS)
     try:

@@ -83,7 +83,9 @@ def test_each_edge_moves_the_score_on_every_route(case, tmp_path):
 
 
 def test_a_size_between_two_patches_keeps_the_patches():
-    model, processor = load_model("vit_tiny_patch16_224", modality="image", output_names="a", image_size=44, pretrained=False)
+    model, processor = load_model(
+        "vit_tiny_patch16_224", modality="image", output_names="a", image_size=44, pretrained=False
+    )
     assert model.timm_model.patch_embed.img_size == (32, 32)
     assert fit_processor(processor, None, None, whole_image=True, model=model).data_config["crop_pct"] == 1
 
