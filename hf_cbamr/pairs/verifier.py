@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 from huggingface_hub import ModelCardData
 
+from ..artifacts.launcher import is_first_process
 from ..artifacts.migrations import migrate_export
 from ..artifacts.push import LOCAL_SNIPPET
 from ..artifacts.staging import (
@@ -79,7 +80,10 @@ class Verifier(Exported):
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the checkpoint, verifier.json and a card. Results that were loaded stay while they are true."""
-        results, calibration = self._evidence(), self.calibration
+        if not is_first_process():
+            return
+        results = self._evidence()
+        calibration = self.calibration
         still_true = results and calibration and results.get("calibration") == calibration.to_dict()
         export(self, Path(folder), results if still_true else None, overwrite=overwrite)
 
