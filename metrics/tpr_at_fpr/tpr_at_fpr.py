@@ -8,8 +8,9 @@ import evaluate
 import numpy as np
 
 from hf_cbamr.metrics.auc import multipartite_auc, partial_auc
-from hf_cbamr.metrics.inputs import check_labels, check_rate, to_numpy
+from hf_cbamr.metrics.inputs import check_labels, check_rate, check_scores, rank_as_cuts, to_numpy
 from hf_cbamr.metrics.operating_point import tpr_at_fpr
+from hf_cbamr.metrics.read_outs import are_probabilities, cut_scores
 
 _DESCRIPTION = """
 The true positive rate at a fixed false positive rate, for binary or ordered classes. Each cut between two
@@ -18,7 +19,8 @@ neighbouring classes gets the lowest threshold that keeps the rate; the result i
 
 _INPUTS = """
 Args:
-    predictions: One score per row, or one score per cut and row. Higher means a higher class.
+    predictions: One score per row, one per cut and row, or a classifier's logits or probabilities with a column per
+        class. Higher means a higher class.
     references: Class indices in rank order, from 0.
     fpr: The false positive rate, strictly between 0 and 1, or a list of them. Default 0.01.
     cut_weights: The weight of each cut in the mean. Default equal.
@@ -44,12 +46,25 @@ _OPTIONS = {"fpr": 0.01, "cut_weights": None, "num_classes": None}
 
 
 def _check_options(options: dict[str, Any]) -> dict[str, Any]:
-    if unknown := sorted(options.keys() - _OPTIONS.keys()):
+    unknown = sorted(options.keys() - _OPTIONS.keys())
+    if unknown:
         raise ValueError(f"tpr_at_fpr has no option {unknown[0]!r}. Its options are {', '.join(_OPTIONS)}.")
     rates = [check_rate(rate, "fpr") for rate in np.atleast_1d(options.get("fpr", _OPTIONS["fpr"]))]
     if not rates:
         raise ValueError("fpr is an empty list. Give a rate, such as 0.01.")
     return options
+
+
+def _has_a_column_per_class(scores: np.ndarray, labels: np.ndarray, num_classes: int | None) -> bool:
+    if scores.ndim == 1:
+        return False
+    columns = scores.shape[1]
+    if num_classes is not None:
+        return columns == num_classes
+    if columns <= labels.max():
+        return False
+    # They may still be cut scores, of rows that lack the highest class.
+    return are_probabilities(scores) or not rank_as_cuts(labels, check_scores(scores))
 
 
 class TprAtFpr(evaluate.Metric):
@@ -71,7 +86,8 @@ class TprAtFpr(evaluate.Metric):
 
     def add(self, *, prediction: Any = None, reference: Any = None, **kwargs: Any) -> None:
         """Add one row. `evaluate.combine` passes it under the plural names."""
-        prediction, reference = kwargs.pop("predictions", prediction), kwargs.pop("references", reference)
+        prediction = kwargs.pop("predictions", prediction)
+        reference = kwargs.pop("references", reference)
         self.add_batch(predictions=[prediction], references=[reference], **kwargs)
 
     def _info(self) -> evaluate.MetricInfo:
@@ -92,7 +108,8 @@ class TprAtFpr(evaluate.Metric):
         """Add scores and labels, as lists, arrays or tensors."""
         if isinstance(predictions, list) and predictions and isinstance(predictions[0], str):
             raise ValueError(_HARD_LABELS)
-        scores, labels = to_numpy(predictions, "predictions"), to_numpy(references, "references")
+        scores = to_numpy(predictions, "predictions")
+        labels = to_numpy(references, "references")
         for name, values in (("predictions", scores), ("references", labels)):
             if values.ndim == 0:
                 raise ValueError(
@@ -107,10 +124,14 @@ class TprAtFpr(evaluate.Metric):
         super().add_batch(predictions=scores.astype(np.float64), references=labels.astype(np.float64), **kwargs)
 
     def _compute(self, predictions: Any, references: Any, fpr: Any, **options: Any) -> dict[str, Any]:
-        scores, labels = np.asarray(predictions), np.asarray(references)
-        highest = (options["num_classes"] or check_labels(labels).max() + 1) - 1
-        if scores.ndim == 1 and np.isin(scores, np.arange(highest + 1)).all():
+        scores = np.asarray(predictions)
+        labels = check_labels(references)
+        num_classes = options["num_classes"] or labels.max() + 1
+        if scores.ndim == 1 and np.isin(scores, np.arange(num_classes)).all():
             raise ValueError(_HARD_LABELS)
+        if _has_a_column_per_class(scores, labels, options["num_classes"]):
+            options["num_classes"] = scores.shape[1]
+            scores = cut_scores(scores)
         if np.ndim(fpr) == 0:
             return self._at_rate(scores, labels, fpr, **options)
         results = [self._at_rate(scores, labels, rate, **options) for rate in fpr]
