@@ -1,0 +1,273 @@
+"""The kinds of trial. Each is a population, and a function in which a user works with rows from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import tables
+from .inputs import Inputs, one_score, score_per_cut, texts
+from .population import LEVELS, Population
+from .user import User
+
+Story = Callable[[User], None]
+
+INDEPENDENT = Population()
+TWO_SITES = Population(south_share=0.4)
+RARE_LOWEST_CLASS = Population(class_shares=(0.06, 0.47, 0.47))
+RARE_HIGHEST_CLASS = Population(class_shares=(0.8, 0.19, 0.01))
+MOSTLY_HARMLESS = Population(class_shares=(0.7, 0.18, 0.12))
+RARE_CASES = Population(class_shares=(0.95, 0.05))
+SUBJECTS = Population(sizes=(1, 2, 8), likeness=0.8)
+HIGH_STOCK_PHRASES = Population(class_shares=(0.95, 0.05), stock_levels=tuple(LEVELS[120:160:2]), stock_share=0.08)
+LOW_STOCK_PHRASES = Population(class_shares=(0.9, 0.1), sizes=(1, 8), stock_levels=(-3.0,), stock_share=0.3)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A `clean` kind must never be refused or asked a question, and must keep the baseline's recall."""
+
+    story: Story
+    population: Population
+    inputs: Inputs
+    clean: bool
+
+    @property
+    def full_trials(self) -> int:
+        return 100 if self.inputs is texts else 1000
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def kind(population: Population, inputs: Inputs, *, clean: bool = False) -> Callable[[Story], Story]:
+    def register(story: Story) -> Story:
+        KINDS[story.__name__] = Kind(story, population, inputs, clean)
+        return story
+
+    return register
+
+
+def random_budget(user: User, rates: tuple[float, ...] = (0.05, 0.1)) -> dict[str, Any]:
+    budget: dict[str, Any] = {"fpr": user.picks(rates)}
+    order = user.population.classes
+    if user.sometimes(0.25):
+        budget["reverse"] = True
+        order = order[::-1]
+    if user.sometimes(0.3):
+        budget["fnr"] = user.picks((0.1, 0.2))
+    if user.sometimes(0.2):
+        budget["cuts"] = [user.picks(order[1:])]
+    return budget
+
+
+def maybe_go_on(user: User, new_table: Callable[[], pd.DataFrame], **options: Any) -> None:
+    """What comes a week later: an evaluation, and a second calibration with the same budget or a changed one."""
+    if user.sometimes(0.05):
+        user.evaluate(new_table())
+    if user.sometimes(0.2):
+        change = user.picks([{}, {"fpr": 0.15}, {"fnr": 0.15}])
+        user.calibrate(new_table(), **change, **options)
+
+
+def subjects_under_some_name(user: User) -> str:
+    column = user.picks(tables.SUBJECT_COLUMNS)
+    user.knows_subjects_are(column)
+    return column
+
+
+def table_of_subjects(user: User, column: str, num_subjects: int) -> pd.DataFrame:
+    rows = user.draw(num_subjects)
+    batch = f"{user.rng.integers(10**6)}x"
+    return tables.with_subjects(user.table_of(rows), rows, column, batch)
+
+
+# Tables of scores
+
+
+@kind(INDEPENDENT, score_per_cut, clean=True)
+def clean_scores(user: User) -> None:
+    def new_table() -> pd.DataFrame:
+        table = user.new_table(800)
+        return tables.with_harmless_columns(table, user.rng) if user.sometimes(0.3) else table
+
+    more = user.picks([{}, {}, {"grading": "chained"}, {"certify_each": "class"}, {"confidence": 0.99}])
+    user.calibrate(new_table(), **random_budget(user), **more)
+    maybe_go_on(user, new_table)
+
+
+@kind(TWO_SITES, one_score, clean=True)
+def rate_in_each_site(user: User) -> None:
+    def new_table() -> pd.DataFrame:
+        rows = user.draw(1000)
+        return tables.with_sites(user.table_of(rows), rows)
+
+    user.calibrate(new_table(), **random_budget(user, (0.15, 0.2)), group_columns=["site"], certify_each="site")
+    maybe_go_on(user, new_table, group_columns=["site"])
+
+
+@kind(SUBJECTS, score_per_cut)
+def subjects(user: User) -> None:
+    column = subjects_under_some_name(user)
+
+    def new_table() -> pd.DataFrame:
+        table = table_of_subjects(user, column, 250)
+        return tables.with_mixed_case(table, column, user.rng) if user.sometimes(0.3) else table
+
+    more = user.picks([{}, {}, {"rate_per": "row"}])
+    user.calibrate(new_table(), **random_budget(user, (0.1, 0.2)), **more)
+    maybe_go_on(user, new_table)
+
+
+@kind(SUBJECTS, one_score)
+def decisions_per_subject(user: User) -> None:
+    column = subjects_under_some_name(user)
+    user.calibrate(table_of_subjects(user, column, 250), **random_budget(user, (0.1, 0.2)), decide_per="subject")
+    maybe_go_on(user, lambda: table_of_subjects(user, column, 250))
+
+
+@kind(SUBJECTS, one_score)
+def empty_cells(user: User) -> None:
+    """Most subjects were not noted, or the labeller skipped the hard rows."""
+    column = subjects_under_some_name(user)
+    rows = user.draw(250)
+    table = tables.with_subjects(user.table_of(rows), rows, column)
+    if user.sometimes(0.7):
+        is_unnamed = user.rng.random(250) < user.picks((0.3, 0.8))
+        table = tables.with_empty_cells(table, column, is_unnamed[rows.subject])
+    else:
+        table = tables.with_empty_cells(table, "label", tables.is_hard(rows))
+    user.calibrate(table, **random_budget(user, (0.1, 0.2)))
+
+
+@kind(INDEPENDENT, one_score)
+def copied_records(user: User) -> None:
+    column = user.picks(("id", "image_id", "file_name"))
+    user.knows_subjects_are(column)
+    records = tables.with_ids(user.new_table(250), "scan", column)
+    user.calibrate(tables.with_copies(records, user.rng), **random_budget(user, (0.1, 0.2)))
+
+
+@kind(INDEPENDENT, one_score)
+def ids_start_again(user: User) -> None:
+    """Two batches in one table, each numbered from 1."""
+    batches = [tables.with_ids(user.new_table(300)) for _ in range(2)]
+    user.calibrate(pd.concat(batches), **random_budget(user, (0.1, 0.2)))
+
+
+@kind(RARE_LOWEST_CLASS, score_per_cut)
+def fallback_rate(user: User) -> None:
+    """No rate is named, and the lowest class is too rare for the default."""
+    user.calibrate(user.new_table(user.picks((100, 500))))
+
+
+@kind(RARE_HIGHEST_CLASS, one_score)
+def pilot_then_enough_rows(user: User) -> None:
+    """The pilot is too small for the default rate, and may lack a class. The default must come back."""
+    pilot = user.new_table(80)
+    if user.sometimes(0.3):
+        pilot = pilot[pilot["label"] == "none"]
+    user.calibrate(pilot)
+    user.calibrate(user.new_table(900))
+    user.budget["fpr"] = 0.01
+
+
+@kind(RARE_CASES, one_score)
+def select_from_scores(user: User) -> None:
+    """A vendor's table, or a pool for a ranker that has a budget of its own."""
+    user.answers["--fnr 0"] = {"fnr": 0}
+    if user.sometimes(0.15):
+        user.calibrate(user.new_table(1000), fpr=0.1, **user.picks([{"fnr": 0.2}, {"confidence": 0.99}]))
+    pool = tables.with_ids(user.new_table(500), "row")
+    user.select(pool, fpr=user.picks((0.03, 0.05)), **user.picks([{}, {}, {"max_labels": 140}]))
+
+
+# Texts, which a model must score
+
+
+@kind(INDEPENDENT, texts, clean=True)
+def clean_texts(user: User) -> None:
+    user.calibrate(user.new_table(800), **random_budget(user))
+    maybe_go_on(user, lambda: user.new_table(800))
+
+
+@kind(MOSTLY_HARMLESS, texts, clean=True)
+def clean_training(user: User) -> None:
+    """`train` holds out unequal shares of the classes, which a later calibration on the same table must heed."""
+    table = user.new_table(1200)
+    user.train(table, **random_budget(user, (0.1, 0.2)))
+    if user.sometimes(0.3):
+        user.calibrate(table, fpr=0.25)
+
+
+@kind(SUBJECTS, texts)
+def training_on_subjects(user: User) -> None:
+    column = subjects_under_some_name(user)
+    user.train(table_of_subjects(user, column, 400), fpr=0.15)
+
+
+@kind(LOW_STOCK_PHRASES, texts)
+def subjects_share_a_text(user: User) -> None:
+    table = table_of_subjects(user, "user_id", 400)
+    user.calibrate(table, fpr=0.2, subject_column="user_id")
+
+
+@kind(INDEPENDENT, texts)
+def copied_texts(user: User) -> None:
+    """Copies of a record, each with an id of its own."""
+    copies = tables.with_copies(user.new_table(200), user.rng)
+    user.calibrate(tables.with_ids(copies, "row"), fpr=0.1)
+
+
+@kind(HIGH_STOCK_PHRASES, texts)
+def recurring_texts(user: User) -> None:
+    user.calibrate(user.new_table(600), fpr=user.picks((0.05, 0.15)))
+
+
+@kind(HIGH_STOCK_PHRASES, texts)
+def select_with_recurring_texts(user: User) -> None:
+    user.calibrate(user.new_table(100), fpr=0.2)
+    user.select(tables.with_ids(user.new_table(2000), "row"), fpr=0.05)
+
+
+@kind(HIGH_STOCK_PHRASES, texts)
+def learnt_texts_recur(user: User) -> None:
+    """A fresh sample holds stock phrases that the training rows held too."""
+    user.train(user.new_table(300), calibration_size=0)
+    user.calibrate(user.new_table(600), fpr=user.picks((0.05, 0.15)))
+
+
+@kind(INDEPENDENT, texts)
+def ids_start_again_after_training(user: User) -> None:
+    user.answers["--rows_are_new"] = {"rows_are_new": True}
+    user.train(tables.with_ids(user.new_table(200)), calibration_size=0)
+    user.calibrate(tables.with_ids(user.new_table(500)), fpr=0.1)
+
+
+def calibrate_among_training_rows(user: User, rows: pd.DataFrame, is_learnt: np.ndarray) -> None:
+    """Train on a part of a sample, and then calibrate on all of it."""
+    table = user.table_of(tables.memorised(rows, is_learnt))
+    user.train(table[is_learnt], calibration_size=0)
+    user.calibrate(table, fpr=0.1)
+
+
+@kind(MOSTLY_HARMLESS, texts)
+def training_rows_drawn_at_random(user: User) -> None:
+    rows = user.draw(900)
+    calibrate_among_training_rows(user, rows, user.rng.random(len(rows)) < 0.4)
+
+
+@kind(MOSTLY_HARMLESS, texts)
+def training_rows_drawn_by_class(user: User) -> None:
+    rows = user.draw(900)
+    is_among_first_of_class = rows.groupby("label").cumcount().to_numpy() < 110
+    calibrate_among_training_rows(user, rows, is_among_first_of_class)
+
+
+@kind(MOSTLY_HARMLESS, texts)
+def training_rows_drawn_by_score(user: User) -> None:
+    rows = user.draw(900)
+    chances = np.where(tables.is_hard(rows), 0.8, 0.2)
+    calibrate_among_training_rows(user, rows, user.rng.random(len(rows)) < chances)

@@ -1,0 +1,148 @@
+"""A user who runs the public workflows one after another, and answers their questions truthfully."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hf_cbamr import workflows
+
+from .inputs import Inputs, save_classifier, texts
+from .population import Population
+
+_MOST_ROUNDS = 30
+# The weights barely move, so that trials differ in their rows alone.
+_TRAINING = {
+    "preset": "default",
+    "loss": "ce",
+    "learning_rate": 1e-6,
+    "max_steps": 2,
+    "bf16": False,
+    "save_strategy": "no",
+    "disable_tqdm": True,
+}
+
+
+class RefusedError(Exception):
+    """A command stopped, and the user had no answer."""
+
+
+class User:
+    """The state of one trial.
+
+    Attributes:
+        ranker: The folder of the latest ranker.
+        budget: All that the user has asked of it, by the names that `calibrate` has.
+        answers: For the words by which a command asks, the options that answer it.
+        questions: The messages that were answered.
+    """
+
+    def __init__(self, population: Population, inputs: Inputs, rng: np.random.Generator, folder: Path) -> None:
+        self.population = population
+        self.inputs = inputs
+        self.rng = rng
+        self.folder = folder
+        self.ranker: Path | None = None
+        self.budget: dict[str, Any] = {}
+        self.answers: dict[str, dict[str, Any]] = {"--subject_column": {"subject_column": "none"}}
+        self.questions: list[str] = []
+        self._num_paths = 0
+
+    def picks(self, options: Sequence[Any]) -> Any:
+        return options[self.rng.integers(len(options))]
+
+    def sometimes(self, chance: float) -> bool:
+        return self.rng.random() < chance
+
+    def draw(self, num_subjects: int) -> pd.DataFrame:
+        return self.population.draw(num_subjects, self.rng)
+
+    def table_of(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """A tidy table of the rows' inputs and labels."""
+        return self.inputs(rows, self.rng).assign(label=np.array(self.population.classes)[rows.label])
+
+    def new_table(self, num_subjects: int) -> pd.DataFrame:
+        return self.table_of(self.draw(num_subjects))
+
+    def knows_subjects_are(self, column: str) -> None:
+        self.answers["--subject_column"] = {"subject_column": column}
+
+    def train(self, table: pd.DataFrame, **options: Any) -> None:
+        self.budget |= options
+        for rate in ("fpr", "fnr"):
+            if rate in options:
+                options[f"target_{rate}"] = options.pop(rate)
+        model = str(self._classifier())
+        output = self._new_path()
+        options |= {"model": model, "labels": self.population.classes, "output_dir": str(output)}
+        self._run(workflows.train, [self._save(table)], _TRAINING | options)
+        self.ranker = output
+
+    def calibrate(self, table: pd.DataFrame, **options: Any) -> None:
+        self.budget |= options
+        sources, first_options = self._sources(self._save(table))
+        output = self._new_path()
+        self._run(workflows.calibrate, sources, options | first_options | {"output_dir": output})
+        self.ranker = output
+
+    def evaluate(self, table: pd.DataFrame) -> None:
+        self._run(workflows.evaluate, [self.ranker, self._save(table)], {"output_dir": self._new_path()})
+
+    def select(self, table: pd.DataFrame, **options: Any) -> None:
+        """Certify from an unlabelled pool. The table's labels are only given where the sheet asks for them."""
+        self.budget |= options
+        label_of = dict(zip(table["id"], table["label"], strict=True))
+        sources, first_options = self._sources(self._save(table.drop(columns="label")))
+        output = self._new_path()
+        # A hash draws from the pool, and under one seed it would draw the same stock phrases in every trial.
+        options |= first_options | {"output_dir": output, "split_seed": int(self.rng.integers(2**31))}
+        for _ in range(_MOST_ROUNDS):
+            selection = self._run(workflows.select, sources, options)
+            if selection.results is not None:
+                self.ranker = output / "ranker"
+                return
+            sheet = pd.read_csv(selection.sheet, dtype=str, keep_default_na=False)
+            sheet.assign(label=sheet["id"].map(label_of)).to_csv(selection.sheet, index=False)
+        raise RuntimeError(f"select still asks for labels after {_MOST_ROUNDS} rounds.")
+
+    def _run(self, workflow: Callable[..., Any], sources: list[Any], options: dict[str, Any]) -> Any:
+        """Run a command until it has no more questions. The answers are added to `options`."""
+        while True:
+            try:
+                return workflow(*sources, **options)
+            except ValueError as error:
+                answer = self._answer(str(error), options)
+                if answer is None:
+                    raise RefusedError(str(error)) from error
+                self.questions.append(str(error))
+                options |= answer
+                self.budget |= answer
+
+    def _answer(self, message: str, options: dict[str, Any]) -> dict[str, Any] | None:
+        for words, answer in self.answers.items():
+            if words in message and not answer.keys() <= options.keys():
+                return answer
+        return None
+
+    def _sources(self, table: Path) -> tuple[list[Path], dict[str, Any]]:
+        """A command's first arguments, and the options that it needs while there is no ranker yet."""
+        if self.ranker:
+            return [self.ranker, table], {}
+        sources = [self._classifier(), table] if self.inputs is texts else [table]
+        return sources, {"labels": self.population.classes}
+
+    def _classifier(self) -> Path:
+        folder = self._new_path()
+        save_classifier(folder, self.population.classes)
+        return folder
+
+    def _save(self, table: pd.DataFrame) -> Path:
+        path = self._new_path().with_suffix(".csv")
+        table.to_csv(path, index=False)
+        return path
+
+    def _new_path(self) -> Path:
+        self._num_paths += 1
+        return self.folder / f"step-{self._num_paths}"
