@@ -1,10 +1,16 @@
 """Compare two rankers at their own thresholds, and say whether the challenger may replace the baseline."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..artifacts.manifest import Manifest
+from ..data.labels import column_key
 from ..data.spreadsheet import write_csv
+from ..data.subjects import is_switched_off
 from ..metrics import Calibration
 from ..metrics.actions import ACTIONS, actions_of
 from ..metrics.calibration import budget_of, cuts_in_use, rates_of
@@ -12,6 +18,7 @@ from ..metrics.constraints import split_into_sides
 from ..metrics.groups import binomial_bounds
 from ..metrics.inputs import check_subjects
 from ..metrics.paired import paired_difference
+from .guarantee import percent, sides_of
 from .results import Gate
 from .scored_rows import ScoredRows
 
@@ -22,50 +29,168 @@ _LEVEL = 0.05
 Shipped = tuple[ScoredRows, Calibration]
 
 
-def compare_shipped(challenger: Shipped, baseline: Shipped, group_column: str | None) -> Gate:
+def compare_rankers(challenger: Shipped, baseline: Shipped, ours: Manifest, theirs: Manifest) -> Gate:
+    """`compare_shipped` for rankers, whose manifests tell which groups and subjects their promises are about."""
+    gate = compare_shipped(challenger, baseline, ours.group_column, reverse=theirs.reverse)
+    obstacles = [*_other_columns(ours, theirs), *gate.obstacles]
+    return replace(gate, obstacles=obstacles, is_better=gate.is_better and not obstacles)
+
+
+def compare_shipped(challenger: Shipped, baseline: Shipped, group_column: str | None, *, reverse: bool = False) -> Gate:
     """Both have the same rows in the same order. These must have set neither's thresholds."""
-    rows, cuts = challenger[0], np.arange(len(challenger[0].label_names) - 1)
-    ours, theirs = (calibration.grades(own.cut_scores) for own, calibration in (challenger, baseline))
-    subjects, is_on = check_subjects(rows.subjects, len(ours)), cuts_in_use(challenger[1]) | cuts_in_use(baseline[1])
+    rows, ours = challenger
+    baseline_rows, theirs = baseline
+    our_low, our_high = ours.grade_bounds(rows.cut_scores)
+    their_low, their_high = theirs.grade_bounds(baseline_rows.cut_scores)
+    subjects = check_subjects(rows.subjects, len(rows.labels))
+    cuts = np.arange(len(rows.label_names) - 1)
     is_case = rows.labels[:, None] > cuts
-    recall, false_alarms = (
-        paired_difference(ours[:, None] > cuts, theirs[:, None] > cuts, side & is_on, subjects)
-        for side in (is_case, ~is_case)
+    our_flags = our_low[:, None] > cuts
+    their_flags = their_low[:, None] > cuts
+
+    # Only the baseline's rates count, so that a further cut or cap buys nothing. Under a cap on false positives, a
+    # ranker delivers the cases that it flags. Under a cap on misses, it delivers the negatives that it rules out.
+    caps_false_positives = ~np.isnan(rates_of(theirs))
+    caps_misses = np.zeros(len(cuts), dtype=bool) if theirs.misses is None else cuts_in_use(theirs.misses)[::-1]
+    delivered = paired_difference(
+        np.hstack([our_flags, our_high[:, None] <= cuts]),
+        np.hstack([their_flags, their_high[:, None] <= cuts]),
+        np.hstack([is_case & caps_false_positives, ~is_case & caps_misses]),
+        subjects,
     )
-    over_budget = _cuts_over_budget(*challenger, group_column)
-    is_better = recall.p_value <= _LEVEL and not over_budget
-    changes = int(np.sum(ours > theirs)), int(np.sum(ours < theirs))
+    false_alarms = paired_difference(our_flags, their_flags, ~is_case & cuts_in_use(theirs), subjects)
+
+    obstacles = [
+        *_weaker_rates(ours, theirs, reverse),
+        *_weaker_scope(rows, ours, theirs, group_column),
+        *_missing_rows(rows, theirs),
+    ]
+    over_budget = _cuts_over_budget(rows, ours, group_column)
     return Gate(
-        len(ours), recall.cuts, false_alarms.cuts, recall.mean, recall.p_value, *changes, over_budget, is_better
+        rows=len(rows.labels),
+        recall=delivered.cuts[: len(cuts)],
+        false_alarms=false_alarms.cuts,
+        mean_recall=delivered.mean,
+        p_value=delivered.p_value,
+        raised=int(np.sum(our_low > their_low)),
+        lowered=int(np.sum(our_low < their_low)),
+        over_budget=over_budget,
+        is_better=delivered.p_value <= _LEVEL and not over_budget and not obstacles,
+        cleared=delivered.cuts[len(cuts) :] if caps_misses.any() else [],
+        obstacles=obstacles,
     )
 
 
 def write_changes(path: Path, challenger: Shipped, baseline: Shipped, reverse: bool) -> None:
     """List the rows whose grade or action differs."""
-    rows, decided = challenger[0], []
-    for own, calibration in (challenger, baseline):
-        low, high = calibration.grade_bounds(own.cut_scores)
-        decided += [low, actions_of(calibration, low, high, reverse)]
-    names = [rows.label_names, ACTIONS] * 2
-    changed = np.flatnonzero((decided[0] != decided[2]) | (decided[1] != decided[3])).tolist()
+    rows = challenger[0]
+    our_decisions = _named_decisions(challenger, reverse)
+    their_decisions = _named_decisions(baseline, reverse)
     lines = (
-        [rows.ids[row], rows.label_names[rows.labels[row]], *(n[v[row]] for n, v in zip(names, decided, strict=True))]
-        for row in changed
+        [name, rows.label_names[label], *ours, *theirs]
+        for name, label, ours, theirs in zip(rows.ids, rows.labels, our_decisions, their_decisions, strict=True)
+        if ours != theirs
     )
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         write_csv(file, ["id", "label", "grade_label", "action", "baseline_grade_label", "baseline_action"], lines)
 
 
+def _named_decisions(shipped: Shipped, reverse: bool) -> list[tuple[str, str]]:
+    rows, calibration = shipped
+    low, high = calibration.grade_bounds(rows.cut_scores)
+    actions = actions_of(calibration, low, high, reverse)
+    return [(rows.label_names[grade], ACTIONS[action]) for grade, action in zip(low, actions, strict=True)]
+
+
+def _weaker_rates(ours: Calibration, theirs: Calibration, reverse: bool) -> Iterator[str]:
+    """Each rate of the baseline must be capped as low, and as surely."""
+    our_sides = {name: side for side, name, _ in sides_of(ours, reverse)}
+    for their_side, name, cuts in sides_of(theirs, reverse):
+        our_side = our_sides.get(name)
+        for entry, their_rate in enumerate(rates_of(their_side).tolist()):
+            if np.isnan(their_rate):
+                continue
+            rate = f"{name} at cut {cuts[entry]}"
+            if our_side is None or np.isnan(rates_of(our_side)[entry]):
+                yield f"it does not cap the {rate}, which the baseline caps at {percent(their_rate)}"
+            elif rates_of(our_side)[entry] > their_rate:
+                yield f"it allows a {rate} of {percent(rates_of(our_side)[entry])}, the baseline {percent(their_rate)}"
+            elif theirs.certified[cuts[entry]] and not ours.certified[cuts[entry]]:
+                yield f"its {rate} is not certified, and the baseline's is"
+            elif _kept_rate(our_side, entry) > _kept_rate(their_side, entry):
+                yield f"its rows vouch for less than the baseline's do, about the {rate}"
+    if theirs.confidence is not None and ours.confidence is not None and ours.confidence < theirs.confidence:
+        yield f"its confidence is {percent(ours.confidence)}, the baseline's {percent(theirs.confidence)}"
+
+
+def _kept_rate(side: Calibration, entry: int) -> float:
+    """The rate that a threshold provably keeps, even if it is above the one that was asked for."""
+    if side.basis == "cross-fitted" or np.isnan(side.certified_fpr[entry]):
+        return 1.0
+    return float(side.certified_fpr[entry])
+
+
+def _weaker_scope(rows: ScoredRows, ours: Calibration, theirs: Calibration, group_column: str | None) -> Iterator[str]:
+    """The rates must hold among the same rows, and count the same errors."""
+    subjects = rows.subjects or []
+    has_several_rows = len(set(subjects)) < len(subjects)
+    if theirs.rate_per == "subject" and ours.rate_per == "row":
+        yield "its rates count rows, and the baseline's count subjects"
+    # With two classes, each side of the cut is one class.
+    needs_each = theirs.each == "group" or (theirs.each == "class" and len(rows.label_names) > 2)
+    if needs_each and ours.each != theirs.each:
+        yield f"its rates do not hold within each {theirs.each}, and the baseline's do"
+    if ours.each is None or ours.each == theirs.each or theirs.rate_per == "row" or not has_several_rows:
+        return
+    # A subject in several groups has a chance of an error in each, so rates within them do not cap the rate over all.
+    if ours.each == "class" and len(rows.label_names) == 2:
+        return
+    strata = _strata(rows, ours, group_column)
+    if strata is None or len(set(zip(subjects, strata, strict=True))) > len(set(subjects)):
+        yield f"its rates hold within each {ours.each}, which subjects span, and the baseline's hold over all"
+
+
+def _other_columns(ours: Manifest, theirs: Manifest) -> Iterator[str]:
+    if ours.reverse != theirs.reverse:
+        yield "only one of the two was calibrated with --reverse, so they cap different errors"
+    if theirs.group_column and ours.group_column:
+        if column_key(ours.group_column) != column_key(theirs.group_column):
+            yield f"its groups are those of {ours.group_column!r}, the baseline's those of {theirs.group_column!r}"
+        elif (ours.num_groups or 0) < (theirs.num_groups or 0):
+            yield f"its rates hold in {ours.num_groups} groups, the baseline's in {theirs.num_groups}"
+    has_subjects = theirs.subject_column and not is_switched_off(theirs.subject_column)
+    if has_subjects and column_key(ours.subject_column or "") != column_key(theirs.subject_column or ""):
+        yield f"it does not count subjects by the column {theirs.subject_column!r}, as the baseline does"
+
+
+def _missing_rows(rows: ScoredRows, theirs: Calibration) -> Iterator[str]:
+    """Without rows on one side of a cut, any loss there would go unseen."""
+    for cut in np.flatnonzero(cuts_in_use(theirs)).tolist():
+        if not np.any(rows.labels <= cut):
+            yield f"no row is of the class {' or '.join(rows.label_names[: cut + 1])}, so cut {cut} cannot be judged"
+        if not np.any(rows.labels > cut):
+            yield f"no row is of the class {' or '.join(rows.label_names[cut + 1 :])}, so cut {cut} cannot be judged"
+
+
+def _strata(rows: ScoredRows, calibration: Calibration, group_column: str | None) -> Any:
+    """Each row's class or group, where the rates hold within each and the rows tell it."""
+    return rows.labels if calibration.each == "class" else rows.groups.get(group_column or "")
+
+
 def _cuts_over_budget(rows: ScoredRows, calibration: Calibration, group_column: str | None) -> list[int]:
     """The cuts at which the rows speak against any promise, with the level shared among the promises."""
-    groups = rows.labels if calibration.each == "class" else rows.groups.get(group_column or "")
-    sides = split_into_sides(budget_of(calibration), rows.labels, rows.cut_scores, rows.subjects, groups, rows.repeats)
+    strata = _strata(rows, calibration, group_column)
+    sides = split_into_sides(budget_of(calibration), rows.labels, rows.cut_scores, rows.subjects, strata, rows.repeats)
     low, high = calibration.grade_bounds(rows.cut_scores)
-    confidence, over = 1 - 2 * _LEVEL / sum(len(side.constraints) for side in sides), set()
+    num_promises = sum(len(side.constraints) for side in sides)
+    confidence = 1 - 2 * _LEVEL / num_promises
+    over = set()
     for side in sides:
-        grades = len(rates_of(calibration)) - high if side.is_mirrored else low
-        for one in side.constraints:
-            errors, trials = (len(set(side.events[own])) for own in (one.rows[grades[one.rows] > one.cut], one.rows))
-            if binomial_bounds(errors, trials, confidence).low > one.rate:
-                over.add(side.original_cut(one.cut))
+        grades = len(calibration.thresholds) - high if side.is_mirrored else low
+        for promise in side.constraints:
+            wrong_rows = promise.rows[grades[promise.rows] > promise.cut]
+            errors = len(set(side.events[wrong_rows]))
+            trials = len(set(side.events[promise.rows]))
+            if binomial_bounds(errors, trials, confidence).low > promise.rate:
+                over.add(side.original_cut(promise.cut))
     return sorted(over)
