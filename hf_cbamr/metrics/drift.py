@@ -1,11 +1,13 @@
 """Compare new inputs with a summary of the calibration rows, which reveals no single one of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 LEAST_ROWS = 100
 _BINS = 8
@@ -18,7 +20,8 @@ _TAIL_SLACK, _TAIL_ROWS = 1.8, 120
 class Reference:
     """A histogram of each measure (statistics, then scores), and where and how widely the statistics usually lie.
 
-    Each of the `floors` is a statistic's index, a sign, and the least that their product usually is.
+    Each of the `floors` is a statistic's index, a sign, and the least that their product usually is. `grades` counts
+    the decisions by their grade, and `design_effect` rows are worth an independent one. Older references lack both.
     """
 
     edges: list[list[float]]
@@ -27,6 +30,8 @@ class Reference:
     precision: list[list[float]]
     limit: float
     floors: list[list[float]] = field(default_factory=list)
+    grades: list[int] | None = None
+    design_effect: float | None = None
 
     @classmethod
     def of(
@@ -67,20 +72,42 @@ class Reference:
         return _histograms(self.edges, measures)
 
     def p_values(self, histograms: list[list[int]]) -> np.ndarray:
-        """For each measure, Pearson's test that both samples come from one population, times the number of measures."""
-        from scipy.special import chdtrc
-
-        values = []
-        for table in (np.array(pair) for pair in zip(self.counts, histograms, strict=True)):
-            table = table[:, table.any(axis=0)]
-            expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-            values.append(
-                chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) if table.shape[1] > 1 else 1
-            )
+        """For each measure of independent rows, `same_shares` times the number of measures."""
+        values = [same_shares(old, new) for old, new in zip(self.counts, histograms, strict=True)]
         return np.minimum(1, len(values) * np.array(values))
 
+    def with_decisions(self, grades: np.ndarray, num_classes: int, subjects: Sequence[str] | None) -> "Reference":
+        """`grades` are those of the rows, or of their subjects where these are graded. `subjects` is for each row."""
+        effect = design_effect(Counter(subjects or ()).values(), len(subjects or ()))
+        return replace(self, grades=np.bincount(grades, minlength=num_classes).tolist(), design_effect=effect)
+
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def same_shares(old: ArrayLike, new: ArrayLike) -> float:
+    """The p-value of the likelihood ratio test that two histograms come from one population.
+
+    Pearson's test would take a single row in a rare bin for strong evidence.
+    """
+    from scipy.special import chdtrc, xlogy
+
+    table = np.array([old, new], dtype=float)
+    table = table[:, table.any(axis=0)]
+    if table.shape[1] < 2 or not table.any(axis=1).all():
+        return 1.0
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    statistic = 2 * xlogy(table, table / expected).sum()
+    return float(chdtrc(table.shape[1] - 1, max(statistic, 0)))
+
+
+def design_effect(subject_sizes: Iterable[int], rows: int) -> float:
+    """How many of `rows` are worth one independent row, if a subject's rows are all alike (Kish).
+
+    Rows beyond those in `subject_sizes` have no subject.
+    """
+    pairs = sum(size * (size - 1) for size in subject_sizes)
+    return 1 + pairs / max(rows, 1)
 
 
 def _rounded(values: Any) -> np.ndarray:

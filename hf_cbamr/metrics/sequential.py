@@ -8,7 +8,9 @@ import numpy as np
 # The true rates that are bet on, as multiples of the budget's odds.
 _ODDS = np.array([2.0, 3.0, 4.5, 8.0])
 # A part of the stake is put in later, so that a long good stretch does not blunt the test.
-_LATER_STAKE, _ROWS_TO_HALF = 0.1, 2000
+_LATER_STAKE = 0.1
+_ROWS_TO_HALF = 2000
+_MOST_LOG_WEALTH = np.log(1e100)
 
 
 @dataclass
@@ -22,10 +24,20 @@ class RateTest:
     wealth: list[float] = field(default_factory=lambda: [1 - _LATER_STAKE] * len(_ODDS))
 
     def update(self, are_errors: Iterable[bool]) -> None:
-        wealth, if_right = np.array(self.wealth), 1 / (1 + self.rate * (_ODDS - 1))
-        for is_error in are_errors:
-            stake = _LATER_STAKE * _ROWS_TO_HALF / (_ROWS_TO_HALF + self.rows) / (_ROWS_TO_HALF + self.rows + 1)
-            wealth = np.minimum((wealth + stake) * if_right * (_ODDS if is_error else 1), 1e100)
-            self.rows, self.errors = self.rows + 1, self.errors + bool(is_error)
-            self.evidence = max(self.evidence, float(wealth.mean()))
+        """Bet on a batch of rows at once, so that their order does not matter."""
+        outcomes = list(are_errors)
+        if not outcomes:
+            return
+        errors = int(sum(outcomes))
+        stake = _stake_left(self.rows) - _stake_left(self.rows + len(outcomes))
+        log_gain = errors * np.log(_ODDS) - len(outcomes) * np.log1p(self.rate * (_ODDS - 1))
+        log_wealth = np.log(np.array(self.wealth) + stake) + log_gain
+        wealth = np.exp(np.minimum(log_wealth, _MOST_LOG_WEALTH))
+        self.rows += len(outcomes)
+        self.errors += errors
+        self.evidence = max(self.evidence, float(wealth.mean()))
         self.wealth = wealth.tolist()
+
+
+def _stake_left(rows: int) -> float:
+    return _LATER_STAKE * _ROWS_TO_HALF / (_ROWS_TO_HALF + rows)

@@ -25,12 +25,13 @@ def watched(tmp_path_factory):
 def test_the_sequential_test_keeps_its_level_and_has_power():
     def evidence(true_rate, rows):
         test = RateTest(0.05)
-        test.update(rng.random(rows) < true_rate)
+        for _ in range(rows // 20):
+            test.update(rng.random(20) < true_rate)
         return test.evidence
 
     rng = np.random.default_rng(0)
     assert np.mean([evidence(0.05, 400) >= 20 for _ in range(400)]) <= 0.05 + 2 * 0.011
-    assert np.mean([evidence(0.15, 200) >= 20 for _ in range(50)]) > 0.9
+    assert np.mean([evidence(0.15, 200) >= 20 for _ in range(400)]) > 0.95
 
 
 def test_the_comparison_keeps_its_level_and_has_power():
