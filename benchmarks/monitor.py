@@ -13,7 +13,8 @@ from hf_cbamr import load_benchmark
 from hf_cbamr.inference.input_statistics import FLOORS, NAMES, of_pixels, of_text
 from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.metrics.sequential import RateTest
-from hf_cbamr.service.checks import BUDGET_LEVEL, DRIFT_LEVEL
+from hf_cbamr.service.checks import BUDGET_LEVEL
+from hf_cbamr.service.input_drift import DRIFT_LEVEL
 
 BUDGET, NEGATIVES, SIDE = 0.01, 4000, 64
 REFERENCE_ROWS, NEW_ROWS, TRIES = 1000, 500, 200

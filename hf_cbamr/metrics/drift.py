@@ -47,7 +47,8 @@ class Reference:
         distances = np.concatenate(
             [_distances(statistics[half::2], *_moments(statistics[1 - half :: 2])) for half in (0, 1)]
         )
-        limit = _SLACK * np.quantile(distances, _USUAL_SHARE)
+        # Where no statistic varies, the distances are all 0, and rounding the mean alone would exceed them.
+        limit = max(_SLACK * np.quantile(distances, _USUAL_SHARE), 1.0)
         return cls(
             edges,
             _histograms(edges, measures),

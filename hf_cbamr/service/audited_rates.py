@@ -5,63 +5,148 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from ..evidence.guarantee import sides_of
 from ..inference.ranker import Ranker
-from ..metrics.calibration import Calibration, rates_of
+from ..metrics.calibration import Calibration, cuts_in_use, rates_of
 from ..metrics.sequential import RateTest
+from .state import AuditedRow
 
 
-class AuditedRow(NamedTuple):
-    """A labelled input with the ranker's decisions. `unit` is a digest of its subject, or else of the row."""
+class Promise(NamedTuple):
+    """A rate at a cut. `is_miss` says that it counts rows above the cut, in the ranker's order of the classes."""
 
-    unit: str
-    rank: int
-    group: str | None
-    flags: list[bool]
-    at_most: int
-    hour: str = ""
+    name: str
+    rate: float
+    cut: int
+    is_miss: bool
 
-    @classmethod
-    def of(
-        cls, units: list[str], ranks: list[int], groups: list[str | None], scores: np.ndarray, calibration: Calibration
-    ) -> "list[AuditedRow]":
-        if not units:
-            return []
-        low, high = calibration.grade_bounds(scores)
-        flags = calibration.flags(scores) | (low[:, None] > np.arange(scores.shape[1]))
-        return [cls(*row) for row in zip(units, ranks, groups, flags.tolist(), high.tolist(), strict=True)]
+
+class Decision(NamedTuple):
+    """An audited decision, for a row or for a subject, whose true class lies between `lowest` and `highest`."""
+
+    row: AuditedRow
+    lowest: int
+    highest: int
+
+    def is_counted_by(self, promise: Promise) -> bool:
+        return self.lowest > promise.cut if promise.is_miss else self.highest <= promise.cut
+
+    def breaks(self, promise: Promise) -> bool:
+        return self.row.at_most <= promise.cut if promise.is_miss else self.row.flags[promise.cut]
+
+
+class Audit(NamedTuple):
+    """A subject's audited decisions, in an order that is blind to them."""
+
+    batch: int
+    decisions: list[Decision]
+
+
+class Mistakes(NamedTuple):
+    """What is known of one decision, in the user's terms."""
+
+    is_case: bool
+    is_missed: bool
+    is_wrong: bool
+
+
+def audits_of(ranker: Ranker, rows: Iterable[AuditedRow]) -> list[Audit]:
+    """The subjects that count, in the order of their batches."""
+    by_unit = defaultdict(list)
+    for row in rows:
+        by_unit[row.unit].append(row)
+    audits = []
+    for own in by_unit.values():
+        labelled = [row for row in own if row.rank is not None]
+        if not any(row.is_sampled for row in labelled):
+            continue
+        ranks = [row.rank for row in own if row.rank is not None]
+        if ranker.manifest.decide_per == "subject":
+            decisions = [_decision_for_subject(ranker, own, ranks)]
+        else:
+            decisions = [Decision(row, rank, rank) for row, rank in zip(labelled, ranks, strict=True)]
+        audits.append(Audit(min(row.batch or 0 for row in labelled), decisions))
+    return sorted(audits, key=lambda audit: audit.batch)
 
 
 def run_tests(
-    ranker: Ranker, calibration: Calibration, rows: Iterable[AuditedRow], earlier: Mapping[str, RateTest]
+    ranker: Ranker, calibration: Calibration, audits: list[Audit], earlier: Mapping[str, RateTest]
 ) -> dict[str, RateTest]:
-    """Each promise's test after `rows`, in their order. `earlier` are tests of rows that are no longer at hand."""
-    tests, rows = copy.deepcopy(dict(earlier)), list(rows)
-    for name, rate, cut, is_miss in _rates(calibration, ranker.manifest.reverse):
-        errors: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list), {name: defaultdict(list)})
-        for row in (row for row in rows if (row.rank > cut) == is_miss):
-            stratum = {"class": ranker.labels[row.rank], "group": row.group, None: None}[calibration.each]
-            for title in (name, *([f"{name} in {stratum}"] if stratum is not None else [])):
-                errors[title][row.unit].append(row.at_most <= cut if is_miss else row.flags[cut])
-        for title, units in errors.items():
-            counted = (own[0] if calibration.rate_per == "row" else any(own) for own in units.values())
-            tests.setdefault(title, RateTest(rate)).update(counted)
+    """Each promise's test after `audits`. `earlier` are tests of rows that are no longer at hand."""
+    tests = copy.deepcopy(dict(earlier))
+    for promise in promises_of(calibration, ranker.manifest.reverse):
+        tests.setdefault(promise.name, RateTest(promise.rate))
+        batches = defaultdict(list)
+        for audit in audits:
+            for name, decisions in _tested_in(audit, promise, calibration.each, ranker.labels):
+                counted = decisions[:1] if calibration.rate_per == "row" else decisions
+                batches[name, audit.batch].append(any(decision.breaks(promise) for decision in counted))
+        for (name, _), are_errors in batches.items():
+            tests.setdefault(name, RateTest(promise.rate)).update(are_errors)
     return tests
 
 
-def count_promises(ranker: Ranker, calibration: Calibration) -> int:
+def count_tests(ranker: Ranker, calibration: Calibration) -> int:
     """The tests that there can be, among which the level is shared from the start."""
     total = 0
-    for _, _, cut, is_miss in _rates(calibration, ranker.manifest.reverse):
-        classes = len(ranker.labels) - cut - 1 if is_miss else cut + 1
-        total += 1 + {"class": classes, "group": ranker.manifest.num_groups or 0, None: 0}[calibration.each]
+    for promise in promises_of(calibration, ranker.manifest.reverse):
+        total += 1
+        if calibration.each == "group":
+            total += ranker.manifest.num_groups or 0
+        elif calibration.each == "class":
+            total += len(ranker.labels) - promise.cut - 1 if promise.is_miss else promise.cut + 1
     return total
 
 
-def _rates(calibration: Calibration, reverse: bool) -> Iterator[tuple[str, float, int, bool]]:
+def promises_of(calibration: Calibration, reverse: bool) -> Iterator[Promise]:
     for side, name, cuts in sides_of(calibration, reverse):
         for cut, rate in zip(cuts, rates_of(side).tolist(), strict=True):
             if rate > 0:
-                yield f"{name} at cut {cut}", rate, cut, side is not calibration
+                yield Promise(f"{name} at cut {cut}", rate, cut, side is not calibration)
+
+
+def mistakes_in(audits: list[Audit], calibration: Calibration, reverse: bool) -> Iterator[tuple[str, Mistakes]]:
+    """Each decision's hour and mistakes, promised or not. An input that the bounds leave open is no mistake."""
+    cuts = cuts_in_use(calibration).nonzero()[0].tolist()
+    capped = {promise.cut for promise in promises_of(calibration, reverse) if promise.is_miss}
+    for audit in audits:
+        for row, lowest, highest in audit.decisions:
+            is_too_high = any(row.flags[cut] for cut in cuts if highest <= cut)
+            is_too_low = any(
+                row.at_most <= cut if cut in capped else not row.flags[cut] for cut in cuts if lowest > cut
+            )
+            is_wrong = is_too_high or is_too_low
+            if reverse:
+                yield row.hour, Mistakes(highest <= cuts[-1], is_too_high, is_wrong)
+            else:
+                yield row.hour, Mistakes(lowest > cuts[0], is_too_low, is_wrong)
+
+
+def _decision_for_subject(ranker: Ranker, rows: list[AuditedRow], ranks: list[int]) -> Decision:
+    """A subject has the most severe class of its rows, and a row without a label could have any."""
+    is_whole = len(ranks) == len(rows)
+    if ranker.manifest.reverse:
+        return Decision(rows[0], min(ranks) if is_whole else 0, min(ranks))
+    return Decision(rows[0], max(ranks), max(ranks) if is_whole else len(ranker.labels) - 1)
+
+
+def _tested_in(
+    audit: Audit, promise: Promise, each: str | None, labels: list[str]
+) -> Iterator[tuple[str, list[Decision]]]:
+    """The name of each test of this promise that the subject enters, and the decisions that count there."""
+    decisions = [decision for decision in audit.decisions if decision.is_counted_by(promise)]
+    if not decisions:
+        return
+    if each is None:
+        yield promise.name, decisions
+        return
+    strata = defaultdict(list)
+    for decision in decisions:
+        if each == "group" and decision.row.group is not None:
+            strata[decision.row.group].append(decision)
+        elif each == "class" and decision.lowest == decision.highest:
+            strata[labels[decision.lowest]].append(decision)
+    for stratum, own in strata.items():
+        yield f"{promise.name} in {stratum}", own
+    # A subject may err in each of its groups, and no promise caps the sum. So it enters the joint test with only one.
+    yield promise.name, next(iter(strata.values()), decisions[:1])

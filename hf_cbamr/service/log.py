@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,6 @@ class Log:
         self._header_without_subject = ",".join(self._layout.fields(with_subject=False))
         if path.is_file():
             self._refuse_another_file()
-        path.parent.mkdir(parents=True, exist_ok=True)
         self.write([])
 
     def write(self, requests: Iterable[Answered]) -> None:
@@ -87,12 +86,11 @@ class Log:
         self.write(requests)
 
     def _write(self, records: list[dict[str, Any]]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
             text = ""
-            first_line = ""
-            if file.tell():
-                file.seek(0)
-                first_line = file.readline().decode("utf-8-sig", errors="replace").strip()
+            first_line = _first_line(file)
+            if first_line:
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":  # A kill or a full disk has cut the last line short.
                     text = "\n"
@@ -126,14 +124,21 @@ class Log:
 
     def _refuse_another_file(self) -> None:
         """A first line that was cut short is still that of a log."""
-        with self.path.open(encoding="utf-8-sig", errors="replace") as file:
-            first_line = file.readline().strip()
+        with self.path.open("rb") as file:
+            first_line = _first_line(file)
         if self._is_csv:
             is_own = self._header.startswith(first_line) or self._header_without_subject.startswith(first_line)
         else:
             is_own = JSON_START.startswith(first_line[: len(JSON_START)])
-        if not is_own or (not first_line and self.path.stat().st_size):
+        if not is_own:
             raise FileExistsError(f"{self.path} is not the log of a ranker like this one. Choose another --log.")
+
+
+def _first_line(file: BinaryIO) -> str:
+    """The first that is not blank."""
+    file.seek(0)
+    lines = (line.decode("utf-8-sig", errors="replace").strip() for line in file)
+    return next(filter(None, lines), "")
 
 
 def _csv_lines(records: list[dict[str, Any]], *, has_subject_column: bool) -> str:

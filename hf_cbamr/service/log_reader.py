@@ -53,7 +53,7 @@ def is_log(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
         return False
     with _open(Path(source)) as file:
-        start = file.read(_SNIFFED_CHARACTERS)
+        start = file.read(_SNIFFED_CHARACTERS).lstrip()
     # The first line may have been cut short, so any of the first lines will do.
     lines = start.splitlines()
     has_record = any(re.match(_JSON_START, line) or _CSV_RECORD.match(line) for line in lines)

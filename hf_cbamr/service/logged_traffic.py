@@ -1,74 +1,72 @@
-"""A server's log as a monitor's rows: join it with audited labels by id, and draw the rows to audit."""
+"""A server's log as a monitor's rows."""
 
-from collections import defaultdict
-from dataclasses import replace
+import glob
+import os
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from ..data.fingerprints import digest
-from ..data.label_sheet import Sheet, read_sheet
-from ..data.labels import column_key, fold
-from ..data.options import DataOptions
-from ..data.rows import SKIP, UNKNOWN, Row, some_of
-from ..data.subjects import find_subject_column
+from ..data.rows import Row
 from ..inference.ranker import Ranker
-from .log_reader import Entry, read_log
-from .traffic import Observed, as_arrivals, in_terms_of
-
-AUDIT_FILE = "to_audit.csv"
-_SAME_SCORE = 1e-3
+from .log_reader import Entry, is_log, read_log
+from .state import State
+from .traffic import Observed, as_arrivals
 
 
-def observe_log(ranker: Ranker, data: DataOptions, sheets: list[Path], notes: list[str]) -> list[Observed]:
-    """Each logged decision, with the label that the `sheets` give its id. Later sheets correct earlier ones."""
-    entries, damaged, foreign = read_log(Path(data.name), ranker)
-    others = damaged + foreign
-    notes += [f"{others:,} lines of the log are damaged or from another ranker, and were not counted."] * bool(others)
-    data, by_id = in_terms_of(ranker, data), defaultdict(list)
-    for entry in entries:
-        by_id[entry.id].append(entry)
-    audited = {
-        row.id: row
-        for path in sheets
-        for row in _audited_rows(read_sheet(path, data.encoding, data.label_column), data)
-    }
-    if absent := [name for name in audited if name not in by_id]:
-        notes.append(f"{len(absent):,} audited ids are not in this log: {some_of(absent)}.")
-    if unclear := [name for name in audited if name in by_id and not _is_one_input(by_id[name])]:
-        raise ValueError(f"The log has different inputs under the audited ids {some_of(unclear)}. Remove their labels.")
-    # A request that was sent again gets its label once.
-    rows = [audited.pop(entry.id, Row(entry.id, None, "", named_by="id")) for entry in entries]
-    arrivals = as_arrivals(rows, [f"{entry.time} {entry.scores}" for entry in entries], ranker, data)
+def is_watched_log(source: Any, state: State) -> bool:
+    """Whether this is a log, or where one was: after a rotation there is no file until the next request."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if os.path.exists(source):
+        return is_log(source)
+    return _digest_of_path(source) in state.logs
+
+
+def observe_log(state: State, ranker: Ranker, path: Path, notes: list[str]) -> list[Observed]:
+    """Every input that this ranker has logged there, in order."""
+    if _digest_of_path(path) not in state.logs:
+        state.logs.append(_digest_of_path(path))
+    if not path.exists():
+        notes.append(f"There is no {path} at present, as after a rotation.")
+        return []
+    entries, damaged, foreign = read_log(path, ranker)
+    if foreign and not entries:
+        raise ValueError(f"{path} has no line from this ranker, with these thresholds. Name the ranker that wrote it.")
+    if damaged:
+        notes.append(f"{damaged:,} lines of the log are damaged, and were not counted.")
+    if foreign:
+        notes.append(f"{foreign:,} lines of the log are from another ranker, and were not counted.")
+    if not entries:
+        notes.append(f"{path} holds no decision yet.")
+    return _as_observed(entries, ranker)
+
+
+def observe_rotated_logs(ranker: Ranker, path: Path) -> Iterator[list[Observed]]:
+    """The inputs of each file beside the log that is named as rotation names them, such as log.jsonl.1."""
+    for rotated in sorted(path.parent.glob(f"{glob.escape(path.name)}[.-]*")):
+        if is_log(rotated):
+            yield _as_observed(read_log(rotated, ranker).entries, ranker)
+
+
+def _as_observed(entries: list[Entry], ranker: Ranker) -> list[Observed]:
+    if ranker.manifest.decide_per == "subject":
+        # Format 1 has a line for each subject, whose highest scores are not those of an input.
+        entries = [one._replace(subject=one.id, statistics=None) if one.version == 1 else one for one in entries]
+    rows = [Row(one.id, None, "", one.subject, named_by="id") for one in entries]
+    arrivals = as_arrivals(rows, [_content_of(one) for one in entries])
     return [
         Observed(arrival, one.time[:13], one.action, one.is_unusual, one.scores, one.statistics)
         for arrival, one in zip(arrivals, entries, strict=True)
     ]
 
 
-def draw_for_audit(observed: list[Observed], count: int, sheet: Sheet) -> Sheet:
-    """The sheet with `count` more ids. They are drawn by a hash, which is blind to their scores and actions."""
-    names = {one.arrival.row.id for one in observed if one.scores is not None and one.arrival.rank is None}
-    drawn = sorted(names - sheet.keys(), key=lambda name: digest(f"audit {name}".encode(errors="replace")))[:count]
-    return {name: {"id": name, "label": ""} | sheet.get(name, {}) for name in [*sheet, *drawn]}
+def _content_of(entry: Entry) -> str:
+    if entry.version == 1:  # as the monitors that have counted these lines know them
+        return f"{entry.time} {entry.scores}"
+    scores = None if entry.scores is None else entry.scores.tolist()
+    return f"{entry.time} {entry.subject} {scores}"
 
 
-def _audited_rows(sheet: Sheet, data: DataOptions) -> list[Row]:
-    if not (labelled := [row for row in sheet.values() if fold(row.get("label", SKIP)) != SKIP]):
-        return []
-    columns = {name for row in labelled for name in row}
-    named = (
-        data.subject_column if column_key(data.subject_column or "") in {*map(column_key, columns), "none"} else None
-    )
-    subject = find_subject_column(sorted(columns), named, "the audited labels")
-    groups = [name for name in columns if column_key(name) in map(column_key, data.groups)]
-    rows = [Row(row["id"], None, row["label"], row.get(subject or ""), named_by="id") for row in labelled]
-    return [
-        replace(row, groups=tuple(None if fold(cell := own.get(name, "")) in UNKNOWN else cell for name in groups))
-        for row, own in zip(rows, labelled, strict=True)
-    ]
-
-
-def _is_one_input(entries: list[Entry]) -> bool:
-    scores = [entry.scores for entry in entries if entry.scores is not None]
-    return all(np.allclose(one, scores[0], atol=_SAME_SCORE) for one in scores)
+def _digest_of_path(path: str | os.PathLike[str]) -> str:
+    return digest(os.fsencode(os.path.abspath(path)))

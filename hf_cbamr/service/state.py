@@ -1,17 +1,18 @@
 """What a monitor has counted, and its file. docs/formats.md describes the format."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+import numpy as np
 
 from ..artifacts.digests import digest_of_json
 from ..artifacts.staging import check_version, read_json
 from ..metrics.calibration import Calibration
 from ..metrics.sequential import RateTest
-from .audited_rates import AuditedRow
 
 STATE_FILE = "monitor.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class MonitorRun(TypedDict):
@@ -25,49 +26,129 @@ class MonitorRun(TypedDict):
     notes: list[str]
 
 
+class AuditedRow(NamedTuple):
+    """An input of an audited subject, with the ranker's decision. It is kept, as the log may be gone before its label.
+
+    Attributes:
+        unit: A digest of its subject, or else of the row.
+        rank: Its class. None while it has no label.
+        batch: The number of the run that brought its label. The tests take the batches in order.
+        is_sampled: Whether its label puts its subject into a sample in which large subjects are no likelier.
+    """
+
+    unit: str
+    rank: int | None
+    group: str | None
+    flags: list[bool]
+    at_most: int
+    hour: str = ""
+    batch: int | None = None
+    is_sampled: bool = True
+
+
+@dataclass
+class Tally:
+    """Some inputs, as a histogram of each measure, the decisions by grade, and the number of rows of each subject."""
+
+    histograms: list[list[int]] = field(default_factory=list)
+    grades: list[int] = field(default_factory=list)
+    subjects: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """A log of format 1 gives only grades, for a ranker that decides per subject."""
+        described = sum(self.histograms[0]) if self.histograms else 0
+        return max(described, sum(self.grades))
+
+    def add(self, other: "Tally") -> None:
+        if self.histograms and other.histograms:
+            self.histograms = [_sum(*pair) for pair in zip(self.histograms, other.histograms, strict=True)]
+        else:
+            self.histograms = self.histograms or other.histograms
+        self.grades = _sum(self.grades, other.grades)
+        for subject, rows in other.subjects.items():
+            self.subjects[subject] = self.subjects.get(subject, 0) + rows
+
+
 @dataclass
 class State:
     """What has been counted, by the digests of the rows.
 
     Attributes:
         tests: The tests after `labelled`.
-        audited: The subjects, or else the rows, that have a label.
-        waiting: Histograms of too few rows to test.
-        labelled: Each audited row, in the order in which the tests take them.
+        audited: The subjects, or else the rows, that have had a label.
+        waiting: Inputs that are too few to compare.
+        stretch: The inputs of the last few comparisons.
+        labelled: The rows of the subjects that were drawn for an audit or have a label.
         earlier_tests: Tests of the rows that format 1 audited, whose labels it did not keep.
         files: The digest of each file's content, by a digest of its path and time of change.
         hours: For each hour, the number of its inputs, of each action, and of those that were unreadable.
+        logs: Digests of the paths of the logs that were read.
+        tables: For the digest of each table without ids, its number of rows and the series that they belong to.
     """
 
     ranker: str
     tests: dict[str, RateTest] = field(default_factory=dict)
     compared: list[str] = field(default_factory=list)
     audited: list[str] = field(default_factory=list)
-    waiting: list[list[int]] = field(default_factory=list)
+    waiting: Tally = field(default_factory=Tally)
+    stretch: Tally = field(default_factory=Tally)
     history: list[MonitorRun] = field(default_factory=list)
     labelled: dict[str, AuditedRow] = field(default_factory=dict)
     earlier_tests: dict[str, RateTest] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     hours: dict[str, dict[str, int]] = field(default_factory=dict)
+    logs: list[str] = field(default_factory=list)
+    tables: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        tests = {key: {name: vars(one) for name, one in vars(self)[key].items()} for key in ("tests", "earlier_tests")}
-        return {"format_version": FORMAT_VERSION, **vars(self), **tests}
+        stored = {"format_version": FORMAT_VERSION, **vars(self)}
+        stored["tests"] = {name: asdict(test) for name, test in self.tests.items()}
+        stored["earlier_tests"] = {name: asdict(test) for name, test in self.earlier_tests.items()}
+        stored["waiting"] = vars(self.waiting)
+        stored["stretch"] = vars(self.stretch)
+        return stored
 
 
 def read_state(folder: Path, calibration: Calibration) -> State:
-    identity, path = digest_of_json(calibration.to_dict()), folder / STATE_FILE
+    identity = digest_of_json(calibration.to_dict())
+    path = folder / STATE_FILE
     if not path.exists():
         return State(identity)
-    check_version(stored := read_json(path), path, FORMAT_VERSION)
+    stored = read_json(path)
+    check_version(stored, path, FORMAT_VERSION)
     if stored.get("ranker") != identity:
         raise ValueError(f"{folder} watches another ranker, or other thresholds. Choose a new --output_dir.")
     try:
-        if stored.pop("format_version") == 1:
-            stored |= {"labelled": {}, "earlier_tests": stored["tests"]}
+        version = stored.pop("format_version")
+        if version < 2:
+            stored = _from_format_1(stored)
+        if version < 3:
+            stored = _from_format_2(stored)
         for key in ("tests", "earlier_tests"):
             stored[key] = {name: RateTest(**test) for name, test in stored[key].items()}
+        for key in ("waiting", "stretch"):
+            stored[key] = Tally(**stored[key])
         stored["labelled"] = {key: AuditedRow(*row) for key, row in stored["labelled"].items()}
         return State(**stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or choose a new --output_dir.") from None
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"labelled": {}, "earlier_tests": stored["tests"]}
+
+
+def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """It bet on one subject at a time, so each is a batch of its own, and the evidence stays what it was."""
+    rows = {key: AuditedRow(*row) for key, row in stored["labelled"].items()}
+    units = list(dict.fromkeys(row.unit for row in rows.values()))
+    batches = {unit: position - len(units) for position, unit in enumerate(units)}
+    labelled = {key: row._replace(batch=batches[row.unit]) for key, row in rows.items()}
+    return stored | {"labelled": labelled, "waiting": {"histograms": stored["waiting"]}, "stretch": {}}
+
+
+def _sum(first: list[int], second: list[int]) -> list[int]:
+    if not first or not second:
+        return first or second
+    return list(np.add(first, second).tolist())

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
-from ..data.label_sheet import read_sheet, write_sheet
 from ..data.options import DataOptions
 from ..inference.exported import in_service
 from ..inference.ranker import Ranker, open_ranker
 from ..inference.scorer import BATCH_SIZE
-from ..service.checks import check_budget, compare_inputs, count_arrivals
-from ..service.log_reader import is_log
-from ..service.logged_traffic import AUDIT_FILE, draw_for_audit, observe_log
+from ..service.audited_rates import audits_of, mistakes_in
+from ..service.checks import check_budget, count_arrivals
+from ..service.input_drift import compare_inputs
+from ..service.log_audit import LogAudit
+from ..service.logged_traffic import is_watched_log, observe_log
 from ..service.page import PAGE_FILE, write_page
 from ..service.state import STATE_FILE, MonitorRun, read_state
-from ..service.traffic import observe, read_traffic, unit_of
+from ..service.table_traffic import take_in_table
 from ..signatures import PathLike, workflow
 
 
@@ -47,53 +48,50 @@ def monitor(
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
     """
-    with writing_to(folder := Path(output_dir)):
+    folder = Path(output_dir)
+    data = DataOptions(dataset, **data_options)
+    if audited and not Path(audited).is_file():
+        raise FileNotFoundError(f"There is no table {audited}.")
+    if draw is not None and draw < 0:
+        raise ValueError(f"--draw is the number of ids to label, and cannot be {draw}.")
+    with writing_to(folder):
         loaded = open_ranker(ranker, revision=revision, device=device)
-        if (calibration := in_service(loaded)) is None:
+        calibration = in_service(loaded)
+        if calibration is None:
             raise ValueError("The ranker has no thresholds to watch. Calibrate it first.")
         refuse_existing(folder / PAGE_FILE, overwrite=(folder / STATE_FILE).exists())
         state = read_state(folder, calibration)
-        now, data = datetime.now(UTC), DataOptions(dataset, **data_options)
+        now = datetime.now(UTC)
         run = MonitorRun(time=f"{now:%Y-%m-%d %H:%M} UTC", rows=0, audited=0, alarms=[], notes=[])
-        if has_log := is_log(dataset):
-            if audited and not Path(audited).is_file():
-                raise FileNotFoundError(f"There is no table {audited}.")
-            observed = observe_log(
-                loaded, data, [folder / AUDIT_FILE, *map(Path, filter(None, [audited]))], run["notes"]
-            )
-            arrivals = [one.arrival for one in observed]
-        elif audited or draw is not None:
-            raise ValueError("--audited and --draw are for the log of `serve`. A table of inputs holds its own labels.")
-        else:
-            arrivals = read_traffic(loaded, data, state.files)
 
-        compared, known = set(state.compared), set(state.audited)
-        has_new_label = {
-            one.key
-            for one in arrivals
-            if one.rank is not None and known.isdisjoint([one.unit, unit_of(one.row.subject or "")])
-        }
-        if not has_log:
-            due = [one for one in arrivals if one.key not in compared or one.key in has_new_label]
-            observed = observe(loaded, due, f"{now:%Y-%m-%dT%H}", batch_size)
-        arrived = [one for one in observed if one.arrival.key not in compared]
-        new = [one for one in arrived if one.scores is not None]
-        labelled = [one for one in observed if one.arrival.key in has_new_label and one.scores is not None]
-        run["rows"], run["audited"] = len(new), len(labelled)
+        log_audit = None
+        if is_watched_log(dataset, state):
+            observed = observe_log(state, loaded, Path(dataset), run["notes"])
+            compared = set(state.compared)
+            arrived = [one for one in observed if one.arrival.key not in compared]
+            log_audit = LogAudit(folder, state, loaded, calibration, data)
+            log_audit.read_labels(run, observed, Path(audited) if audited else None)
+            if draw:
+                log_audit.draw(run, observed, arrived, draw)
+        elif audited or draw is not None:
+            raise ValueError(
+                f"--audited and --draw are for the log of `serve`, and {data.name} is none. A table of inputs holds "
+                "its own labels."
+            )
+        else:
+            hour = f"{now:%Y-%m-%dT%H}"
+            arrived = take_in_table(state, run, loaded, calibration, data, hour=hour, batch_size=batch_size)
 
         count_arrivals(state, run, arrived)
-        compare_inputs(state, run, loaded, new)
-        limit = check_budget(state, run, loaded, calibration, arrivals, labelled)
-        # An unreadable file may be mended, so it is tried again.
-        state.compared += [one.arrival.key for one in (arrived if has_log else new)]
-        sheet = draw and draw_for_audit(new or observed, max(draw, 0), read_sheet(folder / AUDIT_FILE, data.encoding))
-        if sheet:
-            waiting = sum(not row["label"] for row in sheet.values())
-            run["notes"].append(f"{waiting:,} ids in {AUDIT_FILE} wait for a label.")
+        compare_inputs(state, run, loaded, calibration, [one for one in arrived if one.scores is not None])
+        audits = audits_of(loaded, state.labelled.values())
+        limit = check_budget(state, run, loaded, calibration, audits)
         state.history.append(run)
         with staged_files(folder, STATE_FILE, overwrite=True) as staging:
             (staging / STATE_FILE).write_text(json.dumps(state.to_dict()), encoding="utf-8")
-            if sheet:
-                write_sheet(staging / AUDIT_FILE, sheet)
-            write_page(staging / PAGE_FILE, loaded.folder.name if loaded.folder else "a ranker", state, limit)
+            name = loaded.folder.name if loaded.folder else "a ranker"
+            mistakes = mistakes_in(audits, calibration, loaded.manifest.reverse)
+            write_page(staging / PAGE_FILE, name, state, limit, mistakes)
+        if log_audit:
+            log_audit.write_sheet()
     return run

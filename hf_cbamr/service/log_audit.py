@@ -1,0 +1,233 @@
+"""Audit a server's log: draw what to label, and tie each label in the store to the logged input that it is for."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ..data.fingerprints import digest
+from ..data.label_store import Draw, Entry, LabelStore, RowKey, Sheet
+from ..data.labels import column_key, fold
+from ..data.options import DataOptions
+from ..data.rows import SKIP, UNKNOWN, some_of
+from ..data.subjects import find_subject_column, is_switched_off
+from ..inference.ranker import Ranker
+from ..metrics.calibration import Calibration
+from .audited_rows import Label, blind_order, give_labels, keep_rows, newly_audited_units, sampled_rows
+from .logged_traffic import observe_rotated_logs
+from .state import MonitorRun, State
+from .traffic import Observed, in_terms_of, ranks_of, unit_of
+
+AUDIT_SHEET = Sheet("to_audit.csv", Draw.RANDOM, own_columns=("logged_at",))
+_SAME_SCORE = 1e-3
+_MOST_DRAWN_PER_SUBJECT = 20
+
+
+class _LogIndex:
+    """A log's inputs by their ids, and by their subjects."""
+
+    def __init__(self, observed: list[Observed], decides_per_subject: bool) -> None:
+        self.observed = observed
+        self._decides_per_subject = decides_per_subject
+        self._by_id = defaultdict(list)
+        self.by_unit = defaultdict(list)
+        for one in observed:
+            self._by_id[one.arrival.row.id].append(one)
+            self.by_unit[one.arrival.unit].append(one)
+
+    def is_subject(self, name: str) -> bool:
+        return self._decides_per_subject and unit_of(fold(name)) in self.by_unit
+
+    def named(self, name: str) -> list[Observed]:
+        """The rows of a subject that is graded as one, or else those with this id."""
+        return self.by_unit[unit_of(fold(name))] if self.is_subject(name) else self._by_id.get(name, [])
+
+
+class LogAudit:
+    """In the store, a row's content is the key of its logged input. For a subject it is that of its last input."""
+
+    def __init__(self, folder: Path, state: State, ranker: Ranker, calibration: Calibration, data: DataOptions) -> None:
+        self._state = state
+        self._ranker = ranker
+        self._calibration = calibration
+        self._data = in_terms_of(ranker, data)
+        self._decides_per_subject = ranker.manifest.decide_per == "subject"
+        self._store = LabelStore(folder, AUDIT_SHEET, data.encoding)
+        self._drawn: dict[RowKey, dict[str, str]] = {}
+
+    def read_labels(self, run: MonitorRun, observed: list[Observed], audited: Path | None) -> None:
+        """Give the state the labels of the sheet and of the table `audited`, with all corrections and erasures."""
+        self._store.read_sheets()
+        if not self._store.entries and not audited:
+            return
+        log = _LogIndex(observed, self._decides_per_subject)
+        if audited:
+            self._refuse_changes_to_reused_ids(audited, log)
+            self._store.import_sheet(audited, Draw.RANDOM, label_column=self._data.label_column)
+        unclear = self._tie_to_inputs(log)
+        if self._absent(unclear):
+            for rotated in observe_rotated_logs(self._ranker, Path(self._data.name)):
+                unclear += self._tie_to_inputs(_LogIndex(rotated, self._decides_per_subject), skip=unclear)
+        if unclear:
+            run["notes"].append(
+                f"The log has different inputs under {len(unclear):,} audited ids, whose labels were not counted: "
+                f"{some_of(unclear)}. Send an id only once, or let --draw choose."
+            )
+        absent = self._absent(unclear)
+        if absent:
+            run["notes"].append(f"{len(absent):,} audited ids are not in this log: {some_of(absent)}.")
+        give_labels(self._state, run, self._labels())
+
+    def draw(self, run: MonitorRun, observed: list[Observed], new: list[Observed], count: int) -> None:
+        """Choose `count` more ids, first among the `new` inputs. A hash draws subjects, blind to scores and size."""
+        log = _LogIndex(observed, self._decides_per_subject)
+        taken_ids = {key.id for key in self._store.entries}
+        taken_units = {*self._state.audited}
+        taken_units.update(self._state.labelled[key.content].unit for key in self._tied())
+        new_units = {one.arrival.unit for one in new}
+        units = [unit for unit in log.by_unit if unit not in taken_units]
+        units.sort(key=lambda unit: (unit not in new_units, digest(f"audit {unit}".encode())))
+        rows = []
+        for unit in units:
+            if len(self._drawn) >= count:
+                break
+            for name, one in self._to_label(log.by_unit[unit]):
+                if name not in taken_ids:
+                    taken_ids.add(name)
+                    self._drawn[RowKey(name, one.arrival.key)] = {"logged_at": f"{one.hour.replace('T', ' ')}h UTC"}
+                    rows += log.by_unit[unit] if self._decides_per_subject else [one]
+        keep_rows(self._state, self._ranker, self._calibration, rows, {one.arrival.key for one in rows})
+        waiting = len(self._drawn) + sum(not entry.label for entry in self._store.entries.values())
+        run["notes"].append(f"{waiting:,} ids in {AUDIT_SHEET.name} wait for a label.")
+
+    def write_sheet(self) -> None:
+        """Call it once the state is saved, so that no row is asked for whose decision could be lost."""
+        if self._drawn:
+            self._store.ask(self._drawn, Draw.RANDOM)
+        if self._drawn or (self._store.entries and not self._store.sheet_path.exists()):
+            self._store.write_sheet()
+
+    def _to_label(self, rows: list[Observed]) -> list[tuple[str, Observed]]:
+        """What a person must label to audit one subject, by the ids on the sheet."""
+        readable = [one for one in rows if one.scores is not None]
+        if self._decides_per_subject:
+            last = rows[-1]
+            return [(last.arrival.row.subject or last.arrival.row.id, last)] if len(readable) == len(rows) else []
+        readable.sort(key=lambda one: blind_order(one.arrival))
+        most = 1 if self._calibration.rate_per == "row" else _MOST_DRAWN_PER_SUBJECT
+        return [(one.arrival.row.id, one) for one in readable[:most]]
+
+    def _tied(self) -> dict[RowKey, Entry]:
+        """The rows of the store whose decisions the state holds."""
+        return {key: entry for key, entry in self._store.entries.items() if key.content in self._state.labelled}
+
+    def _absent(self, unclear: Iterable[str]) -> list[str]:
+        known = {key.id for key in self._tied()}.union(unclear)
+        return [key.id for key in self._store.labels(Draw.RANDOM) if key.id not in known]
+
+    def _tie_to_inputs(self, log: _LogIndex, skip: Iterable[str] = ()) -> list[str]:
+        """Find the inputs of the store's other rows in this log. Returns the labelled ids that stand for several."""
+        skipped = set(skip)
+        moves = {}
+        found = []
+        unclear = []
+        for key, entry in self._store.entries.items():
+            rows = log.named(key.id)
+            if key.content in self._state.labelled or key.id in skipped or not rows:
+                continue
+            meant = self._input_meant(key, rows, log.is_subject(key.id))
+            if meant is not None:
+                found.append(meant)
+                if not key.content:
+                    moves[key] = RowKey(key.id, meant.arrival.key)
+            elif entry.label:
+                unclear.append(key.id)
+        if found:
+            self._keep_subjects_of(found, log)
+        self._store.move(moves)
+        return unclear
+
+    def _input_meant(self, key: RowKey, rows: list[Observed], is_subject: bool) -> Observed | None:
+        """The input that a row of the store stands for, among the `rows` of its id."""
+        if key.content:  # The sheet comes from another folder.
+            return next((one for one in rows if one.arrival.key == key.content), None)
+        kept = [one for one in rows if one.arrival.key in self._state.labelled]
+        if is_subject:
+            return (kept or rows)[-1]
+        if len(kept) == 1 or _is_one_input(rows):  # A request that was sent again gets its label once.
+            return (kept or [one for one in rows if one.scores is not None] or rows)[0]
+        return None
+
+    def _keep_subjects_of(self, found: list[Observed], log: _LogIndex) -> None:
+        units = newly_audited_units(self._state, (one.arrival for one in found))
+        rows = [one for one in log.observed if one.arrival.unit in units]
+        sampled = sampled_rows([one.arrival for one in log.observed])
+        keep_rows(self._state, self._ranker, self._calibration, rows, sampled)
+
+    def _refuse_changes_to_reused_ids(self, audited: Path, log: _LogIndex) -> None:
+        """Where an id has come back with another input, a new label could be meant for either."""
+        labelled = {key: entry.label for key, entry in self._tied().items() if entry.label}
+        reused = [key for key in labelled if self._has_another_input(key, log)]
+        if not reused:
+            return
+        trial = LabelStore(self._store.folder, AUDIT_SHEET, self._data.encoding, read_only=True)
+        trial.import_sheet(audited, Draw.RANDOM, label_column=self._data.label_column)
+        labels = trial.labels(Draw.RANDOM)
+        changed = [key.id for key in reused if key in labels and fold(labels[key]) != fold(labelled[key])]
+        if changed:
+            raise ValueError(
+                f"{audited} has new labels for {some_of(changed)}, which were audited before and have since come with "
+                f"other inputs. Take those rows out. To correct the earlier labels, change them in {AUDIT_SHEET.name}."
+            )
+
+    def _has_another_input(self, key: RowKey, log: _LogIndex) -> bool:
+        rows = log.named(key.id)
+        if all(one.arrival.key in self._state.labelled for one in rows):
+            return False
+        is_sent_again = _is_one_input(rows) and any(one.arrival.key == key.content for one in rows)
+        return not is_sent_again
+
+    def _labels(self) -> dict[str, Label]:
+        """What the store says of each kept row, by its key."""
+        entries = [entry for entry in self._tied().values() if entry.was_labelled and entry.drawn == Draw.RANDOM]
+        typed = [entry for entry in entries if entry.label and fold(entry.label) != SKIP]
+        found = ranks_of([entry.label for entry in typed], self._ranker, self._data)
+        ranks = {entry.key: rank for entry, rank in zip(typed, found, strict=True)}
+        keys_by_unit = defaultdict(list)
+        for key, row in self._state.labelled.items():
+            keys_by_unit[row.unit].append(key)
+        subject_column = self._subject_column({column for entry in entries for column in entry.notes})
+        labels = {}
+        for entry in entries:
+            key = entry.key.content
+            unit = self._state.labelled[key].unit
+            group = _cell(entry, self._ranker.manifest.group_column)
+            subject = _cell(entry, subject_column)
+            is_subjects_label = self._decides_per_subject and unit == unit_of(fold(entry.key.id))
+            if is_subjects_label:
+                labels.update(dict.fromkeys(keys_by_unit[unit], Label(ranks.get(entry.key), group)))
+            else:
+                # The sheet may name a subject that the log lacks.
+                named_unit = unit_of(fold(subject)) if subject and unit == key else None
+                labels[key] = Label(ranks.get(entry.key), group, named_unit)
+        return labels
+
+    def _subject_column(self, columns: set[str]) -> str | None:
+        named = self._data.subject_column
+        if named and not is_switched_off(named) and column_key(named) not in map(column_key, columns):
+            named = None
+        return find_subject_column(sorted(columns), named, "the audited labels")
+
+
+def _cell(entry: Entry, column: str | None) -> str | None:
+    """What the user has typed in a column of their own."""
+    for name, value in entry.notes.items():
+        if column and column_key(name) == column_key(column) and fold(value) not in UNKNOWN:
+            return value
+    return None
+
+
+def _is_one_input(rows: list[Observed]) -> bool:
+    scores = [one.scores for one in rows if one.scores is not None]
+    return all(np.allclose(one, scores[0], atol=_SAME_SCORE) for one in scores[1:])
