@@ -8,10 +8,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .budget import Budget, per_cut
-from .constraints import Side, sizes_and_rates
+from .allotment import lowest_rates
+from .budget import Budget, check_rates
+from .constraints import Side, claims_of
 from .operating_point import FewNegativesWarning
-from .risk import lowest_rates, negatives_needed
+from .risk import negatives_needed
 
 
 def decide_basis(
@@ -82,39 +83,40 @@ def certifiable_budget(budget: Budget, sides: list[Side]) -> Budget:
     """
     if budget.confidence is None or budget.if_short == "allow":
         return budget
-    sizes, rates = sizes_and_rates(sides)
-    if ((lowest := lowest_rates(sizes, rates, 1 - budget.confidence)) <= rates).all():
+    claims = claims_of(sides)
+    lowest = lowest_rates(claims, 1 - budget.confidence)
+    if (lowest <= claims.rates).all():
         return budget
-    possible, problems, start = {}, {}, 0
+    possible = {}
+    problems = {}
     for side in sides:
-        name, own = "fnr" if side.is_mirrored else "fpr", lowest[start : start + len(side.constraints)]
-        start += len(own)
+        name = "fnr" if side.is_mirrored else "fpr"
+        own = lowest[claims.is_miss == side.is_mirrored]
         if len(own):
             possible[name] = _rate_per_cut(side, own)
-        if short := _describe_shortage(side, own, budget.confidence, len(sizes)):
-            problems[name] = short
+        shortage = _describe_shortage(side, own, budget.confidence, len(lowest))
+        if shortage:
+            problems[name] = shortage
     has_any = all(not np.isnan(values).all() for values in possible.values())
     error = TooFewRowsError(" ".join(problems.values()), possible if has_any else {})
     if budget.if_short == "refuse" or "fnr" in problems or not has_any:
         raise error
-    raised = budget.falling_back_to(_as_argument(possible["fpr"]))  # type: ignore[arg-type]
+    raised = _as_argument(possible["fpr"])
     warnings.warn(
-        f"{error.problem} As no rate was named, the lowest that can be certified is taken: "
-        f"{_as_argument(possible['fpr'])}.",
+        f"{error.problem} As no rate was named, the lowest that can be certified is taken: {raised}.",
         FewNegativesWarning,
         stacklevel=4,
     )
-    return raised
+    return budget.falling_back_to(check_rates(raised, "fpr"))
 
 
 def _rate_per_cut(side: Side, lowest: np.ndarray) -> np.ndarray:
-    """Each cut's highest rate, in the order of the user's cuts. One that had to rise is rounded up to two digits."""
-    rates = per_cut(side.rates, side.scores.shape[1]).copy()
+    """The rates in the order of the user's cuts, NaN where a cut is off or can keep none."""
+    rates = np.full(side.scores.shape[1], np.nan)
     for constraint, rate in zip(side.constraints, lowest.tolist(), strict=True):
-        if rate > constraint.rate:
-            digits = 1 - math.floor(math.log10(rate))
-            rates[constraint.cut] = max(rates[constraint.cut], math.ceil(rate * 10**digits) / 10**digits)
-    return np.where(rates < 1, rates, np.nan)[:: -1 if side.is_mirrored else 1]
+        if rate < 1:
+            rates[side.original_cut(constraint.cut)] = rate
+    return rates
 
 
 def _describe_shortage(side: Side, lowest: np.ndarray, confidence: float, num_constraints: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .allotment import Claims
 from .budget import Budget, Rates, mirrored, per_cut
 from .inputs import check_subjects, encode, mirrored_scores
 from .staircase import Staircase
@@ -19,6 +20,7 @@ class RateConstraint:
     rows: np.ndarray
     size: int
     highest: int  # of its classes, in the user's order
+    group: int
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Side:
     subjects: np.ndarray
     events: np.ndarray  # Rows that share one make at most one error together. A repeat has its own.
     each: str | None
+    groups: np.ndarray  # A number for each row's group or class.
     constraints: list[RateConstraint]
 
     def original_cut(self, cut: int) -> int:
@@ -60,9 +63,10 @@ def split_into_sides(
 
     def side(rates: Rates, is_mirrored: bool, labels: np.ndarray, scores: np.ndarray) -> Side:
         constraints = []
+        values = labels if each == "class" else codes
         for cut, rate in enumerate(per_cut(rates, num_cuts).tolist()):
             negatives = shuffled[labels[shuffled] <= cut]
-            values, wanted = (labels, range(cut + 1)) if each == "class" else (codes, np.unique(codes))
+            wanted = range(cut + 1) if each == "class" else np.unique(codes)
             for value in () if np.isnan(rate) else wanted:
                 rows = negatives[values[negatives] == value]
                 first, last = (value, value) if each == "class" else (0, cut)
@@ -72,8 +76,8 @@ def split_into_sides(
                 if budget.rate_per == "row":
                     rows = rows[np.unique(events[rows], return_index=True)[1]]
                 size = np.count_nonzero(np.bincount(subjects[rows[is_first[rows]]]))
-                constraints.append(RateConstraint(cut, rate, rows, int(size), last))
-        return Side(rates, is_mirrored, labels, scores, subjects, events, each, constraints)
+                constraints.append(RateConstraint(cut, rate, rows, int(size), last, int(value)))
+        return Side(rates, is_mirrored, labels, scores, subjects, events, each, values, constraints)
 
     sides = [side(budget.fpr, False, labels, scores)]
     if budget.fnr is not None:
@@ -96,6 +100,28 @@ def sizes_and_rates(sides: list[Side]) -> tuple[np.ndarray, np.ndarray]:
     return np.array([one.size for one in constraints]), np.array([one.rate for one in constraints])
 
 
+def claims_of(sides: list[Side]) -> Claims:
+    """What the sides' constraints ask of the risk, in their order."""
+    members = [(side, constraint) for side in sides for constraint in side.constraints]
+    first = sides[0]
+    return Claims(
+        *sizes_and_rates(sides),
+        cuts=np.array([side.original_cut(constraint.cut) for side, constraint in members]),
+        is_miss=np.array([side.is_mirrored for side, _ in members]),
+        groups=np.unique([constraint.group for _, constraint in members], return_inverse=True)[1],
+        each_class=first.each == "class",
+        spans_classes=_varies_within(first.subjects, first.labels),
+        spans_groups=_varies_within(first.subjects, first.groups),
+    )
+
+
+def _varies_within(subjects: np.ndarray, values: np.ndarray) -> bool:
+    """Whether some subject has rows with different values."""
+    any_value = np.zeros(subjects.max(initial=0) + 1, dtype=values.dtype)
+    any_value[subjects] = values
+    return bool((any_value[subjects] != values).any())
+
+
 class Counted(NamedTuple):
     """A rate at a cut, among `size` rows of the `classes` on one side of it."""
 
@@ -116,3 +142,15 @@ def count_constraints(budget: Budget, class_sizes: np.ndarray, each_class: bool 
             parts = [range(one, one + 1) for one in side[:: -1 if is_miss else 1]] if each_class else [side]
             found += [Counted(cut, bool(is_miss), part, rates[cut], class_sizes[part].sum()) for part in parts]
     return found
+
+
+def claims_of_counts(counted: list[Counted], each_class: bool) -> Claims:
+    """`claims_of` for the result of `count_constraints`."""
+    return Claims(
+        sizes=np.array([one.size for one in counted]),
+        rates=np.array([one.rate for one in counted]),
+        cuts=np.array([one.cut for one in counted]),
+        is_miss=np.array([one.is_miss for one in counted]),
+        groups=np.array([one.classes[0] if each_class else 0 for one in counted]),
+        each_class=each_class,
+    )

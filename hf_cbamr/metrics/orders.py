@@ -98,7 +98,6 @@ def _bounds_on(
     full = cautious = scores[is_free].min()  # With too few rows between the cuts, all is borrowed.
     for constraint, errors, _ in grants:
         rows = constraint.rows[is_free[constraint.rows]]
-        errors = errors * len(rows) // max(1, int(np.sum(side.labels[constraint.rows] > cut)))
         highest = _highest_per_event(scores[rows], side.events[rows])
         if errors < len(highest):
             full = max(full, kth_largest(highest, errors + 1))

@@ -1,4 +1,4 @@
-"""Share the risk of exceeding a budget among its constraints, from counts alone. docs/guarantee.md has the argument.
+"""Share some risk among constraints whose counts tell nothing of each other's rows. `allotment` says which do.
 
 A constraint is a rate to keep among n independent rows. Allowing c errors there risks BinomialCDF(c; n, rate), and
 so does each further order of the inputs that it tries, with its own c.
@@ -45,14 +45,13 @@ def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float, max_orders:
     return Allowance(errors, certified_rate, orders)
 
 
-def lowest_rates(sizes: np.ndarray, rates: np.ndarray, risk: float) -> np.ndarray:
-    """Rates that can all be kept together: as many of `rates` as possible, and higher ones for the rest."""
-    is_kept, left, short = _keep_most(sizes, rates, risk)
-    # Some of the risk is left for the errors of the constraints that are kept.
-    reserved = min(left, max(left / 2, short * risk / len(sizes))) if is_kept.any() else left
-    return np.where(
-        is_kept, rates, np.maximum(rates * (1 + 1e-9), _rate_without_errors(sizes, reserved / max(short, 1)))
-    )
+def risk_spent(sizes: np.ndarray, allowance: Allowance) -> float:
+    """The sum of the chances that a constraint exceeds the rate that it is said to keep."""
+    spent = 0.0
+    for size, errors, rate, orders in zip(sizes.tolist(), *allowance, strict=True):
+        if size:
+            spent += float(_risk_of(size, rate, np.array(errors), orders))
+    return spent
 
 
 def errors_per_order(size: int, rate: float, errors: int, planned: int, used: int) -> list[int]:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .allotment import Claims, allot, most_orders
 from .budget import DEFAULT_FPR, Budget, distinct_rates, if_short
 from .calibration import Calibration, cuts_in_use
 from .certification import certifiable_budget
-from .constraints import Side, sizes_and_rates, split_into_sides
+from .constraints import Side, claims_of, split_into_sides
 from .inputs import check_inputs, mirrored_scores
 from .operating_point import FewNegativesWarning, false_positive_budget
 from .orders import Grant, OtherScores, choose_thresholds
-from .risk import MAX_ORDERS, Allowance, negatives_needed, share_by_need
+from .risk import Allowance, negatives_needed
 from .staircase import Staircase
 
 
@@ -81,35 +82,45 @@ def set_thresholds(
     if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
         raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
     sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase)
-    if (settled := certifiable_budget(budget, sides)) is not budget:
-        budget, sides = settled, split_into_sides(settled, labels, scores, subjects, groups, repeats, staircase)
-    nests = budget.grading == "nested" and bool((scores != scores[:, :1]).any())  # one shared score is nested as it is
-    allowance, made, start = _allowance(sides, budget.confidence, nests), [], 0
+    settled = certifiable_budget(budget, sides)
+    if settled is not budget:
+        budget = settled
+        sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase)
+    has_one_score = (scores == scores[:, :1]).all()  # which is nested as it is
+    nests = budget.grading == "nested" and not has_one_score
+    allowance = _allowance(claims_of(sides), budget.confidence, nests)
+
+    calibrations = []
+    start = 0
     for side in sides:
-        own = Allowance(*(values[start : start + len(side.constraints)] for values in allowance))
-        start += len(side.constraints)
-        other = other_scores and (_mirror(other_scores, scores.shape[1]) if side.is_mirrored else other_scores)
-        made.append(_calibrate_side(side, own, budget, nests, other))
+        stop = start + len(side.constraints)
+        own = Allowance(*(values[start:stop] for values in allowance))
+        start = stop
+        other = _mirror(other_scores, scores.shape[1]) if other_scores and side.is_mirrored else other_scores
+        calibration = _calibrate_side(side, own, budget, nests, other)
         if budget.confidence is not None:
-            rate = distinct_rates(side.rates or sides[-1].rates)[0]
-            made[-1] = replace(made[-1], negatives_needed=negatives_needed(rate, budget.confidence, len(allowance[0])))
-        _warn_if_short(made[-1], side.is_mirrored)
-    made[0] = replace(made[0], asked=budget.asked)
-    if len(made) == 1:
-        return made[0]
-    alarms_kept, misses_kept = (side.certified | ~cuts_in_use(side) for side in made)
-    both = replace(made[0], misses=made[1])
-    return replace(both, certified=alarms_kept & misses_kept[::-1] & cuts_in_use(both))
+            lowest_rate = distinct_rates(side.rates or sides[-1].rates)[0]
+            needed = negatives_needed(lowest_rate, budget.confidence, len(allowance.errors))
+            calibration = replace(calibration, negatives_needed=needed)
+        _warn_if_short(calibration, side.is_mirrored)
+        calibrations.append(calibration)
+    false_alarms = replace(calibrations[0], asked=budget.asked)
+    return false_alarms if len(sides) == 1 else _with_cap_on_misses(false_alarms, calibrations[1])
 
 
-def _allowance(sides: list[Side], confidence: float | None, nests: bool) -> Allowance:
-    sizes, rates = sizes_and_rates(sides)
-    can_borrow = [nests and one.cut < side.constraints[-1].cut for side in sides for one in side.constraints]
-    max_orders = np.where(can_borrow, MAX_ORDERS, 1)
+def _with_cap_on_misses(false_alarms: Calibration, misses: Calibration) -> Calibration:
+    """A cut is certified if it keeps each rate that it has."""
+    keeps_false_alarms = false_alarms.certified | ~cuts_in_use(false_alarms)
+    keeps_misses = misses.certified | ~cuts_in_use(misses)
+    both = replace(false_alarms, misses=misses)
+    return replace(both, certified=keeps_false_alarms & keeps_misses[::-1] & cuts_in_use(both))
+
+
+def _allowance(claims: Claims, confidence: float | None, nests: bool) -> Allowance:
     if confidence is not None:
-        return share_by_need(sizes, rates, 1 - confidence, max_orders)
-    errors = [false_positive_budget(rate, size) for size, rate in zip(sizes.tolist(), rates.tolist(), strict=True)]
-    return Allowance(np.array(errors), np.full(len(sizes), np.nan), max_orders)
+        return allot(claims, 1 - confidence, nests)
+    errors = list(map(false_positive_budget, claims.rates.tolist(), claims.sizes.tolist()))
+    return Allowance(np.array(errors), np.full(len(errors), np.nan), most_orders(claims, nests))
 
 
 def _mirror(other_scores: OtherScores, num_cuts: int) -> OtherScores:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from ..data.splits import NEGATIVES, divide_stratum, shares_to_draw
 from ..evidence.guarantee import percent
 from ..evidence.table import Printed, Table, format_table, wrapped
+from ..metrics.allotment import Claims, allot, is_kept, lowest_rates
 from ..metrics.budget import Budget, per_cut
-from ..metrics.constraints import Counted, count_constraints
+from ..metrics.constraints import Counted, claims_of_counts, count_constraints
 from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
-from ..metrics.risk import lowest_rates, most_errors, negatives_needed, share_by_need
-from ..metrics.split_plan import Demand, is_kept, least_count
+from ..metrics.risk import most_errors, negatives_needed
+from ..metrics.split_plan import Demand, least_count, least_lasting_count
 from .split_plan import RowCounts, SplitPlan, choose_plan, largest_plan, worth_for_auto
 
 # A threshold is useful once it is expected to spend this much of its rate.
@@ -103,9 +105,11 @@ class LabelPlan(Printed):
 
 
 def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int | None, each_class: bool) -> LabelPlan:
-    confidence, promises = budget.confidence, count_constraints(budget, shares, each_class)
+    confidence = budget.confidence
     assert confidence is not None
-    rates, risk = np.array([one.rate for one in promises]), 1 - confidence
+    risk = 1 - confidence
+    promises = count_constraints(budget, shares, each_class)
+    claims = claims_of_counts(promises, each_class)
 
     def sizes_of(class_sizes: np.ndarray) -> np.ndarray:
         return np.array([class_sizes[one.classes].sum() for one in promises])
@@ -116,34 +120,38 @@ def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int 
         return np.array([(drawn + own)[one.classes].sum() for one, own in zip(promises, more, strict=True)])
 
     def demand_of(class_sizes: np.ndarray) -> Demand:
-        return Demand(sizes_of(class_sizes), rates, np.array([one.classes[-1] for one in promises]), class_sizes)
-
-    def plan_for(total: int) -> SplitPlan:
-        own = _class_sizes(shares, total)
-        counts = RowCounts(
-            (), total, demand_of(own), lambda one: is_kept(calibrating(own, one), rates, confidence).all()
-        )
-        return choose_plan(counts, budget, selects=False, worth=worth_for_auto(total), validates=False)
+        highest = np.array([one.classes[-1] for one in promises])
+        return Demand(replace(claims, sizes=sizes_of(class_sizes)), highest, class_sizes)
 
     def can_keep(sizes: np.ndarray) -> bool:
-        return bool((lowest_rates(sizes, rates, risk) <= rates).all())
+        return bool(is_kept(claims.with_sizes(sizes), confidence).all())
 
-    most = largest_plan(demand_of(shares))
-    to_calibrate = least_count(lambda total: can_keep(sizes_of(_class_sizes(shares, total))), 1)
-    to_train = least_count(lambda total: can_keep(calibrating(_class_sizes(shares, total), most)), to_calibrate)
+    def plan_for(total: int) -> SplitPlan:
+        class_sizes = _class_sizes(shares, total)
+        counts = RowCounts((), total, demand_of(class_sizes), lambda plan: can_keep(calibrating(class_sizes, plan)))
+        return choose_plan(counts, budget, selects=False, worth=worth_for_auto(total), validates=False)
+
+    def rows_needed(sizes_from: Callable[[np.ndarray], np.ndarray]) -> int:
+        def least_risks(total: int) -> np.ndarray:
+            return (1 - claims.rates) ** sizes_from(_class_sizes(shares, total))
+
+        never_fewer = least_count(lambda total: least_risks(total).sum() <= risk, 1)
+        always_enough = least_count(lambda total: least_risks(total).max() <= risk / len(promises), never_fewer)
+        return least_lasting_count(
+            lambda total: can_keep(sizes_from(_class_sizes(shares, total))), never_fewer, always_enough
+        )
+
+    largest = largest_plan(demand_of(shares))
+    to_calibrate = rows_needed(sizes_of)
+    to_train = rows_needed(lambda class_sizes: calibrating(class_sizes, largest))
 
     outcomes: list[tuple[int | None, float | None]] = [(None, None)] * len(promises)
     splits = None
     if rows is not None:
-        own, plan = _class_sizes(shares, rows), plan_for(rows)
-        splits, sizes = dict(sum(_split_classes(own, plan), Counter(train=0))), calibrating(own, plan)
-        allowed, lowest = share_by_need(sizes, rates, risk), lowest_rates(sizes, rates, risk)
-        outcomes = [
-            (errors, None) if kept <= rate else (None, low if low < 1 else None)
-            for errors, kept, rate, low in zip(
-                allowed.errors.tolist(), allowed.certified_rate, rates, lowest.tolist(), strict=True
-            )
-        ]
+        class_sizes = _class_sizes(shares, rows)
+        plan = plan_for(rows)
+        splits = dict(sum(_split_classes(class_sizes, plan), Counter(train=0)))
+        outcomes = _outcomes(claims.with_sizes(calibrating(class_sizes, plan)), risk)
 
     planned = [
         PlannedRate(
@@ -157,6 +165,19 @@ def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int 
     ]
     from_the_top = (None, None) if budget.fnr or each_class else _from_the_top(shares, budget, confidence)
     return LabelPlan(confidence, planned, to_calibrate, to_train, splits, *from_the_top)
+
+
+def _outcomes(claims: Claims, risk: float) -> list[tuple[int | None, float | None]]:
+    """For each promise, the errors that it allows if it is certified, or else the lowest rate that it can keep."""
+    lowest = lowest_rates(claims, risk)
+    errors = allot(claims, risk).errors
+    outcomes: list[tuple[int | None, float | None]] = []
+    for rate, possible, allowed in zip(claims.rates.tolist(), lowest.tolist(), errors.tolist(), strict=True):
+        if possible <= rate:
+            outcomes.append((allowed, None))
+        else:
+            outcomes.append((None, possible if possible < 1 else None))
+    return outcomes
 
 
 def _class_sizes(shares: np.ndarray, total: int) -> np.ndarray:

@@ -13,10 +13,11 @@ from ..data.splits import NEGATIVES, is_reversed, read_column
 from ..evidence.guarantee import percent
 from ..inference.calibrating import refuse_without_subjects, staircase_of
 from ..metrics.actions import labels_as_decided
+from ..metrics.allotment import is_kept
 from ..metrics.budget import Budget
 from ..metrics.certification import TooFewRowsError, certifiable_budget
-from ..metrics.constraints import Side, sides_without_scores, sizes_and_rates
-from ..metrics.split_plan import Demand, is_kept, least_factor
+from ..metrics.constraints import Side, claims_of, sides_without_scores
+from ..metrics.split_plan import Demand, least_factor
 from ..metrics.staircase import Staircase
 from ..provenance.overlap import Overlap
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
@@ -93,11 +94,11 @@ def plan_split(
             return False
         positions, shares = np.array([places.get(subject, (0, 1)) for subject in rows.subjects]).T
         staircase = Staircase.of(positions, shares, labels, num_classes).select(members)
-        return bool(is_kept(*sizes_and_rates(sides_among(members, staircase)), confidence).all())
+        return bool(is_kept(claims_of(sides_among(members, staircase)), confidence).all())
 
     sides = sides_among(free)
     highest = np.array([one.highest for side in sides for one in side.constraints])
-    demand = Demand(*sizes_and_rates(sides), highest, np.bincount(labels[free], minlength=num_classes))
+    demand = Demand(claims_of(sides), highest, np.bincount(labels[free], minlength=num_classes))
     return choose_plan(RowCounts(given, len(labels), demand, keeps_all), budget, selects, worth, **how)
 
 
@@ -129,11 +130,11 @@ def settle_budget(overlap: Overlap, is_usable: np.ndarray, budget: Budget, each:
     groups = {name: read_column(rows, name) for name in rows.column_names if name == each}
     staircase = staircase_of(overlap, decide_per, reverse, len(names))
     sides = _sides(budget, len(names), labels, subjects, groups, each, staircase and staircase.select(is_usable))
-    sizes, rates = sizes_and_rates(sides)
-    if is_kept(sizes, rates, confidence).all():
+    claims = claims_of(sides)
+    if is_kept(claims, confidence).all():
         logger.info("Every cut will be certified with %s confidence.", percent(confidence))
         return budget
-    factor = least_factor(lambda by: is_kept(by * sizes, rates, confidence).all(), 1e6)
+    factor = least_factor(lambda by: is_kept(claims.with_sizes(by * claims.sizes), confidence).all(), 1e6)
     advice = f"These rates would take about {factor * len(is_usable):,.0f} rows in all. " if factor else ""
     advice += (
         "--cuts leaves cuts out, --labels a+b merges classes, and --cross_fit 5 estimates thresholds from all rows."

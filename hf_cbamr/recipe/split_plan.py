@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.splits import HELD_OUT_SHARE, NEGATIVES
 from ..metrics.budget import Budget
-from ..metrics.split_plan import Demand, falling_shares, worth_of_shares
+from ..metrics.split_plan import Demand, falling_shares, rise_of_rates, worth_of_shares
 
 _SHARES = tuple(np.arange(20, 81, 5) / 100)
 # Up to this share, training can also spare the validation rows to choose a checkpoint.
@@ -102,7 +102,13 @@ def choose_plan(
     # The estimate can be off by a few subjects, and the run would then stop.
     larger = [one for one in options if np.greater_equal(one.shares, chosen.shares).all()]
     larger += plans(False, [level for level in _SHARES if level > options[-1].shares[0] and selects is None])
-    return next(filter(counts.keeps_all, [chosen, *larger]), larger[-1] if budget.if_short == "refuse" else chosen)
+    for plan in [chosen, *larger]:
+        if counts.keeps_all(plan):
+            return plan
+    if budget.if_short == "refuse":  # whose message then names the lowest rates
+        return larger[-1]
+    rises = [rise_of_rates(demand, plan.shares, confidence) for plan in larger]
+    return best([plan for plan, rise in zip(larger, rises, strict=True) if rise == min(rises)])
 
 
 def largest_plan(demand: Demand) -> SplitPlan:

@@ -66,7 +66,7 @@ def test_the_plan_is_the_best_of_all_plans():
 
 
 def test_a_scarce_cut_gets_the_risk_that_the_others_do_not_need():
-    labels = np.repeat([0, 1, 2, 3], [320, 3000, 3000, 10])
+    labels = np.repeat([0, 1, 2, 3], [360, 3000, 3000, 10])  # an equal share would need 408
     assert calibrate(labels, labels).certified.all() and calibrate(labels, labels, [0.01] * 3).certified.all()
 
 

@@ -8,8 +8,9 @@ from scipy import stats
 from support.worlds import World
 
 from hf_cbamr import calibrate
+from hf_cbamr.metrics.allotment import allot
 from hf_cbamr.metrics.budget import Budget
-from hf_cbamr.metrics.risk import share_by_need
+from hf_cbamr.metrics.constraints import claims_of, sides_without_scores
 from hf_cbamr.metrics.thresholds import set_thresholds
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
@@ -41,7 +42,7 @@ def recall(grades, labels):
 def test_nested_thresholds_follow_the_written_rule(signal):
     labels, scores, _ = World(signal=signal).draw(np.random.default_rng(0), 1500)
     labels, scores = labels.ravel(), scores.reshape(-1, 3)
-    plan = share_by_need(np.cumsum(np.bincount(labels))[:3], np.full(3, 0.1), 0.05, np.array([4, 4, 1]))
+    plan = allot(claims_of(sides_without_scores(Budget(0.1), labels, 4, None, None)), 0.05, nests=True)
     menus = []
     for k in range(3):
         between = {j: sorted(scores[(labels > k) & (labels <= j), j], reverse=True) for j in range(k + 1, 3)}
@@ -91,7 +92,7 @@ def test_other_rows_choose_the_order_of_a_cut_that_affords_only_one(draw, mirror
 
 def test_memorised_rows_do_not_choose_the_order():
     rng = np.random.default_rng(0)
-    labels, scores = useless_lowest_cut(rng, 1900)
+    labels, scores = useless_lowest_cut(rng, 2150)
     memorised = scores + np.c_[10.0 * (labels > 0) - 5, 0 * labels]
     chosen = set_thresholds(
         Budget(), labels, scores, other_scores=lambda of, most: memorised[np.isin(labels, of)][:most]
