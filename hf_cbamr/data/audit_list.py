@@ -1,43 +1,48 @@
 """audit.csv: every row with its suspicion, and what a person has typed beside it. docs/formats.md has the format."""
 
-from pathlib import Path
+from collections import defaultdict
 from typing import Any
 
-from .readers.tables import read_table
-from .spreadsheet import from_text, write_csv
+from .label_store import Draw, LabelStore, RowKey, Sheet
 
-FORMAT_VERSION = 1
-_HEADER = ["id", "label", "suggested", "issue", "suspicion", "corrected", "format_version", "content"]
-
-
-def read_typed_cells(path: Path, encoding: str | None) -> list[dict[str, str]]:
-    """The rows of an earlier list in which a person has typed, in `corrected` or in a column of their own."""
-    if not path.is_file():
-        return []
-    table = read_table(path, expected=_HEADER, encoding=encoding).rename(
-        columns=lambda name: low if (low := name.lower()) in _HEADER else name
-    )
-    if not {"id", "corrected"} <= set(table):
-        raise ValueError(
-            f"{path} is not an audit's list, so what it holds cannot be kept. Move it, or choose another folder."
-        )
-    own = [name for name in table if name == "corrected" or name not in _HEADER]
-    rows = table.reindex(columns=["id", "content", *own], fill_value="").map(from_text).to_dict("records")
-    return [row for row in rows if any(row[name] for name in own)]
+FORMAT_VERSION = 2
+AUDIT_SHEET = Sheet(
+    "audit.csv",
+    Draw.SUSPECT,
+    label_column="corrected",
+    content_column="content",
+    own_columns=("label", "suggested", "issue", "suspicion", "format_version", "content"),
+    last_columns=("format_version", "content"),
+)
 
 
-def write_audit_list(path: Path, listed: dict[str, dict[str, Any]], typed: list[dict[str, str]]) -> None:
-    """What was typed stays with its row. If that row is gone, or was typed in twice, it is listed at the end."""
-    rows, unmatched = {name: {"id": name, **cells} for name, cells in listed.items()}, []
-    by_content = {row["content"]: row for row in rows.values()}
-    for row in typed:
-        named = rows.get(row["id"])
-        found = named if named and row["content"] in ("", named["content"]) else by_content.get(row["content"])
-        if found and "corrected" not in found:
-            found |= {name: cell for name, cell in row.items() if name not in ("id", "content")}
+def write_audit_list(store: LabelStore, listed: dict[RowKey, dict[str, Any]]) -> None:
+    """What was typed stays with its input. If that is gone, it is listed at the end."""
+    store.read_sheets()
+    store.move(_new_keys(store, list(listed)))
+    rows = {key: cells | {"format_version": FORMAT_VERSION, "content": key.content} for key, cells in listed.items()}
+    store.ask(rows, Draw.SUSPECT)
+    store.write_sheet(list(listed))
+
+
+def _new_keys(store: LabelStore, keys: list[RowKey]) -> dict[RowKey, RowKey]:
+    """Where the rows that hold something typed are now. A list from before there were digests knows only ids."""
+    by_id = {key.id: key for key in keys}
+    by_content = defaultdict(list)
+    for key in keys:
+        by_content[key.content].append(key)
+    typed = [key for key, entry in store.entries.items() if entry.typed]
+    taken = set(typed)
+    moves = {}
+    for old in typed:
+        if by_id.get(old.id) == old:
+            continue
+        if old.content:
+            candidates = by_content[old.content]
         else:
-            unmatched.append(row)
-    header = list(dict.fromkeys([*_HEADER, *(typed[0] if typed else ())]))
-    cells = ([*map((row | {"format_version": FORMAT_VERSION}).get, header)] for row in [*rows.values(), *unmatched])
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        write_csv(file, header, cells)
+            candidates = [by_id[old.id]] if old.id in by_id else []
+        free = [key for key in candidates if key not in taken]
+        if free:
+            moves[old] = free[0]
+            taken.add(free[0])
+    return moves

@@ -5,35 +5,36 @@ import warnings
 from collections import defaultdict
 from pathlib import Path
 
-import pandas as pd
 from datasets import DatasetDict
 
+from .audit_list import AUDIT_SHEET
 from .checks import fingerprints_of, paths_of
+from .label_store import Draw, LabelStore, RowKey
+from .label_store.sheets import read_rows
 from .labels import rank_labels
-from .readers.tables import read_table
 from .rows import some_of
 from .splits import read_column
-from .spreadsheet import from_text
 
 logger = logging.getLogger(__name__)
 
 
 def with_corrections(splits: DatasetDict, path: str, encoding: str | None = None) -> DatasetDict:
     """`path` is a table of `id` and `corrected`, which is empty for the rows to leave as they are."""
-    table = read_table(path, expected=("id", "corrected"), encoding=encoding).rename(columns=str.lower)
-    if not {"id", "corrected"} <= set(table):
-        raise ValueError(f"{path} needs the columns id and corrected; it has {some_of(table, 20)}.")
-    table, train = table[table["corrected"] != ""], splits["train"]
-    ranks = rank_labels([from_text(cell) for cell in table["corrected"]], labels=train.features["label"].names)[1]
+    train = splits["train"]
+    corrections = _read_corrections(Path(path), encoding)
+    names = _current_ids([key for key, _ in corrections], splits, path)
+    _, ranks = rank_labels([label for _, label in corrections], labels=train.features["label"].names)
     wanted: dict[str, int] = {}
-    for name, rank in zip(_current_ids(table, splits, path), ranks, strict=True):
+    for name, rank in zip(names, ranks, strict=True):
         if wanted.setdefault(name, rank) != rank:
             raise ValueError(f"{path} gives {name!r} two different classes. Keep one.")
-    if unknown := wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}:
-        hint = " A spreadsheet may have dropped their leading zeros." * all(map(str.isdigit, unknown))
+    unknown = wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}
+    if unknown:
+        hint = " A spreadsheet may have dropped their leading zeros." if all(map(str.isdigit, unknown)) else ""
         raise ValueError(f"{path} corrects rows that the data does not have: {some_of(sorted(unknown))}.{hint}")
     ids = read_column(train, "id")
-    if held_out := wanted.keys() - set(ids):
+    held_out = wanted.keys() - set(ids)
+    if held_out:
         warnings.warn(f"{len(held_out):,} corrections are of held-out rows, which keep their labels.", stacklevel=3)
     if not wanted:
         warnings.warn(f"--corrections will have no effect: the column corrected of {path} is empty.", stacklevel=3)
@@ -45,33 +46,52 @@ def with_corrections(splits: DatasetDict, path: str, encoding: str | None = None
     return DatasetDict({**splits, "train": corrected})
 
 
-def _current_ids(table: pd.DataFrame, splits: DatasetDict, path: str) -> list[str]:
+def _read_corrections(path: Path, encoding: str | None) -> list[tuple[RowKey, str]]:
+    """An audit's list gives what `audit` would keep, from all of its copies. Any other table gives what it holds."""
+    if path.is_file() and AUDIT_SHEET.is_named_by(path):
+        store = LabelStore(path.parent, AUDIT_SHEET, encoding, read_only=True)
+        store.read_sheets()
+        return list(store.labels(*Draw).items())
+    corrections = []
+    for row in read_rows(path, AUDIT_SHEET, encoding, is_required=True):
+        content = row.code.content if row.code else row.cells.get("content", "")
+        if row.label:
+            corrections.append((RowKey(row.id, content), row.label))
+    return corrections
+
+
+def _current_ids(keys: list[RowKey], splits: DatasetDict, path: str) -> list[str]:
     """Each correction's row. An audit's list finds it by its content, as line numbers move when a table is edited."""
-    ids = [from_text(cell) for cell in table["id"]]
-    if "content" not in table:
-        return _by_id_or_path(ids, splits)
+    names = _by_id_or_path([key.id for key in keys], splits)
+    if not any(key.content for key in keys):
+        return names
     holders = defaultdict(list)
     for rows in splits.values():
         for name, found in zip(read_column(rows, "id"), fingerprints_of(rows), strict=True):
             holders[found.content].append(name)
     current = []
-    for name, content in zip(_by_id_or_path(ids, splits), map(from_text, table["content"]), strict=True):
-        if content and name not in holders[content] and len(holders[content]) != 1:
-            problem = "several other rows have" if holders[content] else "no row has"
-            raise ValueError(f"{path} corrects {name!r}, whose content {problem} now. Clear it, or audit again.")
-        current.append(name if not content or name in holders[content] else holders[content][0])
+    for name, key in zip(names, keys, strict=True):
+        candidates = holders[key.content]
+        if not key.content or name in candidates:
+            current.append(name)
+        elif len(candidates) == 1:
+            current.append(candidates[0])
+        else:
+            problem = "several other rows have" if candidates else "no row has"
+            raise ValueError(f"{path} corrects {name!r}, whose content {problem} now. Empty its cell, or audit again.")
     return current
 
 
 def _by_id_or_path(names: list[str], splits: DatasetDict) -> list[str]:
     """A name that is no row's id may be the end of one row's path."""
-    paths = {
-        name: path
-        for rows in splits.values()
-        for name, path in zip(read_column(rows, "id"), paths_of(rows), strict=True)
-    }
+    paths: dict[str, str] = {}
+    for rows in splits.values():
+        paths.update(zip(read_column(rows, "id"), paths_of(rows), strict=True))
+    if paths.keys() >= set(names):
+        return names
     holders = defaultdict(list)
-    for name, path in paths.items() if not paths.keys() >= set(names) else ():
-        for start in range(1, len(parts := Path(path).parts)):
+    for name, path in paths.items():
+        parts = Path(path).parts
+        for start in range(1, len(parts)):
             holders["/".join(parts[start:])].append(name)
     return [holders[name][0] if name not in paths and len(holders[name]) == 1 else name for name in names]

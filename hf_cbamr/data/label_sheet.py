@@ -1,15 +1,29 @@
-"""to_label.csv: the rows to label, with whatever a person has typed. docs/formats.md has the format."""
+"""to_label.csv, the sheet of `select`, as the commands that take it for a data set see it."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from . import label_store
 from .files import SHEET_SUFFIXES
+from .label_store import CODE_COLUMN, STORE_FILE, Draw, LabelStore
 from .labels import column_key
-from .spreadsheet import from_text, write_csv
+from .readers.columns import TEXT_NAMES
+from .rows import SELECTION_COLUMN
+from .spreadsheet import as_text, from_text, write_csv
 
-SHEET_FILE, STATE_FILE = "to_label.csv", "selection.json"
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+SHEET_FILE = "to_label.csv"
+STATE_FILE = "selection.json"
 CHOSEN_FROM_FILE = "_chosen_from.npz"
+SELECTION_SHEET = label_store.Sheet(
+    SHEET_FILE,
+    Draw.CHOSEN,
+    input_columns=("image", "text_pair", "url", *TEXT_NAMES),
+    own_columns=(SELECTION_COLUMN,),
+)
 
 Sheet = dict[str, dict[str, Any]]  # Each row's cells, by its id.
 
@@ -46,15 +60,55 @@ def write_sheet(path: Path, sheet: Sheet) -> None:
 
 
 def folder_of_sheet(source: str) -> Path:
-    return path if (path := Path(source).expanduser()).is_dir() else path.parent
+    path = Path(source).expanduser()
+    return path if path.is_dir() else path.parent
+
+
+def has_other_labels(path: Path) -> bool:
+    """Whether this is a sheet of `select` with a store or a copy beside it, which may know more than it does."""
+    if not SELECTION_SHEET.is_named_by(path):
+        return False
+    return (path.parent / STORE_FILE).exists() or len(SELECTION_SHEET.copies_in(path.parent)) > 1
+
+
+def read_merged_sheet(folder: Path, encoding: str | None) -> "DataFrame":
+    """The cells that the sheet would hold if `select` wrote it now."""
+    import pandas as pd
+
+    store = LabelStore(folder, SELECTION_SHEET, encoding, read_only=True)
+    store.read_sheets()
+    rows = store.view()
+    if not rows:
+        raise ValueError(f"{store.sheet_path} has no rows. Run `hf-cbamr select` to get some.")
+    cells = [{name: _as_in_file(value) for name, value in row.items()} | {"label": row["label"]} for row in rows]
+    return pd.DataFrame(cells, index=range(2, len(rows) + 2), dtype=object)
+
+
+def refuse_rows_from_the_top(table: "DataFrame", name: str) -> None:
+    """A row's code says how it was drawn, wherever its sheet has been copied to."""
+    if CODE_COLUMN not in table:
+        return
+    is_from_the_top = table[CODE_COLUMN].astype(str).str.startswith(f"{Draw.TOP}-")
+    # In a sheet for training, rows that are not marked as random only train.
+    if is_from_the_top.any() and SELECTION_COLUMN not in table:
+        raise _from_the_top_error(name)
 
 
 def refuse_labels_from_the_top(source: str) -> None:
     """The rows that certified a ranker are its highest scores, and would mislead any other command."""
-    state = (folder := folder_of_sheet(source)) / STATE_FILE
-    is_sheet = Path(source).stem == Path(SHEET_FILE).stem or folder == Path(source).expanduser()
+    folder = folder_of_sheet(source)
+    state = folder / STATE_FILE
+    is_sheet = SELECTION_SHEET.is_named_by(Path(source)) or folder == Path(source).expanduser()
     if is_sheet and state.is_file() and json.loads(state.read_bytes()).get("rates"):
-        raise ValueError(
-            f"{source} holds the highest scores of a pool, which are no random sample. Only `hf-cbamr select` can use "
-            "these labels."
-        )
+        raise _from_the_top_error(source)
+
+
+def _from_the_top_error(name: str) -> ValueError:
+    return ValueError(
+        f"{name} holds the highest scores of a pool, which are no random sample. Only `hf-cbamr select` can use these "
+        "labels."
+    )
+
+
+def _as_in_file(value: Any) -> str:
+    return "" if value is None else as_text(str(value)).strip()

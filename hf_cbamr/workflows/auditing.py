@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
-from ..data.audit_list import read_typed_cells, write_audit_list
+from ..data.audit_list import AUDIT_SHEET, write_audit_list
 from ..data.checks import fingerprints_of
 from ..data.fingerprints import group_copies
+from ..data.label_store import STORE_FILE, LabelStore, RowKey
 from ..data.options import DataOptions
 from ..data.splits import assign_folds, modality_of_data, read_column
 from ..evidence.listing import preview, write_listing
@@ -26,11 +27,15 @@ from ..recipe.unused import warn_of_unused
 from ..signatures import PathLike, workflow
 from ..training.frozen import FrozenBackbone
 
-LIST_FILE, PAGE_FILE = "audit.csv", "audit.html"
+LIST_FILE = AUDIT_SHEET.name
+PAGE_FILE = "audit.html"
 _BACKBONES = {"image": SMALL_IMAGE_MODEL, "text": "sentence-transformers/all-MiniLM-L6-v2"}
-_FOLDS, _SHOWN_PER_ISSUE = 5, 48
+_FOLDS = 5
+_SHOWN_PER_ISSUE = 48
 _LIKELY_WRONG = 10  # odds of 40 to 1 for the class next door, or 4 to 1 for two classes off
-WRONG_LABEL, COPIES_DISAGREE, OUTLIER = "likely wrong label", "copies disagree", "outlier"
+WRONG_LABEL = "likely wrong label"
+COPIES_DISAGREE = "copies disagree"
+OUTLIER = "outlier"
 _ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, and give that to train as --corrections."
 
 
@@ -71,62 +76,71 @@ def audit(
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
     """
     data = DataOptions(dataset, **data_options)
-    with writing_to(folder := Path(output_dir)):
-        for name in (LIST_FILE, PAGE_FILE):
-            refuse_existing(folder / name, overwrite)
-        typed = read_typed_cells(folder / LIST_FILE, data.encoding)
+    folder = Path(output_dir)
+    with writing_to(folder):
+        # The page comes last. Without it, a list beside a store is that of an interrupted audit.
+        refuse_existing(folder / PAGE_FILE, overwrite)
+        refuse_existing(folder / LIST_FILE, overwrite or (folder / STORE_FILE).exists())
+        store = LabelStore(folder, AUDIT_SHEET, data.encoding)
+        store.read_sheets()
         rows = data.load(split=False)["test"]
-        modality, names = modality_of_data(rows), rows.features["label"].names
-        warn_of_unused(["image_size"] if image_size and modality == "text" else [], {"on text": ["image_size"]})
-        labels, ids = np.array(read_column(rows, "label")), read_column(rows, "id")
+        names = rows.features["label"].names
+        labels = np.array(read_column(rows, "label"))
+        ids = read_column(rows, "id")
         if len(set(labels)) < 2:
             raise ValueError("An audit needs rows of at least two classes.")
         folds = assign_folds(rows, _FOLDS, data.split_seed)
-        model = str(model or "") or (
-            model_that_reads(_BACKBONES["text"], rows) if modality == "text" else _BACKBONES["image"]
-        )
-        backbone, processor = load_model(model, modality=modality, output_names=["score"], image_size=image_size)
-        processor = fit_processor(processor, rows, None, whole_image=True)
-        frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, mean_tokens=True)
-        features = frozen.features(rows).features.numpy()
+        features = _frozen_features(rows, model, image_size, device)
 
         odds, suggested = suspect_labels(features, labels, folds)
-        found = {
+        has_issue = {
             WRONG_LABEL: (suggested != labels) & (odds >= _LIKELY_WRONG),
             COPIES_DISAGREE: _copies_disagree(rows, labels),
+            OUTLIER: find_outliers(features),
         }
-        found[OUTLIER] = find_outliers(features)
-        issues = ["; ".join(name for name, has in found.items() if has[row]) for row in range(len(rows))]
         order = np.argsort(-odds, kind="stable").tolist()
-        result = Audit(
-            len(rows), {name: [ids[row] for row in order if has[row]] for name, has in found.items()}, folder
-        )
+        rows_with = {issue: [row for row in order if has[row]] for issue, has in has_issue.items()}
+        result = Audit(len(rows), {issue: [ids[row] for row in own] for issue, own in rows_with.items()}, folder)
+
+        fingerprints = fingerprints_of(rows)
+        listed = {
+            RowKey(ids[row], fingerprints[row].content): {
+                "label": names[labels[row]],
+                "suggested": names[suggested[row]],
+                "issue": "; ".join(issue for issue, has in has_issue.items() if has[row]),
+                "suspicion": round(float(odds[row]), 3),
+            }
+            for row in order
+        }
+        write_audit_list(store, listed)
 
         def card(row: int) -> dict[str, str]:
             caption = f"labelled {names[labels[row]]}, suggested {names[suggested[row]]}"
             return {"id": ids[row], "caption": caption, **preview(rows, row)}
 
-        galleries = {
-            name.capitalize(): [card(row) for row in [r for r in order if has[r]][:_SHOWN_PER_ISSUE]]
-            for name, has in found.items()
-        }
-        with staged_files(folder, LIST_FILE, overwrite=overwrite) as staging:
-            contents = [found.content for found in fingerprints_of(rows)]
-            suspicions = odds.round(3).tolist()
-            listed = {
-                ids[r]: {"label": names[labels[r]], "suggested": names[suggested[r]], "issue": issues[r]}
-                | {"suspicion": suspicions[r], "content": contents[r]}
-                for r in order
-            }
-            write_audit_list(staging / LIST_FILE, listed, typed)
-            title = f"Audit of {Path(data.name).absolute().name}"
+        galleries = {issue.capitalize(): [*map(card, own[:_SHOWN_PER_ISSUE])] for issue, own in rows_with.items()}
+        title = f"Audit of {Path(data.name).absolute().name}"
+        with staged_files(folder, PAGE_FILE, overwrite=overwrite) as staging:
             write_listing(staging / PAGE_FILE, title, [result.summary, _ADVICE], is_alarm=False, galleries=galleries)
     return result
 
 
+def _frozen_features(rows: Any, model: str | None, image_size: int | None, device: Any) -> np.ndarray:
+    modality = modality_of_data(rows)
+    if modality == "text":
+        warn_of_unused(["image_size"] if image_size else [], {"on text": ["image_size"]})
+        model = model or model_that_reads(_BACKBONES["text"], rows)
+    name = str(model or _BACKBONES["image"])
+    backbone, processor = load_model(name, modality=modality, output_names=["score"], image_size=image_size)
+    processor = fit_processor(processor, rows, None, whole_image=True)
+    frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, mean_tokens=True)
+    return frozen.features(rows).features.numpy()
+
+
 def _copies_disagree(rows: Any, labels: np.ndarray) -> np.ndarray:
     found = SeenRows.of(rows)
-    groups, classes = group_copies(found.names[:, 1], found.sketches).tolist(), defaultdict[int, set[int]](set)
+    groups = group_copies(found.names[:, 1], found.sketches).tolist()
+    classes = defaultdict[int, set[int]](set)
     for group, label in zip(groups, labels.tolist(), strict=True):
         classes[group].add(label)
     return np.array([len(classes[group]) > 1 for group in groups])

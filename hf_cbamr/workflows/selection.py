@@ -2,9 +2,10 @@
 
 import copy
 import math
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..artifacts.writing import writing_to
 from ..data.label_sheet import SHEET_FILE
@@ -15,11 +16,12 @@ from ..evidence.table import Printed, wrapped
 from ..inference.calibrating import read_by_windows
 from ..inference.ranker import Ranker, open_ranker
 from ..inference.scorer import BATCH_SIZE
-from ..metrics.budget import Budget, rates_by_name
+from ..metrics.calibration import asked_budget
 from ..recipe.held_out import in_classes_of, open_score_table
+from ..recipe.kept_budget import kept_budget
 from ..recipe.selecting.certifying import RANKER_FOLDER, certify_from_pool
 from ..recipe.selecting.pool import Pool
-from ..recipe.selecting.state import PAGE_FILE, Session, how_to_label
+from ..recipe.selecting.session import PAGE_FILE, Session, how_to_label
 from ..recipe.unused import warn_of_unused
 from ..signatures import Names, PathLike, Rates, workflow
 
@@ -63,7 +65,9 @@ def select(
     rows: int | None = None,
     max_labels: int | None = None,
     cuts: Names | None = None,
-    confidence: float = 0.95,
+    confidence: float | None = None,
+    fnr: float | None = None,
+    certify_each: Literal["none"] | None = None,
     score_columns: Names | None = None,
     rows_are_new: bool = False,
     revision: str | None = None,
@@ -82,8 +86,10 @@ def select(
         fpr: The false positive rate to certify, or one per cut.
         rows: The number of rows to add for training. A ranker chooses three quarters of them.
         max_labels: The most labels to ask for with --fpr. Within it, more labels buy better thresholds.
-        cuts: The cuts to certify, each named by the lowest class that it flags.
-        confidence: The probability that all rates hold.
+        cuts: The cuts to certify, each named by the lowest class that it flags (default: the ranker's).
+        confidence: The probability that all rates hold (default: the ranker's, or 0.95).
+        fnr: 0 lifts the ranker's cap on misses, which labels from the top cannot keep.
+        certify_each: none lifts the ranker's rates for each class or group, which they cannot keep either.
         score_columns: A table's score, or one per cut or per class (default: cut_0, cut_1, ... or score).
         rows_are_new: Vouch that the model has not learnt these rows, where that cannot be checked.
         revision: A branch, tag or commit of a ranker on the Hub.
@@ -98,25 +104,34 @@ def select(
         raise ValueError(
             "Name the unlabelled pool once: with --dataset, or as a table of scores in the ranker's place."
         )
-    data, folder = DataOptions(dataset, **data_options), Path(output_dir)
+    data = DataOptions(dataset, **data_options)
+    folder = Path(output_dir)
     is_model = ranker is not None and not is_table(ranker)
     loaded = copy.copy(open_ranker(ranker, revision=revision, device=device)) if is_model else None
     has_scores = is_table(ranker) or (loaded is not None and loaded.scorer.modality == "scores")
-    given = {"max_labels": max_labels, "cuts": cuts, "confidence": confidence != 0.95, "score_columns": score_columns}
-    given |= {
+    given = {
+        "max_labels": max_labels,
+        "cuts": cuts,
+        "confidence": confidence,
+        "fnr": fnr is not None,
+        "certify_each": certify_each,
+        "score_columns": score_columns,
         "revision": revision,
         "device": device,
         "batch_size": batch_size != BATCH_SIZE,
         "rows_are_new": rows_are_new,
     }
     unused = {
-        "with --rows": ["max_labels", "cuts", "confidence", "bins"] if rows else [],
+        "with --rows": ["max_labels", "cuts", "confidence", "fnr", "certify_each", "bins"] if rows else [],
         "with --fpr": [] if rows else ["group_columns"],
         "without a table of scores": [] if has_scores else ["score_columns"],
         "without a model": ["revision", "device", "batch_size", "rows_are_new"] if has_scores or not loaded else [],
     }
     warn_of_unused([*data_options, *(name for name, value in given.items() if value)], unused)
     how: dict[str, Any] = {"rows_are_new": rows_are_new, "batch_size": batch_size}
+    old = loaded.calibration if loaded else None
+    if not rows:
+        _refuse_what_cannot_be_kept(loaded, fnr, certify_each)
 
     with writing_to(folder):
         if has_scores:
@@ -128,7 +143,7 @@ def select(
         else:
             data = in_classes_of(loaded, data) if loaded else data
             pool = Pool.of_inputs(data, loaded, "train" if rows else "certify")
-        classes = loaded.labels[:: -1 if loaded.manifest.reverse else 1] if loaded else data.labels
+        classes = _classes_as_typed(loaded) if loaded else data.labels
         if rows:
             from ..recipe.selecting.teaching import select_for_training
 
@@ -138,25 +153,54 @@ def select(
             return _waiting(session, classes, then, None)
 
         assert loaded
-        if loaded.manifest.decide_per == "subject":
-            raise ValueError(
-                "This ranker decides per subject, so it needs all rows of random subjects. Use `calibrate`."
-            )
         read_by_windows(loaded)
-        rates = rates_by_name(loaded.labels, [cuts] if isinstance(cuts, str) else cuts, fpr, "--fpr")
+        budget = kept_budget(old, loaded.labels, fpr=fpr, fnr=0, cuts=cuts, confidence=confidence)
         session, likely_needed, results = certify_from_pool(
-            loaded, pool, Budget(rates, confidence), data, folder, max_labels=max_labels or math.inf, **how
+            loaded, pool, budget, data, folder, max_labels=max_labels or math.inf, **how
         )
+        used = session.labels
         session.save(classes)
     if results is None:
         later = "" if likely_needed is None else f" After these, about {likely_needed:,} more are likely to be needed."
         return _waiting(session, classes, f"Then run this command again.{later}", likely_needed)
+    if session.labels != used:
+        warnings.warn("Labels were saved while this ran. They are kept: run it again to use them.", stacklevel=2)
     results = replace(results, footer=f"Wrote the ranker to {folder / RANKER_FOLDER}.")
     return Selection(folder / SHEET_FILE, [], len(session.state.asked), 0, results, "")
 
 
+def _refuse_what_cannot_be_kept(ranker: Ranker | None, fnr: float | None, certify_each: str | None) -> None:
+    """Labels from the top cap only the false alarms of all inputs together. Say so before any is asked for."""
+    if fnr or certify_each not in (None, "none"):
+        raise ValueError(
+            "`select` takes only --fnr 0 and --certify_each none. Other promises need a random sample: use `calibrate`."
+        )
+    if ranker is None:
+        return
+    if ranker.manifest.decide_per == "subject":
+        raise ValueError("This ranker decides per subject, so it needs all rows of random subjects. Use `calibrate`.")
+    lost = {}
+    if fnr is None and asked_budget(ranker.calibration).fnr is not None:
+        lost["--fnr 0"] = "its cap on misses"
+    if certify_each is None and ranker.calibration and ranker.calibration.each:
+        lost["--certify_each none"] = f"its rate for each {ranker.calibration.each}"
+    if lost:
+        raise ValueError(
+            f"The ranker would lose {' and '.join(lost.values())}, which labels from the top cannot keep. Use "
+            f"`calibrate` on a random sample, or give that up with {' '.join(lost)}."
+        )
+
+
+def _classes_as_typed(ranker: Ranker) -> list[str]:
+    return ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
+
+
 def _waiting(session: Session, classes: Any, then: str, likely_needed: int | None) -> Selection:
-    sheet, page, waiting = session.folder / SHEET_FILE, session.folder / PAGE_FILE, session.unlabelled
-    message = f"{len(waiting):,} of the {len(session.state.asked):,} rows in {sheet} wait for a label. "
-    message += how_to_label(classes) + (f" {page} shows the images." if page.exists() else "")
-    return Selection(sheet, waiting, len(session.state.asked), likely_needed, None, f"{message} {then}")
+    sheet = session.folder / SHEET_FILE
+    page = session.folder / PAGE_FILE
+    waiting = session.unlabelled
+    asked = len(session.state.asked)
+    sentences = [f"{len(waiting):,} of the {asked:,} rows in {sheet} wait for a label.", how_to_label(classes)]
+    if page.exists():
+        sentences.append(f"{page} shows the images.")
+    return Selection(sheet, waiting, asked, likely_needed, None, " ".join([*sentences, then]))

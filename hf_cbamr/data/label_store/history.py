@@ -59,7 +59,7 @@ class Entry:
 
     @property
     def notes(self) -> dict[str, str]:
-        """The filled cells of the columns that the user added."""
+        """The filled cells of the columns that the user added, and any others that they have typed over."""
         return {column: value for column, value in self.typed.items() if column is not LABEL}
 
     @property

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..labels import column_key, fold
+from ..labels import column_key, fold, parse_number
 from ..rows import some_of
 from .history import LABEL, Cell, Entry, History, RowKey, Typed, asked_event, typed_event
 from .journal import Event
@@ -34,7 +34,7 @@ class Merge:
         self.keys = keys or {}
         self._adopted: dict[RowKey, Entry] = {}
         self._columns: list[str] = []
-        self._own_columns = {column_key(name) for name in [*history.shown_columns, *sheet.own_columns]}
+        self._own_columns = {column_key(name) for name in history.shown_columns}
 
     def events_of(self, copies: Sequence[Copy], *, were_read: bool = False) -> list[Event]:
         """With `were_read`, the store has the copies' labels already, and only notes what they hold."""
@@ -107,6 +107,9 @@ class Merge:
     def _typed_in(self, row: SheetRow, entry: Entry) -> Typed:
         typed: Typed = {LABEL: row.label}
         for name, value in row.cells.items():
+            if isinstance(entry.shown.get(name), str) and not self.sheet.is_input(name):
+                typed[name] = value if _is_edited(entry, name, value) else ""
+                continue
             if name in entry.shown or column_key(name) in self._own_columns:
                 continue
             # An imported table may have its labels in another column, and still one of this name.
@@ -158,7 +161,7 @@ class Merge:
             drawn = row.code.drawn if row.code else self.sheet.drawn
             own = {name: value for name, value in row.cells.items() if name in self.sheet.own_columns}
             self._adopted[key] = Entry(key, drawn, row.inputs | own)
-            self._own_columns.update(column_key(name) for name in row.inputs)
+            self._own_columns.update(column_key(name) for name in row.inputs | own)
         return self._entry(key)
 
     def _shows(self, row: SheetRow, entry: Entry) -> bool | None:
@@ -213,6 +216,17 @@ class Merge:
                 stacklevel=2,
             )
         return events
+
+
+def _is_edited(entry: Entry, column: str, value: str) -> bool:
+    """Whether a person has typed over a cell that the command had filled, such as a wrong subject."""
+    for shown in [entry.shown, *entry.shown_before]:
+        written = str(shown.get(column, ""))
+        if written == value or is_same_input(written, value):
+            return False
+        if parse_number(value) is not None and parse_number(value) == parse_number(written):
+            return False
+    return True
 
 
 def _read_event(edit: _Edit) -> Event:

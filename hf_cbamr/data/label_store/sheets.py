@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _CODE = re.compile(rf"({'|'.join(Draw)})-([0-9a-f]{{{MARK_LENGTH}}})-(.*)")
 _SUFFIXES = (".csv", ".tsv", *SHEET_SUFFIXES)
 _OFFICE_LOCK_PREFIX = "~$"
 _COMPARED_CHARACTERS = 1000  # A spreadsheet cuts off a very long cell.
+_key_of = cache(column_key)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Sheet:
         input_columns: Those that may show the input, by which a row is recognised.
         content_column: One that holds `RowKey.content`.
         own_columns: Others that the command fills, and that are no notes of the user's.
+        last_columns: Those of them that a labeller does not need, which come after the label.
     """
 
     name: str
@@ -38,6 +41,7 @@ class Sheet:
     input_columns: tuple[str, ...] = ()
     content_column: str | None = None
     own_columns: tuple[str, ...] = ()
+    last_columns: tuple[str, ...] = ()
 
     @property
     def stem(self) -> str:
@@ -58,8 +62,10 @@ class Sheet:
         return sorted(path for path in folder.iterdir() if self._is_copy(path))
 
     def inputs_among(self, cells: Mapping[str, Any]) -> dict[str, str]:
-        keys = {column_key(name) for name in self.input_columns}
-        return {name: str(value) for name, value in cells.items() if value and column_key(name) in keys}
+        return {name: str(value) for name, value in cells.items() if value and self.is_input(name)}
+
+    def is_input(self, column: str) -> bool:
+        return _key_of(column) in map(_key_of, self.input_columns)
 
     def _is_copy(self, path: Path) -> bool:
         if is_clutter(path.name) or path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name == self.replaced_name:
@@ -159,6 +165,8 @@ def digest_of_inputs(inputs: Mapping[str, str]) -> str:
 
 def is_same_input(written: str, found: str) -> bool:
     """Whether a cell still holds what was written, as far as a spreadsheet keeps it."""
+    if written == found:
+        return True
     written = _squeezed(written)
     found = _squeezed(found)
     if len(found) > _COMPARED_CHARACTERS:

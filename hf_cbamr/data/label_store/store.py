@@ -124,7 +124,9 @@ class LabelStore:
             typed = [key for key, entry in entries.items() if entry.typed]
             keys = list(dict.fromkeys([*first, *typed]))
         shown_columns = dict.fromkeys(name for key in keys for name in entries[key].shown)
-        empty = dict.fromkeys(["id", *shown_columns, self.sheet.label_column, *self._history.added_columns], "")
+        first_columns = [name for name in shown_columns if name not in self.sheet.last_columns]
+        empty = dict.fromkeys(["id", *first_columns, self.sheet.label_column, *self._history.added_columns], "")
+        empty |= dict.fromkeys(shown_columns, "")
         return [empty | self._cells_of(entries[key]) for key in keys]
 
     def write_sheet(self, first: Sequence[RowKey] | None = None) -> None:
@@ -190,7 +192,7 @@ class LabelStore:
 
     def _cells_of(self, entry: Entry) -> dict[str, Any]:
         own = {"id": entry.key.id, self.sheet.label_column: entry.label, CODE_COLUMN: str(Code.of(entry))}
-        return entry.notes | entry.shown | own
+        return entry.shown | entry.notes | own
 
     def _written_event(self) -> Event:
         return {"event": "written", "file": self.sheet.name}

@@ -8,15 +8,15 @@ import numpy as np
 from ...data.assemble import LabelledRows
 from ...data.label_sheet import CHOSEN_FROM_FILE, folder_of_sheet
 from ...data.options import DataOptions
-from ...data.rows import SELECTION_COLUMN
 from ...data.splits import CHOSEN
 from ...inference.ranker import Ranker
-from ...metrics.budget import DEFAULT_FPR
-from ...metrics.calibration import rates_of
+from ...metrics.budget import DEFAULT_FPR, per_cut
+from ...metrics.calibration import asked_budget
 from ...provenance.overlap import Overlap
 from ...provenance.seen import LEARNT, SeenRows
 from .pool import Pool, identity_of
-from .state import Session, State
+from .session import Session
+from .state import State
 
 _RANDOM_SHARE = 0.25
 _CANDIDATES_PER_ROW = 20
@@ -36,31 +36,37 @@ def select_for_training(
 
     Random rows come from the start of the pool's order. A ranker chooses among the rows at its end, at most half.
     """
-    session, request = Session(folder, pool, State(pool.digest), data.encoding), [ranker and identity_of(ranker), count]
+    session = Session(folder, pool, State(pool.digest), data.encoding)
+    request = [identity_of(ranker) if ranker else None, count]
     if request in session.state.requests:
         return session, {}
     record = _read_record(folder) or SeenRows()
-    is_unasked = ~np.isin(pool.places, pool.places[[pool.row_of[name] for name in session.state.asked]])
-    is_untouched, chosen = is_unasked & ~Overlap.of(record, pool.dataset).among(record.used_as(LEARNT)), pool.order[:0]
-    if ranker and (overlap := pool.compare_with(ranker, rows_are_new)[0]):
-        is_unasked &= overlap.without(np.ones(len(overlap.seen), dtype=bool), quiet=bool(session.state.asked))
-        wanted, open_rows = count - round(_RANDOM_SHARE * count), pool.order[is_unasked[pool.order]]
-        size = min(_CANDIDATES_PER_ROW * wanted, max(len(open_rows) // 2, wanted))
-        candidates = open_rows[np.isin(pool.places[open_rows], pool.places[open_rows[::-1][:size]])]
-        chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:wanted]
+    asked = [pool.row_of[name] for name in session.state.asked]
+    is_unasked = ~np.isin(pool.places, pool.places[asked])
+    is_untouched = is_unasked & ~Overlap.of(record, pool.dataset).among(record.used_as(LEARNT))
+    chosen: list[int] = []
+    if ranker:
+        overlap, _ = pool.compare_with(ranker, rows_are_new)
+        assert overlap
+        is_unasked &= overlap.without(np.ones(len(overlap.seen), dtype=bool), quiet=bool(asked))
+        wanted = count - round(_RANDOM_SHARE * count)
+        candidates = _candidates(pool, is_unasked, wanted)
+        chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:wanted].tolist()
         is_untouched &= is_unasked & ~np.isin(pool.places, pool.places[candidates])
         # Both have shaped the choice, so no threshold may rest on them.
         record += pool.as_record(candidates, LEARNT) + replace(overlap.seen.learnt(), is_lost=False)
     drawn = _whole_subjects(pool, pool.order[is_untouched[pool.order]], count - len(chosen))
-    if (available := len(chosen) + np.sum(is_untouched)) < count or not drawn:
+    available = len(chosen) + np.sum(is_untouched)
+    if available < count or not drawn:
         raise ValueError(
             f"--rows {count} does not fit the pool, which has {available:,} new rows in whole subjects. Add rows, or "
             "ask for another number."
         )
-    marks = [{SELECTION_COLUMN: mark} for mark in ["random"] * len(drawn) + [CHOSEN] * len(chosen)]
-    session.ask([*drawn, *chosen.tolist()], marks)
+    session.ask([*drawn, *chosen])
+    session.state.chosen += [pool.ids[row] for row in chosen]
     session.state.requests.append(request)
-    return session, {CHOSEN_FROM_FILE: record.distinct().to_bytes()} if len(record) else {}
+    files = {CHOSEN_FROM_FILE: record.distinct().to_bytes()} if len(record) else {}
+    return session, files
 
 
 def with_chosen_rows(rows: LabelledRows, data: DataOptions, rows_are_new: bool) -> tuple[LabelledRows, SeenRows]:
@@ -82,7 +88,16 @@ def with_chosen_rows(rows: LabelledRows, data: DataOptions, rows_are_new: bool) 
 
 
 def _read_record(folder: Path) -> SeenRows | None:
-    return SeenRows.from_bytes(path.read_bytes(), path) if (path := folder / CHOSEN_FROM_FILE).is_file() else None
+    path = folder / CHOSEN_FROM_FILE
+    return SeenRows.from_bytes(path.read_bytes(), path) if path.is_file() else None
+
+
+def _candidates(pool: Pool, is_open: np.ndarray, wanted: int) -> np.ndarray:
+    """The open rows of the subjects at the end of the pool's order."""
+    open_rows = pool.order[is_open[pool.order]]
+    size = min(_CANDIDATES_PER_ROW * wanted, max(len(open_rows) // 2, wanted))
+    last_subjects = pool.places[open_rows[::-1][:size]]
+    return open_rows[np.isin(pool.places[open_rows], last_subjects)]
 
 
 def _nearest_to_thresholds(ranker: Ranker, pool: Pool, candidates: np.ndarray, batch_size: int) -> np.ndarray:
@@ -93,11 +108,13 @@ def _nearest_to_thresholds(ranker: Ranker, pool: Pool, candidates: np.ndarray, b
     """
     from scipy.special import expit
 
-    candidates = candidates[np.sort(np.unique(pool.inputs[candidates], return_index=True)[1])]
-    scores, distances = pool.score(ranker, candidates, batch_size).cut_scores, []
-    rates = rates_of(held) if (held := ranker.calibration) and held.fpr else np.full(scores.shape[1], DEFAULT_FPR)
+    candidates = pool.distinct(candidates)
+    scores = pool.score(ranker, candidates, batch_size).cut_scores
+    rates = per_cut(asked_budget(ranker.calibration).fpr or DEFAULT_FPR, scores.shape[1])
+    distances = []
     for cut in np.flatnonzero(rates > 0):
-        negatives = np.cumsum(expit(-scores[order := np.argsort(-scores[:, cut], kind="stable"), cut]))
+        order = np.argsort(-scores[:, cut], kind="stable")
+        negatives = np.cumsum(expit(-scores[order, cut]))
         from_point = np.abs(np.argsort(order) - np.searchsorted(negatives, rates[cut] * negatives[-1]))
         distances.append(np.argsort(np.argsort(from_point, kind="stable")))
     return candidates[np.argsort(np.min(distances, axis=0), kind="stable")]
@@ -107,7 +124,8 @@ def _whole_subjects(pool: Pool, rows: np.ndarray, count: int) -> list[int]:
     """Up to `count` of the `rows`, in their order. A subject that does not fit is passed over."""
     taken: list[int] = []
     for own in np.split(rows, np.flatnonzero(np.diff(pool.places[rows])) + 1):
-        taken += own.tolist() if len(taken) + len(own) <= count else []
+        if len(taken) + len(own) <= count:
+            taken += own.tolist()
         if len(taken) == count:
             break
     return taken
