@@ -37,10 +37,9 @@ def _new_keys(store: LabelStore, keys: list[RowKey]) -> dict[RowKey, RowKey]:
     for old in typed:
         if by_id.get(old.id) == old:
             continue
-        if old.content:
-            candidates = by_content[old.content]
-        else:
-            candidates = [by_id[old.id]] if old.id in by_id else []
+        candidates = by_content[old.content]
+        if not old.content and old.id in by_id:
+            candidates = [by_id[old.id]]
         free = [key for key in candidates if key not in taken]
         if free:
             moves[old] = free[0]

@@ -132,7 +132,7 @@ def _frozen_features(rows: Any, model: str | None, image_size: int | None, devic
         model = model or model_that_reads(_BACKBONES["text"], rows)
     name = str(model or _BACKBONES["image"])
     backbone, processor = load_model(name, modality=modality, output_names=["score"], image_size=image_size)
-    processor = fit_processor(processor, rows, None, whole_image=True)
+    processor = fit_processor(processor, rows, None, whole_image=True, model=backbone)
     frozen = FrozenBackbone(backbone.to(choose_device(device)), processor, mean_tokens=True)
     return frozen.features(rows).features.numpy()
 

@@ -292,6 +292,7 @@ def test_every_flag_is_listed(command, monkeypatch):
     elsewhere = {"train": inherited, "compare": inherited, "push": ["private", "public", "metric"]}
     elsewhere["export"] = [*DATA, *OUTPUT, "format", "quantize", "revision", "rows_are_new", "max_recall_loss"]
     elsewhere["select"] = ["bins", "encoding", "rows_are_new", "skip_unreadable", "batch_size"]  # see test_select.py
+    elsewhere["select"] += ["fnr", "certify_each"]  # see test_select_promises.py
     elsewhere["serve"] = [*RUNNING, "host", "port", "token", "log", "max_megabytes"]
     listed = {flag for name, (_, flags) in CALLS.items() if name.strip() == command for flag in flags}
     exempt = {"", "help-all", *elsewhere.get(command, [])}

@@ -41,7 +41,8 @@ def test_a_table_of_scores_is_certified_from_a_few_labels(options, tmp_path, cap
     pool.assign(text="=1+1").to_csv(path := tmp_path / "pool.csv", index=False)
     first = workflows.select(path, **options)
     rows = read_csv(first.sheet)
-    assert list(rows[0]) == ["id", "text", "label"] and rows[0]["text"] == "'=1+1" and len(rows) == 100
+    assert list(rows[0]) == ["id", "text", "label", "row_code"]
+    assert rows[0]["text"] == "'=1+1" and len(rows) == 100
     assert workflows.select(path, **options).to_label == first.to_label, "an empty sheet is no answer"
 
     done = label_all(truth, path, **options)
@@ -112,7 +113,7 @@ def test_typed_labels_survive_a_spreadsheet(options):
     assert pd.read_csv(sheet)["label"].notna().sum() == second.asked
 
 
-@pytest.mark.parametrize(("column", "message"), [("label", "'typo' .* fit none"), ("id", "not in the pool: 'typo'")])
+@pytest.mark.parametrize(("column", "message"), [("label", "'typo' .* fit none"), ("id", "its id is 'typo'")])
 def test_a_typing_mistake_is_named_and_changes_nothing(column, message, options):
     pool, truth = score_pool()
     fill_in(sheet := workflows.select(pool, **options).sheet, truth)

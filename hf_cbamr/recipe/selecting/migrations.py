@@ -19,8 +19,8 @@ def from_format_1(stored: dict[str, Any], path: Path, rows: SheetRows, store: La
     labels = stored.pop("labels", {})
     state = State.from_dict(stored, path)
     pool = rows.pool
+    random = _marked_as_random(store)
     if state.is_for_training:
-        random = _marked_as_random(store)
         state.chosen = [name for name in state.asked if name not in random]
     if state.pool != pool.digest_with_copies_joined:
         _keep_without_pool(labels, store)
@@ -28,11 +28,13 @@ def from_format_1(stored: dict[str, Any], path: Path, rows: SheetRows, store: La
 
     names = list(dict.fromkeys([*state.asked, *labels]))
     numbers = [pool.row_of[name] for name in names]
-    drawn = Draw.CHOSEN if state.is_for_training else Draw.TOP
-    entries = [
-        Entry(rows.key_of(row), drawn, shown, typed={LABEL: labels.get(name, "")})
-        for name, row, shown in zip(names, numbers, rows.cells(numbers, store.folder), strict=True)
-    ]
+    entries = []
+    for name, row, shown in zip(names, numbers, rows.cells(numbers, store.folder), strict=True):
+        drawn = Draw.TOP
+        if state.is_for_training:
+            drawn = Draw.RANDOM if name in random else Draw.CHOSEN
+            shown[SELECTION_COLUMN] = drawn
+        entries.append(Entry(rows.key_of(row), drawn, shown, typed={LABEL: labels.get(name, "")}))
     store.start_from(entries, read_until=path.stat().st_mtime_ns)
     if state.pool == pool.digest or state.is_for_training:
         return replace(state, pool=pool.digest)

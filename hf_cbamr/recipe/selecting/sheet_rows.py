@@ -60,11 +60,14 @@ class SheetRows:
             rows = self._rows_that_show(SELECTION_SHEET.inputs_among(entry.shown), namesake)
         else:
             rows = self._rows_by_content.get(content, [])
-        if namesake is None:
-            return rows
-        has_only_id = not content or not self._contents[namesake]
-        is_own_id = not _POSITION.fullmatch(name) or (name in asked and not content)
-        return [namesake] if namesake in rows or (has_only_id and is_own_id) else rows
+        is_own_id = not _POSITION.fullmatch(name)
+        if namesake is not None:
+            has_only_id = not content or not self._contents[namesake]
+            if namesake in rows or (has_only_id and is_own_id) or (not content and name in asked):
+                return [namesake]
+        # Beside scores, a text that many rows share may be a remark rather than the input.
+        is_unclear = isinstance(self.pool.source, ScoreTable) and is_own_id and len(rows) > 1
+        return [] if is_unclear else rows
 
     @cached_property
     def _fingerprints(self) -> list[Fingerprint]:
@@ -75,12 +78,17 @@ class SheetRows:
         source = self.pool.source
         if not isinstance(source, ScoreTable):
             return [found.content for found in self._fingerprints]
-        if self._input_columns:
-            return [digest_of_inputs(self._inputs_of(row, self._input_columns)) for row in range(len(self.pool.ids))]
-        # With nothing to show, a position means the same row only in the very same table. An id also outlives scores.
         table = digest(source.rows.cut_scores.tobytes())
-        is_positional = source.layout.id is None or not source.cells.frame[source.layout.id].is_unique
-        return [digest(f"{table} {name}".encode()) if is_positional else "" for name in self.pool.ids]
+        contents = []
+        for row, name in enumerate(self.pool.ids):
+            inputs = self._inputs_of(row, self._input_columns)
+            if inputs:
+                contents.append(digest_of_inputs(inputs))
+            elif name == f"row {row + 1}":
+                contents.append(digest(f"{table} {name}".encode()))  # It means this row only in this very table.
+            else:
+                contents.append("")  # An id of the user's outlives a change of scores.
+        return contents
 
     @cached_property
     def _input_columns(self) -> dict[str, list[str]]:
@@ -89,7 +97,8 @@ class SheetRows:
         if not isinstance(source, ScoreTable):
             return {name: read_column(source, name) for name in ("text", "text_pair") if name in source.column_names}
         frame = source.cells.frame
-        images = {"image": frame[name].tolist() for name in source.cells.present(IMAGE_NAMES)[:1]}
+        image_columns = source.cells.present(IMAGE_NAMES)
+        images = {"image": frame[image_columns[0]].tolist()} if image_columns else {}
         return images | {name: frame[name].tolist() for name in source.cells.present([*TEXT_NAMES, "text_pair", "url"])}
 
     @cached_property
@@ -104,6 +113,7 @@ class SheetRows:
     def _rows_by_shown(self) -> dict[str, list[int]]:
         columns = self._input_columns
         if "image" in columns:
+            assert isinstance(self.pool.source, ScoreTable)
             cells = self.pool.source.cells
             columns = columns | {"image": locate_images(columns["image"], cells.base, cells.name)}
         return _rows_by([digest_of_inputs(self._inputs_of(row, columns)) for row in range(len(self.pool.ids))])
