@@ -1,6 +1,7 @@
 """to_label.csv, the sheet of `select`, as the commands that take it for a data set see it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from . import label_store
 from .files import SHEET_SUFFIXES
 from .label_store import CODE_COLUMN, STORE_FILE, Draw, LabelStore
 from .labels import column_key
-from .readers.columns import TEXT_NAMES
+from .readers.columns import TEXT_NAMES, Table
 from .rows import SELECTION_COLUMN
 from .spreadsheet import as_text, from_text, write_csv
 
@@ -64,34 +65,19 @@ def folder_of_sheet(source: str) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def has_other_labels(path: Path) -> bool:
-    """Whether this is a sheet of `select` with a store or a copy beside it, which may know more than it does."""
-    if not SELECTION_SHEET.is_named_by(path):
-        return False
-    return (path.parent / STORE_FILE).exists() or len(SELECTION_SHEET.copies_in(path.parent)) > 1
-
-
-def read_merged_sheet(folder: Path, encoding: str | None) -> "DataFrame":
-    """The cells that the sheet would hold if `select` wrote it now."""
-    import pandas as pd
-
-    store = LabelStore(folder, SELECTION_SHEET, encoding, read_only=True)
-    store.read_sheets()
-    rows = store.view()
-    if not rows:
-        raise ValueError(f"{store.sheet_path} has no rows. Run `hf-cbamr select` to get some.")
-    cells = [{name: _as_in_file(value) for name, value in row.items()} | {"label": row["label"]} for row in rows]
-    return pd.DataFrame(cells, index=range(2, len(rows) + 2), dtype=object)
-
-
-def refuse_rows_from_the_top(table: "DataFrame", name: str) -> None:
-    """A row's code says how it was drawn, wherever its sheet has been copied to."""
-    if CODE_COLUMN not in table:
-        return
-    is_from_the_top = table[CODE_COLUMN].astype(str).str.startswith(f"{Draw.TOP}-")
-    # In a sheet for training, rows that are not marked as random only train.
-    if is_from_the_top.any() and SELECTION_COLUMN not in table:
-        raise _from_the_top_error(name)
+def with_stored_labels(table: Table, path: Path, encoding: str | None) -> Table:
+    """A table that was read from `path`. A sheet of `select` gets the labels of its store and of its other copies."""
+    folder = path.parent
+    if SELECTION_SHEET.is_named_by(path):
+        has_more = (folder / STORE_FILE).exists() or len(SELECTION_SHEET.copies_in(folder)) > 1
+        if has_more:
+            table = replace(table, frame=_merged_sheet(folder, encoding), rest=())
+    # A row's code says how it was drawn, wherever it has been copied to. In a sheet for training, it only trains.
+    if CODE_COLUMN in table.frame and SELECTION_COLUMN not in table.frame:
+        is_from_the_top = table.frame[CODE_COLUMN].astype(str).str.startswith(f"{Draw.TOP}-")
+        if is_from_the_top.any():
+            raise _from_the_top_error(table.name)
+    return table
 
 
 def refuse_labels_from_the_top(source: str) -> None:
@@ -108,6 +94,18 @@ def _from_the_top_error(name: str) -> ValueError:
         f"{name} holds the highest scores of a pool, which are no random sample. Only `hf-cbamr select` can use these "
         "labels."
     )
+
+
+def _merged_sheet(folder: Path, encoding: str | None) -> "DataFrame":
+    """The cells that the sheet would hold if `select` wrote it now."""
+    import pandas as pd
+
+    store = LabelStore(folder, SELECTION_SHEET, encoding, read_only=True)
+    store.read_sheets()
+    cells = [
+        {name: _as_in_file(value) for name, value in row.items()} | {"label": row["label"]} for row in store.view()
+    ]
+    return pd.DataFrame(cells, index=range(2, len(cells) + 2), dtype=object)
 
 
 def _as_in_file(value: Any) -> str:
