@@ -1,6 +1,8 @@
 """One way to run and to export a classifier, whether it comes from timm, transformers or plain torch."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,45 +11,71 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from .forward import evaluating
-from .lora import base_of, merged_copy
+from .lora import base_of, is_adapted_linear, merged_copy
 from .plain import is_timm_model, lay_out, name_outputs, wrap_timm
 from .preprocessing import data_config_of, with_settings
 
-_LAST_LAYERS = 8
+_LAST_LAYERS = 9
+
+
+class LinearView(nn.Module):
+    """A 1 x 1 convolution on pooled features, or the mean of a distilled model's two heads, as one linear layer."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        super().__init__()
+        self._layers = tuple(layers)  # so that the model's weights do not become this module's
+        self.in_features = self.weight.shape[1]
+
+    @property
+    def weight(self) -> Tensor:
+        return torch.cat([layer.weight.flatten(1) for layer in self._layers], dim=1) / len(self._layers)
+
+    @property
+    def bias(self) -> Tensor | None:
+        biases = [layer.bias for layer in self._layers if layer.bias is not None]
+        return torch.stack(biases).sum(0) / len(self._layers) if biases else None
 
 
 class ModelAdapter:
-    """`head` is the `nn.Linear` whose output is the logits, found by running `example`; None if there is none."""
+    """`head` is the linear map whose output is the logits, found by running `example`; None if there is none."""
 
     def __init__(self, model: nn.Module, example: Mapping[str, Tensor]) -> None:
         self.model = model
         # timm models take their one input by position, transformers models theirs by name.
         self._positional = len(example) == 1 and (is_timm_model(base_of(model)) or not hasattr(model, "config"))
-        self._seen: tuple[Tensor, Tensor] | None = None
-        outputs: list[tuple[nn.Linear, Tensor]] = []
+        calls: deque[tuple[nn.Module, Tensor]] = deque(maxlen=_LAST_LAYERS)
 
-        def record(layer: Any, inputs: tuple, output: Tensor) -> None:
+        def record(layer: nn.Module, inputs: tuple, output: Tensor) -> None:
+            output = _flattened(output)
             if output.ndim in (2, 3):
-                outputs[:] = [*outputs[-_LAST_LAYERS:], (layer, output.to(torch.float32, copy=True))]
+                calls.append((layer, output.to(torch.float32, copy=True)))
 
-        hooks = [layer.register_forward_hook(record) for layer in model.modules() if isinstance(layer, nn.Linear)]
-        try:
-            with evaluating(model):
-                logits = self.logits(model, example)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with _hooked(_linear_layers(model), record), evaluating(model):
+            logits = self.logits(model, example)
         self.num_outputs = logits.shape[-1]
-        fitting = ((layer, out) for layer, out in outputs[::-1] if out.shape[:: out.ndim - 1] == logits.shape)
-        heads = (layer for layer, out in fitting if _of_rows(out, out, logits).allclose(logits, 0, 0, True))
-        self.head = next(heads, None)
+        self.head_layers = _layers_that_give(logits, calls)
+        self.head: Any = None
+        if len(self.head_layers) == 1 and not isinstance(self.head_layers[0], nn.Conv2d):
+            self.head = self.head_layers[0]
+        elif self.head_layers:
+            self.head = LinearView(self.head_layers)
 
-    def require_head(self, purpose: str) -> nn.Linear:
+    def require_head(self, purpose: str) -> Any:
+        """The head, with a `weight`, a `bias` and `in_features` to read."""
         if self.head is None:
+            raise ValueError(
+                f"The logits of {type(self.model).__name__} are not a linear function of an embedding per row, which "
+                f"{purpose} needs. Choose a model with a linear head, or train all of it with another loss, such as fh."
+            )
+        return self.head
+
+    def require_linear_layer(self, purpose: str) -> nn.Linear:
+        """The head, as a layer that can be called and changed."""
+        if not isinstance(self.head, nn.Linear):
             raise ValueError(
                 f"The logits of {type(self.model).__name__} are not the output of one nn.Linear on an embedding per "
                 f"row, which {purpose} needs. Convolutional heads and distilled models with two heads are like this. "
-                "Choose a model with a plain linear head, or train all of it with another loss, such as fh."
+                "Choose a model with a plain linear head."
             )
         return self.head
 
@@ -65,19 +93,22 @@ class ModelAdapter:
             )
         return output.float()
 
-    def _record(self, head: Any, inputs: tuple, output: Tensor) -> None:
-        self._seen = inputs[0], output
-
     def __call__(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Any]:
         """Float32 logits, and the embeddings that the head saw, or None without a head."""
         if self.head is None:
             return self.logits(model, inputs), None
-        with self.head.register_forward_hook(self._record):
+        seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+
+        def record(layer: nn.Module, inputs: tuple, output: Tensor) -> None:
+            seen[layer] = _flattened(inputs[0]), output
+
+        with _hooked(self.head_layers, record):
             logits = self.logits(model, inputs)
-        seen, self._seen = self._seen, None
-        if seen is None:
+        if len(seen) < len(self.head_layers):
             raise ValueError("The model did not call its head. Was the head replaced after the trainer was made?")
-        embeddings = _of_rows(*seen, logits)
+        embeddings = torch.cat([_of_rows(*seen[layer], logits) for layer in self.head_layers], dim=1)
+        if is_adapted_linear(self.head):  # its `weight` leaves out the adapter
+            return logits, embeddings.detach().float()
         # Under mixed precision the model's own logits are rounded, which ties distinct scores. They stay in the
         # graph, with no weight, because DistributedDataParallel expects a gradient through the model's output.
         with torch.autocast(embeddings.device.type, enabled=False):
@@ -101,6 +132,45 @@ class ModelAdapter:
             getattr(model, "timm_model", model), output_names, data_config=data_config_of(processor)
         )
         return wrapper, with_settings(own, processor)
+
+
+@contextmanager
+def _hooked(layers: Sequence[nn.Module], hook: Callable) -> Iterator[None]:
+    with ExitStack() as handles:
+        for layer in layers:
+            handles.enter_context(layer.register_forward_hook(hook))
+        yield
+
+
+def _linear_layers(model: nn.Module) -> list[nn.Module]:
+    """An adapter stands for the layer inside it and for its own factors."""
+    if is_adapted_linear(model) or isinstance(model, nn.Linear):
+        return [model]
+    if type(model) is nn.Conv2d and model.kernel_size == (1, 1) and model.groups == 1:
+        return [model]
+    parts = dict(model.named_children())
+    if "base_layer" in parts:
+        return []
+    return list(dict.fromkeys(layer for part in parts.values() for layer in _linear_layers(part)))
+
+
+def _layers_that_give(logits: Tensor, calls: Sequence[tuple[nn.Module, Tensor]]) -> list[nn.Module]:
+    """The last layer whose output is the logits, or the last two if the mean of their outputs is."""
+    fitting = [(layer, out) for layer, out in calls if (len(out), out.shape[-1]) == logits.shape]
+    if len(fitting) >= 2:
+        (first, first_out), (second, second_out) = fitting[-2:]
+        are_plain = isinstance(first, nn.Linear) and isinstance(second, nn.Linear) and first is not second
+        if are_plain and first_out.ndim == second_out.ndim == 2 and logits.allclose((first_out + second_out) / 2):
+            return [first, second]
+    for layer, out in reversed(fitting):
+        if _of_rows(out, out, logits).allclose(logits, rtol=0, atol=0, equal_nan=True):
+            return [layer]
+    return []
+
+
+def _flattened(values: Tensor) -> Tensor:
+    """Maps of one pixel as rows."""
+    return values.flatten(1) if values.shape[2:] == (1, 1) else values
 
 
 def _of_rows(values: Tensor, outputs: Tensor, logits: Tensor) -> Tensor:

@@ -30,14 +30,38 @@ def test_finds_the_head_of_timm_models_and_leaves_their_state(name, width):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: timm.create_model("deit_tiny_distilled_patch16_224", img_size=32, depth=1, num_classes=2),
         lambda: nn.Sequential(nn.Conv2d(3, 2, 32), nn.Flatten()),
         lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 2), nn.Sigmoid()),
     ],
 )
 def test_refuses_other_heads(build):
-    with pytest.raises(ValueError, match="not the output of one nn"):
+    with pytest.raises(ValueError, match="not a linear function"):
         ModelAdapter(build(), PIXELS).require_head("cbamr")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("deit_tiny_distilled_patch16_224", {"img_size": 32, "depth": 1}), ("resnetv2_18", {"width_factor": 0.25})],
+)
+def test_two_heads_or_a_convolutional_one_are_read_as_one_linear_map(name, options):
+    model = timm.create_model(name, num_classes=2, **options).eval()
+    adapter = ModelAdapter(model, PIXELS)
+    for weight in model.parameters():  # as training would
+        weight.data += 0.01 * torch.randn_like(weight)
+    logits, embeddings = adapter(model, PIXELS)
+    head = adapter.require_head("cbamr")
+    torch.testing.assert_close(logits, model(PIXELS["pixel_values"]))
+    torch.testing.assert_close(logits, embeddings @ head.weight.T + head.bias)
+    with pytest.raises(ValueError, match="not the output of one nn"):
+        adapter.require_linear_layer("training on frozen features")
+
+
+def test_an_adapter_on_the_head_is_part_of_the_logits():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(timm.create_model("test_resnet", num_classes=2), peft.LoraConfig(target_modules=["fc"]))
+    adapter = ModelAdapter(model.eval(), PIXELS)
+    nn.init.normal_(model.fc.lora_B["default"].weight)
+    torch.testing.assert_close(adapter(model, PIXELS)[0], model(PIXELS["pixel_values"]))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
