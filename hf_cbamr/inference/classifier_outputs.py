@@ -1,0 +1,162 @@
+"""What the outputs of someone else's classifier mean, and which of them rank the user's classes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ..data.labels import column_key, order_shown_by
+
+_CUT_PREFIX = "above "  # as this package names the output of a cut
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`kind` is "classes" for those of one softmax, and "scores" for outputs that each stand alone."""
+
+    names: list[str]
+    kind: Literal["classes", "scores", "unknown"]
+
+    @classmethod
+    def of(cls, config: Any) -> "Outputs":
+        names = [str(name) for _, name in sorted(config.id2label.items())]
+        stand_alone = (
+            len(names) == 1
+            or config.problem_type in ("multi_label_classification", "regression")
+            or getattr(config, "function_to_apply", None) == "sigmoid"
+            or all(name.startswith(_CUT_PREFIX) for name in names)
+        )
+        if stand_alone:
+            return cls(names, "scores")
+        if config.problem_type is None and _are_placeholders(names):
+            return cls(names, "unknown")
+        return cls(names, "classes")
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names, in the order of the outputs, or None if there are no real ones."""
+        return self.names if self.kind == "classes" and not _are_placeholders(self.names) else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a ranker reads the outputs.
+
+    Attributes:
+        mix: A row for each of the ranker's outputs, with the weight of each of the classifier's.
+        gives: Whether those are a logit for each class, a score for each cut, or one score for all cuts.
+        guess: What was assumed for want of names that match: the order of other names, or that outputs are cuts.
+    """
+
+    mix: np.ndarray
+    gives: Literal["classes", "per_cut", "shared"]
+    description: str
+    guess: Literal["order", "cuts"] | None = None
+
+    def reversed(self) -> "Reading":
+        """For the same classes from the highest down."""
+        return replace(self, mix=self.mix[::-1] if self.gives == "classes" else -self.mix[::-1])
+
+
+def reading_for(outputs: Outputs, labels: Sequence[str]) -> Reading:
+    """`labels` are the user's classes, lowest first."""
+    count = len(outputs.names)
+    if outputs.kind == "scores":
+        return _of_scores(outputs.names, labels)
+    if count == len(labels):
+        return _of_classes(outputs, labels)
+    if outputs.kind == "classes" and count == 2:
+        ends = _of_classes(outputs, [labels[0], labels[-1]])
+        log_odds = ends.mix[1:] - ends.mix[:1]
+        return Reading(log_odds, "shared", f"{ends.description}, with their log-odds at every cut", ends.guess)
+    if outputs.kind == "unknown" and count == len(labels) - 1:
+        return replace(_of_cuts(outputs.names, labels), guess="cuts")
+    raise ValueError(
+        f"The classifier has {count} outputs ({', '.join(outputs.names[:20])}), but there are {len(labels)} classes "
+        f"({', '.join(labels[:20])}). Name the classifier's classes with --labels, lowest first."
+    )
+
+
+def in_rank_order(names: list[str]) -> list[str]:
+    """A classifier's class names, lowest first. The order of its outputs says nothing about that."""
+    ordered = order_shown_by(names)
+    if ordered:
+        return ordered
+    raise ValueError(
+        f"The classifier's classes {', '.join(map(repr, names[:30]))} have no evident order. List them from lowest to "
+        "highest with --labels (labels=[...] in Python)."
+    )
+
+
+def match_outputs(own: list[str] | None, labels: Sequence[str]) -> list[int]:
+    """The output of each label: by name, but for one. New names for all go by the order that the old ones show."""
+    if own is None:
+        return list(range(len(labels)))
+    order = _places(own, labels)
+    free = [index for index in range(len(own)) if index not in order]
+    if len(free) <= 1:
+        return [free[0] if index is None else index for index in order]
+    ordered = order_shown_by(own)
+    if len(free) == len(own) and ordered:
+        return [own.index(name) for name in ordered]
+    raise ValueError(
+        f"--labels {' '.join(labels)} does not say which of the classifier's classes ({', '.join(own[:30])}) is which. "
+        "List its own names, lowest first, and use them in the data."
+    )
+
+
+def _of_classes(outputs: Outputs, labels: Sequence[str]) -> Reading:
+    names_any = any(place is not None for place in _places(outputs.names, labels))
+    order = match_outputs(outputs.names if names_any else outputs.classes, labels)
+    description = ", ".join(f"{outputs.names[index]} as {label!r}" for index, label in zip(order, labels, strict=True))
+    is_guess = outputs.classes is not None and not names_any
+    return Reading(np.eye(len(order))[order], "classes", description, "order" if is_guess else None)
+
+
+def _of_scores(names: list[str], labels: Sequence[str]) -> Reading:
+    """No output speaks against another, so one alone ranks two classes."""
+    are_cuts = all(name.startswith(_CUT_PREFIX) for name in names)
+    if len(names) == len(labels) - 1 and (are_cuts or _are_placeholders(names)):
+        return _of_cuts(names, labels)
+    lowest, *_, highest = _places(names, labels)
+    single = np.eye(len(names))
+    gives: Any = "per_cut" if len(labels) == 2 else "shared"
+    if highest is not None and (len(labels) == 2 or len(names) == 1):
+        return Reading(single[[highest]], gives, f"{names[highest]} as the score of {labels[-1]!r}")
+    if lowest is not None and (len(labels) == 2 or len(names) == 1):
+        return Reading(-single[[lowest]], gives, f"{names[lowest]} as the score of {labels[0]!r}")
+    if len(names) == 1:
+        return Reading(single, gives, f"{names[0]} as the score of {labels[-1]!r}")
+    if are_cuts:
+        raise ValueError(
+            f"The classifier scores {len(names)} cuts ({', '.join(names[:20])}), but there are {len(labels)} classes. "
+            f"List its {len(names) + 1} classes with --labels, lowest first."
+        )
+    raise ValueError(
+        f"The classifier's outputs ({', '.join(names[:20])}) are independent, so one of them ranks two classes. Name "
+        f"the higher class after that output, as in --labels other {names[0]}, and use those names or 0 and 1 in the "
+        "data."
+    )
+
+
+def _of_cuts(names: list[str], labels: Sequence[str]) -> Reading:
+    below = [name.removeprefix(_CUT_PREFIX) for name in names]
+    for cut, place in enumerate(_places(list(labels), below)):
+        if place not in (None, cut):
+            raise ValueError(
+                f"The classifier was trained with its classes in another order: its outputs are {', '.join(names[:20])}"
+                ". List the classes in that order with --labels."
+            )
+    cuts = [f"{name} as the score of {label!r} or higher" for name, label in zip(names, labels[1:], strict=True)]
+    return Reading(np.eye(len(names)), "per_cut", ", ".join(cuts))
+
+
+def _places(names: list[str], wanted: Sequence[str]) -> list[int | None]:
+    place = {column_key(name): index for index, name in enumerate(names)}
+    return [place.get(column_key(name)) for name in wanted]
+
+
+def _are_placeholders(names: list[str]) -> bool:
+    return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
