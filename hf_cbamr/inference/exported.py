@@ -16,8 +16,16 @@ import numpy as np
 
 from ..artifacts.digests import digest_of_json, has_changed
 from ..artifacts.download import locate_export
+from ..artifacts.launcher import is_first_process
 from ..artifacts.migrations import migrate_export
-from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, check_export, read_marker, staged_export
+from ..artifacts.staging import (
+    MODEL_FILES,
+    RESULTS_FILE,
+    SEEN_FILE,
+    check_export,
+    read_marker,
+    staged_export,
+)
 from ..artifacts.writing import recover
 from ..metrics.calibration import Calibration, contradicts_itself, unless_void, with_basis, with_margin
 from ..provenance.seen import SeenRows
@@ -78,15 +86,18 @@ class Exported(ABC):
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
         if not (folder / cls._MARKER).is_file():
             recover(folder)  # before two threads could both try
+        versions = _file_versions(folder, cls._MARKER)
         with ThreadPoolExecutor(1) as pool:  # the files' digests take a core of their own
             checked = pool.submit(check_export, folder, cls._MARKER)
             loaded = cls._load(folder, device)
-        marker, change = read_marker(folder, cls._MARKER), checked.result()
-        has_results = (path := folder / RESULTS_FILE).is_file() and not (
-            "digests" in marker and has_changed(marker, path)
-        )
-        results = loaded._read_results(folder) if has_results and not change else None
-        if (held := loaded._calibration) and (contradicts_itself(held) or _disagree(results, marker, folder)):
+        change = checked.result()
+        marker = read_marker(folder, cls._MARKER)
+        results = loaded._read_results(folder) if not change and _has_own_results(folder, marker) else None
+        # The digests may be those of other bytes than were loaded.
+        if _file_versions(folder, cls._MARKER) != versions:
+            raise ValueError(f"{folder} changed while it was being loaded. Try again when it is complete.")
+        held = loaded._calibration
+        if held and (contradicts_itself(held) or _disagree(results, marker, folder)):
             change = f"{cls._MARKER} contradicts itself or {RESULTS_FILE}"
         loaded._adopt(None if change else results, partial(_seen_in, folder, marker, is_unchanged=not change))
         if change:
@@ -96,14 +107,17 @@ class Exported(ABC):
     @abstractmethod
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None: ...
 
-    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str:
+    def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str | None:
         """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL.
 
-        A new repository is private, unless `private` is False.
+        A new repository is private, unless `private` is False. Of several processes only the first uploads, and the
+        others return None.
         """
         from ..artifacts.push import check_credentials  # as slow to import as the Hub's client
         from .publishing import push_folder
 
+        if not is_first_process():
+            return None
         check_credentials(repo_id, token, private=private)
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
@@ -161,7 +175,8 @@ def adopt_results(exported: Exported, results: Any) -> None:
 
 def in_service(exported: Exported) -> Calibration | None:
     """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
-    if (calibration := unless_void(exported.calibration)) is None or calibration.margin:
+    calibration = unless_void(exported.calibration)
+    if calibration is None or calibration.margin:
         return calibration
     if exported.scorer.modality == "scores":
         return calibration
@@ -179,6 +194,21 @@ def staged(exported: Exported, folder: Path, metadata: Mapping[str, Any], *, ove
         yield staging
 
 
+def _file_versions(folder: Path, marker: str) -> dict[str, tuple[int, int, int]]:
+    """What tells a write to any file of the export. Other files, such as a server's log, may change."""
+    versions = {}
+    for name in (marker, RESULTS_FILE, *MODEL_FILES, *read_marker(folder, marker)["files"]):
+        if (folder / name).is_file():
+            status = (folder / name).stat()
+            versions[name] = status.st_ino, status.st_size, status.st_mtime_ns
+    return versions
+
+
+def _has_own_results(folder: Path, marker: dict[str, Any]) -> bool:
+    path = folder / RESULTS_FILE
+    return path.is_file() and not ("digests" in marker and has_changed(marker, path))
+
+
 def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> SeenRows:
     seen = read_seen(folder, marker)
     return replace(seen, is_complete=seen.is_complete and is_unchanged)
@@ -187,5 +217,6 @@ def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> See
 def _disagree(results: Any, marker: dict[str, Any], folder: Path) -> bool:
     """The results hold a copy of the thresholds and labels, which shows an edit also where there are no digests."""
     stored = results.to_dict() if hasattr(results, "to_dict") else results or {}
-    stored, marker = migrate_export(stored, folder), migrate_export(marker, folder)
+    stored = migrate_export(stored, folder)
+    marker = migrate_export(marker, folder)
     return any(key in stored and key in marker and stored[key] != marker[key] for key in ("calibration", "labels"))

@@ -10,6 +10,8 @@ from PIL import Image
 from ..data.images import open_image, within_aspect
 from ..data.texts import exceeds, shortened, text_parts, window_overlap
 
+_LINES_AT_ONCE = 256
+
 
 class ImageSteps:
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -97,6 +99,12 @@ def _resize_as_torch(pixels: np.ndarray, size: Sequence[int], resample: int) -> 
             weights /= weights.sum(axis=1, keepdims=True)
             bits = next((n for n in range(22) if int(0.5 + weights.max() * 2 ** (n + 1)) >= 2**15), 22)
             whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
-            summed = np.moveaxis(np.tensordot(whole, pixels.astype(np.float64), (1, axis)), 0, axis)
-            pixels = np.floor(summed / 2**bits + 0.5).clip(0, 255).astype(np.uint8)
+            # In float64, all of a large photograph at once would take gigabytes.
+            blocks = np.array_split(pixels, pixels.shape[1 - axis] // _LINES_AT_ONCE + 1, axis=1 - axis)
+            pixels = np.concatenate([_weigh(block, whole, bits, axis) for block in blocks], axis=1 - axis)
     return pixels
+
+
+def _weigh(pixels: np.ndarray, weights: np.ndarray, bits: int, axis: int) -> np.ndarray:
+    summed = np.moveaxis(np.tensordot(weights, pixels.astype(np.float64), (1, axis)), 0, axis)
+    return np.floor(summed / 2**bits + 0.5).clip(0, 255).astype(np.uint8)

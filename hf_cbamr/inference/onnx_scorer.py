@@ -1,23 +1,29 @@
 """An ONNX file with its preprocessing, as a scorer. It needs no torch, transformers or timm."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ..artifacts.digests import digest_of_file, digest_of_json
 from ..artifacts.staging import check_version, read_json
 from ..data.texts import MOST_CHARACTERS, score_by_windows, whole_text
+from ..metrics.calibration import Calibration
+from ..models.cores import usable_cores
 from .input_statistics import of_pixels, of_text
 from .light_preprocessing import ImageSteps, TextSteps
+from .onnx_sessions import gpu_index, open_session
+from .scorer import check_device_scores
 
-ONNX_FILE, STEPS_FILE, TOKENIZER_FILE = "model.onnx", "preprocessing.json", "tokenizer.json"
+ONNX_FILE = "model.onnx"
+STEPS_FILE = "preprocessing.json"
+TOKENIZER_FILE = "tokenizer.json"
 WEIGHTS_FILE = f"{ONNX_FILE}.data"  # where the weights go if they are too large for one file
 FORMAT_VERSION = 1
-_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_MOST_DECODERS = 8
 
 
 class OnnxScorer:
@@ -25,34 +31,48 @@ class OnnxScorer:
 
     windows: str | None = None
 
-    def __init__(self, folder: Path, device: Any = None) -> None:
-        try:
-            import onnxruntime
-        except ImportError:
-            raise ValueError("An ONNX ranker needs `pip install onnxruntime`.") from None
+    def __init__(self, folder: Path, device: Any = None, calibration: Calibration | None = None) -> None:
+        """On a GPU, it must score as on the CPU, within what the `calibration` allows."""
         settings = read_json(folder / STEPS_FILE)
         check_version(settings, folder / STEPS_FILE, FORMAT_VERSION)
-        self.modality, self.takes_pairs = settings["modality"], settings.get("text_pairs", False)
-        is_text = self.modality == "text"
-        self._steps = TextSteps(settings, folder / TOKENIZER_FILE) if is_text else ImageSteps(settings)
-        self._files = {name: (folder / name).read_bytes() for name in (STEPS_FILE, *[TOKENIZER_FILE][:is_text])}
-        self._path, large = folder / ONNX_FILE, [WEIGHTS_FILE] * (folder / WEIGHTS_FILE).is_file()
-        self._digests = {name: digest_of_file(folder / name) for name in (ONNX_FILE, *large)}
+        self.modality = settings["modality"]
+        self.takes_pairs = settings.get("text_pairs", False)
+        self.width = settings["width"]
+        self.num_workers = min(_MOST_DECODERS, max(1, usable_cores() // 4))
+        self._files = {STEPS_FILE: (folder / STEPS_FILE).read_bytes()}
+        self._steps: ImageSteps | TextSteps
+        if self.modality == "text":
+            self._steps = TextSteps(settings, folder / TOKENIZER_FILE)
+            self._files[TOKENIZER_FILE] = (folder / TOKENIZER_FILE).read_bytes()
+        else:
+            self._steps = ImageSteps(settings)
 
-        if (provider := _PROVIDERS.get(str(device or "cpu"))) not in onnxruntime.get_available_providers():
-            raise ValueError(f"The device {device!r} is not available to this ONNX Runtime. Use cpu.")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # between runs, the decoders need the cores
-        try:
-            self._session = onnxruntime.InferenceSession(
-                self._path, options, [(provider, {"use_tf32": 0} if "CUDA" in str(provider) else {})]
+        self._path = folder / ONNX_FILE
+        weights = {}
+        if (folder / WEIGHTS_FILE).is_file():
+            weights[WEIGHTS_FILE] = (folder / WEIGHTS_FILE).read_bytes()
+        self._digests = {name: digest_of_file(folder / name) for name in (ONNX_FILE, *weights)}
+
+        self._gpu = gpu_index(device)
+        self._session = open_session(self._path, weights)
+        if self._gpu is not None:
+            example = self._steps.batch([self._steps.prepare(item) for item in self._example_inputs()])
+            expected = self._run(example)
+            self._session = open_session(self._path, weights, self._gpu)
+            check_device_scores(self._run(example), expected, f"cuda:{self._gpu}", calibration)
+
+    def _example_inputs(self) -> list[Any]:
+        if self.modality == "image":
+            return [Image.linear_gradient("L"), Image.radial_gradient("L")]
+        texts = ["One.", "And a longer one."]
+        return [(text, "Two.") for text in texts] if self.takes_pairs else list(texts)
+
+    def require_device(self, device: Any) -> None:
+        if gpu_index(device) != self._gpu:
+            raise ValueError(
+                f"The ranker was loaded for another device than {device!r}. Pass its folder instead, or load it with "
+                f"Ranker.from_pretrained(folder, device={device!r})."
             )
-        except Exception as error:  # its errors share no base class
-            raise ValueError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
-        self.width, self.num_workers = settings["width"], min(8, max(1, (os.cpu_count() or 1) // 4))
 
     def is_truncated(self, prepared: Any) -> bool:
         if self.windows:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from ..artifacts.staging import read_json, write_json
 from .light_preprocessing import ImageSteps, TextSteps
 from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, WEIGHTS_FILE, OnnxScorer
+from .onnx_sessions import open_session
 from .scorer import score_all
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ _WEIGHTS: dict[str, Any] = {"per_channel": True, "reduce_range": True}
 _AROUND_CONVOLUTIONS = ["Conv", "Add", "Mul", "Relu", "Clip", "Sigmoid", "MaxPool"]
 # The shares of the layers to leave in float, the most sensitive first, until the scores move by no more than this
 # share of their spread.
-_SHARES_IN_FLOAT, _MOST_ERROR = (0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9), 0.06
+_SHARES_IN_FLOAT = (0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)
+_MOST_ERROR = 0.06
 _EXAMPLES_TO_RANK_LAYERS = 8
 
 
@@ -33,7 +34,9 @@ def quantize(folder: Path, examples: Sequence[Any]) -> None:
     """Quantise the export in `folder`. The `examples` show the sensitive layers, and fix convolutions' ranges."""
     if (folder / WEIGHTS_FILE).exists():
         raise ValueError("A model of over 1.5 GiB cannot be quantised. Leave out --quantize, or train a smaller one.")
-    model, settings = onnx.load(path := folder / ONNX_FILE), read_json(folder / STEPS_FILE)
+    path = folder / ONNX_FILE
+    model = onnx.load(path)
+    settings = read_json(folder / STEPS_FILE)
     del model.graph.value_info[:]  # the quantiser infers the shapes again, and stops if its own differ
     exact = score_all(OnnxScorer(folder), examples, progress=False)
     steps = TextSteps(settings, folder / TOKENIZER_FILE) if settings["modality"] == "text" else ImageSteps(settings)
@@ -62,7 +65,8 @@ def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | No
         if batches is None:
             quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], nodes_to_exclude=in_float, **_WEIGHTS)
         else:
-            remaining, excluded = iter(batches), [*_from_the_head_on(model), *in_float]
+            remaining = iter(batches)
+            excluded = [*_from_the_head_on(model), *in_float]
             reader = SimpleNamespace(get_next=lambda: next(remaining, None))
             which = {"op_types_to_quantize": _AROUND_CONVOLUTIONS, "nodes_to_exclude": excluded}
             quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
@@ -72,17 +76,20 @@ def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | No
 
 def _by_sensitivity(model: onnx.ModelProto, batches: list[Any], is_static: bool) -> list[str]:
     """The nodes that can be quantised, those first whose tensors have a range far beyond a typical channel's spread."""
-    weights, head = {one.name for one in model.graph.initializer}, set(_from_the_head_on(model))
+    weights = {one.name for one in model.graph.initializer}
+    head = set(_from_the_head_on(model))
     if is_static:
         nodes = [node for node in model.graph.node if node.op_type in _AROUND_CONVOLUTIONS and node.name not in head]
     else:
         nodes = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
     given = {*weights, *batches[0], ""}
     tensors = {node.name: sorted({*node.input, *(node.output if is_static else ())} - given) for node in nodes}
-    names, probe = sorted(set().union(*tensors.values())), copy.deepcopy(model)
+    names = sorted(set().union(*tensors.values()))
+    probe = copy.deepcopy(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = onnxruntime.InferenceSession(probe.SerializeToString())
-    ranges, variances = dict[str, Any](), dict[str, Any]()
+    session = open_session(probe.SerializeToString())
+    ranges: dict[str, Any] = {}
+    variances: dict[str, Any] = {}
     for batch in batches:
         for name, values in zip(names, session.run(names, batch), strict=True):
             channels = np.moveaxis(np.atleast_2d(values), 1 if is_static else -1, 0).astype(np.float32)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..artifacts.launcher import is_first_process
 from ..artifacts.manifest import Manifest, read_manifest
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, read_marker
 from ..data.rows import some_of
@@ -40,7 +41,8 @@ class Ranker(Exported):
     Args:
         model: A classifier from transformers, a timm model, which is copied, or any other `Scorer` of cuts. It runs on
             the device that it is on.
-        processor: Its image processor or tokenizer. A timm model takes its own data config, or the one that you pass.
+        processor: Its image processor or tokenizer. A timm model also takes its data config. Without one, the
+            whole image is resized to the model's own size.
         labels: The class names, lowest first.
         loss: The objective that trained it, which says how its outputs become cut scores.
         head: "per_cut" for a score per cut, "shared" for one score.
@@ -74,7 +76,8 @@ class Ranker(Exported):
 
             model, processor = as_transformers_model(model, processor, output_names(loss, self.labels, head))
             scorer = CutScorer(model, processor, len(self.labels), loss, head)
-        self.loss, self.head = loss, getattr(scorer, "head", head)
+        self.loss = loss
+        self.head = getattr(scorer, "head", head)
         self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None)
         self._folder: Path | None = None
         super().__init__(scorer, calibration)
@@ -91,7 +94,10 @@ class Ranker(Exported):
     @property
     def folder(self) -> Path | None:
         """Where it was loaded from or last saved, as long as the evidence there is that of this model."""
-        known, stored = self._evidence(), self._folder and self._folder.is_dir() and read_results(self._folder)
+        if self._folder is None or not self._folder.is_dir():
+            return self._folder
+        stored = read_results(self._folder)
+        known = self._evidence()
         return self._folder if not stored or (known and known.to_dict() == stored.to_dict()) else None
 
     @classmethod
@@ -104,11 +110,13 @@ class Ranker(Exported):
         device: Any = None,
     ) -> "Ranker":
         """Load a ranker from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
-        if not holds_table_ranker(folder := Path(name_or_path).expanduser()):
+        folder = Path(name_or_path).expanduser()
+        if not holds_table_ranker(folder):
             return super().from_pretrained(name_or_path, revision=revision, token=token, device=device)
         scorer, manifest, is_intact = read_table_ranker(folder)
         ranker = cls(scorer, labels=manifest.labels, loss=manifest.loss, calibration=manifest.calibration)
-        ranker.manifest, ranker._folder = manifest, folder.absolute()
+        ranker.manifest = manifest
+        ranker._folder = folder.absolute()
         adopt_results(ranker, ranker._read_results(folder) if is_intact else None)
         if not is_intact:
             ranker._void(f"In {folder}, the thresholds were edited after calibration")
@@ -116,7 +124,10 @@ class Ranker(Exported):
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the checkpoint, ranker.json, a card, the record of seen rows, and the evidence that is still true."""
-        is_in_place = (own := self.folder) is not None and own.resolve() == Path(folder).resolve()
+        if not is_first_process():
+            return
+        own = self.folder
+        is_in_place = own is not None and own.resolve() == Path(folder).resolve()
         with staged_ranker(self, Path(folder), self.results, overwrite=overwrite) as staging:
             if is_in_place and Path(folder, SPLIT_LIST_FILE).is_file():
                 shutil.copy(Path(folder, SPLIT_LIST_FILE), staging)
@@ -153,7 +164,8 @@ class Ranker(Exported):
 
         if not isinstance(inputs, pd.DataFrame | pd.Series):
             raise ValueError(f"predict_frame takes a DataFrame or a Series, but got a {type(inputs).__name__}.")
-        predictions, columns = self.predict(inputs, **options), columns_of(self.labels, self.scorer, self.manifest)
+        predictions = self.predict(inputs, **options)
+        columns = columns_of(self.labels, self.scorer, self.manifest)
         kinds = {str: "string", int: "Int64", float: "float64", bool: "boolean"}
         own = {name: kinds[kind] for name, kind in columns.items() if name not in ("id", "text", "text_pair")}
         is_per_row = self.manifest.decide_per == "row"
@@ -161,7 +173,7 @@ class Ranker(Exported):
         return pd.DataFrame([*map(flattened, predictions)], index, list(own)).astype(own)
 
     def explain(self, item: Any, cut: int | str | None = None) -> "Explanation":
-        """Show which parts of an image, or which words of a text, raise its score.
+        """Show which parts of an image, or which words of a text, make it a case.
 
         Args:
             item: One image, text or pair of texts.
@@ -175,16 +187,34 @@ class Ranker(Exported):
         if self.scorer.modality == "scores":
             raise ValueError("A ranker of score columns has no input to explain.")
         is_pair = getattr(self.scorer, "takes_pairs", False) and isinstance(item, tuple)
-        if len(named := list(islice(name_inputs([item] if is_pair else item, self.scorer)[0], 2))) != 1:
+        named, _ = name_inputs([item] if is_pair else item, self.scorer)
+        items = [one for _, one in islice(named, 2)]
+        if len(items) != 1:
             raise ValueError("explain takes one input at a time.")
-        scores, calibration = self.score([item := named[0][1]], progress=False), in_service(self)
+        scores = self.score(items, progress=False)
+        # With `reverse`, the classes run from the highest down, and a low score makes a case.
+        flagged = self.labels[:-1] if self.manifest.reverse else self.labels[1:]
         if cut is None:
-            cut = int(max(calibration.grades(scores)[0] - 1, cuts_in_use(calibration).argmax())) if calibration else 0
-        index = self.labels.index(cut) - 1 if isinstance(cut, str) and cut in self.labels else cut
-        if index not in range(len(self.labels) - 1):
-            raise ValueError(f"cut is an index from 0, or one of {', '.join(self.labels[1:])}; found {cut!r}.")
+            cut = self._cut_of_grade(scores)
+        index = flagged.index(cut) if isinstance(cut, str) and cut in flagged else cut
+        if index not in range(len(flagged)):
+            raise ValueError(f"cut is an index from 0, or one of {', '.join(flagged)}; found {cut!r}.")
         explain = explain_image if self.scorer.modality == "image" else explain_text
-        return explain(self.scorer, item, int(index), self.labels[int(index) + 1])
+        explanation = explain(self.scorer, items[0], int(index), flagged[int(index)])
+        if self.manifest.reverse:
+            return replace(explanation, weights=-explanation.weights, score=-explanation.score)
+        return explanation
+
+    def _cut_of_grade(self, scores: np.ndarray) -> int:
+        """The most severe cut at which the input is a case, or else the mildest cut in use."""
+        calibration = in_service(self)
+        if calibration is None:
+            return len(self.labels) - 2 if self.manifest.reverse else 0
+        grade = calibration.grades(scores)[0]
+        in_use = np.flatnonzero(cuts_in_use(calibration))
+        if self.manifest.reverse:
+            return int(min(in_use[in_use >= grade], default=in_use[-1]))
+        return int(max(grade - 1, in_use[0]))
 
     def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
         """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
@@ -194,7 +224,8 @@ class Ranker(Exported):
     def _predictions(
         self, inputs: Any, subjects: Any, batch_size: int, progress: bool, stacklevel: int
     ) -> Iterator[Prediction]:
-        if not is_certified((decider := decider_of(self)).calibration):
+        decider = decider_of(self)
+        if not is_certified(decider.calibration):
             warnings.warn(state_guarantee(self.calibration, self.manifest.reverse), stacklevel=stacklevel)
         scored = score_each(self.scorer, inputs, batch_size, progress, with_statistics=bool(self.manifest.reference))
         if self.manifest.decide_per == "subject":
@@ -204,11 +235,13 @@ class Ranker(Exported):
             predictions = map(decider.of_row, scored)
         else:
             raise ValueError("This ranker decides per row. To grade subjects, calibrate it with --decide_per subject.")
-        failed, examples = 0, []
+        failed = 0
+        examples = []
         for prediction in predictions:
             if prediction["error"]:
                 failed += 1
-                examples += [prediction["id"]] if failed <= 5 else []
+                if failed <= 5:
+                    examples.append(prediction["id"])
             yield prediction
         if failed:
             warnings.warn(
@@ -221,19 +254,19 @@ class Ranker(Exported):
         stored = read_manifest(folder)
         options = {"loss": stored.loss, "head": stored.head}
         if ONNX_FILE in read_marker(folder, RANKER_FILE)["files"]:
-            scorer: Any = OnnxScorer(folder, device)
+            scorer: Any = OnnxScorer(folder, device, stored.calibration)
         else:
             from ..models.plain import load_saved
             from .torch_scorer import CutScorer
 
-            (model, processor), how = load_saved(folder), {"reduced_jpegs": stored.reduced_jpegs}
-            scorer = CutScorer(
-                model, processor, len(stored.labels), stored.loss, stored.head, mirror=stored.mirror, **how
-            )
+            model, processor = load_saved(folder)
+            reading = {"mirror": stored.mirror, "reduced_jpegs": stored.reduced_jpegs}
+            scorer = CutScorer(model, processor, len(stored.labels), stored.loss, stored.head, **reading)
             scorer.move_to(device, stored.calibration)
         scorer.windows = stored.windows
         ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
-        ranker.manifest, ranker._folder = stored, folder.absolute()
+        ranker.manifest = stored
+        ranker._folder = folder.absolute()
         for advice in stale_grades_advice(stored.calibration, stored.labels):
             warnings.warn(advice, stacklevel=3)
         return ranker
@@ -261,7 +294,12 @@ def open_ranker(ranker: Any, *, revision: str | None = None, device: Any = None)
     """The ranker in a folder or on the Hub, or the one that is given."""
     if not isinstance(ranker, Ranker | str | os.PathLike):
         raise ValueError(f"Expected a Ranker, its folder or its Hub id, but got a {type(ranker).__name__}.")
-    return ranker if isinstance(ranker, Ranker) else Ranker.from_pretrained(ranker, revision=revision, device=device)
+    if not isinstance(ranker, Ranker):
+        return Ranker.from_pretrained(ranker, revision=revision, device=device)
+    scorer: Any = ranker.scorer
+    if device is not None and (ranker.model is not None or isinstance(scorer, OnnxScorer)):
+        scorer.require_device(device)
+    return ranker
 
 
 @contextmanager

@@ -11,12 +11,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..memory import is_out_of_memory
+from ..metrics.calibration import Calibration
 from .inputs import Named, name_inputs, prepare_batches
 
 BATCH_SIZE = 32
 _BATCHES_TO_SORT = 16
 # Of the largest score: about a hundred roundings of float32, and what another device's kernels may add up to.
-LEAST_ROUNDING, DEVICE_ROUNDING = 1e-5, 1e-4
+LEAST_ROUNDING = 1e-5
+DEVICE_ROUNDING = 1e-4
 # A margin is this many times the largest difference in scores that was measured.
 ROUNDING_FACTOR = 10
 
@@ -61,7 +63,8 @@ def score_each(
     """Each input's id, with its scores or why it has none."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-    (named, total), truncated = name_inputs(inputs, scorer), 0
+    named, total = name_inputs(inputs, scorer)
+    truncated = 0
     scored: Iterable[Scored] = SCORING.get()(scorer, named, total, batch_size, with_statistics)
     if progress and total != 1:
         scored = tqdm(scored, "Scoring", total, delay=2, leave=False, disable=None)
@@ -106,6 +109,19 @@ def all_readable(scored: Iterator[Scored]) -> Iterator[Scored]:
         yield one
 
 
+def check_device_scores(found: np.ndarray, on_cpu: np.ndarray, device: Any, calibration: Calibration | None) -> None:
+    """Refuse a device whose scores for the same inputs differ by more than the thresholds allow."""
+    if calibration is None:
+        return
+    gap = np.abs(found - on_cpu).max()
+    margin = max(calibration.margin, DEVICE_ROUNDING * np.abs(on_cpu).max(initial=1))
+    if not gap <= margin:  # or is NaN
+        raise ValueError(
+            f"On {device}, the scores differ from the CPU's by {gap:.2g}, and the thresholds allow {margin:.2g}. "
+            "Unset what forces a lower precision, such as NVIDIA_TF32_OVERRIDE, or use --device cpu."
+        )
+
+
 def _score_within_memory(scorer: Scorer, prepared: list[Any], batch_size: int) -> tuple[Any, int]:
     """The scores, and a batch size that fits."""
     while True:
@@ -114,7 +130,8 @@ def _score_within_memory(scorer: Scorer, prepared: list[Any], batch_size: int) -
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            if (batch_size := min(batch_size, len(prepared)) // 2) == 0:
+            batch_size = min(batch_size, len(prepared)) // 2
+            if batch_size == 0:
                 raise ValueError(
                     "The memory ran out while scoring a single input. Free some, or use another device, as with "
                     "--device cpu."

@@ -14,7 +14,7 @@ from ..losses import num_outputs, read_out, resolve_head
 from ..losses.registry import outputs_are_scores
 from ..memory import is_out_of_memory
 from ..metrics.calibration import Calibration
-from ..models.devices import choose_device, decoding_threads, without_hub_kernels
+from ..models.devices import choose_device, decoding_threads, require_device, without_hub_kernels
 from ..models.digests import WeightChecksum, describe_config
 from ..models.forward import compute_logits
 from ..models.lora import has_adapters, merged_copy
@@ -22,7 +22,7 @@ from ..models.plain import lay_out, save_model
 from ..models.preprocessing import Preprocessor, describe_processor, modality_of
 from ..models.processors import prepare_tokenizer
 from .input_statistics import of_pixels, of_text
-from .scorer import DEVICE_ROUNDING
+from .scorer import check_device_scores
 
 
 class ModelScorer:
@@ -85,24 +85,22 @@ class ModelScorer:
 
     def move_to(self, device: Any, calibration: Calibration | None) -> None:
         """Move from the CPU to a device, the accelerator by default, if it scores there as the thresholds need."""
-        if (device := choose_device(device)).type == "cpu":
+        device = choose_device(device)
+        if device.type == "cpu":
             return
-        expected = self._outputs(batch := self._preprocessor.example(torch.device("cpu")))
+        batch = self._preprocessor.example(torch.device("cpu"))
+        expected = self._outputs(batch)
         try:
             self.model.to(device)
-            gap = (self._outputs(batch) - expected).abs().max().item()
+            found = self._outputs(batch)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             raise ValueError(f"The model does not fit in the memory of {device}. Use --device cpu.") from error
-        margin = (
-            max(calibration.margin, DEVICE_ROUNDING * max(1, expected.abs().max().item())) if calibration else np.inf
-        )
-        if gap > margin:
-            raise ValueError(
-                f"On {device}, the scores differ from the CPU's by {gap:.2g}, and the thresholds allow {margin:.2g}. "
-                "Unset what forces a lower precision, such as NVIDIA_TF32_OVERRIDE, or use --device cpu."
-            )
+        check_device_scores(found.numpy(), expected.numpy(), device, calibration)
+
+    def require_device(self, device: Any) -> None:
+        require_device(self.model.device, device)
 
     def on_cpu(self) -> Self:
         """This scorer, or a copy of it if the model is on an accelerator."""

@@ -1,0 +1,40 @@
+"""How many cores this process may use. It needs no torch."""
+
+import math
+import os
+from pathlib import Path
+
+_CPUS = Path("/sys/devices/system/cpu")
+_CONTROL_GROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    """Within the process's affinity and its container's quota. A second thread on a core only slows a model."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    allowed = os.sched_getaffinity(0)
+    physical = {_read(_CPUS / f"cpu{cpu}/topology/core_cpus") or cpu for cpu in allowed}
+    return min(len(physical), _quota() or len(physical))
+
+
+def requested_threads() -> int | None:
+    """What OMP_NUM_THREADS asks for. It may list a number for each level of nesting, and the first is the outermost."""
+    first = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(first) if first.isdecimal() and int(first) > 0 else None
+
+
+def _quota() -> int | None:
+    """The cores' worth of time that the control group grants, in version 2 or 1 of its files."""
+    limit = _read(_CONTROL_GROUP / "cpu.max").split()
+    if not limit:
+        limit = [_read(_CONTROL_GROUP / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]
+    if not all(number.isdecimal() for number in limit):
+        return None
+    return math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
