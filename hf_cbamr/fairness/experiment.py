@@ -42,7 +42,8 @@ def run_experiment(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Fit on the training rows, measure on the test rows, and write results.json, roc.png and group_roc.png."""
-    experiment, folder = EXPERIMENTS[dataset], Path(output_dir)
+    experiment = EXPERIMENTS[dataset]
+    folder = Path(output_dir)
     for name in ("results.json", "roc.png", "group_roc.png"):
         refuse_existing(folder / name, overwrite)
     train, test = experiment.load(data_dir)

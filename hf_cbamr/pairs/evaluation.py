@@ -55,7 +55,9 @@ class _Highest:
     """Keeps at least the `count` highest scores of a stream, each with its entries of the other columns."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.floor, self.added = count, -np.inf, 0
+        self.count = count
+        self.floor = -np.inf
+        self.added = 0
         self.parts: list[list[np.ndarray]] = []
 
     def add(self, scores: np.ndarray, *columns: np.ndarray) -> None:
@@ -67,7 +69,8 @@ class _Highest:
 
     def columns(self) -> list[np.ndarray]:
         columns = [np.concatenate(parts) for parts in zip(*self.parts, strict=True)]
-        self.parts, self.added = [], 0
+        self.parts = []
+        self.added = 0
         if len(columns[0]) >= self.count:
             self.floor = kth_largest(columns[0], self.count)
             kept = columns[0] >= self.floor
@@ -102,19 +105,25 @@ def evaluate_pairs(
         num_resamples: Bootstrap resamples of whole identities; 0 skips the interval.
         seed: Seeds the sampled pairs and the resamples.
     """
-    fpr, confidence = check_rate(fpr, "fpr"), check_rate(confidence, "confidence")
+    fpr = check_rate(fpr, "fpr")
+    confidence = check_rate(confidence, "confidence")
     check_count(num_resamples, "num_resamples", 0)
-    items, rng = Items.group(embeddings, identities), np.random.default_rng(seed)
-    scorer, sizes = PairScorer(items, similarity), items.sizes
+    items = Items.group(embeddings, identities)
+    rng = np.random.default_rng(seed)
+    scorer = PairScorer(items, similarity)
+    sizes = items.sizes
     if num_negatives is not None and num_tuples is not None:
         raise ValueError("num_negatives and num_tuples are two ways to sample negative pairs: pass only one.")
     if num_negatives is not None:
-        count, blocks = check_count(num_negatives, "num_negatives"), scorer.sampled_negatives(num_negatives, rng)
+        count = check_count(num_negatives, "num_negatives")
+        blocks = scorer.sampled_negatives(num_negatives, rng)
     elif num_tuples is not None:
-        count, sizes = check_count(num_tuples, "num_tuples") * math.comb(len(sizes), 2), np.ones_like(sizes)
+        count = check_count(num_tuples, "num_tuples") * math.comb(len(sizes), 2)
+        sizes = np.ones_like(sizes)
         blocks = scorer.tuple_negatives(num_tuples, rng)
     else:
-        count, blocks = items.num_negatives, scorer.all_negatives()
+        count = items.num_negatives
+        blocks = scorer.all_negatives()
 
     budget = false_positive_budget(fpr, count)
     if budget == 0:
@@ -137,8 +146,10 @@ def evaluate_pairs(
         if num_resamples:
             bootstrap.add(block)
 
-    (top,), threshold = highest.columns(), highest.floor
-    tpr, interval = float((positives > threshold).mean()), None
+    [top] = highest.columns()
+    threshold = highest.floor
+    tpr = float((positives > threshold).mean())
+    interval = None
     if num_resamples:
         interval = percentile_interval(np.append(tpr, bootstrap.tprs(by_identity, fpr, num_resamples)), confidence)
     observed_fpr = int(np.count_nonzero(top > threshold)) / count
@@ -151,8 +162,11 @@ class _IdentityBootstrap:
     """
 
     def __init__(self, sizes: np.ndarray, share: float, rng: np.random.Generator) -> None:
-        self.sizes, self.share, self.rng = sizes, share, rng
-        self.tail, self.seen = _Highest(_TAIL_SIZE), 0
+        self.sizes = sizes
+        self.share = share
+        self.rng = rng
+        self.tail = _Highest(_TAIL_SIZE)
+        self.seen = 0
 
     def add(self, block: Block) -> None:
         columns = list(block)
@@ -165,17 +179,23 @@ class _IdentityBootstrap:
     def tprs(self, positives: dict[int, np.ndarray], fpr: float, num_resamples: int) -> np.ndarray:
         scores, first, second = self.tail.columns()
         order = np.argsort(-scores, kind="stable")[:_TAIL_SIZE]
-        scores, first, second = scores[order], first[order], second[order]
-        count, owners = len(self.sizes), np.array(list(positives))
+        scores = scores[order]
+        first = first[order]
+        second = second[order]
+        count = len(self.sizes)
+        owners = np.array(list(positives))
         scale = self.seen / self._num_negatives(np.ones(count, dtype=np.int64))
 
-        thresholds, weights = np.full(num_resamples, np.nan), np.zeros((len(owners), num_resamples), dtype=np.int32)
+        thresholds = np.full(num_resamples, np.nan)
+        weights = np.zeros((len(owners), num_resamples), dtype=np.int32)
         for resample in range(num_resamples):
             draws = np.bincount(self.rng.integers(count, size=count), minlength=count)
-            if negatives := round(scale * self._num_negatives(draws)):
+            negatives = round(scale * self._num_negatives(draws))
+            if negatives:
                 budget = false_positive_budget(fpr, negatives)
                 position = int(np.searchsorted(np.cumsum(draws[first] * draws[second]), budget, "right"))
-                thresholds[resample], weights[:, resample] = scores[min(position, len(scores) - 1)], draws[owners]
+                thresholds[resample] = scores[min(position, len(scores) - 1)]
+                weights[:, resample] = draws[owners]
 
         flagged, total = np.zeros((2, num_resamples))
         for own, drawn in zip(positives.values(), weights, strict=True):
@@ -209,7 +229,8 @@ def calibrate_pairs(
     """
     if confidence is None:
         point = evaluate_pairs(embeddings, identities, fpr, similarity=similarity, num_resamples=0)
-        thresholds, negatives = np.array([point.threshold]), np.array([point.negatives])
+        thresholds = np.array([point.threshold])
+        negatives = np.array([point.negatives])
         return Calibration(point.fpr, None, thresholds, np.array([False]), np.array([np.nan]), negatives, None)
 
     items = Items.group(embeddings, identities, need_positives=False)

@@ -18,14 +18,14 @@ from ..artifacts.staging import VERIFIER_FILE
 from ..data.splits import read_column
 from ..inference.exported import record_rows
 from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
-from ..metrics.calibration import with_basis
+from ..metrics.calibration import Calibration, with_basis
 from ..metrics.certification import advice_as_flags, decide_basis
 from ..metrics.inputs import check_rate
 from ..metrics.risk import negatives_needed
 from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
-from ..models.processors import fit_processor
+from ..models.processors import fit_processor, keep_crop
 from ..provenance.overlap import Overlap
 from ..provenance.seen import LEARNT, SeenRows
 from ..recipe.migrations import migrate_checkpoint
@@ -43,7 +43,8 @@ from .verifier import Verifier, describe_evidence, export
 from .whitening import whiten
 
 RESULTS_VERSION = 1
-DEFAULT_MODEL, DEFAULT_IMAGE_SIZE = "timm/resnet18.a1_in1k", 112
+DEFAULT_MODEL = "timm/resnet18.a1_in1k"
+DEFAULT_IMAGE_SIZE = 112
 _SAVING = ("save_strategy", "save_steps", "save_total_limit")
 
 
@@ -108,16 +109,13 @@ def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[st
 
 
 def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
-    folder, key = Path(args.output_dir), tpr_key(args.target_fpr)
-    splits, inherited = _load_splits(args), learnt_at(args.model) if args.pretrained else SeenRows()
-    for split in splits.keys() & {"calibration", "test"} if len(inherited) or inherited.is_lost else ():
-        (overlap := Overlap.of(inherited, splits[split])).basis(args.rows_are_new)
-        if overlap.among(inherited.used_as(LEARNT)).any():
-            raise ValueError(f"{args.model} has learnt from {split} identities. Use its run's --split_seed and sizes.")
+    splits = _load_splits(args)
+    inherited = learnt_at(args.model) if args.pretrained else SeenRows()
+    _refuse_learnt_identities(args, splits, inherited)
     learnt = inherited + rows_of(splits["train"], "train") + rows_of(splits["validation"], "validation")
     identities = {split: read_column(rows, "label") for split, rows in splits.items()}
     counts = {split: len(set(labels)) for split, labels in identities.items()}
-    sources = [name for name in ("calibration", "test")[: 1 + (args.calibration_size is None)] if name in splits]
+    sources = _splits_for_threshold(args, splits)
     with advice_as_flags("--target_", ["other", "same"]):
         budget = Budget(args.target_fpr, args.confidence if sources else None, if_short=args._if_short)
         budget = pair_budget(budget, sum(counts[name] for name in sources) // 2)
@@ -126,49 +124,93 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
 
     verifier, backbone = untrained_verifier(args, splits["train"])
     untrained = verifier.embed(splits["test"]) if args.should_save else None
-    if not (args.finetune or Path(args.model, VERIFIER_FILE).is_file()):
-        whiten(backbone.head, backbone.features(splits["train"]))
-    if not args.frozen:
-        trainer = build_trainer(
-            verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment
-        )
-    else:
-        features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
-        trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
-    with only_last_blocks(verifier.model, args.trainable_blocks, repeats=args.augment == "none"):
-        run_trainer(trainer, splits, learnt, args.overwrite, {"trainable_blocks": args.trainable_blocks})
-    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    _train(verifier, backbone, splits, learnt, args, loss)
     if not args.should_save:
         return
 
     embeddings = {split: verifier.embed(rows) for split, rows in splits.items() if split != "train"}
     # Validation identities may have chosen the settings, so a threshold from them is never called certified.
-    vectors, people = (
-        np.concatenate([one[name] for name in sources or ["validation"]]) for one in (embeddings, identities)
+    setting = sources or ["validation"]
+    calibration = _calibrate(
+        np.concatenate([embeddings[name] for name in setting]),
+        np.concatenate([identities[name] for name in setting]),
+        budget,
+        args,
     )
-    [rate] = distinct_rates(budget.fpr)
-    calibration = calibrate_pairs(vectors, people, rate, budget.confidence, allow_uncertified=args.allow_uncertified)
-    if rate != args.target_fpr:  # A stricter threshold keeps the promise too, and is nearer to the default rate.
-        empirical = calibrate_pairs(vectors, people, args.target_fpr, None).thresholds
-        calibration = replace(calibration, thresholds=np.maximum(calibration.thresholds, empirical))
-    verifier.calibration = calibration = with_basis(calibration, decide_basis(has_full_record=learnt.is_complete))
+    verifier.calibration = with_basis(calibration, decide_basis(has_full_record=learnt.is_complete))
     record_rows(verifier, learnt)
 
     results: dict[str, Any] = {"format_version": RESULTS_VERSION, "fpr": args.target_fpr, "identities": counts}
-    measured = {"validation": embeddings["validation"], "test": embeddings["test"], "untrained": untrained}
-    for name, values in measured.items():
-        point = evaluate_pairs(values, identities.get(name, identities["test"]), args.target_fpr)
-        assert point.interval is not None
-        results |= {f"{name}_{key}{end}": x for end, x in zip(("", "_low", "_high"), point.interval, strict=True)}
-        results[f"{name}_auc"] = point.auc
+    results |= _figures("validation", embeddings["validation"], identities["validation"], args.target_fpr)
+    results |= _figures("test", embeddings["test"], identities["test"], args.target_fpr)
+    results |= _figures("untrained", untrained, identities["test"], args.target_fpr)
     results |= _rates_at(calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
     results["shares_test"] = "test" in sources
     results["settings"] = _settings(args) | loss_settings
+    folder = Path(args.output_dir)
     export(verifier, folder, results, overwrite=args.overwrite)
     drop_training_state(args, [name for name in _SAVING if getattr(args, name) != getattr(RunArguments, name)])
     print(describe_evidence(results, verifier.calibration), f"Saved to {folder}.", sep="\n")
     if args.push_to_hub:
         print(push_run(args))
+
+
+def _refuse_learnt_identities(args: RunArguments, splits: DatasetDict, inherited: SeenRows) -> None:
+    if not (len(inherited) or inherited.is_lost):
+        return
+    for split in splits.keys() & {"calibration", "test"}:
+        overlap = Overlap.of(inherited, splits[split])
+        overlap.basis(args.rows_are_new)
+        if overlap.among(inherited.used_as(LEARNT)).any():
+            raise ValueError(f"{args.model} has learnt from {split} identities. Use its run's --split_seed and sizes.")
+
+
+def _splits_for_threshold(args: RunArguments, splits: DatasetDict) -> list[str]:
+    """The test identities help to set the threshold, unless the user has named a share for that."""
+    names = ["calibration", "test"] if args.calibration_size is None else ["calibration"]
+    return [name for name in names if name in splits]
+
+
+def _train(
+    verifier: Verifier,
+    backbone: FrozenBackbone,
+    splits: DatasetDict,
+    learnt: SeenRows,
+    args: RunArguments,
+    loss: nn.Module,
+) -> None:
+    if not (args.finetune or Path(args.model, VERIFIER_FILE).is_file()):
+        whiten(backbone.head, backbone.features(splits["train"]))
+    if args.frozen:
+        features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
+        trainer = build_trainer(backbone.head, features, args, loss, data_collator=dict)
+    else:
+        trainer = build_trainer(
+            verifier.model, splits, args, loss, processing_class=verifier.processor, augment=args.augment
+        )
+    with only_last_blocks(verifier.model, args.trainable_blocks, repeats=args.augment == "none"):
+        run_trainer(trainer, splits, learnt, args.overwrite, {"trainable_blocks": args.trainable_blocks})
+    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+
+
+def _calibrate(embeddings: np.ndarray, identities: np.ndarray, budget: Budget, args: RunArguments) -> Calibration:
+    [rate] = distinct_rates(budget.fpr)
+    calibration = calibrate_pairs(
+        embeddings, identities, rate, budget.confidence, allow_uncertified=args.allow_uncertified
+    )
+    if rate == args.target_fpr:
+        return calibration
+    # A stricter threshold keeps the promise too, and is nearer to the default rate.
+    empirical = calibrate_pairs(embeddings, identities, args.target_fpr, None).thresholds
+    return replace(calibration, thresholds=np.maximum(calibration.thresholds, empirical))
+
+
+def _figures(name: str, embeddings: Any, identities: list[Any], fpr: float) -> dict[str, float]:
+    point = evaluate_pairs(embeddings, identities, fpr)
+    assert point.interval is not None
+    tpr, low, high = point.interval
+    key = f"{name}_{tpr_key(fpr)}"
+    return {key: tpr, f"{key}_low": low, f"{key}_high": high, f"{name}_auc": point.auc}
 
 
 def _load_splits(args: RunArguments) -> DatasetDict:
@@ -196,7 +238,9 @@ def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, Fro
         pretrained=args.pretrained,
     )
     whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
-    processor = fit_processor(processor, rows, None, whole_image=whole_image)
+    processor = fit_processor(processor, rows, None, whole_image=whole_image, model=model)
+    if not whole_image:
+        keep_crop(processor)
     backbone = FrozenBackbone(model.to(args.device), processor)
     head = backbone.head
     if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained
@@ -211,8 +255,9 @@ def build_trainer(
     model: nn.Module, splits: Mapping[str, Any], args: RunArguments, loss: nn.Module, **options: Any
 ) -> PairTrainer:
     options |= {"loss": loss, "target_fpr": args.target_fpr, "items_per_identity": args.items_per_identity}
-    train, validation = splits["train"], splits["validation"]
-    return PairTrainer(model, without_upload(args), train_dataset=train, eval_dataset=validation, **options)
+    return PairTrainer(
+        model, without_upload(args), train_dataset=splits["train"], eval_dataset=splits["validation"], **options
+    )
 
 
 def _rates_at(threshold: float, items: Items) -> dict[str, float]:

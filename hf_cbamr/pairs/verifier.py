@@ -95,9 +95,12 @@ class Verifier(Exported):
         """Compare two paths, PIL images or texts. Warns while the threshold is not certified."""
         # One at a time, so that a score depends on neither the order nor the other's padding.
         scored = [next(all_readable(score_each(self.scorer, [one], 1, False))) for one in (first, second)]
-        embeddings, is_truncated = np.array([one.scores for one in scored]), any(one.is_truncated for one in scored)
+        embeddings = np.array([one.scores for one in scored])
+        is_truncated = any(one.is_truncated for one in scored)
         score = float(np.dot(*cosine_rows(check_features(embeddings, "The model's output"))))
-        if not (certified := is_certified(calibration := in_service(self))):
+        calibration = in_service(self)
+        certified = is_certified(calibration)
+        if not certified:
             warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
         match = None if calibration is None else bool(calibration.flags([score]).item())
         return Verification(score=score, match=match, certified=certified and not is_truncated)
@@ -114,7 +117,8 @@ def state_pair_guarantee(calibration: Calibration | None) -> str:
             f"Not certified: the threshold is empirical. It accepted at most {rate} of the negative pairs that set it, "
             "and the rate on new identities can well be higher."
         )
-    confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
+    confidence = percent(calibration.confidence)
+    unchecked = UNCHECKED if calibration.basis == "assumed" else ""
     if is_certified(calibration):
         promise = f"at most {rate} of pairs of two new identities are accepted"
         return f"Certified: with {confidence} confidence, {promise}.{unchecked}"

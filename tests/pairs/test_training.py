@@ -76,7 +76,8 @@ def test_export_is_a_plain_checkpoint_that_gives_the_reported_rates(run, faces):
     (threshold,) = json.loads((run / "verifier.json").read_text())["calibration"]["thresholds"]
     results, same = json.loads((run / "results.json").read_text()), labels[:, None] == labels
     assert (cosines > threshold)[np.triu(same, 1)].mean() == pytest.approx(results["test_threshold_tpr"])
-    assert (cosines > threshold)[~same].mean() == pytest.approx(results["test_threshold_fpr"])
+    # The threshold is one pair's own cosine, which another batch may round upwards.
+    assert (cosines > threshold + 1e-6)[~same].mean() == pytest.approx(results["test_threshold_fpr"])
 
     verifier = Verifier.from_pretrained(run)
     for other, match in [(0, True), (cosines[0].argmin(), False)]:
@@ -95,6 +96,11 @@ def test_only_the_last_blocks_are_trained(flags, tmp_path):
     recipe([*flags, "--output_dir", str(tmp_path), "--max_steps", "2", "--trainable_blocks", "1"])
     base, trained = (load_file(Path(folder, "model.safetensors")) for folder in (flags[3], tmp_path))
     assert {name.split(".")[0] for name in base if not torch.equal(base[name], trained[name])} == {"layer4", "fc"}
+
+
+def test_the_card_says_why_it_certifies_a_higher_rate_than_it_measures(run):
+    card = (run / "README.md").read_text()
+    assert "figures at 1% are measured" in card and "4 independent pairs" in card and "598 identities" in card
 
 
 def test_finished_run_is_kept(run, flags):
