@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
+from .label_sheet import refuse_labels_from_the_top, with_stored_labels
 from .readers.columns import Columns
 from .readers.sources import Reader
 from .rows import Listing
@@ -73,7 +74,7 @@ class DataOptions:
     def reader(self, **wanted: Any) -> Reader:
         """`wanted` are the other fields of `Columns`."""
         columns = Columns(self.input_column, self.label_column, self.subject_column, self.groups, **wanted)
-        return Reader(columns, self.data_dir, self.encoding, self.labels)
+        return Reader(columns, self.data_dir, self.encoding, self.labels, with_stored_labels)
 
     def read(
         self,
@@ -86,7 +87,6 @@ class DataOptions:
         """The labelled rows, checked and linked. `how` are options of `label_rows`."""
         from .assemble import label_rows
         from .benchmarks import BENCHMARKS
-        from .label_sheet import refuse_labels_from_the_top
 
         if self.dataset is None:
             raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")

@@ -8,7 +8,7 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -46,6 +46,7 @@ class Reader:
     data_dir: str | os.PathLike[str] | None = None
     encoding: str | None = None
     classes: Sequence[object] | None = None
+    with_stored_labels: Callable[[Table, Path, str | None], Table] | None = None  # For a sheet that people type in.
 
     def read(self, source: Any) -> Listing:
         """All rows, with unique ids and one spelling of each subject and group."""
@@ -150,7 +151,10 @@ class Reader:
                 return open_parquet(path, cache_entry("tables", str(path.absolute())), name, self._base(base))
         options: dict[str, Any] = {"expected": self.columns.expected, "encoding": self.encoding, "name": name}
         frames = iter([read_table(path, **options)]) if whole else stream_table(path, **options)
-        return Table(name, next(frames), self._base(base), rest=frames, ordered_names=ordered_columns(path))
+        table = Table(name, next(frames), self._base(base), rest=frames, ordered_names=ordered_columns(path))
+        if self.with_stored_labels and self.columns.labels != "none":
+            return self.with_stored_labels(table, path, self.encoding)
+        return table
 
     def _open_stream(self, name: str, path: Path, whole: bool) -> list[Table] | Iterator[Row]:
         """A pipe or a file of lines. It is a table if its suffix or its first line shows that."""
