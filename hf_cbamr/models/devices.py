@@ -17,6 +17,8 @@ from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 from transformers import PreTrainedModel, TrainingArguments
 
+from .cores import usable_cores
+
 _MOST_DECODERS = 8
 
 
@@ -130,16 +132,8 @@ def without_hub_kernels(model: Any) -> None:
                 part.use_kernels = False
 
 
-@cache
-def _usable_cores() -> int:
-    """Physical cores where Linux tells them: a second thread on a core only slows torch."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = {path.read_text() for path in Path("/sys/devices/system/cpu").glob("cpu*/topology/core_cpus")}
-    return min(allowed, len(cores) or allowed)
-
-
 def _own_cores() -> int:
-    return max(1, _usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def decoding_threads(device: torch.device) -> int:

@@ -1,6 +1,7 @@
 """What a run makes of its machine. GPUs and further processes are stand-ins here."""
 
 import stat
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -25,6 +26,7 @@ def test_a_gpu_gets_mixed_precision_unless_accelerate_has_chosen(has_bf16, confi
     assert gpu_precision(GPU) == ({expected: True} if expected else {}) and gpu_precision(CPU) == {}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
 def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
     (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Stand-in 9000 (UUID: 1)'\n")
     tool.chmod(stat.S_IRWXU)
