@@ -25,7 +25,8 @@ ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
 class Probe(TrainerCallback):
     def __init__(self, trainer: CBAMRTrainer) -> None:
         rows = trainer.train_dataset.shuffle(0).select(range(ROWS)).to_list()
-        self.trainer, self.inputs = trainer, trainer._split_batch(trainer.data_collator(rows))[0]
+        self.trainer = trainer
+        self.inputs = trainer._model_inputs(trainer.data_collator(rows))
         self.windows: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

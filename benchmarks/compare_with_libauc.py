@@ -39,8 +39,8 @@ class LibAUCTrainer(CBAMRTrainer):
         if not model.training:
             return super().compute_loss(model, inputs, return_outputs)
         index = inputs.pop("index")
-        inputs, labels, _ = self._split_batch(inputs)
-        logits, _ = self._forward(model, inputs)
+        labels = self._labels_in(inputs)
+        logits, _ = self._forward(model, self._model_inputs(inputs))
         losses = [
             loss(logits[:, cut].sigmoid(), (labels > cut).float(), index)
             for cut, loss in enumerate(self.cut_losses)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .cuts import CutLoss, binary_cross_entropies, equal_weights, has_both_sides, pair_losses
+from .cuts import CutLoss, binary_cross_entropies, normalized
 from .surrogates import get_surrogate
 
 _EBAN_RATE = 0.001
@@ -29,12 +29,14 @@ class NNRankLoss(CutLoss):
     """The squared error of a sigmoid per cut (Cheng, Wang and Pollastri, 2008)."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        scores, is_positive = self._by_cut(logits, labels)
-        return self._mean_over_cuts((scores.sigmoid() - is_positive.float()).square().mean(-1))
+        scores, sides = self._by_cut(logits, labels)
+        return self._mean_over_cuts((scores.sigmoid() - sides.positive).square().mean(-1))
 
 
 class FrankHallLoss(CutLoss):
     """A binary cross-entropy per cut (Frank and Hall, 2001), called as `criterion(output, target)`.
+
+    The target holds class indices, or soft labels with a column for each class, as from mixup.
 
     Args:
         num_classes: The number of ordered classes, M. The model has M - 1 outputs.
@@ -55,9 +57,8 @@ class AUCLoss(CutLoss):
         self.surrogate = get_surrogate(surrogate)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        scores, is_positive = self._by_cut(logits, labels)
-        losses = pair_losses(scores, is_positive, equal_weights(~is_positive), self.surrogate)
-        return self._mean_over_cuts(losses, is_positive)
+        scores, sides = self._by_cut(logits, labels)
+        return self._mean_over_pairs(scores, sides, normalized(sides.negative), self.surrogate)
 
 
 class EbanLoss(CutLoss):
@@ -73,15 +74,22 @@ class EbanLoss(CutLoss):
         fpr: float = 0.01,
     ) -> None:
         super().__init__(num_classes, cut_weights)
-        self.surrogate, self.fpr = get_surrogate(surrogate), fpr
+        self.surrogate = get_surrogate(surrogate)
+        self.fpr = fpr
         self.register_buffer("multipliers", torch.ones(num_classes - 1))
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        scores, is_positive = self._by_cut(logits, labels)
-        on_positives = (self.surrogate(scores) * equal_weights(is_positive)).sum(-1)
-        on_negatives = (self.surrogate(-scores) * equal_weights(~is_positive)).sum(-1)
-        loss = self._mean_over_cuts(on_positives + self.multipliers.clone() * on_negatives, is_positive)
+        scores, sides = self._by_cut(logits, labels)
+        on_positives = (self.surrogate(scores) * normalized(sides.positive)).sum(-1)
+        on_negatives = (self.surrogate(-scores) * normalized(sides.negative)).sum(-1)
+        losses = on_positives + self.multipliers.clone() * on_negatives
+        if len(labels) == 1:  # a single row never has both sides, so the one that it has must do
+            loss = self._mean_over_cuts(losses)
+            is_measured = sides.negative[:, 0] > 0
+        else:
+            loss = self._mean_over_cuts(losses, sides)
+            is_measured = sides.has_both()
         if self.training:
-            excess = torch.where(has_both_sides(is_positive) & loss.isfinite(), on_negatives.detach() - self.fpr, 0)
+            excess = torch.where(is_measured & loss.isfinite(), on_negatives.detach() - self.fpr, 0)
             self.multipliers.add_(_EBAN_RATE * excess).clamp_(min=0)
         return loss

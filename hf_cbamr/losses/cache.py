@@ -17,7 +17,8 @@ class EmbeddingCache(nn.Module):
 
     def __init__(self, num_classes: int, size: int, embedding_dim: int) -> None:
         super().__init__()
-        self.num_classes, self.size = num_classes, size
+        self.num_classes = num_classes
+        self.size = size
         self.spare_slot = num_classes * size
         self.register_buffer("embeddings", torch.zeros(self.spare_slot + 1, embedding_dim))
         self.register_buffer("norms", torch.zeros(self.spare_slot + 1))

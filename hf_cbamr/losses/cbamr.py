@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from ..metrics.inputs import check_rate
 from .cache import EmbeddingCache
-from .cuts import CutLoss, binary_cross_entropies, full_precision, has_both_sides, pair_losses
+from .cuts import CutLoss, binary_cross_entropies, class_indices, full_precision, normalized
+from .heads import weight_of
 from .ranks import rank_among, rank_by_similarity, rank_few_among, rank_weights
 from .surrogates import get_surrogate
 
@@ -21,6 +22,9 @@ class CBAMRLoss(CutLoss):
     Each call in training mode pushes the embeddings into a cache per class, scores the cache with the current
     head, estimates where each negative of the batch ranks in it, and weights that negative's pairs by how near the
     rank is to `fpr`. In evaluation mode the cache is only read. All state is in `state_dict()`.
+
+    Pairs form within a batch. A batch of one row is ranked against a score of zero. With soft labels, as from mixup, a
+    row counts on each side of a cut by its share there, and is cached as its likeliest class.
 
     Args:
         num_classes: The number of ordered classes, M.
@@ -65,27 +69,32 @@ class CBAMRLoss(CutLoss):
                 raise ValueError(f"{name} must be zero or a positive number, but is {value}.")
         if rank_by not in RANK_BY:
             raise ValueError(f"Unknown rank_by {rank_by!r}. Choose from {', '.join(RANK_BY)}.")
-        self.fpr, self.sigma, self.gamma = check_rate(fpr, "fpr"), sigma, gamma
-        self.rank_by, self.pointwise_weight = rank_by, pointwise_weight
+        self.fpr = check_rate(fpr, "fpr")
+        self.sigma = sigma
+        self.gamma = gamma
+        self.rank_by = rank_by
+        self.pointwise_weight = pointwise_weight
         self._surrogate = get_surrogate(surrogate)
         # The highest class is never a negative, so it needs no cache.
         self.cache = EmbeddingCache(num_classes - 1, cache_size, embedding_dim)
         self.register_buffer("_effective_negatives", torch.zeros(()), persistent=False)
 
     def forward(self, scores: Tensor, labels: Tensor, embeddings: Tensor, head: nn.Linear) -> Tensor:
-        """The float32 loss of `scores = head(embeddings)`, of shape (N, 1) or (N, M - 1), and N class indices."""
+        """The float32 loss of `scores = head(embeddings)`, of shape (N, 1) or (N, M - 1), and N labels."""
         with full_precision(scores.device):
-            scores, is_positive = self._by_cut(scores, labels)
+            scores, sides = self._by_cut(scores, labels)
             self._check_shapes(embeddings, head, len(labels))
             with torch.no_grad():
-                ranks = self._estimate_ranks(scores, labels.long(), embeddings.float(), head.weight.float())
-                weights = rank_weights(ranks, ~is_positive, self.fpr, self.sigma)
+                ranks = self._estimate_ranks(scores, class_indices(labels), embeddings.float(), weight_of(head))
+                weights = rank_weights(ranks, sides.negative > 0, self.fpr, self.sigma)
+                if labels.ndim == 2:
+                    weights = normalized(weights * sides.negative)
                 if self.training:
-                    effective = torch.where(has_both_sides(is_positive), 1 / weights.square().sum(-1), 0)
-                    self._effective_negatives.copy_(self._mean_over_cuts(effective, is_positive))
-            loss = self._mean_over_cuts(pair_losses(scores, is_positive, weights, self._surrogate), is_positive)
+                    effective = torch.where(sides.has_both(), 1 / weights.square().sum(-1), 0)
+                    self._effective_negatives.copy_(self._mean_over_cuts(effective, sides))
+            loss = self._mean_over_pairs(scores, sides, weights, self._surrogate)
             if self.pointwise_weight:
-                loss = loss + self.pointwise_weight * self._mean_over_cuts(binary_cross_entropies(scores, is_positive))
+                loss = loss + self.pointwise_weight * self._mean_over_cuts(binary_cross_entropies(scores, sides))
             return loss
 
     def diagnostics(self) -> dict[str, float]:
@@ -102,10 +111,7 @@ class CBAMRLoss(CutLoss):
                 f"embeddings has shape {tuple(embeddings.shape)}, but {num_rows} labels and embedding_dim={width} "
                 f"need ({num_rows}, {width}). Pass the head's input, and its width as embedding_dim."
             )
-        if tuple(getattr(getattr(head, "weight", None), "shape", ())) not in (
-            (1, width),
-            (self.num_classes - 1, width),
-        ):
+        if not hasattr(head, "weight") or head.weight.shape not in ((1, width), (self.num_classes - 1, width)):
             raise ValueError(f"head must be nn.Linear({width}, 1) or nn.Linear({width}, {self.num_classes - 1}).")
         if embeddings.device != self.cache.embeddings.device:
             raise ValueError(
@@ -114,12 +120,14 @@ class CBAMRLoss(CutLoss):
 
     def _estimate_ranks(self, scores: Tensor, labels: Tensor, embeddings: Tensor, weight: Tensor) -> Tensor:
         """Each row's rank among each cut's cached negatives, shape (cuts, rows). The bias changes no rank."""
-        cache, num_cuts = self.cache, self.num_classes - 1
+        cache = self.cache
+        num_cuts = self.num_classes - 1
         slots = torch.full_like(labels, cache.spare_slot)
         if self.training:
             # One non-finite value makes the loss non-finite, so the whole batch stays out.
             slots = cache.push(embeddings, labels, accept=(embeddings.norm() + scores.sum()).isfinite())
-        filled, stored = cache.filled(), cache.embeddings[:-1].float()
+        filled = cache.filled()
+        stored = cache.embeddings[:-1].float()
         cuts = torch.arange(num_cuts, device=labels.device)
         is_negative = (filled & (cuts[:, None, None] >= cuts[:, None])).flatten(1)
 
@@ -132,7 +140,8 @@ class CBAMRLoss(CutLoss):
 
         # Reading the cache is the main cost, so one product gives both its scores and its similarities.
         products = torch.cat([weight, self.gamma * functional.normalize(embeddings)]) @ stored.T
-        cached_scores, affinity = products[: len(weight)], products[len(weight) :]
+        cached_scores = products[: len(weight)]
+        affinity = products[len(weight) :]
         cached_ranks = rank_among(cached_scores.expand(num_cuts, -1), cached_scores, is_negative)
         affinity = affinity.div_(cache.norms[:-1].clamp(min=1e-12)).unflatten(1, filled.shape)
         return rank_by_similarity(affinity, cached_ranks.unflatten(1, filled.shape), filled)

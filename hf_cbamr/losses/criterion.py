@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .cbamr import CBAMRLoss
+from .heads import find_head
 
 _SEEN = "_cbamr_embeddings"
 
@@ -16,7 +17,8 @@ class CBAMRCriterion(nn.Module):
     It follows the model's device and mode, so validation does not change its cache. Its defaults are the Trainer's.
 
     Args:
-        model: A timm model, or any whose last `nn.Linear` gives its output: M - 1 cut scores, or one shared score.
+        model: Any model whose output is that of an `nn.Linear`: M - 1 cut scores, or one shared score. It may have
+            adapters, or be wrapped for several processes or for compilation.
         num_classes: The number of ordered classes, M.
         fpr: The target false positive rate.
         **options: The other arguments of `CBAMRLoss`.
@@ -24,7 +26,7 @@ class CBAMRCriterion(nn.Module):
 
     def __init__(self, model: nn.Module, num_classes: int, fpr: float = 0.01, **options: Any) -> None:
         super().__init__()
-        head = _find_head(model)
+        head = find_head(model, widths=(1, num_classes - 1))
         if head.out_features not in (1, num_classes - 1):
             raise ValueError(
                 f"The model has {head.out_features} outputs, but {num_classes} classes have {num_classes - 1} cuts. "
@@ -36,7 +38,7 @@ class CBAMRCriterion(nn.Module):
         head.register_forward_pre_hook(_remember_input)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        """The loss of the model's latest `output`, for class indices in rank order."""
+        """The loss of the model's latest `output`, for class indices in rank order or soft labels."""
         [head] = self._heads
         embeddings = vars(head).pop(_SEEN, None)
         if embeddings is None or len(embeddings) != len(output):
@@ -46,15 +48,6 @@ class CBAMRCriterion(nn.Module):
             )
         self.loss.to(output.device).train(head.training and torch.is_grad_enabled())
         return self.loss(output, target, embeddings, head)
-
-
-def _find_head(model: nn.Module) -> nn.Linear:
-    """`model` may be wrapped for several processes or for compilation."""
-    named = next((part for part in model.modules() if hasattr(part, "get_classifier")), None)
-    layers = [named.get_classifier()] if named else [part for part in model.modules() if isinstance(part, nn.Linear)]  # type: ignore[operator]
-    if not layers or not isinstance(layers[-1], nn.Linear):
-        raise ValueError("CBA-MR needs a model whose head is one nn.Linear. FrankHallLoss takes any model.")
-    return layers[-1]
 
 
 def _remember_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:

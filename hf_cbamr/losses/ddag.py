@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .cuts import equal_weights
+from .cuts import normalized
 
 
 def _duel(low: int | Tensor, high: int | Tensor, num_classes: int) -> int | Tensor:
@@ -27,7 +27,8 @@ class DuelLoss(nn.Module):
         is_high = labels == high[:, None]
         takes_part = is_high | (labels == low[:, None])
         losses = functional.binary_cross_entropy_with_logits(logits.float().T, is_high.float(), reduction="none")
-        return ((losses * equal_weights(takes_part)).sum(-1) * equal_weights(takes_part.any(-1))).sum()
+        of_duels = (losses * normalized(takes_part)).sum(-1)
+        return (of_duels * normalized(takes_part.any(-1))).sum()
 
 
 def walk_score(logits: Tensor, num_classes: int) -> Tensor:

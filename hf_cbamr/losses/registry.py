@@ -65,18 +65,24 @@ class Objective:
     single_score: ReadOut
     cut_scores: ReadOut | None
     needs_embeddings: bool = False  # Its loss also takes the head's input and the head.
+    forms_pairs: bool = False  # Its loss compares the rows of a batch with each other.
+    takes_soft_labels: bool = True
 
 
 LOSSES = {
-    "cbamr": Objective(CBAMRLoss, None, _mean_output, _outputs, needs_embeddings=True),
+    "cbamr": Objective(CBAMRLoss, None, _mean_output, _outputs, needs_embeddings=True, forms_pairs=True),
     "ce": Objective(baselines.CrossEntropyLoss, _per_class, _expected_class, _tail_log_odds),
-    "soft_label": Objective(baselines.SoftLabelLoss, _per_class, _expected_class, _tail_log_odds),
+    "soft_label": Objective(
+        baselines.SoftLabelLoss, _per_class, _expected_class, _tail_log_odds, takes_soft_labels=False
+    ),
     "nnrank": Objective(baselines.NNRankLoss, _per_cut, _sum_of_sigmoids, _outputs),
     "fh": Objective(baselines.FrankHallLoss, _per_cut, _sum_of_sigmoids, _outputs),
-    "fh_auc": Objective(baselines.AUCLoss, None, _mean_output, _outputs),
-    "cr_ddag": Objective(ddag.DuelLoss, _per_pair, ddag.walk_score, None),
-    "pr_ddag": Objective(ddag.DuelLoss, _per_pair, _after_flow(_expected_class), _after_flow(_tail_log_odds)),
-    "eban": Objective(baselines.EbanLoss, None, _mean_output, _outputs),
+    "fh_auc": Objective(baselines.AUCLoss, None, _mean_output, _outputs, forms_pairs=True),
+    "cr_ddag": Objective(ddag.DuelLoss, _per_pair, ddag.walk_score, None, takes_soft_labels=False),
+    "pr_ddag": Objective(
+        ddag.DuelLoss, _per_pair, _after_flow(_expected_class), _after_flow(_tail_log_odds), takes_soft_labels=False
+    ),
+    "eban": Objective(baselines.EbanLoss, None, _mean_output, _outputs, forms_pairs=True),
 }
 
 
@@ -114,6 +120,10 @@ def output_names(loss: str, labels: list[str], head: str) -> list[str]:
         return [f"{high} over {low}" for index, low in enumerate(labels) for high in labels[index + 1 :]]
     above = [f"above {label}" for label in labels[:-1]]
     return above if num_outputs(loss, len(labels), head) == len(above) else ["score"]
+
+
+def has_output_per_class(loss: str) -> bool:
+    return _objective(loss).width is _per_class
 
 
 def outputs_are_scores(loss: str, head: str) -> bool:

@@ -1,9 +1,14 @@
 """LoRA and its kin: adding them for training, and merging them into a plain model. peft is an extra."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
+from safetensors.torch import load, save_file
 from torch import nn
+
+_WEIGHTS_FILE = "adapter_model.safetensors"
+_WRAPPER_PREFIX = "base_model.model."  # which a file's names have, whether or not peft wrapped the model
 
 
 def has_adapters(model: nn.Module) -> bool:
@@ -28,18 +33,59 @@ def add_adapters(model: nn.Module, peft_config: Any) -> nn.Module:
         raise ValueError("The model has adapters already. Leave out peft_config, or pass the base model.")
     if peft_config.task_type is None and not getattr(peft_config, "modules_to_save", None):
         peft_config = copy.copy(peft_config)
-        peft_config.modules_to_save = [[n for n, m in model.named_modules() if isinstance(m, nn.Linear)][-1]]
+        linear_layers = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+        peft_config.modules_to_save = linear_layers[-1:]
     return peft.get_peft_model(model, peft_config)
 
 
+def complete_adapter_file(model: Any, folder: Path) -> None:
+    """Add what training changes and peft leaves out: statistics of batch normalisation, and weights thawed by hand.
+
+    They go into the adapter's own file, so that peft restores them too.
+    """
+    base = base_of(model)
+    frozen = {name for name, weight in base.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+    peft_parts = {*model.peft_config, "original_module"}
+    changing = {}
+    for name, tensor in [*base.named_parameters(), *_statistics(base)]:
+        if name not in frozen and peft_parts.isdisjoint(name.split(".")):
+            changing[_WRAPPER_PREFIX + name] = tensor.detach().cpu().contiguous()
+    if changing:
+        path = _weights_path(model, folder)
+        save_file(changing | load(path.read_bytes()), path, {"format": "pt"})
+
+
+def _statistics(model: nn.Module) -> list[tuple[str, Any]]:
+    """Only normalisation learns in its buffers. Others are constants, such as masks, and may be large."""
+    return [
+        named
+        for prefix, layer in model.named_modules()
+        if isinstance(layer, nn.modules.batchnorm._NormBase)
+        for named in layer.named_buffers(prefix, recurse=False)
+    ]
+
+
 def load_adapter_weights(model: Any, checkpoint: str) -> None:
-    """Into a model that got its adapter from `add_adapter`, which `Trainer` saves but cannot load."""
+    """`Trainer` cannot load an adapter that came from `add_adapter`, or the best one if it has a name."""
     import peft
 
-    weights = {name.removeprefix("base_model.model."): w for name, w in peft.load_peft_weights(checkpoint).items()}
-    report: Any = peft.set_peft_model_state_dict(model, weights, model.active_adapters()[0])
-    if unknown := report.unexpected_keys:
-        raise ValueError(f"{checkpoint} holds another adapter than the model's: it has {unknown[0]}.")
+    weights = load(_weights_path(model, Path(checkpoint)).read_bytes())
+    if base_of(model) is model:
+        weights = {name.removeprefix(_WRAPPER_PREFIX): weight for name, weight in weights.items()}
+    report: Any = peft.set_peft_model_state_dict(model, weights, _active_adapter(model))
+    if report.unexpected_keys:
+        raise ValueError(f"{checkpoint} holds another adapter than the model's: it has {report.unexpected_keys[0]}.")
+
+
+def _active_adapter(model: Any) -> str:
+    names = model.active_adapters() if base_of(model) is model else model.active_adapters
+    return names[0]
+
+
+def _weights_path(model: Any, folder: Path) -> Path:
+    """peft saves an adapter that has a name in a folder of that name."""
+    named = folder / _active_adapter(model) / _WEIGHTS_FILE
+    return named if named.is_file() else folder / _WEIGHTS_FILE
 
 
 def refuse_unmergeable(model: Any) -> None:
@@ -57,10 +103,8 @@ def merged_copy(model: nn.Module) -> Any:
     def unwrap(parent: nn.Module) -> None:
         for name, child in parent.named_children():
             if isinstance(child, ModulesToSaveWrapper):
-                own = [
-                    child.modules_to_save[active] for active in child.active_adapters if active in child.modules_to_save
-                ]
-                child = (own or [child.original_module])[0]
+                trained = [adapter for adapter in child.active_adapters if adapter in child.modules_to_save]
+                child = child.modules_to_save[trained[0]] if trained else child.original_module
             elif isinstance(child, BaseTunerLayer):
                 child.merge()
                 child = child.get_base_layer()
@@ -68,7 +112,8 @@ def merged_copy(model: nn.Module) -> Any:
             unwrap(child)
 
     refuse_unmergeable(model)
-    unwrap(plain := base_of(copy.deepcopy(model)))
+    plain = base_of(copy.deepcopy(model))
+    unwrap(plain)
     vars(plain).pop("peft_config", None)
     plain._hf_peft_config_loaded = False
     return plain.requires_grad_(True)

@@ -1,26 +1,20 @@
 """`PairTrainer`: the Hugging Face `Trainer`, for an embedding that verifies identities."""
 
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import datasets
 import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import Sampler
-from transformers import EvalPrediction, TrainingArguments
+from transformers import TrainingArguments
 
-from ..data.splits import read_column
+from ..artifacts.staging import VERIFIER_FILE
 from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from ..metrics.summary import tpr_key
-from ..models.adapter import ModelAdapter
-from ..models.plain import find_processor
-from ..training.collator import find_label_column
-from ..training.frozen import Features
+from ..training.adapted import AdaptedTrainer, InputSettings, data_seed
 from ..training.gather import gather_with_grad
-from ..training.hooks import StatefulLossTrainer
-from ..training.inspection import example_batch, undecoded
+from ..training.inspection import check_dataset, is_stream, labels_of
 from .evaluation import evaluate_pairs
 from .items import Items, check_count
 from .losses import PairRankLoss
@@ -34,7 +28,9 @@ class IdentitySampler(Sampler[int]):
         # Each item's one feature is its row number.
         items = Items.group(np.arange(len(identities))[:, None], identities)
         self.rows = np.split(items.features[:, 0].astype(np.int64), items.starts[1:])
-        self.run_length, self.seed, self.epoch = run_length, seed, 0
+        self.run_length = run_length
+        self.seed = seed
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -43,12 +39,13 @@ class IdentitySampler(Sampler[int]):
         return sum(map(len, self.rows))
 
     def __iter__(self) -> Iterator[int]:
-        rng, size = np.random.default_rng([self.seed, self.epoch]), self.run_length
+        rng = np.random.default_rng([self.seed, self.epoch])
+        size = self.run_length
         runs = [rows[at : at + size] for rows in map(rng.permutation, self.rows) for at in range(0, len(rows), size)]
         return iter(np.concatenate([runs[index] for index in rng.permutation(len(runs))]).tolist())
 
 
-class PairTrainer(StatefulLossTrainer):
+class PairTrainer(AdaptedTrainer):
     """Trains a timm or transformers classifier so that its outputs are an embedding, to be compared by cosine.
 
     Rows hold a `label` (the identity's number) and a raw `image` or `text`, or the model's ready inputs. Pairs span the
@@ -57,7 +54,8 @@ class PairTrainer(StatefulLossTrainer):
     Args:
         model: A classifier with as many outputs as the embedding has dimensions.
         args: Plain `TrainingArguments`.
-        train_dataset: A `datasets.Dataset`, such as a split from `load_identities`.
+        train_dataset: Rows such as a split from `load_identities`. A stream must itself keep an identity's rows near
+            each other.
         eval_dataset: Rows of other identities.
         processing_class: The image processor or tokenizer for raw inputs. By default the model's own.
         loss: A module from (embeddings, identities) to a scalar, whose state is kept with checkpoints. It may have no
@@ -65,17 +63,21 @@ class PairTrainer(StatefulLossTrainer):
         target_fpr: The false positive rate to report at.
         items_per_identity: How many rows of one identity enter a batch together.
         augment: The augmentation of training images: "none", "light" or "autoaugment".
+        *others: Other arguments of `transformers.Trainer`, by position.
         **kwargs: Other arguments of `transformers.Trainer`.
     """
 
+    _EXPORT_MARKER = VERIFIER_FILE
+
     def __init__(
         self,
-        model: nn.Module,
-        args: TrainingArguments,
-        *,
-        train_dataset: Any,
+        model: nn.Module | None = None,
+        args: TrainingArguments | None = None,
+        data_collator: Callable | None = None,
+        train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: Any = None,
+        *others: Any,
         loss: nn.Module | None = None,
         target_fpr: float = 0.01,
         items_per_identity: int = 4,
@@ -83,72 +85,86 @@ class PairTrainer(StatefulLossTrainer):
         **kwargs: Any,
     ) -> None:
         self.target_fpr = check_rate(target_fpr, "target_fpr")
-        loss = PairRankLoss(self.target_fpr) if loss is None else loss
-        if not isinstance(loss, nn.Module) or any(parameter.requires_grad for parameter in loss.parameters()):
+        self._pair_loss = PairRankLoss(self.target_fpr) if loss is None else loss
+        is_module = isinstance(self._pair_loss, nn.Module)
+        if not is_module or any(parameter.requires_grad for parameter in self._pair_loss.parameters()):
             raise ValueError("loss must be an nn.Module without parameters to train, such as PairRankLoss().")
-        if not isinstance(train_dataset, datasets.Dataset | Features):
-            raise ValueError(f"train_dataset must be one datasets.Dataset, but is a {type(train_dataset).__name__}.")
-        batch_size = args.per_device_train_batch_size * args.world_size
-        if batch_size <= check_count(items_per_identity, "items_per_identity", 2):
-            raise ValueError(
-                f"A batch of {batch_size} rows has no room for a second identity after {items_per_identity} rows of "
-                "one. Raise per_device_train_batch_size, or lower items_per_identity."
-            )
-        self._label_columns = args.label_names
-        if isinstance(train_dataset, Features):
-            identities = train_dataset.targets.tolist()
-        else:
-            identities = read_column(train_dataset, find_label_column(train_dataset.column_names, self._label_columns))
-        seed = args.seed if args.data_seed is None else args.data_seed
-        sampler = IdentitySampler(to_numpy(identities, "The label column"), items_per_identity, seed)
+        self._first_state = {name: tensor.clone() for name, tensor in self._pair_loss.state_dict().items()}
+        self._items_per_identity = check_count(items_per_identity, "items_per_identity", 2)
+        self._augment = augment
+        if args is None:
+            args = TrainingArguments()
+        check_dataset(train_dataset, "train_dataset")
+        check_dataset(eval_dataset, "eval_dataset")
+        self._draw_by_identity(train_dataset, args)  # refuses hopeless rows before anything else is set up
+        super().__init__(model, args, data_collator, train_dataset, eval_dataset, processing_class, *others, **kwargs)
 
-        args = copy.copy(args)
-        args.remove_unused_columns, args.label_names = False, ["labels"]
-        kwargs.setdefault("compute_metrics", self._metrics)
-        super().__init__(
-            model, args, train_dataset=undecoded(train_dataset), eval_dataset=undecoded(eval_dataset), **kwargs
-        )
-        self.train_sampler = sampler
-        self.loss_modules["objective"] = loss.to(args.device)
-        self._processor = find_processor(model) if processing_class is None else processing_class
-        if kwargs.get("data_collator") is None:
-            self._install_collators(self._processor, self._label_columns, augment)
-        example = example_batch(self.train_dataset, self.data_collator)
-        self._adapter = ModelAdapter(
-            model, {name: t.to(args.device) for name, t in example.items() if name != "labels"}
-        )
+    def _draw_by_identity(self, dataset: Any, args: TrainingArguments) -> IdentitySampler | None:
+        """None where the order of the rows is not ours to choose."""
+        if dataset is None or is_stream(dataset) or args.train_sampling_strategy != "random":
+            return None
+        batch_size = args.per_device_train_batch_size * args.world_size
+        if batch_size <= self._items_per_identity:
+            raise ValueError(
+                f"A batch of {batch_size} rows has no room for a second identity after {self._items_per_identity} rows "
+                "of one. Raise per_device_train_batch_size, or lower items_per_identity."
+            )
+        identities = to_numpy(labels_of(dataset, args.label_names), "The label column")
+        return IdentitySampler(identities, self._items_per_identity, data_seed(args))
+
+    def _begin_run(self) -> None:
+        super()._begin_run()
+        self.train_sampler = self._draw_by_identity(self.train_dataset, self.args)
+        if self.model_init is not None:
+            self._pair_loss.load_state_dict(self._first_state)  # its cache belongs to the last model
+
+    def _input_settings(self, dataset: Any) -> InputSettings:
+        return InputSettings(self._augment)
+
+    def _prepare_loss(self) -> None:
+        self.loss_modules["objective"] = self._pair_loss.to(self.args.device)
 
     def _loss_signature(self) -> dict[str, Any]:
-        loss = self.loss_modules["objective"]
-        return {"loss": type(loss).__name__, "its state": [list(value.shape) for value in loss.state_dict().values()]}
+        shapes = [list(value.shape) for value in self._pair_loss.state_dict().values()]
+        return {"loss": type(self._pair_loss).__name__, "its state": shapes}
 
-    def compute_loss(
-        self, model: nn.Module, inputs: Mapping[str, Tensor], return_outputs: bool = False, **_: Any
-    ) -> Any:
+    def _forms_pairs(self) -> bool:
+        return self.compute_loss_func is None
+
+    def _output_names(self) -> list[str]:
+        return dimension_names(self._adapter.num_outputs)
+
+    def _recall_key(self) -> str:
+        return tpr_key(self.target_fpr)
+
+    def _own_loss(self, model: nn.Module, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The loss over the batches of all processes. In evaluation it is local."""
-        inputs = dict(inputs)
-        identities = inputs.pop("labels")
-        embeddings = local = self._adapter.logits(model, inputs)
+        own_embeddings = self._adapter.logits(model, self._model_inputs(batch))
+        embeddings = own_embeddings
+        identities = self._labels_in(batch)
         if model.training:
-            embeddings, identities = (gather_with_grad(self.accelerator, rows) for rows in (local, identities))
-        with full_precision(local.device):
-            loss = self.loss_modules.train(model.training)["objective"](embeddings, identities)
-        return (loss, {"logits": local}) if return_outputs else loss
+            embeddings = gather_with_grad(self.accelerator, embeddings)
+            identities = gather_with_grad(self.accelerator, identities)
+        self.loss_modules.train(model.training)
+        with full_precision(embeddings.device):
+            return self._pair_loss(embeddings, identities), own_embeddings
 
-    def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
-        if not np.isfinite(prediction.predictions).all():
-            raise self._diverged("embeddings")
-        point = evaluate_pairs(prediction.predictions, prediction.label_ids, self.target_fpr, num_resamples=0)
-        return {tpr_key(self.target_fpr): point.tpr, "auc": point.auc}
+    def _metrics(self, outputs: Tensor, labels: np.ndarray) -> dict[str, float]:
+        if len(np.unique(labels)) in (1, len(labels)):  # one kind of pair is missing
+            return {self._recall_key(): np.nan, "auc": np.nan}
+        point = evaluate_pairs(outputs.numpy(), labels, self.target_fpr, num_resamples=0)
+        return {self._recall_key(): point.tpr, "auc": point.auc}
 
     def _export(self) -> Verifier:
         return self.to_verifier()
 
     def to_verifier(self) -> Verifier:
         """A copy of the model as a `Verifier`, not yet calibrated."""
+        self._get_ready()
         self._stop_if_diverged()
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
-        model, processor = self._adapter.export(self._processor, dimension_names(self._adapter.num_outputs))
+        if not self.is_in_train:
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        model, processor = self._adapter.export(self._processor, self._output_names())
         model.seen_rows = self._learnt_rows()
         return Verifier(model.to(self.args.device), processor)
 

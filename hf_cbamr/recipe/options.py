@@ -26,7 +26,7 @@ WIDER_TYPES: dict[str, Any] = {
 NEVER_USED = (
     *("do_train", "do_eval", "do_predict", "hub_strategy", "hub_always_push", "hub_revision", "remove_unused_columns"),
     *("label_names", "length_column_name", "label_smoothing_factor", "batch_eval_metrics", "eval_do_concat_batches"),
-    *("fsdp", "fsdp_config", "deepspeed", "parallelism_config"),
+    *("fsdp", "fsdp_config", "deepspeed", "parallelism_config", "chosen_defaults"),
 )
 # These shape the thresholds and the evidence, or they choose the rows, which a key holds for themselves.
 OF_THE_RANKER = (

@@ -1,6 +1,7 @@
 """Go on when a batch does not fit in memory, by running it in parts."""
 
 import gc
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from transformers import Trainer, TrainingArguments
 
 from ..memory import is_out_of_memory
+from .overriding import overriding
 
 _LEAST_ROWS = 2  # for batch normalisation, and for a pair
 
@@ -20,46 +22,56 @@ class BatchSplittingTrainer(Trainer):
     current_gradient_accumulation_steps: float
     _most_rows: int | None = None
 
-    def training_step(self, model: nn.Module, inputs: Mapping[str, Any], *others: Any, **options: Any) -> Tensor:
-        step, accumulated = super().training_step, self.current_gradient_accumulation_steps
+    def training_step(self, model: nn.Module, inputs: Mapping[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        step = super().training_step
+        # Other processes would wait for a step that this one has given up, and a user's loss has its own scale.
+        if self.args.world_size > 1 or self.compute_loss_func is not None:
+            return step(model, inputs, num_items_in_batch)
+        accumulated = self.current_gradient_accumulation_steps
 
-        def weighted(part: Mapping[str, Any]) -> Tensor:
-            self.current_gradient_accumulation_steps = accumulated * _rows_of(inputs) / _rows_of(part)
-            return step(model, part, *others, **options)
+        def weighted_step(part: Mapping[str, Any]) -> Tensor:
+            divisor = accumulated * _rows_of(inputs) / _rows_of(part)
+            with overriding(self, current_gradient_accumulation_steps=divisor):
+                return step(model, part, num_items_in_batch)
 
-        try:
-            # The other processes would wait for a step that this one has given up.
-            losses = self._in_parts(weighted, inputs) if self.args.world_size == 1 else [step(model, inputs, *others)]
-        finally:
-            self.current_gradient_accumulation_steps = accumulated
-        return sum(losses[1:], losses[0])
+        return torch.stack(self._in_parts(weighted_step, inputs)).sum(0)
 
-    def prediction_step(self, model: nn.Module, inputs: Mapping[str, Any], *others: Any, **options: Any) -> Any:
+    def prediction_step(
+        self, model: nn.Module, inputs: Mapping[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
+    ) -> Any:
         step = super().prediction_step
-        if len(results := self._in_parts(lambda part: step(model, part, *others, **options), inputs)) == 1:
+        results = self._in_parts(lambda part: step(model, part, prediction_loss_only, ignore_keys), inputs)
+        if len(results) == 1:
             return results[0]
-        losses, *rows = zip(*results, strict=True)
-        return torch.stack(losses).mean(), *(None if parts[0] is None else torch.cat(parts) for parts in rows)
+        losses, logits, labels = zip(*results, strict=True)
+        if prediction_loss_only:
+            return torch.stack(losses).mean(), None, None
+        return torch.stack(losses).mean(), torch.cat(logits), torch.cat(labels)
 
     def _in_parts(self, run: Callable[[Mapping[str, Any]], Any], inputs: Mapping[str, Any]) -> list[Any]:
         rows = _rows_of(inputs)
+        most_parts = max(1, rows // _LEAST_ROWS)
         while True:
-            count = min(-(-rows // (self._most_rows or rows)), max(1, rows // _LEAST_ROWS))
+            count = min(math.ceil(rows / (self._most_rows or rows)), most_parts)
             try:
-                if count == 1:
-                    return [run(inputs)]
-                parts = zip(*(values.tensor_split(count) for values in inputs.values()), strict=True)
-                return [run(dict(zip(inputs, part, strict=True))) for part in parts]
+                return [run(part) for part in _split(inputs, count)]
             except Exception as error:
                 can_split = all(isinstance(one, Tensor) and one.shape[:1] == (rows,) for one in inputs.values())
                 is_ours = can_split and not self.args.auto_find_batch_size
-                if not (is_out_of_memory(error) and is_ours) or count >= rows // _LEAST_ROWS:
+                if not (is_out_of_memory(error) and is_ours) or count == most_parts:
                     raise
-            self._most_rows = max(_LEAST_ROWS, -(-rows // (2 * count)))
+            self._most_rows = max(_LEAST_ROWS, math.ceil(rows / (2 * count)))
             warnings.warn(f"The memory ran out, so batches now run in parts of {self._most_rows} rows.", stacklevel=2)
             if self.model.training:
                 self.model.zero_grad()  # the failed pass may have left half a gradient
             gc.collect()
+
+
+def _split(inputs: Mapping[str, Any], count: int) -> list[Mapping[str, Any]]:
+    if count == 1:
+        return [inputs]
+    parts = zip(*(values.tensor_split(count) for values in inputs.values()), strict=True)
+    return [dict(zip(inputs, part, strict=True)) for part in parts]
 
 
 def _rows_of(inputs: Mapping[str, Any]) -> int:
@@ -68,13 +80,18 @@ def _rows_of(inputs: Mapping[str, Any]) -> int:
 
 def advice_on_memory(args: TrainingArguments, most_rows: int | None, reads_images: bool) -> str:
     """Only what is not in use already."""
-    rows, ways = most_rows or args.per_device_train_batch_size, []
+    rows = most_rows or args.per_device_train_batch_size
+    ways = []
     if rows >= 2 * _LEAST_ROWS:
         ways.append(
             f"--per_device_train_batch_size {rows // 2} "
             f"--gradient_accumulation_steps {2 * args.gradient_accumulation_steps}"
         )
-    ways += ["--bf16 or --fp16"] * (args.device.type != "cpu" and args.mixed_precision == "no")
-    ways += ["--activation_checkpointing"] * (not args.activation_checkpointing)
-    ways += ["a lower --image_size"] * reads_images + ["fewer --trainable_blocks", "or a smaller --model"]
+    if args.device.type != "cpu" and args.mixed_precision == "no":
+        ways.append("--bf16 or --fp16")
+    if not args.activation_checkpointing:
+        ways.append("--activation_checkpointing")
+    if reads_images:
+        ways.append("a lower --image_size")
+    ways += ["fewer --trainable_blocks", "or a smaller --model"]
     return f"The device {args.device} ran out of memory at {rows} rows per batch. Try {'; '.join(ways)}."

@@ -7,12 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..artifacts.staging import MODEL_FILES, SEEN_FILE
+from ..models.plain import NO_HUB_CODE, quiet
 from ..models.processes import gather
 
 LOSS_STATE_NAME = "loss_state.safetensors"
@@ -30,6 +33,10 @@ def save_loss_state(modules: nn.Module, signature: dict[str, Any], checkpoint: s
     tensors = {name: tensor.cpu().contiguous() for name, tensor in modules.state_dict().items()}
     metadata = {"format_version": str(FORMAT_VERSION), "signature": json.dumps(signature)}
     save_file(tensors, Path(checkpoint, LOSS_STATE_NAME), metadata)
+
+
+def has_loss_state(checkpoint: str | os.PathLike) -> bool:
+    return Path(checkpoint, LOSS_STATE_NAME).is_file()
 
 
 def check_loss_state(signature: dict[str, Any], checkpoint: str | os.PathLike) -> None:
@@ -62,14 +69,32 @@ def check_loss_state(signature: dict[str, Any], checkpoint: str | os.PathLike) -
 
 
 def read_signature(checkpoint: str | os.PathLike) -> dict[str, Any] | None:
-    if not (path := Path(checkpoint, LOSS_STATE_NAME)).is_file():
+    if not has_loss_state(checkpoint):
         return None
-    with safe_open(path, "pt") as file:
+    with safe_open(Path(checkpoint, LOSS_STATE_NAME), "pt") as file:
         return json.loads(file.metadata().get("signature", "{}"))
 
 
 def load_loss_state(modules: nn.Module, checkpoint: str | os.PathLike) -> None:
     modules.load_state_dict(load_file(Path(checkpoint, LOSS_STATE_NAME)))
+
+
+def load_renamed_weights(model: PreTrainedModel, checkpoint: str | os.PathLike) -> None:
+    """Some models, such as ViT, save weights under other names. `Trainer` skips those; `from_pretrained` maps them."""
+    own = model.state_dict()
+    saved = {}
+    for path in Path(checkpoint).glob("model*.safetensors"):
+        saved |= load_file(path)
+    if not saved or not saved.keys() <= own.keys():
+        with quiet(), torch.random.fork_rng(devices=[]):
+            rebuilt = type(model).from_pretrained(checkpoint, ignore_mismatched_sizes=True, **NO_HUB_CODE)
+        # Layers that the user put in are not in the rebuilt model, and were saved under their own names.
+        saved |= {
+            name: weight
+            for name, weight in rebuilt.state_dict().items()
+            if name in own and weight.shape == own[name].shape
+        }
+    model.load_state_dict({name: weight for name, weight in saved.items() if name in own}, strict=False)
 
 
 def is_whole(checkpoint: str | os.PathLike) -> bool:

@@ -3,11 +3,13 @@
 import inspect
 import random
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
@@ -19,13 +21,21 @@ from ..models.preprocessing import Preprocessor
 from .decoded import DecodedImages
 from .teacher import TEACHER_COLUMN
 
-_LABEL_COLUMNS = ("labels", "label")
+_LABEL_COLUMNS = ("labels", "label", "label_ids")
+PIXELS = "pixel_values"
+GROUPS = "groups"
 
 
 def model_input_names(model: nn.Module) -> list[str]:
     """The arguments of `forward` that rows may fill, the main one first."""
     parameters = inspect.signature(base_of(model).forward).parameters.values()
-    return [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.name not in _LABEL_COLUMNS]
+    named = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    return [name for name in named if name not in _LABEL_COLUMNS]
+
+
+def takes_any_input(model: nn.Module) -> bool:
+    parameters = inspect.signature(base_of(model).forward).parameters.values()
+    return any(one.kind == one.VAR_KEYWORD for one in parameters)
 
 
 def has_labels(columns: Sequence[str], named: Sequence[str] | None) -> bool:
@@ -57,6 +67,7 @@ class Collator:
     group_codes: Mapping[Any, int] = field(default_factory=dict)
     seed: int | None = None
     needs_labels: bool = True
+    keeps_numbers: bool = False  # also batch any other column of numbers, such as weights for a loss of one's own
     # In shared memory, so that persistent workers see it change.
     epoch: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.long).share_memory_())
     decoded: DecodedImages = field(default_factory=DecodedImages, init=False)
@@ -73,19 +84,23 @@ class Collator:
         if self.group_column:
             groups = [row[self.group_column] for row in rows]
             codes = [self.group_codes.get(group.item() if isinstance(group, Tensor) else group, -1) for group in groups]
-            batch["groups"] = torch.tensor(codes)
+            batch[GROUPS] = torch.tensor(codes)
+        if self.keeps_numbers:
+            for name in rows[0].keys() - {*batch, *_LABEL_COLUMNS}:
+                if all(isinstance(row[name], Number) or _is_scalar_tensor(row[name]) for row in rows):
+                    batch[name] = torch.stack([torch.as_tensor(row[name]) for row in rows])
         return batch
 
     def _inputs(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        first, main = rows[0], self.input_names[0]
+        first = rows[0]
+        main = self.input_names[0] if self.input_names else PIXELS
         if main in first:
             ready = [{name: row[name] for name in self.input_names if name in row} for row in rows]
             if self.preprocessor and self.preprocessor.modality == "text":
                 return dict(self.preprocessor.processor.pad(ready, return_tensors="pt"))
             return default_collate([{name: torch.as_tensor(value) for name, value in row.items()} for row in ready])
-        for name in ("pixel_values", *raw_columns(first, "image")):
-            value = first.get(name)
-            if name in first and (name == "pixel_values" or (isinstance(value, Tensor) and value.is_floating_point())):
+        for name in (PIXELS, *raw_columns(first, "image")):
+            if name in first and (name == PIXELS or _is_float_tensor(first[name])):
                 return {main: torch.stack([torch.as_tensor(row[name]) for row in rows])}
 
         modality = self.preprocessor.modality if self.preprocessor else None
@@ -108,7 +123,7 @@ class Collator:
             return preprocessor.batch([preprocessor.prepare(item) for item in items])
         if not preprocessor.augments:
             return preprocessor.batch([self.decoded.get(item, preprocessor.prepare) for item in items])
-        with _own_randomness():
+        with own_randomness():
             prepared = []
             for item, row_id in zip(items, ids, strict=True):
                 seed = zlib.crc32(_identify(item, row_id), zlib.crc32(f"{self.seed}:{int(self.epoch)}".encode()))
@@ -116,6 +131,45 @@ class Collator:
                 torch.default_generator.manual_seed(seed)
                 prepared.append(preprocessor.transform(self.decoded.get(item, preprocessor.decode)))
             return preprocessor.batch(prepared)
+
+
+@dataclass
+class UsersCollator:
+    """Runs a user's collator. Where rows hold the model's ready inputs, it gets only `used_columns`, as from `Trainer`.
+
+    Any other rows are left whole, since the collator must make the inputs from them.
+    """
+
+    collate: Callable
+    input_names: list[str]
+    used_columns: Collection[str] | None
+
+    def __call__(self, rows: Any) -> Any:
+        if self.used_columns is not None and self._are_ready(rows):
+            rows = [{name: value for name, value in row.items() if name in self.used_columns} for row in rows]
+        batch = self.collate(rows)
+        if isinstance(batch, list | tuple):  # as from torch's own collator
+            inputs, labels = batch
+            return {self.input_names[0]: inputs, "labels": labels}
+        return batch
+
+    def _are_ready(self, rows: Any) -> bool:
+        if not (isinstance(rows, list) and isinstance(rows[0], Mapping)):
+            return False
+        return any(name in rows[0] for name in (*self.input_names[:1], PIXELS))
+
+
+def used_columns(input_names: Sequence[str], others: Sequence[str | None]) -> set[str]:
+    """What the model or the loss may read."""
+    return {*input_names, PIXELS, *_LABEL_COLUMNS, GROUPS, TEACHER_COLUMN, *filter(None, others)}
+
+
+def _is_float_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _is_scalar_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 0
 
 
 def _identify(item: Any, row_id: Any) -> bytes:
@@ -127,14 +181,16 @@ def _identify(item: Any, row_id: Any) -> bytes:
 
 
 @contextmanager
-def _own_randomness() -> Iterator[None]:
+def own_randomness() -> Iterator[None]:
     """Leave the generators as they were, so that dropout does not depend on which rows were loaded."""
     python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
         random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class EpochClock(TrainerCallback):

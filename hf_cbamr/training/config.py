@@ -3,9 +3,10 @@
 # mypy does not read transformers, so it cannot type the inherited fields.
 # mypy: disable-error-code="has-type"
 
+import argparse
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from ..metrics.budget import DEFAULT_FPR, Budget, check_rates, distinct_rates, i
 from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import tpr_key
 from ..models.preprocessing import AUGMENTATIONS
+from .defaults import choose_defaults, first_set_metric
 
 
 def option(default: Any, help: str, **metadata: Any) -> Any:
@@ -26,12 +28,18 @@ def option(default: Any, help: str, **metadata: Any) -> Any:
 
 
 @dataclass
-class CBAMRConfig(TrainingArguments):
+class _ArgumentsWithDefaults(TrainingArguments):
+    # A field, so that a copy by `dataclasses.replace` or `to_dict` can still tell these from the user's own choices.
+    chosen_defaults: dict | None = field(default=None, repr=False, metadata={"help": argparse.SUPPRESS})
+
+
+@dataclass
+class CBAMRConfig(_ArgumentsWithDefaults):
     """`TrainingArguments`, and the objective to train for. Each field's help text describes it.
 
     Some inherited defaults differ. Given an evaluation set, the trainer evaluates whenever it saves (each epoch),
-    keeps two checkpoints and ends on the one with the best TPR at `target_fpr`. Columns are never removed, a
-    non-finite loss is logged as it is, and without an accelerator `use_cpu` is on.
+    keeps two checkpoints and ends on the one with the best TPR at `target_fpr`. A non-finite
+    loss is logged as it is, and without an accelerator `use_cpu` is on.
     """
 
     target_fpr: float = option(
@@ -77,56 +85,69 @@ class CBAMRConfig(TrainingArguments):
     load_best_model_at_end: bool | None = option(None, "End on the best checkpoint. By default whenever possible.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log; makes a GPU wait at each step.")
     dataloader_persistent_workers: bool = option(True, "Keep loader workers, if any, between epochs and evaluations.")
-    remove_unused_columns: bool = option(False, "Ignored: the collator picks the columns that the model takes.")
+    remove_unused_columns: bool = option(True, "Where rows hold the model's ready inputs, batch only what it takes.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "target_fpr":
+            self._if_short = if_short(value, allow_uncertified=False)
+        super().__setattr__(name, value)
 
     def __post_init__(self) -> None:
-        self._if_short = if_short(self.target_fpr, allow_uncertified=False)
-        for name in ("target_fpr", "target_fnr"):
-            rates = check_rates(getattr(self, name), name)
-            setattr(self, name, list(rates) if isinstance(rates, tuple) else rates)
-        if self.target_fpr is None:
-            raise ValueError("target_fpr must name a rate, such as 0.01.")
-        self.cuts = [self.cuts] if isinstance(self.cuts, str) else self.cuts
-        resolve_head(self.loss, self.head)
-        self.remove_unused_columns = False
-        self.dataloader_persistent_workers &= self.dataloader_num_workers > 0
         self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
-
-        if self.label_smoothing_factor:
-            raise ValueError("label_smoothing_factor does not apply to ranking losses. Use loss='soft_label'.")
-        self._settle_schedule()
+        self.settle()
         self._warn_of_unused()
         super().__post_init__()
 
+    def settle(self, eval_dataset: Any = ...) -> None:
+        """Check the settings, and choose the defaults that depend on others. A trainer does so again before each run.
+
+        Args:
+            eval_dataset: The trainer's, or None if it has none. By default one set is assumed.
+        """
+        self._normalize_rates()
+        resolve_head(self.loss, self.head)
+        if self.label_smoothing_factor and not LOSSES[self.loss].takes_soft_labels:
+            raise ValueError(f"label_smoothing_factor does not apply to the loss {self.loss}. Leave it out.")
+        metric = first_set_metric(tpr_key(lowest_fpr(self)), eval_dataset)
+        choose_defaults(self, metric, has_eval_dataset=eval_dataset is not None)
+
+    def _normalize_rates(self) -> None:
+        when_short = self._if_short  # writing the rate back does not mean that the user named it
+        for name in ("target_fpr", "target_fnr"):
+            rates = check_rates(getattr(self, name), name)
+            setattr(self, name, list(rates) if isinstance(rates, tuple) else rates)
+        self._if_short = when_short
+        if self.target_fpr is None:
+            raise ValueError("target_fpr must name a rate, such as 0.01.")
+        if isinstance(self.cuts, str):
+            self.cuts = [self.cuts]
+
     def _warn_of_unused(self) -> None:
         unused = dict.fromkeys(settings_unused_by(self.loss), f"with the loss {self.loss}")
-        unused |= {} if self.fairness else dict.fromkeys(("fairness_column", "fairness_weight"), "without fairness")
-        unused |= {"gamma": "when ranking by score"} if self.rank_by == "score" else {}
+        if not self.fairness:
+            unused |= dict.fromkeys(("fairness_column", "fairness_weight"), "without fairness")
+        if self.rank_by == "score":
+            unused["gamma"] = "when ranking by score"
         for name, reason in unused.items():
             if getattr(self, name) != getattr(CBAMRConfig, name):
                 but = " on training; it still weights the choice of a checkpoint" if name == "cut_weights" else ""
                 warnings.warn(f"{name} will have no effect {reason}{but}.", stacklevel=4)
 
-    def _settle_schedule(self) -> None:
-        """Evaluate and save together, in steps if the user counts either in steps, so that the best can be kept."""
-        if self.save_strategy is None:
-            counts_saves = self.save_steps != TrainingArguments.save_steps
-            self.save_strategy = (
-                "steps" if counts_saves or self.eval_steps or self.eval_strategy == "steps" else "epoch"
-            )
-            if self.eval_steps and not counts_saves:
-                self.save_steps = self.eval_steps
-        self._evaluates_by_default = self.eval_strategy is None
-        if self.eval_strategy is None:
-            by_steps = self.save_strategy == "steps" or (self.eval_steps and self.save_strategy != "epoch")
-            self.eval_strategy = "steps" if by_steps else "epoch"
-        if self.save_strategy == self.eval_strategy == "steps":
-            self.eval_steps = self.eval_steps or self.save_steps
-        if self.load_best_model_at_end is None:
-            can_select = self.save_strategy in (self.eval_strategy, "best") and self.eval_strategy != "no"
-            self.load_best_model_at_end = can_select and not self.prediction_loss_only
-        if self.metric_for_best_model is None and self.eval_strategy != "no" and not self.prediction_loss_only:
-            self.metric_for_best_model = tpr_key(lowest_fpr(self))
+
+def as_config(args: TrainingArguments | None) -> CBAMRConfig:
+    """Plain `TrainingArguments` keep their own defaults, and get ours for the objective."""
+    if args is None:
+        return CBAMRConfig()
+    if isinstance(args, CBAMRConfig):
+        return args
+    if not isinstance(args, TrainingArguments):
+        raise ValueError(f"args must be a CBAMRConfig or TrainingArguments, but is a {type(args).__name__}.")
+    stock = {one.name for one in fields(TrainingArguments)}
+    added = {one.name for one in fields(args)} - stock
+    config = CBAMRConfig(**{name: getattr(args, name) for name in stock})
+    for name in added:  # by a subclass, for its own callbacks
+        setattr(config, name, getattr(args, name))
+    return config
 
 
 def lowest_fpr(args: CBAMRConfig) -> float:
@@ -143,8 +164,10 @@ def budget_for(
     allow_uncertified: bool = False,
 ) -> Budget:
     """That of a new ranker. A cut without weight is not trained, so it is off unless it is named."""
-    cuts, weights = args.cuts, check_cut_weights(args.cut_weights, len(labels) - 1)
+    cuts = args.cuts
+    weights = check_cut_weights(args.cut_weights, len(labels) - 1)
     if cuts is None and not weights.all() and not isinstance(args.target_fpr, list):
         cuts = [label for label, weight in zip(labels[1:], weights, strict=True) if weight]
-    fpr, fnr = (rates_by_name(labels, cuts, getattr(args, name), name) for name in ("target_fpr", "target_fnr"))
+    fpr = rates_by_name(labels, cuts, args.target_fpr, "target_fpr")
+    fnr = rates_by_name(labels, cuts, args.target_fnr, "target_fnr")
     return Budget(fpr, confidence, fnr, rate_per=rate_per, if_short="allow" if allow_uncertified else args._if_short)

@@ -25,6 +25,20 @@ def check_dataset(dataset: Any, name: str) -> None:
         raise ValueError(f"{name} is empty.")
 
 
+def first_set(*datasets_or_dicts: Any) -> Any:
+    """The first data set among these, or None. A dict stands for its own first."""
+    for dataset in datasets_or_dicts:
+        if isinstance(dataset, Mapping):
+            return next(iter(dataset.values()))
+        if dataset is not None:
+            return dataset
+    return None
+
+
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset | datasets.IterableDataset)
+
+
 def undecoded(dataset: Any) -> Any:
     """`dataset` with its images left as files, which `open_image` decodes faster and scales properly."""
     if isinstance(dataset, Mapping):
@@ -57,8 +71,22 @@ def _read_labels(dataset: Any, label_names: Sequence[str] | None) -> tuple[list[
     return getattr(dataset, "classes", None), getattr(dataset, "targets", None)
 
 
-def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequence[str] | None) -> list[str]:
-    """The class names in rank order: `given`, else the data set's own, else the numbers up to its highest label."""
+def labels_of(dataset: Any, label_names: Sequence[str] | None) -> Any:
+    """Every row's label. A data set that does not list them is read to its end."""
+    values = _read_labels(dataset, label_names)[1]
+    if values is not None:
+        return values
+    rows = (dataset[index] for index in range(len(dataset)))
+    return [row[find_label_column(list(row), label_names)] if isinstance(row, Mapping) else row[1] for row in rows]
+
+
+def find_classes(
+    dataset: Any, given: Sequence[str] | None, label_names: Sequence[str] | None, count: int = 0, *, trains: bool = True
+) -> list[str]:
+    """The class names in rank order: `given`, else the data set's own, else the numbers up to its highest label.
+
+    `count` is the number of classes, where the model tells it.
+    """
     declared, values = _read_labels(dataset, label_names)
     if given and declared and [str(name) for name in given] != list(declared):
         raise ValueError(
@@ -66,13 +94,11 @@ def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequenc
             "with hf_cbamr.load_data(dataset, labels=...)."
         )
     names = [str(name) for name in given or declared or ()]
+    names = names or [str(index) for index in range(count)]
     if not names and values is None:
-        if isinstance(dataset, IterableDataset | datasets.IterableDataset):
+        if is_stream(dataset):
             raise ValueError("A stream does not tell its classes. Pass their names in rank order as labels=[...].")
-        rows = (dataset[index] for index in range(len(dataset)))
-        values = [
-            row[find_label_column(list(row), label_names)] if isinstance(row, Mapping) else row[1] for row in rows
-        ]
+        values = labels_of(dataset, label_names)
     if values is not None:
         if isinstance(values[0], str):
             raise ValueError(
@@ -83,7 +109,7 @@ def find_classes(dataset: Any, given: Sequence[str] | None, label_names: Sequenc
         names = names or [str(index) for index in range(count_classes(values))]
         if values.max() >= len(names):
             raise ValueError(f"The data set holds class {values.max()}, but there are only {len(names)} labels.")
-        if values.min() == values.max():
+        if trains and values.min() == values.max():
             raise ValueError(f"Every row has class {names[values[0]]!r}. Ranking needs at least two classes.")
     if declared and not (given or is_ranked(dataset)) and is_alphabetical(names) and order_shown_by(names) != names:
         raise ValueError(

@@ -1,12 +1,10 @@
 """`CBAMRTrainer`: the Hugging Face `Trainer`, for the true positive rate at a false positive rate."""
 
-import copy
+import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
-from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +12,7 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import EvalPrediction, IntervalStrategy
+from transformers import TrainingArguments
 
 from ..data.raw_rows import as_raw_rows
 from ..data.splits import is_reversed, subject_column_of
@@ -25,32 +23,33 @@ from ..inference.exported import adopt_results, record_rows
 from ..inference.ranker import Ranker
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
-from ..losses.cuts import full_precision
-from ..losses.registry import SETTINGS
+from ..losses.cuts import class_indices, full_precision, smoothed
+from ..losses.registry import SETTINGS, has_output_per_class
 from ..metrics import FewNegativesWarning
 from ..metrics.budget import RATE_UNITS, per_cut
 from ..metrics.inputs import check_cut_weights
-from ..metrics.read_outs import class_logits, fit_guess_thresholds
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
-from ..models.adapter import ModelAdapter
+from ..models.channels import as_rgb_batch
 from ..models.cpu_routes import fast_routes
 from ..models.devices import without_tf32
 from ..models.forward import compute_logits, evaluating
 from ..models.plain import is_timm_model, lay_out
-from ..models.preprocessing import Preprocessor
-from .collator import Collator, find_label_column, has_labels
-from .config import CBAMRConfig, budget_for, lowest_fpr
+from .accumulation import JointStep, Scored
+from .adapted import AdaptedTrainer, InputSettings
+from .collator import GROUPS, own_randomness
+from .config import CBAMRConfig, as_config, budget_for, lowest_fpr
+from .defaults import is_default
+from .evaluation import OutputView
 from .export_check import check_preprocessing, check_weights
 from .gather import gather_with_grad
-from .hooks import StatefulLossTrainer
-from .inspection import check_dataset, example_batch, few_rows, find_classes, find_groups, undecoded
-from .setup import prepare_model, prepare_processor
+from .inspection import check_dataset, example_batch, few_rows, find_classes, find_groups, first_set, undecoded
+from .setup import load_named_model, with_adapters
 from .teacher import TEACHER_COLUMN, distillation_loss
 
 _ROWS_TO_COMPARE = 16
 
 
-class CBAMRTrainer(StatefulLossTrainer):
+class CBAMRTrainer(AdaptedTrainer):
     """Trains an unmodified timm or transformers classifier with the objective that `args` names.
 
     Rows hold a `label` (class indices in rank order) and either a raw `image` or `text` (and `text_pair`), or
@@ -60,10 +59,12 @@ class CBAMRTrainer(StatefulLossTrainer):
     Args:
         model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score. Given a Hub id, a
             folder or a timm architecture, the trainer loads it with the head that it needs.
-        args: A `CBAMRConfig`.
-        processing_class: The image processor or tokenizer for raw inputs. By default the model's own.
+        args: A `CBAMRConfig`, or plain `TrainingArguments` for the default objective.
+        processing_class: The tokenizer, the image processor, or timm's data config or transform, for raw inputs. By
+            default the model's own.
         labels: The class names in rank order. By default the data set's `ClassLabel` names.
         peft_config: Adapters to train in place of the model, such as a `peft.LoraConfig`. The export merges them.
+        *others: The other arguments of `transformers.Trainer`, by position.
         **kwargs: The other arguments of `transformers.Trainer`.
     """
 
@@ -72,128 +73,130 @@ class CBAMRTrainer(StatefulLossTrainer):
     def __init__(
         self,
         model: nn.Module | str | None = None,
-        args: CBAMRConfig | None = None,
+        args: TrainingArguments | None = None,
         data_collator: Callable | None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: Any = None,
-        *,
+        *others: Any,
         labels: Sequence[str] | None = None,
         peft_config: Any = None,
         **kwargs: Any,
     ) -> None:
-        args = _own_copy(args, has_eval_dataset=eval_dataset is not None)
-        if kwargs.get("compute_loss_func") is not None:
-            raise ValueError("CBAMRTrainer computes the loss itself. Choose one with CBAMRConfig(loss=...).")
-        if kwargs.get("preprocess_logits_for_metrics") is not None:
-            raise ValueError(
-                "TPR@FPR needs the model's own scores. Move preprocess_logits_for_metrics into compute_metrics."
-            )
+        config = as_config(args)
         check_dataset(train_dataset, "train_dataset")
         check_dataset(eval_dataset, "eval_dataset")
-        train_dataset, eval_dataset = undecoded(train_dataset), undecoded(eval_dataset)
-        dataset = train_dataset if train_dataset is not None else eval_dataset
-        if dataset is None:
-            raise ValueError("Pass a train_dataset or an eval_dataset: the trainer learns the classes from it.")
-        if isinstance(dataset, Mapping):
-            dataset = next(iter(dataset.values()))
-
-        self._label_columns, args.label_names = args.label_names, ["labels"]
-        self.labels = find_classes(dataset, labels, self._label_columns)
-        self._is_reversed, self._subject_column = is_reversed(dataset), subject_column_of(dataset)
-        self._has_named_processor = processing_class is not None
-        _cut_weights_of(args, self.labels)
-        group_column, self._groups = find_groups(dataset, args.fairness_column) if args.fairness else (None, [])
-        self._example: dict[str, Tensor] = {}
-        self._user_metrics = kwargs.pop("compute_metrics", None)
-        may_uncrop = processing_class is None and data_collator is None
-        model, found = prepare_model(model, peft_config, dataset, args, self.labels)
+        config.settle(eval_dataset)
+        self._peft_config = peft_config
+        self._given_labels = labels
+        self.labels: list[str] = []
+        self._groups: list[Any] = []
+        self._built_for: Any = None
+        self._joint_step: JointStep | None = None
+        own_processor = None
+        if isinstance(model, str | os.PathLike):
+            dataset = undecoded(first_set(train_dataset, eval_dataset))
+            if dataset is None:
+                raise ValueError("A model's name needs a train_dataset or an eval_dataset, to choose its head.")
+            self._given_labels = find_classes(dataset, labels, config.label_names)
+            model, own_processor = load_named_model(model, dataset, config, self._given_labels)
+        if model is not None:
+            model = with_adapters(model, peft_config)
         super().__init__(
-            model, args, data_collator, train_dataset, eval_dataset, compute_metrics=self._metrics, **kwargs
+            model,
+            config,
+            data_collator,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            *others,
+            own_processor=own_processor,
+            **kwargs,
         )
 
-        processor = processing_class if processing_class is not None else found
-        self._processor = prepare_processor(
-            processor, self.model, dataset, args, self._label_columns, may_uncrop=may_uncrop
-        )
-        if not hasattr(self._processor, "data_config"):  # timm's is part of the model's config
-            self.processing_class = self.callback_handler.processing_class = self._processor
-        if data_collator is None:
-            codes = {group: code for code, group in enumerate(self._groups)}
-            self._install_collators(
-                self._processor, self._label_columns, args.augment, group_column=group_column, group_codes=codes
-            )
-        self._example = self._split_batch(example_batch(dataset, self.data_collator))[0]
-        self._attach(self.model)
+    def call_model_init(self, trial: Any = None) -> nn.Module:
+        return with_adapters(super().call_model_init(trial), self._peft_config)
 
-    def train(self, *others: Any, **options: Any) -> Any:
-        if self.args.channels_last and self.model_init is None:
-            lay_out(self.model, torch.channels_last)
+    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
+        self.args.settle(self.eval_dataset)
         try:
-            return super().train(*others, **options)
+            return super().train(resume_from_checkpoint, trial, ignore_keys_for_eval)
         finally:
             if self.model is not None:  # a search drops each trial's
                 lay_out(self.model, torch.contiguous_format)
 
-    def hyperparameter_search(
-        self,
-        hp_space: Any = None,
-        compute_objective: Any = None,
-        n_trials: int = 20,
-        direction: Any = None,
-        *others: Any,
-        **options: Any,
-    ) -> Any:
-        """As `Trainer`'s, but by default it maximises the TPR at `target_fpr`."""
-        if compute_objective is None:
-            compute_objective, direction = itemgetter(f"eval_{tpr_key(lowest_fpr(self.args))}"), direction or "maximize"
-        return super().hyperparameter_search(
-            hp_space, compute_objective, n_trials, direction or "minimize", *others, **options
-        )
+    def _begin_run(self) -> None:
+        self.args.settle(self.eval_dataset)
+        super()._begin_run()
+        if self.args.channels_last:
+            lay_out(self.model, torch.channels_last)
 
-    def _attach(self, model: nn.Module) -> None:
-        """Find the model's head, and build the loss for it."""
-        args, num_classes = self.args, len(self.labels)
-        if args.activation_checkpointing and is_timm_model(model):
-            model.set_grad_checkpointing(True)  # type: ignore[operator]
-            args.activation_checkpointing = args.gradient_checkpointing = False
+    def _input_settings(self, dataset: Any) -> InputSettings:
+        group_column = None
+        if self.args.fairness:
+            group_column, self._groups = find_groups(dataset, self.args.fairness_column)
+        return InputSettings(self.args.augment, self.args.pixel_window, group_column, self._groups)
 
-        self._adapter = ModelAdapter(model.to(args.device), send_to_device(self._example, args.device))
-        self._embedding_head = self._adapter.require_head(args.loss) if LOSSES[args.loss].needs_embeddings else None
-        outputs = self._adapter.num_outputs
-        self._head = resolve_head(args.loss, args.head or ("shared" if outputs == 1 and num_classes > 2 else None))
-        if outputs != (needed := num_outputs(args.loss, num_classes, self._head)):
+    def _inspect(self, dataset: Any) -> None:
+        count = self._adapter.num_outputs if has_output_per_class(self.args.loss) else 0
+        trains = self.train_dataset is not None
+        self.labels = find_classes(dataset, self._given_labels, self._label_columns, count, trains=trains)
+        self._is_reversed, self._subject_column = is_reversed(dataset), subject_column_of(dataset)
+        _cut_weights_of(self.args, self.labels)
+
+    def _prepare_loss(self) -> None:
+        """A loss keeps its state for as long as the model and the settings stay the same."""
+        args = self.args
+        names = (*SETTINGS, "loss", "head", "fairness", "fairness_weight")
+        wanted = [self._adapter, lowest_fpr(args), *(getattr(args, name) for name in names)]
+        if wanted == self._built_for:
+            return
+        self._choose_read_out()
+        self._embedding_head = None
+        self._last_embeddings: Tensor | None = None
+        self.loss_modules.clear()
+        common: dict[str, Any] = {"num_classes": len(self.labels), "fpr": lowest_fpr(args)}
+        if self.compute_loss_func is None:
+            settings = {name: getattr(args, name) for name in SETTINGS}
+            if LOSSES[args.loss].needs_embeddings:
+                self._embedding_head = self._adapter.require_head(args.loss)
+                settings["embedding_dim"] = self._embedding_head.in_features
+            self.loss_modules["objective"] = build_loss(args.loss, **common, **settings)
+        elif args.fairness:
             raise ValueError(
-                f"The model has {outputs} outputs, but the loss {args.loss!r} with the head {self._head!r} needs "
-                f"{needed} for {num_classes} classes. Load it with num_labels={needed}, ignore_mismatched_sizes=True "
-                f"(in timm, num_classes={needed})."
+                "compute_loss_func replaces the whole objective. Add your penalty there, without fairness."
             )
-        settings = {name: getattr(args, name) for name in SETTINGS}
-        common: dict[str, Any] = {"num_classes": num_classes, "fpr": lowest_fpr(args)}
-        if self._embedding_head:
-            settings["embedding_dim"] = self._embedding_head.in_features
-        self.loss_modules["objective"] = build_loss(args.loss, **common, **settings)
         if args.fairness:
             self.loss_modules["fairness"] = build_penalty(
                 args.fairness, num_groups=len(self._groups), weight=args.fairness_weight, **common
             )
         self.loss_modules.to(args.device)
-        self._last_embeddings: Tensor | None = None
+        self._built_for = wanted
 
-    def call_model_init(self, trial: Any = None) -> nn.Module:
-        model = super().call_model_init(trial)
-        if self._example:
-            self._attach(model)  # a search may have changed any setting
-            if isinstance(self.train_collator, Collator) and self._processor is not None:
-                self.train_collator.preprocessor = Preprocessor(self._processor, self.args.augment)
-            if self.args.channels_last:
-                lay_out(model, torch.channels_last)
-        return model
+    def _choose_read_out(self) -> None:
+        """The loss and the head that say how the model's outputs become cut scores."""
+        outputs = self._adapter.num_outputs
+        num_classes = len(self.labels)
+        self._loss = self.args.loss
+        if self.compute_loss_func is not None and self._loss == CBAMRConfig.loss and outputs == num_classes:
+            self._loss = "ce"  # the user's own loss trains a logit per class
+        head = self.args.head
+        if head is None and outputs == 1 and num_classes > 2:
+            head = "shared"
+        self._head = resolve_head(self._loss, head)
+        needed = num_outputs(self._loss, num_classes, self._head)
+        if outputs != needed:
+            advice = ' To keep an output per class, choose loss="ce".' if outputs == num_classes else ""
+            raise ValueError(
+                f"The model has {outputs} outputs, but the loss {self._loss!r} with the head {self._head!r} needs "
+                f"{needed} for {num_classes} classes. Load it with num_labels={needed}, ignore_mismatched_sizes=True "
+                f"(in timm, num_classes={needed}).{advice}"
+            )
 
     def _loss_signature(self) -> dict[str, Any]:
         signature: dict[str, Any] = {
             "labels": self.labels,
-            "loss": self.args.loss,
+            "loss": self.args.loss if self.compute_loss_func is None else "compute_loss_func",
             "head": self._head,
             "fairness": self.args.fairness,
         }
@@ -203,47 +206,68 @@ class CBAMRTrainer(StatefulLossTrainer):
             signature |= {"groups": [str(group) for group in self._groups], "target_fpr": self.args.target_fpr}
         return signature
 
-    def _split_batch(self, batch: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor | None]:
-        """The model's inputs, labels and groups. A model that saw the labels would take its task for regression."""
-        inputs = dict(batch)
-        labels = inputs.pop(find_label_column(list(inputs), self._label_columns))
-        groups, _ = inputs.pop("groups", None), inputs.pop(TEACHER_COLUMN, None)
-        return inputs, labels.long(), groups
+    def _forms_pairs(self) -> bool:
+        return self.compute_loss_func is None and (LOSSES[self.args.loss].forms_pairs or bool(self.args.fairness))
 
-    def _may_recompute(self) -> bool:
-        """Only timm's and transformers' models tell whether they use activation checkpointing."""
-        if hasattr(self.model, "timm_model") or is_timm_model(self.model):
-            return any(vars(module).get("grad_checkpointing") for module in self.model.modules())
-        return getattr(self.model, "is_activation_checkpointing", True)
+    def _output_names(self) -> list[str]:
+        return output_names(self._loss, self.labels, self._head)
 
-    def compute_loss(
-        self,
-        model: nn.Module,
-        inputs: Mapping[str, Tensor],
-        return_outputs: bool = False,
-        num_items_in_batch: Any = None,
-    ) -> Any:
-        """The objective over the batches of all processes. In evaluation it is local and changes no state."""
-        teacher_scores = inputs.get(TEACHER_COLUMN)
-        inputs, labels, groups = self._split_batch(inputs)
-        # 1. Score and embed this process's batch.
-        logits, embeddings = self._forward(model, inputs)
+    def _recall_key(self) -> str:
+        return tpr_key(lowest_fpr(self.args))
+
+    def _chooses_by_recall(self) -> bool:
+        return is_default(self.args, "metric_for_best_model") and self.args.greater_is_better
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, Any]:
+        batches, num_items = super().get_batch_samples(epoch_iterator, num_batches, device)
+        are_single_rows = self._train_batch_size * self.args.world_size == 1
+        needs_joining = are_single_rows and len(batches) > 1 and self._forms_pairs()
+        self._joint_step = JointStep(send_to_device(batches, device)) if needs_joining else None
+        return batches, num_items
+
+    def _own_loss(self, model: nn.Module, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        scored = self._score(model, batch)
+        if model.training and self._joint_step is not None:
+            return self._joint_step.next_loss(scored.logits), scored.logits
+        return self._objective(scored, is_training=model.training), scored.logits
+
+    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        if self._joint_step is not None:
+            self._joint_step.look_ahead(model, self._score, self._objective)
+        return super().training_step(model, inputs, num_items_in_batch)
+
+    def _score(self, model: nn.Module, batch: Mapping[str, Tensor]) -> Scored:
+        """Step 1: score and embed this process's batch."""
+        logits, embeddings = self._forward(model, self._model_inputs(batch))
+        return Scored(logits, embeddings, self._labels_in(batch), batch.get(GROUPS), batch.get(TEACHER_COLUMN))
+
+    def _objective(self, own: Scored, is_training: bool = True) -> Tensor:
+        """The loss over the batches of all processes. In evaluation it is local and changes no state."""
+
         # 2. Pairs span the batches of all processes.
-        gather = partial(gather_with_grad, self.accelerator) if model.training else lambda tensor: tensor
-        all_logits, all_labels = gather(logits), gather(labels)
+        def gather(rows: Any) -> Tensor:
+            return gather_with_grad(self.accelerator, rows) if is_training else rows
+
+        logits = gather(own.logits)
+        labels = gather(own.labels)
+        targets = labels
+        if self.args.label_smoothing_factor:
+            targets = smoothed(labels, len(self.labels), self.args.label_smoothing_factor)
         # 3. CBA-MR scores its cache with the present head, ranks the batch's negatives among the cached ones, weighs
         #    each pair by its distance from the target rate, and then caches the batch.
-        for_cache = (gather(embeddings), self._embedding_head) if self._embedding_head else ()
+        for_cache = (gather(own.embeddings), self._embedding_head) if self._embedding_head else ()
+        self.loss_modules.train(is_training)
         with full_precision(logits.device):
-            loss = self.loss_modules.train(model.training)["objective"](all_logits, all_labels, *for_cache)
+            loss = self.loss_modules["objective"](logits, targets, *for_cache)
             # 4. Add what was asked for beside it.
-            if teacher_scores is not None:
-                loss = loss + distillation_loss(self._cut_scores(logits), teacher_scores)
-            if model.training and self.args.fairness:
-                if groups is None:
+            if own.teacher_scores is not None:
+                loss = loss + distillation_loss(self._cut_scores(own.logits), own.teacher_scores)
+            if is_training and self.args.fairness:
+                if own.groups is None:
                     raise ValueError("With a fairness penalty, your data_collator must return `groups`, as indices.")
-                loss = loss + self.loss_modules["fairness"](self._cut_scores(all_logits), all_labels, gather(groups))
-        return (loss, {"logits": logits}) if return_outputs else loss
+                penalty = self.loss_modules["fairness"]
+                loss = loss + penalty(self._cut_scores(logits), class_indices(labels), gather(own.groups))
+        return loss
 
     def _forward(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The logits, and the embeddings that the head saw."""
@@ -251,20 +275,17 @@ class CBAMRTrainer(StatefulLossTrainer):
         with nullcontext() if stays_on_torch else fast_routes(self.model, inputs):
             return self._adapter(model, inputs)
 
-    def prediction_step(self, model: nn.Module, inputs: Mapping[str, Tensor], *others: Any, **options: Any) -> Any:
-        if not has_labels(list(inputs), self._label_columns):
-            with torch.no_grad():
-                return None, self._adapter(model, send_to_device(inputs, self.args.device))[0], None
-        inputs, labels, _ = self._split_batch(inputs)
-        return super().prediction_step(model, inputs | {"labels": labels}, *others, **options)
+    def _may_recompute(self) -> bool:
+        """Only timm's and transformers' models tell whether they use activation checkpointing."""
+        if hasattr(self.model, "timm_model") or is_timm_model(self.model):
+            return any(vars(module).get("grad_checkpointing") for module in self.model.modules())
+        return getattr(self.model, "is_activation_checkpointing", True)
 
     def _cut_scores(self, logits: Tensor) -> Tensor:
-        return read_out(self.args.loss, logits, len(self.labels), self._head)
+        return read_out(self._loss, logits, len(self.labels), self._head)
 
-    def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
-        if not np.isfinite(prediction.predictions).all():
-            raise self._diverged("scores")
-        scores, labels = self._cut_scores(torch.from_numpy(prediction.predictions)), prediction.label_ids
+    def _metrics(self, outputs: Tensor, labels: np.ndarray) -> dict[str, float]:
+        scores = self._cut_scores(outputs)
         options: dict[str, Any] = {
             "per_cut": False,
             "cut_weights": _cut_weights_of(self.args, self.labels),
@@ -273,37 +294,31 @@ class CBAMRTrainer(StatefulLossTrainer):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FewNegativesWarning)  # only the user's own rate is worth a warning
             metrics = summarize(labels, scores, PAPER_FPRS, **options)
-        metrics |= summarize(labels, scores, [lowest_fpr(self.args)], **options)
-        return self._metrics_of_user(prediction, scores.double().numpy(), metrics) | metrics
+        return metrics | summarize(labels, scores, [lowest_fpr(self.args)], **options)
 
-    def _metrics_of_user(self, prediction: EvalPrediction, scores: np.ndarray, own: dict[str, float]) -> dict[str, Any]:
-        """The user's function gets a logit per class. A figure that differs from ours of that name is renamed."""
-        if self._user_metrics is None:
-            return {}
-        prediction = copy.copy(prediction)
-        if output_names(self.args.loss, self.labels, self._head) != self.labels:
-            centred = scores - np.array(fit_guess_thresholds(prediction.label_ids, scores) or 0)
-            prediction = EvalPrediction(
-                class_logits(centred), prediction.label_ids, prediction.inputs, prediction.losses
-            )
-        prediction.cut_scores = scores
-        found = {name.removeprefix("eval_"): value for name, value in self._user_metrics(prediction).items()}
-        return {f"user_{name}" if name in own and own[name] != value else name: value for name, value in found.items()}
+    def _output_view(self) -> OutputView:
+        if not self.labels:
+            return OutputView()
+        # Whoever brings a loss knows the outputs as they are.
+        as_classes = self.compute_loss_func is None and not has_output_per_class(self._loss)
+        return OutputView(self._cut_scores, as_classes)
 
-    def log(self, logs: dict[str, float], *others: Any, **options: Any) -> None:
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Beside the training loss, log what shows whether the method is working."""
         if "loss" in logs:
             if not np.isfinite(logs["loss"]):
                 self._stop_if_diverged()  # under fp16 the step may only have been skipped
-            if isinstance(objective := self.loss_modules["objective"], CBAMRLoss):
-                logs = logs | objective.diagnostics() | self._drift()
-        super().log(logs, *others, **options)
+            for objective in self.loss_modules.values():
+                if isinstance(objective, CBAMRLoss):
+                    logs = logs | objective.diagnostics() | self._drift()
+        super().log(logs, start_time)
 
     def _drift(self) -> dict[str, float]:
         """One minus the cosine between the example rows' embeddings now and at the last log."""
         with evaluating(self.model):
             embeddings = self._adapter(self.model, send_to_device(self._example, self.args.device))[1]
-        previous, self._last_embeddings = self._last_embeddings, embeddings
+        previous = self._last_embeddings
+        self._last_embeddings = embeddings
         if previous is None:
             return {}
         return {"embedding_drift": 1 - functional.cosine_similarity(embeddings, previous).mean().item()}
@@ -337,6 +352,7 @@ class CBAMRTrainer(StatefulLossTrainer):
             allow_uncertified: As in `calibrate`.
             rows_are_new: Vouch for rows that are named like training rows, or that a base model's lost record may hold.
         """
+        self._get_ready(calibration_dataset)
         ranker = self._export()
         self._check_export(ranker, calibration_dataset)
         vars(ranker.scorer)["mirror"] = mirror and ranker.scorer.modality == "image"
@@ -362,29 +378,34 @@ class CBAMRTrainer(StatefulLossTrainer):
         return ranker
 
     def _export(self) -> Ranker:
+        self._get_ready()
         self._stop_if_diverged()
         if not self.is_in_train:
             self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
-        model, processor = self._adapter.export(self._processor, output_names(self.args.loss, self.labels, self._head))
+        model, processor = self._adapter.export(self._processor, self._output_names())
         model.seen_rows = self._learnt_rows()
-        ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self.args.loss, head=self._head)
+        ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self._loss, head=self._head)
         ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed, subject_column=self._subject_column)
         return ranker
 
     def _check_export(self, ranker: Ranker, calibration_dataset: Any) -> None:
         """Compare the ranker with the model, on rows whose transform is the likeliest to have no augmentation."""
         has_transform = getattr(calibration_dataset, "format", {}).get("type") == "custom"
-        rows = self.eval_dataset or (calibration_dataset if has_transform else self.train_dataset)
-        sample = few_rows(next(iter(rows.values())) if isinstance(rows, Mapping) else rows, _ROWS_TO_COMPARE)
-        inputs, again = (self._split_batch(example_batch(sample, self.data_collator))[0] for _ in range(2))
+        transformed = calibration_dataset if has_transform else None
+        rows = first_set(self.eval_dataset, transformed, self.train_dataset, calibration_dataset, self._first_rows)
+        sample = few_rows(self._loadable(rows), _ROWS_TO_COMPARE)
+        collator = self._batcher(self.data_collator, needs_labels=False)
+        with own_randomness():
+            inputs = self._model_inputs(example_batch(sample, collator))
+            again = self._model_inputs(example_batch(sample, collator))
         is_random = not all(map(torch.equal, inputs.values(), again.values()))
         inputs = send_to_device(inputs, self.args.device)
         with evaluating(self.model), without_tf32(self.args.device):
             logits = self._adapter(self.model, inputs)[0].cpu()
         if next(self.model.parameters()).dtype == torch.float32:  # the ranker computes in that
             named = {ranker.model.main_input_name: next(iter(inputs.values()))} if len(inputs) == 1 else inputs
-            check_weights(logits, compute_logits(ranker.model, named))
-        raw_rows = None if is_random else as_raw_rows(sample, ranker.scorer.modality, self._label_columns)
+            check_weights(logits, compute_logits(ranker.model, as_rgb_batch(named, ranker.processor)))
+        raw_rows = None if is_random else as_raw_rows(undecoded(sample), ranker.scorer.modality, self._label_columns)
         check_preprocessing(self._cut_scores(logits), ranker, raw_rows, is_named=self._has_named_processor)
 
 
@@ -392,19 +413,3 @@ def _cut_weights_of(args: CBAMRConfig, labels: list[str]) -> np.ndarray:
     """The weight of each cut in the metrics. A cut that is off has none."""
     is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
     return check_cut_weights(args.cut_weights, len(is_on)) * is_on
-
-
-def _own_copy(args: CBAMRConfig | None, has_eval_dataset: bool) -> CBAMRConfig:
-    """The trainer settles some arguments, and the caller's object may serve another trainer."""
-    if args is None:
-        args = CBAMRConfig()
-    if not isinstance(args, CBAMRConfig):
-        raise ValueError(f"args must be a CBAMRConfig, which takes all that {type(args).__name__} does.")
-    if args.batch_eval_metrics or not args.eval_do_concat_batches:
-        raise ValueError(
-            "TPR@FPR needs all scores at once: leave batch_eval_metrics and eval_do_concat_batches as they are."
-        )
-    args = copy.copy(args)
-    if args._evaluates_by_default and not has_eval_dataset:
-        args.eval_strategy, args.load_best_model_at_end = IntervalStrategy.NO, False
-    return args

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import Sampler
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from ..data.splits import read_column
 from ..metrics.auc import binary_auc
@@ -54,8 +54,6 @@ class WatchedTrainer(CBAMRTrainer):
         checks: For each step that was checked, the mean AUC of the cuts in use.
         kept_step: The step whose weights the model ends with.
     """
-
-    compute_metrics: Any
 
     def __init__(self, *others: Any, is_checked: np.ndarray, may_stay: bool, **options: Any) -> None:
         super().__init__(*others, **options)
@@ -107,10 +105,9 @@ class WatchedTrainer(CBAMRTrainer):
 
     def _aucs(self) -> np.ndarray:
         """The mean AUC of the cuts in use, and then that of some fixed resamples of the rows."""
-        metrics, self.compute_metrics = self.compute_metrics, None
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-            output = self.evaluation_loop(self.get_test_dataloader(self._checked), "Checking", False)
-        self.compute_metrics = metrics
+            # The stock loop computes no metrics, so a model that has diverged can still go back.
+            output = Trainer.evaluation_loop(self, self.get_test_dataloader(self._checked), "Checking", False)
         scores = np.nan_to_num(self._cut_scores(torch.from_numpy(output.predictions)).numpy())
         is_on = ~np.isnan(per_cut(budget_for(self.args, self.labels, None).fpr, scores.shape[1]))
 

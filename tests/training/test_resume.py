@@ -40,7 +40,7 @@ def test_resuming_equals_not_stopping(kind, step, options, tmp_path):
 @pytest.mark.parametrize("kind", ["timm", "vit", "dinov2"])
 def test_ends_on_the_checkpoint_with_the_best_tpr(kind, tmp_path):
     trainer, states = small_trainer(kind, tmp_path, max_steps=6, save_strategy="steps", save_steps=2), []
-    trainer.compute_metrics = lambda prediction: {"tpr@0.2": [0.3, 0.9, 0.5][len(states)]}
+    trainer._metrics = lambda outputs, labels: {"tpr@0.2": [0.3, 0.9, 0.5][len(states)]}
 
     class Snapshots(TrainerCallback):
         def on_save(self, *args, **kwargs):
@@ -91,6 +91,9 @@ PRIVATE_HOOKS = {
     "_load_best_model": "",
     "_save_checkpoint": "model trial",
     "_push_from_checkpoint": "checkpoint_folder",
+    "_hp_search_setup": "trial",
+    "_evaluate": "trial ignore_keys_for_eval skip_scheduler",
+    "_get_dataloader": "dataset description batch_size sampler_fn is_training dataloader_key",
     "_get_output_dir": "trial",
     "save_model": "output_dir _internal_call",
 }

@@ -7,7 +7,7 @@ from support.tiny import LABELS, text_rows, timm_model, tiny_model
 from support.training import assert_same_state, config, small_splits, small_trainer, state_of
 from torch import nn
 from torchvision.transforms.functional import to_tensor
-from transformers import TrainingArguments, default_data_collator
+from transformers import default_data_collator
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, Ranker, tpr_at_fpr
 from hf_cbamr.losses import LOSSES, output_names, resolve_head
@@ -123,7 +123,7 @@ def test_model_init_starts_each_run_afresh(tmp_path):
     ("change", "message"),
     [
         (lambda folder: {"model": mlp(3)}, "num_labels=2"),
-        (lambda folder: {"args": TrainingArguments(folder)}, "must be a CBAMRConfig"),
+        (lambda folder: {"args": {"output_dir": folder}}, "must be a CBAMRConfig"),
         (lambda folder: {"args": config(folder, fsdp=True)}, "FSDP"),
         (lambda folder: {"args": config(folder, fairness="roc")}, "needs a group column"),
         (lambda folder: {"train_dataset": vectors().train_test_split()}, r"splits\['train'\]"),
