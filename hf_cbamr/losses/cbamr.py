@@ -111,7 +111,7 @@ class CBAMRLoss(CutLoss):
                 f"embeddings has shape {tuple(embeddings.shape)}, but {num_rows} labels and embedding_dim={width} "
                 f"need ({num_rows}, {width}). Pass the head's input, and its width as embedding_dim."
             )
-        if not hasattr(head, "weight") or head.weight.shape not in ((1, width), (self.num_classes - 1, width)):
+        if not hasattr(head, "weight") or head.weight.shape[:2] not in ((1, width), (self.num_classes - 1, width)):
             raise ValueError(f"head must be nn.Linear({width}, 1) or nn.Linear({width}, {self.num_classes - 1}).")
         if embeddings.device != self.cache.embeddings.device:
             raise ValueError(

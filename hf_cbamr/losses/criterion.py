@@ -17,7 +17,7 @@ class CBAMRCriterion(nn.Module):
     It follows the model's device and mode, so validation does not change its cache. Its defaults are the Trainer's.
 
     Args:
-        model: Any model whose output is that of an `nn.Linear`: M - 1 cut scores, or one shared score. It may have
+        model: Any model whose output is that of a linear head: M - 1 cut scores, or one shared score. It may have
             adapters, or be wrapped for several processes or for compilation.
         num_classes: The number of ordered classes, M.
         fpr: The target false positive rate.
@@ -27,13 +27,14 @@ class CBAMRCriterion(nn.Module):
     def __init__(self, model: nn.Module, num_classes: int, fpr: float = 0.01, **options: Any) -> None:
         super().__init__()
         head = find_head(model, widths=(1, num_classes - 1))
-        if head.out_features not in (1, num_classes - 1):
+        outputs, width = head.weight.shape[:2]
+        if outputs not in (1, num_classes - 1):
             raise ValueError(
-                f"The model has {head.out_features} outputs, but {num_classes} classes have {num_classes - 1} cuts. "
+                f"The model has {outputs} outputs, but {num_classes} classes have {num_classes - 1} cuts. "
                 f"Create it with num_classes={num_classes - 1}."
             )
         options = {"rank_by": "score", "pointwise_weight": 4.0, **options}
-        self.loss = CBAMRLoss(num_classes, head.in_features, fpr, **options)
+        self.loss = CBAMRLoss(num_classes, width, fpr, **options)
         self._heads = (head,)  # in a tuple, so that the model's weights do not become this module's
         head.register_forward_pre_hook(_remember_input)
 
@@ -52,4 +53,4 @@ class CBAMRCriterion(nn.Module):
 
 def _remember_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     """On the head itself, so that a copy of the model keeps its own."""
-    setattr(head, _SEEN, inputs[0].detach())
+    setattr(head, _SEEN, inputs[0].detach().flatten(1))

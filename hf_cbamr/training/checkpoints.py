@@ -1,5 +1,6 @@
 """The loss's file in a training checkpoint, and telling whole checkpoints from interrupted ones."""
 
+import copy
 import json
 import os
 import re
@@ -87,7 +88,10 @@ def load_renamed_weights(model: PreTrainedModel, checkpoint: str | os.PathLike) 
         saved |= load_file(path)
     if not saved or not saved.keys() <= own.keys():
         with quiet(), torch.random.fork_rng(devices=[]):
-            rebuilt = type(model).from_pretrained(checkpoint, ignore_mismatched_sizes=True, **NO_HUB_CODE)
+            config = copy.deepcopy(model.config)  # the saved one may leave out the number of outputs
+            rebuilt = type(model).from_pretrained(
+                checkpoint, config=config, ignore_mismatched_sizes=True, **NO_HUB_CODE
+            )
         # Layers that the user put in are not in the rebuilt model, and were saved under their own names.
         saved |= {
             name: weight

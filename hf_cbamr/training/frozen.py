@@ -138,7 +138,7 @@ class _FeatureScorer(ModelScorer):
         super().__init__(model, processor)
         self.mean_tokens = mean_tokens and self.modality == "text"
         self._adapter = ModelAdapter(self.model, self._preprocessor.example(model.device))
-        self.head = self._adapter.require_head("training on frozen features")
+        self.head = self._adapter.require_linear_layer("training on frozen features")
 
     def _outputs(self, batch: dict[str, Tensor]) -> Tensor:
         with scoring(self.model, batch) as inputs:

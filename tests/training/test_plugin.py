@@ -109,7 +109,7 @@ def test_frank_and_halls_loss_is_a_binary_cross_entropy_per_cut():
 @pytest.mark.parametrize("changes", [None, {"input_size": (3, 48, 48), "mean": (0.1, 0.2, 0.3)}])
 def test_a_bare_timm_model_becomes_a_ranker(changes, photos, tmp_path):
     model = timm_model().eval()
-    data_config = timm.data.resolve_model_data_config(model) | (changes or {})
+    data_config = timm.data.resolve_model_data_config(model) | (changes or {"crop_mode": "squash", "crop_pct": 1.0})
     pixels = torch.stack([timm.data.create_transform(**data_config)(Image.open(path)) for path in photos])
     Ranker(model, changes and data_config, labels=LABELS).save_pretrained(tmp_path)
     np.testing.assert_allclose(Ranker.from_pretrained(tmp_path).score(photos), model(pixels).detach(), atol=1e-4)
