@@ -40,7 +40,7 @@ class ColumnScorer:
             values = np.atleast_1d(item)
             # Through text, as a table would hold it: float32's 0.1 lies above 0.1.
             values = (values.astype(str) if values.dtype == np.float32 else values).astype(np.float64)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             values = np.array([np.nan])
         if values.shape != (len(self.columns),) or not np.isfinite(values).all():
             raise ValueError(f"This ranker needs a finite number for {', '.join(self.columns)}; found {item!r:.60}.")

@@ -23,7 +23,7 @@ from ..losses import output_names, resolve_head
 from ..models.blocks import keep_first_blocks
 from ..models.devices import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
 from ..models.loading import load_model
-from ..models.processors import fit_processor
+from ..models.processors import fit_processor, keep_crop
 from ..models.vocabulary import model_that_reads
 from .migrations import Conventions, migrate_checkpoint
 from .options import FitSpec
@@ -134,4 +134,8 @@ def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple
     if recipe.depth:
         keep_first_blocks(model, recipe.depth)
     whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
-    return model, fit_processor(processor, train if whole_image else None, args.pixel_window, whole_image=whole_image)
+    rows = train if whole_image else None
+    processor = fit_processor(processor, rows, args.pixel_window, whole_image=whole_image, model=model)
+    if not whole_image:
+        keep_crop(processor)
+    return model, processor

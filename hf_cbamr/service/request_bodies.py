@@ -1,17 +1,23 @@
 """Read a request's inputs, by its content type alone. None of them is ever opened as a path or an address."""
 
 import base64
-import binascii
+import codecs
 import json
-import re
 import uuid
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from aiohttp import web
+from aiohttp import BodyPartReader, web
 
 from ..inference.scorer import Scorer
+from .refusals import RefusedError
+from .uploads import Upload
 
-MAX_INPUTS, _MAX_ID_LENGTH = 256, 200
+MAX_INPUTS = 256
+_MAX_ID_LENGTH = 200
+_MAX_COLUMNS = 2000
+_NAME_KEYS = ("ids", "subjects")
 _TYPES = {
     "image": "application/json, image/*, application/octet-stream or multipart/form-data",
     "text": "application/json or text/plain",
@@ -19,14 +25,11 @@ _TYPES = {
 }
 
 
-class RefusedError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 class Inputs(NamedTuple):
-    """What a request asks for. A single input is answered with an object, and a list with a list."""
+    """What a request asks for. A single input is answered with an object, and a list with a list.
+
+    An item that cannot be scored is a ValueError, which says why.
+    """
 
     items: list[Any]
     ids: list[str]
@@ -34,35 +37,67 @@ class Inputs(NamedTuple):
     is_list: bool
 
 
-async def read_inputs(request: web.Request, scorer: Scorer) -> Inputs:
-    kind, modality, given = request.content_type, scorer.modality, {}
+async def receive(request: web.Request, upload: Upload, scorer: Scorer) -> Callable[[], Inputs]:
+    """Wait for the body. Parsing it can take a while, so that is returned as a function, which a thread may run."""
+    kind = request.content_type
+    names = {key: request.query.getall(key) for key in _NAME_KEYS if key in request.query}
+    is_file = kind.startswith("image/") or kind in ("application/octet-stream", "application/dicom")
     if kind == "application/json":
-        given = _parse_json(await request.read())
-        inputs = given["inputs"]
-        is_list = isinstance(inputs, list) and not _is_one_row_of_scores(inputs, scorer)
-        items = [_from_json(item, scorer) for item in (inputs if is_list else [inputs])]
-    elif modality == "image" and kind == "multipart/form-data":
-        items, given = await _read_form(request)
-        is_list = len(items) > 1
-    elif modality == "image" and (
-        kind.startswith("image/") or kind in ("application/octet-stream", "application/dicom")
-    ):
-        items, is_list = [await request.read()], False
-    elif modality == "text" and kind == "text/plain":
+        return partial(_from_json, await upload.read(), names, scorer)
+    if scorer.modality == "image" and kind == "multipart/form-data":
+        return partial(_from_form, await upload.read_form(max_parts=3 * MAX_INPUTS), names)
+    if scorer.modality == "image" and is_file:
+        return partial(_named, [await upload.read()], names, is_list=False)
+    if scorer.modality == "text" and kind == "text/plain":
+        return partial(_from_text, await upload.read(), request.charset, names, scorer)
+    raise RefusedError(415, f"This ranker takes {_TYPES[scorer.modality]}, and the Content-Type is {kind}.")
+
+
+def _from_json(body: bytes, names: dict[str, Any], scorer: Scorer) -> Inputs:
+    given = _parse_json(body)
+    names = names | {key: given[key] for key in _NAME_KEYS if key in given}
+    inputs = given["inputs"]
+    if not isinstance(inputs, list) or _is_one_row_of_scores(inputs, scorer):
+        return _named([_single_item(inputs, scorer)], names, is_list=False)
+    if _takes_pairs(scorer) and _is_pair(inputs):
+        raise RefusedError(400, 'This ranker reads pairs. Send a single one as {"text": ..., "text_pair": ...}.')
+    _check_count(len(inputs))
+    items = []
+    for value in inputs:
         try:
-            items, is_list = [_from_json(await request.text(), scorer)], False
-        except (UnicodeError, LookupError):
-            raise RefusedError(400, "The text is not in its charset, which is UTF-8 by default.") from None
-    else:
-        raise RefusedError(415, f"This ranker takes {_TYPES[modality]}, and the Content-Type is {kind}.")
-    if not 0 < len(items) <= MAX_INPUTS:
-        raise RefusedError(
-            413 if items else 400, f"A request holds 1 to {MAX_INPUTS} inputs, and this has {len(items)}."
-        )
-    ids, subjects = (
-        _names(given.get(key, request.query.getall(key, None)), key, len(items)) for key in ("ids", "subjects")
-    )
-    return Inputs(items, ids or [uuid.uuid4().hex for _ in items], subjects, is_list)
+            items.append(_item(value, scorer))
+        except ValueError as error:
+            items.append(ValueError(str(error)))  # without the traceback, which holds the body
+    return _named(items, names, is_list=True)
+
+
+def _from_text(body: bytes, charset: str | None, names: dict[str, Any], scorer: Scorer) -> Inputs:
+    return _named([_single_item(_decoded(body, charset), scorer)], names, is_list=False)
+
+
+def _from_form(parts: list[tuple[BodyPartReader, bytes]], names: dict[str, Any]) -> Inputs:
+    files = []
+    fields: dict[str, list[str]] = {}
+    for part, content in parts:
+        is_text = part.headers.get("Content-Type", "text/plain").startswith("text/")
+        if part.filename or not is_text:
+            files.append(content)
+        elif part.name in _NAME_KEYS:
+            fields.setdefault(part.name, []).append(_decoded(content, part.get_charset("utf-8")))
+        else:
+            raise RefusedError(400, f"The field {part.name!r:.40} is no file. Upload each image as a file.")
+    _check_count(len(files))
+    return _named(files, names | fields, is_list=len(files) > 1)
+
+
+def _decoded(content: bytes, charset: str | None) -> str:
+    try:
+        codec = codecs.lookup(charset or "utf-8").name
+        if codec in ("idna", "punycode"):  # which are no charsets, and take minutes for a long text
+            raise LookupError(codec)
+        return content.decode(codec).removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        raise RefusedError(400, "The text is not in its charset, which is UTF-8 by default.") from None
 
 
 def _parse_json(body: bytes) -> dict[str, Any]:
@@ -72,59 +107,97 @@ def _parse_json(body: bytes) -> dict[str, Any]:
         raise RefusedError(400, f"The body is not valid JSON: {error}.") from None
     if not isinstance(given, dict) or "inputs" not in given:
         raise RefusedError(400, 'The body must be an object with the key "inputs", such as {"inputs": "A text."}.')
-    if unknown := sorted(key for key in given.keys() - {"inputs", "ids", "subjects", "options"} if given[key]):
+    unknown = [key for key in given if key not in ("inputs", "options", *_NAME_KEYS) and given[key]]
+    if unknown:
         raise RefusedError(
             400, f'The body may have the keys "inputs", "ids" and "subjects", but not {unknown[0]!r:.40}.'
         )
     return given
 
 
-def _is_one_row_of_scores(inputs: list[Any], scorer: Scorer) -> bool:
-    return len(getattr(scorer, "columns", ())) > 1 and bool(inputs) and isinstance(inputs[0], int | float)
-
-
-def _from_json(item: Any, scorer: Scorer) -> Any:
-    if scorer.modality == "scores":
-        values = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
-        if isinstance(item, dict) or all(type(value) in (int, float) for value in values):
-            return item
-        raise RefusedError(400, "This ranker reads scores: a number, a list of numbers, or an object of columns.")
-    if scorer.modality == "image":
-        try:
-            return base64.b64decode(re.sub(r"^data:[^,]*;base64,|\s", "", item), validate=True)
-        except (TypeError, binascii.Error, ValueError):
-            raise RefusedError(
-                400, "In JSON, an image is its bytes in base64. Paths and addresses are not opened."
-            ) from None
-    if not getattr(scorer, "takes_pairs", False):
-        text = item["text"] if isinstance(item, dict) and item.keys() == {"text"} else item
-        if isinstance(text, str):
-            return text
-        raise RefusedError(400, "This ranker reads single texts, so each input must be a string.")
-    pair = [item.get("text"), item.get("text_pair")] if isinstance(item, dict) else item
-    if isinstance(pair, list) and [*map(type, pair)] == [str, str]:
-        return tuple(pair)
-    raise RefusedError(400, 'This ranker reads pairs, so each input must be {"text": ..., "text_pair": ...}.')
-
-
-async def _read_form(request: web.Request) -> tuple[list[bytes], dict[str, list[str]]]:
-    """The files, and the fields `ids` and `subjects`."""
+def _single_item(value: Any, scorer: Scorer) -> Any:
     try:
-        form = await request.post()
-    except (ValueError, AssertionError) as error:
-        raise RefusedError(400, f"The form cannot be read: {error}.") from None
-    files, fields = [], dict[str, list[str]]()
-    for name, part in form.items():
-        if isinstance(part, web.FileField):
-            with part.file:
-                files.append(part.file.read())
-        elif name in ("ids", "subjects") and isinstance(part, str):
-            fields.setdefault(name, []).append(part)
-        elif isinstance(part, str):
-            raise RefusedError(400, f"The field {name!r:.40} is no file. Upload each image as a file.")
-        else:
-            files.append(bytes(part))
-    return files, fields
+        return _item(value, scorer)
+    except ValueError as error:
+        raise RefusedError(400, str(error)) from None
+
+
+def _item(value: Any, scorer: Scorer) -> Any:
+    if scorer.modality == "scores":
+        return _row_of_scores(value)
+    if scorer.modality == "image":
+        return _image_bytes(value)
+    if _takes_pairs(scorer):
+        return _pair(value)
+    return _text(value)
+
+
+def _row_of_scores(value: Any) -> Any:
+    if isinstance(value, dict | list) and len(value) > _MAX_COLUMNS:
+        raise ValueError(f"A row may have {_MAX_COLUMNS:,} columns, and this has {len(value):,}.")
+    if isinstance(value, dict):
+        return {name: cell for name, cell in value.items() if not isinstance(cell, bool | dict | list)}
+    cells = value if isinstance(value, list) else [value]
+    if not all(map(_is_number, cells)):
+        raise ValueError("This ranker reads scores: a number, a list of numbers, or an object of columns.")
+    return value
+
+
+def _image_bytes(value: Any) -> bytes:
+    message = "In JSON, an image is its bytes in base64. Paths and addresses are not opened."
+    if not isinstance(value, str):
+        raise ValueError(message)
+    if value.startswith("data:"):
+        value = value.partition(";base64,")[2]
+    try:
+        return base64.b64decode(value.encode("ascii").translate(None, b" \t\r\n"), validate=True)
+    except ValueError:
+        raise ValueError(message) from None
+
+
+def _pair(value: Any) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        value = [value.get("text"), value.get("text_pair")]
+    if not _is_pair(value):
+        raise ValueError('This ranker reads pairs, so each input must be {"text": ..., "text_pair": ...}.')
+    return tuple(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"text"}:
+        value = value["text"]
+    if not isinstance(value, str):
+        raise ValueError("This ranker reads single texts, so each input must be a string.")
+    return value
+
+
+def _takes_pairs(scorer: Scorer) -> bool:
+    return getattr(scorer, "takes_pairs", False)
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and all(isinstance(part, str) for part in value)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _is_one_row_of_scores(inputs: list[Any], scorer: Scorer) -> bool:
+    has_several_columns = len(getattr(scorer, "columns", ())) > 1
+    holds_rows = any(isinstance(value, list | dict) for value in inputs)
+    return has_several_columns and not holds_rows and any(map(_is_number, inputs))
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= MAX_INPUTS:
+        status = 413 if count else 400
+        raise RefusedError(status, f"A request holds 1 to {MAX_INPUTS} inputs, and this has {count}.")
+
+
+def _named(items: list[Any], names: dict[str, Any], *, is_list: bool) -> Inputs:
+    ids = _names(names.get("ids"), "ids", len(items)) or [uuid.uuid4().hex for _ in items]
+    return Inputs(items, ids, _names(names.get("subjects"), "subjects", len(items)), is_list)
 
 
 def _names(given: Any, key: str, count: int) -> list[str] | None:

@@ -2,8 +2,8 @@
 
 import ipaddress
 import logging
+import math
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,6 @@ from ..signatures import PathLike, workflow
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_FINISH = 600
-
 
 @workflow()
 def serve(
@@ -28,6 +26,8 @@ def serve(
     token: str | None = None,
     log: PathLike | None = None,
     max_megabytes: float = 10,
+    max_megapixels: float = 70,
+    max_seconds: float = 300,
     revision: str | None = None,
     device: Any = None,
     batch_size: int = BATCH_SIZE,
@@ -41,33 +41,63 @@ def serve(
         token: What clients must send as `Authorization: Bearer TOKEN` (default: $HF_CBAMR_TOKEN).
         log: A .jsonl or .csv file to append each id, its scores and its action to, for `monitor`.
         max_megabytes: The largest request.
+        max_megapixels: The largest image. One with transparency or more than 8 bits may have half as many.
+        max_seconds: The longest that a request may take, from its first byte to its answer.
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The most inputs that the model sees at once.
     """
     try:
-        from aiohttp import web
-
+        from ..service.running import run_server
         from ..service.server import Server
     except ImportError:
         raise ValueError(
             "The server needs `pip install aiohttp prometheus-client`, which is the extra `serve`."
         ) from None
-    if not (token := token or os.environ.get("HF_CBAMR_TOKEN")) and not _is_loopback(host):
+    token = _clean_token(token or os.environ.get("HF_CBAMR_TOKEN"))
+    if not token and not _is_loopback(host):
         raise ValueError(
             f"Other machines could reach {host!r}, so it needs a token. Set HF_CBAMR_TOKEN, or pass --token."
         )
-    if batch_size < 1 or not max_megabytes > 0 or not 0 <= port < 2**16:
-        raise ValueError("--batch_size and --max_megabytes must be positive, and --port at most 65535.")
+    limits = {
+        "--batch_size": batch_size,
+        "--max_megabytes": max_megabytes,
+        "--max_megapixels": max_megapixels,
+        "--max_seconds": max_seconds,
+    }
+    for flag, limit in limits.items():
+        if not 0 < limit < math.inf:
+            raise ValueError(f"{flag} must be a positive number, but is {limit}.")
+    if not 0 <= port < 2**16:
+        raise ValueError(f"--port must be at most 65535, but is {port}.")
     loaded = open_ranker(ranker, revision=revision, device=device)
     guarantee = state_guarantee(loaded.calibration, loaded.manifest.reverse)
     if in_service(loaded) is None:
         raise ValueError(f"The ranker can decide nothing. {guarantee}")
-    server = Server(loaded, Log(Path(log), loaded) if log else None, token, batch_size, int(max_megabytes * 1e6))
+    server = Server(
+        loaded,
+        Log(Path(log).expanduser().absolute(), loaded) if log else None,
+        token,
+        batch_size,
+        max_bytes=int(max_megabytes * 1e6),
+        max_pixels=int(max_megapixels * 1e6),
+        max_seconds=max_seconds,
+    )
     logger.info("%s", guarantee)
-    with warnings.catch_warnings(action="ignore"):  # each answer says what is wrong with its own input
-        options: dict[str, Any] = {"access_log": None, "shutdown_timeout": _SECONDS_TO_FINISH, "backlog": 1024}
-        web.run_app(server.app, host=host, port=port, print=logger.info, **options)
+    run_server(server, host, port)
+
+
+def _clean_token(given: str | None) -> str | None:
+    """A secret that was read from a file ends in a line break, and may start with a byte order mark."""
+    if not given:
+        return None
+    token = given.removeprefix("\ufeff").strip()
+    if not token or not token.isprintable():
+        raise ValueError(
+            "The token is blank, or holds a line break or another character that no header can carry. Set "
+            "HF_CBAMR_TOKEN or --token to a single line of text."
+        )
+    return token
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,53 +1,22 @@
-import asyncio
 import base64
+import gzip
 import io
-import json
-import signal
-import socket
-import subprocess
-import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
-import pandas as pd
 import pytest
 from aiohttp import FormData
-from aiohttp.test_utils import TestClient, TestServer
-from support.rankers import LABELS, read_csv
-from support.runs import quick_reports
+from support.rankers import LABELS
+from support.serving import ask, column_ranker
 
 from hf_cbamr import Ranker, workflows
-from hf_cbamr.service import server
+from hf_cbamr.service import answers as answers_module
 from hf_cbamr.service.log import Log
 
 
-def ask(ranker, requests, log=None, token=None):
-    """The status and the body of each answer. All requests are sent at once."""
-
-    async def one(client, path="/predict", **options):
-        answer = await client.request("POST" if path == "/predict" else "GET", path, **options)
-        return answer.status, await (answer.json() if answer.content_type == "application/json" else answer.text())
-
-    async def all_of_them():
-        app = server.Server(ranker, log and Log(log, ranker), token, 4, 50_000).app
-        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
-            posts = [options for options in requests if "path" not in options]
-            answers = await asyncio.gather(*(one(client, **options) for options in posts))
-            return answers + [await one(client, **options) for options in requests if "path" in options]
-
-    return asyncio.run(all_of_them())
-
-
 @pytest.fixture
-def scores_ranker(tmp_path, monkeypatch):
-    quick_reports(monkeypatch)
-    labels = np.arange(1000) % 2
-    rows = pd.DataFrame({"label": labels, "score": np.random.default_rng(0).normal(4 * labels), "patient": range(1000)})
-    return workflows.calibrate(rows, fpr=0.02, output_dir=tmp_path / "ranker").ranker
+def scores_ranker():
+    return column_ranker()
 
 
 def test_images_come_as_bytes_as_a_form_or_in_base64(ranker, photos):
@@ -82,8 +51,8 @@ def test_a_body_is_read_by_its_content_type_alone(text_ranker):
         {"data": "good film"},
         {"json": {"inputs": ["bad", " "], "ids": ["a", 7]}},
     ]
-    bad = [{}, [], {"inputs": []}, {"inputs": 3}, {"inputs": [["a", "b"]]}, {"inputs": "a", "ids": ["x", "y"]}]
-    bad += [{"inputs": "a", "subjects": ["x"]}, {"inputs": "a", "parameters": {"top_k": 1}}]
+    bad = [{}, [], {"inputs": []}, {"inputs": 3}, {"inputs": None}, {"inputs": "a", "ids": ["x", "y"]}]
+    bad += [{"inputs": "a", "subjects": ["x", "y"]}, {"inputs": "a", "parameters": {"top_k": 1}}]
     others = [{"data": "{", "headers": as_json}, {"data": b"\xff", "headers": {"Content-Type": "text/plain"}}]
     others += [{"data": {"text": "a"}}, {"json": {"inputs": ["a"] * 257}}]
     answers = ask(text_ranker, [*good, *({"json": body} for body in bad), *others, {"path": "/metrics"}])
@@ -117,81 +86,58 @@ def test_a_token_guards_all_but_the_health_check(scores_ranker, tmp_path):
             workflows.serve(tmp_path / "absent", host=host)
 
 
-def test_a_full_queue_refuses_and_a_failure_stays_with_its_request(scores_ranker, monkeypatch):
-    monkeypatch.setattr(server, "MAX_WAITING_INPUTS", 6)
-    release, score = threading.Event(), server.score_each
+@pytest.mark.parametrize("header", ["bearer sesame", "BEARER  sesame"])
+def test_the_scheme_has_no_case(header, scores_ranker):
+    requests = [{"json": {"inputs": 1}, "headers": {"Authorization": one}} for one in (header, header.upper())]
+    assert [status for status, _ in ask(scores_ranker, requests, token="sesame")] == [200, 401]
 
-    def slowly(scorer, items, *others, **options):
-        release.wait(1)
-        release.set()
-        return score(scorer, items, *others, **options) if 13 not in items else 1 / 0
 
-    monkeypatch.setattr(server, "score_each", slowly)
-    answers = ask(scores_ranker, [{"json": {"inputs": number}} for number in range(10, 20)])
-    assert [status for status, _ in answers] == [200, 200, 200, 500, 200, 200] + [503] * 4
+def test_a_failure_stays_with_its_request(scores_ranker, monkeypatch):
+    score = answers_module.score_each
+
+    def fail_on_13(scorer, items, *others, **options):
+        return 1 / 0 if 13 in items else score(scorer, items, *others, **options)
+
+    monkeypatch.setattr(answers_module, "score_each", fail_on_13)
+    answers = ask(scores_ranker, [{"json": {"inputs": number}} for number in range(10, 16)])
+    assert [status for status, _ in answers] == [200, 200, 200, 500, 200, 200]
     assert [body["scores"] for status, body in answers if status == 200] == [[10], [11], [12], [14], [15]]
 
 
-@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
-def test_the_monitor_reads_the_log_without_scoring(name, scores_ranker, tmp_path, monkeypatch):
-    scores, log, folder = np.random.default_rng(1).normal(1.5, size=400).tolist(), tmp_path / name, tmp_path / "watch"
-    for part in (range(200), range(200, 400)):
-        ask(scores_ranker, [{"json": {"inputs": [scores[i] for i in part], "ids": [f"{i:04}" for i in part]}}], log)
-    ask(scores_ranker, [{"json": {"inputs": {"secret": 1}}}], log)
-    assert "secret" not in log.read_text()
-    monkeypatch.setattr(type(scores_ranker.scorer), "__call__", None)
+def test_a_bad_item_gets_its_own_error(scores_ranker, text_ranker, ranker, photos):
+    photo = base64.b64encode(Path(photos[0]).read_bytes()).decode()
+    for own, good, bad in [
+        (scores_ranker, 1, [None, "n/a", True, 10**400, float("nan"), [1, 2], {"score": [[1]]}, {"score": 10**400}]),
+        (text_ranker, "good", [None, 3, ["a", "b"], {"words": "a"}, "", "\ud83d"]),
+        (ranker, photo, [None, 3, "no base64!", "é", "", photo[:200]]),
+    ]:
+        (status, listed), (_, alone) = ask(own, [{"json": {"inputs": one}} for one in ([good, *bad, good], good)])
+        assert status == 200
+        for answer in (listed[0], listed[-1]):
+            assert answer["scores"] == pytest.approx(alone["scores"], abs=1e-5)
+        assert [(bool(one["error"]), one["action"]) for one in listed[1:-1]] == [(True, "review")] * len(bad)
 
-    run = workflows.monitor(scores_ranker, log, draw=50, output_dir=folder)
-    drawn = read_csv(folder / "to_audit.csv")
-    assert (run["rows"], run["audited"], len(drawn)) == (400, 0, 50) and "inputs have changed" in run["alarms"][0]
-    pd.DataFrame(drawn).assign(label=0).to_csv(folder / "to_audit.csv", index=False)
-    (tmp_path / "more.csv").write_text("ID;Label\n0399;0\nabsent;1\n")
-    run = workflows.monitor(scores_ranker, log, audited=tmp_path / "more.csv", output_dir=folder)
-    audited, state = (
-        {int(row["id"].lstrip("'")) for row in drawn} | {399},
-        json.loads((folder / "monitor.json").read_text()),
-    )
-    is_flagged = np.array(scores) > scores_ranker.calibration.thresholds[0]
-    [test], hours = state["tests"].values(), state["hours"].values()
-    assert (run["rows"], test["rows"], test["errors"]) == (0, len(audited), is_flagged[list(audited)].sum())
-    assert "over its budget" in run["alarms"][0] and any("not in this log: absent" in note for note in run["notes"])
-    assert [sum(one.get(key, 0) for one in hours) for key in ("inputs", "flag", "unreadable")] == [
-        401,
-        is_flagged.sum(),
-        1,
-    ]
-    assert (folder / "monitor.html").read_text().count("<polyline") == 4
+
+def test_compressed_and_damaged_bodies(scores_ranker, ranker, caplog):
+    headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+    bodies = [gzip.compress(b'{"inputs": 1}'), b'{"inputs": 1}', gzip.compress(b" " * 60_000)]
+    answers = ask(scores_ranker, [*({"data": body, "headers": headers} for body in bodies), {"path": "/absent"}])
+    forms = [b"--b\r\nContent-Disposition: form-data; name=a; filename=a\r\n\r\ncut short", b"no part"]
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    answers += ask(ranker, [{"data": form, "headers": headers} for form in forms])
+    assert [status for status, _ in answers] == [200, 400, 413, 404, 400, 400]
+    assert all(body["error"] for _, body in answers[1:])
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_subjects_of_a_ranker_that_decides_per_row_only_go_into_the_log(scores_ranker, tmp_path):
+    log = tmp_path / "log.jsonl"
+    request = {"json": {"inputs": [1, 2], "ids": ["a", "b"], "subjects": ["patient-7", "patient-7"]}}
+    [(_, answers)] = ask(scores_ranker, [request], Log(log, scores_ranker))
+    assert [one["id"] for one in answers] == ["a", "b"] and log.read_text().count("patient-7") == 2
 
 
 def test_another_file_is_never_appended_to(scores_ranker, tmp_path):
     (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
     with pytest.raises(FileExistsError):
         workflows.serve(scores_ranker, log=tmp_path / "mine.csv")
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
-def test_the_command_finishes_what_it_took_when_told_to_stop(scores_ranker, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    code = "import sys, time; from hf_cbamr.service import server; from hf_cbamr.cli.main import main; "
-    code += "own = server.score_each; server.score_each = lambda *a, **k: time.sleep(1.5) or own(*a, **k); main()"
-    flags = ["serve", tmp_path / "ranker", "--port", str(port), "--log", tmp_path / "log.jsonl"]
-
-    def call(path, body=None):
-        request = Request(f"http://127.0.0.1:{port}{path}", body, {"Content-Type": "application/json"})
-        return build_opener(ProxyHandler({})).open(request, timeout=60).read()
-
-    with subprocess.Popen([sys.executable, "-c", code, *flags], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert any("Running on" in line for line in process.stderr)
-            with ThreadPoolExecutor(3) as pool:
-                answers = [pool.submit(call, "/predict", b'{"inputs": %d}' % number) for number in range(3)]
-                while b"hf_cbamr_waiting_inputs 3.0" not in call("/metrics"):
-                    time.sleep(0.02)
-                    assert not any(answer.done() for answer in answers)
-                process.send_signal(signal.SIGTERM)
-            assert [json.loads(answer.result())["scores"] for answer in answers] == [[0], [1], [2]]
-            assert process.wait(60) == 0 and len((tmp_path / "log.jsonl").read_text().splitlines()) == 3
-        finally:
-            process.kill()

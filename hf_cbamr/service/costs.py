@@ -1,0 +1,144 @@
+"""Tell what inputs will cost before the work is done: images by their headers, and texts by their length."""
+
+import io
+import zlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from ..data.dicom import is_dicom
+from ..data.images import is_deep, open_undecoded
+from ..data.texts import MOST_CHARACTERS
+from ..inference.scorer import BATCH_SIZE
+from .refusals import RefusedError
+from .request_bodies import MAX_INPUTS, Inputs
+
+_MAX_SIDE = 30_000
+# A request's limits grow with --max_megabytes, and these are those of the default.
+_USUAL_BYTES = 10_000_000
+MAX_REQUEST_PIXELS = 600_000_000
+MAX_REQUEST_TOKENS = 1_000_000
+_BYTES_PER_TOKEN = 4
+# The work of a round, for each place in the model's batch. A smaller batch than usual makes no smaller round.
+_ROUND_PIXELS = 3_000_000
+_ROUND_TOKENS = 256
+
+
+class Weighed(NamedTuple):
+    """A request's inputs, with the share of a round of scoring that each takes."""
+
+    inputs: Inputs
+    shares: list[float]
+
+
+@dataclass(frozen=True)
+class Costs:
+    modality: str
+    batch_size: int
+    max_bytes: int
+    max_pixels: int
+
+    def weigh(self, inputs: Inputs) -> Weighed:
+        """Refuse a request that costs too much. An image that does so alone gets an error in its place."""
+        if self.modality == "image":
+            return self._weigh_images(inputs)
+        if self.modality == "text":
+            return self._weigh_texts(inputs)
+        return Weighed(inputs, [1 / MAX_INPUTS] * len(inputs.items))
+
+    def _weigh_images(self, inputs: Inputs) -> Weighed:
+        items = list(inputs.items)
+        pixels = [0] * len(items)
+        most = max(self._scaled(MAX_REQUEST_PIXELS), self.max_pixels)
+        for place, item in enumerate(inputs.items):
+            if isinstance(item, ValueError):
+                continue
+            try:
+                pixels[place] = _count_pixels(item, self.max_pixels)
+            except ValueError as error:
+                items[place] = ValueError(str(error))
+            if sum(pixels) > most:
+                raise RefusedError(413, f"The images have over {most:,} pixels in all. Send fewer at once.")
+        # A round holds two batches, so that one is decoded while the model sees the other.
+        shares = [max(count / _ROUND_PIXELS, 0.5) / self._places for count in pixels]
+        return Weighed(inputs._replace(items=items), shares)
+
+    def _weigh_texts(self, inputs: Inputs) -> Weighed:
+        tokens = [_estimate_tokens(item) for item in inputs.items]
+        most = self._scaled(MAX_REQUEST_TOKENS)
+        if sum(tokens) > most:
+            raise RefusedError(
+                413, f"The texts have about {sum(tokens):,} tokens, and the limit is {most:,}. Send fewer at once."
+            )
+        shares = [max(count / (_ROUND_TOKENS * self._places), 1 / MAX_INPUTS) for count in tokens]
+        return Weighed(inputs, shares)
+
+    @property
+    def _places(self) -> int:
+        return max(self.batch_size, BATCH_SIZE)
+
+    def _scaled(self, limit: int) -> int:
+        return max(limit, limit * self.max_bytes // _USUAL_BYTES)
+
+
+def _estimate_tokens(item: Any) -> int:
+    if isinstance(item, ValueError):
+        return 0
+    parts = [item] if isinstance(item, str) else item
+    return sum(len(part[:MOST_CHARACTERS].encode(errors="replace")) for part in parts) // _BYTES_PER_TOKEN
+
+
+class _Header(NamedTuple):
+    """An image that `is_costly` is converted through copies that take over twice the memory of plain colours."""
+
+    width: int
+    height: int
+    is_costly: bool
+
+
+def _count_pixels(content: bytes, max_pixels: int) -> int:
+    """Raises ValueError if they are too many. The pixels of a costly image count twice."""
+    file = io.BytesIO(content)
+    try:
+        header = _dicom_header(file, max_pixels) if is_dicom(file) else _picture_header(file)
+    except Image.DecompressionBombError:
+        raise ValueError(f"The image is over this server's limit of {max_pixels:,} pixels. Shrink it.") from None
+    except Exception:  # Decoding will stop at the same place, and say why.
+        return 0
+    weight = 2 if header.is_costly else 1
+    pixels = weight * header.width * header.height
+    if pixels > max_pixels or max(header.width, header.height) > _MAX_SIDE:
+        raise ValueError(
+            f"The image has {header.width} x {header.height} pixels, and this server's limit for its kind is "
+            f"{max_pixels // weight:,}, with {_MAX_SIDE:,} on a side. Shrink it."
+        )
+    return pixels
+
+
+def _picture_header(file: io.BytesIO) -> _Header:
+    image = open_undecoded(file)
+    return _Header(image.width, image.height, image.has_transparency_data or is_deep(image))
+
+
+def _dicom_header(file: io.BytesIO, max_pixels: int) -> _Header:
+    from pydicom import filereader, uid
+
+    filereader.read_preamble(file, force=False)
+    meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    # pydicom inflates such a file whole before it reads the first tag.
+    is_deflated = meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+    if is_deflated and _inflates_beyond(file.read(), 2 * max_pixels):
+        raise Image.DecompressionBombError
+    file.seek(0)
+    scan = filereader.dcmread(file, stop_before_pixels=True)
+    return _Header(scan.get("Columns") or 0, scan.get("Rows") or 0, is_costly=True)
+
+
+def _inflates_beyond(compressed: bytes, max_bytes: int) -> bool:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    size = 0
+    while compressed and size <= max_bytes:
+        size += len(inflater.decompress(compressed, 2**22))
+        compressed = inflater.unconsumed_tail
+    return size > max_bytes
