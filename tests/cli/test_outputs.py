@@ -38,6 +38,7 @@ def test_a_link_stays_and_its_target_is_written(text_ranker, tmp_path):
     assert link.is_symlink() and len(pd.read_csv(tmp_path / "target.csv")) == 2
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such pipes")
 def test_from_a_pipe_to_a_pipe(text_ranker, tmp_path):
     os.mkfifo(source := tmp_path / "in"), os.mkfifo(sink := tmp_path / "out.jsonl")
     with ThreadPoolExecutor() as pool:

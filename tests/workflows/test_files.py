@@ -1,7 +1,6 @@
 """No command loses a file: not a user's, and not its own last result."""
 
 import os
-import resource
 import shutil
 import signal
 import threading
@@ -143,7 +142,9 @@ def test_after_a_failure_at_any_step_the_old_or_the_new_result_is_whole(command,
 
 @pytest.mark.parametrize("limit", [2_000, 100_000, 2_200_000])
 def test_a_write_that_fails_inside_a_library_is_an_os_error(limit, home, tmp_path):
-    before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource = pytest.importorskip("resource")  # which Windows lacks
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
     try:
         with pytest.raises(OSError):
