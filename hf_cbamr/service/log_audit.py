@@ -130,7 +130,7 @@ class LogAudit:
         """Find the inputs of the store's other rows in this log. Returns the labelled ids that stand for several."""
         skipped = set(skip)
         moves = {}
-        found = []
+        found = {}
         unclear = []
         for key, entry in self._store.entries.items():
             rows = log.named(key.id)
@@ -138,7 +138,7 @@ class LogAudit:
                 continue
             meant = self._input_meant(key, rows, log.is_subject(key.id))
             if meant is not None:
-                found.append(meant)
+                found[key] = meant
                 if not key.content:
                     moves[key] = RowKey(key.id, meant.arrival.key)
             elif entry.label:
@@ -159,10 +159,18 @@ class LogAudit:
             return (kept or [one for one in rows if one.scores is not None] or rows)[0]
         return None
 
-    def _keep_subjects_of(self, found: list[Observed], log: _LogIndex) -> None:
-        units = newly_audited_units(self._state, (one.arrival for one in found))
-        rows = [one for one in log.observed if one.arrival.unit in units]
+    def _keep_subjects_of(self, found: dict[RowKey, Observed], log: _LogIndex) -> None:
+        """A label for a whole subject says nothing of the inputs that came after it was asked for."""
+        units = newly_audited_units(self._state, (one.arrival for one in found.values()))
+        last_keys = {one.arrival.key for key, one in found.items() if log.is_subject(key.id)}
+        rows = []
+        for one in log.observed:
+            if one.arrival.unit in units:
+                rows.append(one)
+            if one.arrival.key in last_keys:
+                units.discard(one.arrival.unit)
         sampled = sampled_rows([one.arrival for one in log.observed])
+        sampled |= last_keys | {key.content for key in found}
         keep_rows(self._state, self._ranker, self._calibration, rows, sampled)
 
     def _refuse_changes_to_reused_ids(self, audited: Path, log: _LogIndex) -> None:

@@ -1,0 +1,134 @@
+"""How many years of daily runs on unchanged traffic see a false alarm, from labels and from the inputs.
+
+Each year calibrates anew, and takes the monitor's own tests through 365 days. Only the files are left out.
+"""
+
+import argparse
+import warnings
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from _timing import print_table
+
+from hf_cbamr import Ranker, calibrate
+from hf_cbamr.inference.column_scorer import ColumnScorer
+from hf_cbamr.metrics.calibration import Calibration
+from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.service.audited_rates import audits_of
+from hf_cbamr.service.checks import check_budget
+from hf_cbamr.service.input_drift import compare_waiting
+from hf_cbamr.service.state import AuditedRow, MonitorRun, State, Tally
+
+DAYS = 365
+RATE = 0.05
+PREVALENCE = 0.1
+CALIBRATION_SUBJECTS = 2000
+SUBJECTS_A_DAY = 200
+AUDITED_A_DAY = 10
+
+
+class Traffic(NamedTuple):
+    """Subjects have 1 to `most_rows` rows, whose scores share the part `likeness` of their variance."""
+
+    most_rows: int = 1
+    likeness: float = 0.0
+    decide_per: str = "row"
+
+
+TRAFFIC = {
+    "Independent rows": Traffic(),
+    "Subjects of 1 to 5 rows": Traffic(5, 0.5),
+    "Subjects whose rows are all alike": Traffic(5, 1.0),
+    "Decisions per subject": Traffic(5, 0.5, "subject"),
+}
+
+
+class Sample(NamedTuple):
+    """`subjects` and `scores` are for each row, `is_case` and `highest` for each subject."""
+
+    subjects: np.ndarray
+    scores: np.ndarray
+    is_case: np.ndarray
+    highest: np.ndarray
+
+
+def draw(traffic: Traffic, size: int, rng: np.random.Generator) -> Sample:
+    sizes = rng.integers(1, traffic.most_rows + 1, size)
+    subjects = np.repeat(np.arange(size), sizes)
+    is_case = rng.random(size) < PREVALENCE
+    shared = 2.5 * is_case + np.sqrt(traffic.likeness) * rng.normal(size=size)
+    scores = shared[subjects] + np.sqrt(1 - traffic.likeness) * rng.normal(size=len(subjects))
+    return Sample(subjects, scores, is_case, np.maximum.reduceat(scores, sizes.cumsum() - sizes))
+
+
+def calibrated(traffic: Traffic, rng: np.random.Generator) -> tuple[Ranker, Calibration, Reference]:
+    sample = draw(traffic, CALIBRATION_SUBJECTS, rng)
+    calibration = calibrate(sample.is_case.astype(int), sample.highest, RATE)
+    reference = Reference.of(np.empty((len(sample.scores), 0)), sample.scores[:, None])
+    assert reference is not None
+    grades = calibration.grades(sample.highest if traffic.decide_per == "subject" else sample.scores)
+    reference = reference.with_decisions(grades, 2, sample.subjects.astype(str).tolist())
+    ranker = Ranker(ColumnScorer(["score"], "cuts", False, 1), labels=["fine", "case"])
+    ranker.manifest = replace(ranker.manifest, decide_per=traffic.decide_per)
+    return ranker, calibration, reference
+
+
+def new_run() -> MonitorRun:
+    return MonitorRun(time="", rows=0, audited=0, alarms=[], notes=[])
+
+
+def alarms_from_inputs(traffic: Traffic, rng: np.random.Generator) -> int:
+    ranker, calibration, reference = calibrated(traffic, rng)
+    state = State("")
+    run = new_run()
+    for day in range(DAYS):
+        sample = draw(traffic, SUBJECTS_A_DAY, rng)
+        grades = calibration.grades(sample.highest if traffic.decide_per == "subject" else sample.scores)
+        subjects = {f"{day} {subject}": rows for subject, rows in Counter(sample.subjects.tolist()).items()}
+        histograms = reference.histograms(sample.scores[:, None])
+        state.waiting.add(Tally(histograms, np.bincount(grades, minlength=2).tolist(), subjects))
+        compare_waiting(state, run, ranker, reference, calibration)
+    return len(run["alarms"])
+
+
+def has_alarm_from_labels(traffic: Traffic, threshold: float, rng: np.random.Generator) -> bool:
+    """A test keeps its highest evidence, so one look at the end of the year tells of every day."""
+    ranker, calibration, _ = calibrated(traffic, rng)
+    sample = draw(traffic, DAYS * AUDITED_A_DAY, rng)
+    scores = sample.highest[sample.subjects] if traffic.decide_per == "subject" else sample.scores
+    rows = [
+        AuditedRow(str(subject), int(sample.is_case[subject]), None, [flag], 1, batch=subject // AUDITED_A_DAY)
+        for subject, flag in zip(sample.subjects.tolist(), (scores > threshold).tolist(), strict=True)
+    ]
+    run = new_run()
+    check_budget(State(""), run, ranker, calibration, audits_of(ranker, rows))
+    return bool(run["alarms"])
+
+
+def threshold_at(rate: float, traffic: Traffic, rng: np.random.Generator) -> float:
+    """The threshold whose true rate this is. One that is right at the budget is the hardest to leave in peace."""
+    sample = draw(traffic, 500_000, rng)
+    return float(np.quantile(sample.highest[~sample.is_case], 1 - rate))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--years", type=int, default=200)
+    years = range(parser.parse_args().years)
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(0)
+    table = []
+    for name, traffic in TRAFFIC.items():
+        threshold = threshold_at(RATE, traffic, rng)
+        from_labels = np.array([has_alarm_from_labels(traffic, threshold, rng) for _ in years])
+        from_inputs = np.array([alarms_from_inputs(traffic, rng) for _ in years])
+        table.append(
+            [name, f"{from_labels.mean():.1%}", f"{np.mean(from_inputs > 0):.1%}", f"{from_inputs.mean():.2f}"]
+        )
+    print_table(["Unchanged traffic", "Years with an alarm from labels", "From inputs", "Those alarms a year"], table)
+
+
+if __name__ == "__main__":
+    main()
