@@ -27,12 +27,18 @@ LOW_STOCK_PHRASES = Population(class_shares=(0.9, 0.1), sizes=(1, 8), stock_leve
 
 @dataclass(frozen=True)
 class Kind:
-    """A `clean` kind must never be refused or asked a question, and must keep the baseline's recall."""
+    """A story with its population, and what it may cost the user.
+
+    Attributes:
+        clean: No command may refuse or ask a question, and the recall must be the baseline's.
+        refusable: The rows may not support the promise, so a refusal is no fault.
+    """
 
     story: Story
     population: Population
     inputs: Inputs
-    clean: bool
+    clean: bool = False
+    refusable: bool = False
 
     @property
     def full_trials(self) -> int:
@@ -42,9 +48,11 @@ class Kind:
 KINDS: dict[str, Kind] = {}
 
 
-def kind(population: Population, inputs: Inputs, *, clean: bool = False) -> Callable[[Story], Story]:
+def kind(
+    population: Population, inputs: Inputs, *, clean: bool = False, refusable: bool = False
+) -> Callable[[Story], Story]:
     def register(story: Story) -> Story:
-        KINDS[story.__name__] = Kind(story, population, inputs, clean)
+        KINDS[story.__name__] = Kind(story, population, inputs, clean, refusable)
         return story
 
     return register
@@ -128,7 +136,7 @@ def decisions_per_subject(user: User) -> None:
     maybe_go_on(user, lambda: table_of_subjects(user, column, 250))
 
 
-@kind(SUBJECTS, one_score)
+@kind(SUBJECTS, one_score, refusable=True)
 def empty_cells(user: User) -> None:
     """Most subjects were not noted, or the labeller skipped the hard rows."""
     column = subjects_under_some_name(user)
@@ -157,13 +165,13 @@ def ids_start_again(user: User) -> None:
     user.calibrate(pd.concat(batches), **random_budget(user, (0.1, 0.2)))
 
 
-@kind(RARE_LOWEST_CLASS, score_per_cut)
+@kind(RARE_LOWEST_CLASS, score_per_cut, refusable=True)
 def fallback_rate(user: User) -> None:
     """No rate is named, and the lowest class is too rare for the default."""
     user.calibrate(user.new_table(user.picks((100, 500))))
 
 
-@kind(RARE_HIGHEST_CLASS, one_score)
+@kind(RARE_HIGHEST_CLASS, one_score, refusable=True)
 def pilot_then_enough_rows(user: User) -> None:
     """The pilot is too small for the default rate, and may lack a class. The default must come back."""
     pilot = user.new_table(80)
@@ -259,14 +267,14 @@ def training_rows_drawn_at_random(user: User) -> None:
     calibrate_among_training_rows(user, rows, user.rng.random(len(rows)) < 0.4)
 
 
-@kind(MOSTLY_HARMLESS, texts)
+@kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_class(user: User) -> None:
     rows = user.draw(900)
     is_among_first_of_class = rows.groupby("label").cumcount().to_numpy() < 110
     calibrate_among_training_rows(user, rows, is_among_first_of_class)
 
 
-@kind(MOSTLY_HARMLESS, texts)
+@kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_score(user: User) -> None:
     rows = user.draw(900)
     chances = np.where(tables.is_hard(rows), 0.8, 0.2)

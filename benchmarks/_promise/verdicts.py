@@ -44,6 +44,9 @@ class Verdict:
         lost = [outcome.seed for outcome in self.outcomes if outcome.budget_lost]
         if lost:
             faults.append(f"{len(lost)} certificates promise less than the user asked for, as with seed {lost[0]}")
+        refused = [outcome for outcome in self.outcomes if outcome.refusal]
+        if refused and not KINDS[self.kind].refusable:
+            faults.append(f"{len(refused)} trials were refused, as with seed {refused[0].seed}: {refused[0].refusal}")
         if KINDS[self.kind].clean:
             faults += self._faults_on_clean_tables()
         return faults
@@ -70,10 +73,11 @@ class Verdict:
 
     def _faults_on_clean_tables(self) -> list[str]:
         faults = []
-        stopped = [outcome for outcome in self.outcomes if outcome.refusal or outcome.question]
-        if stopped:
-            message = stopped[0].question or stopped[0].refusal
-            faults.append(f"{len(stopped)} clean tables were stopped, as with seed {stopped[0].seed}: {message}")
+        asked = [outcome for outcome in self.outcomes if outcome.question]
+        if asked:
+            faults.append(
+                f"{len(asked)} clean tables met a question, as with seed {asked[0].seed}: {asked[0].question}"
+            )
         gains = self._gains_in_recall()
         if len(gains) > 1 and np.mean(gains) + _margin(gains) < -ALLOWED_LOSS_OF_RECALL:
             faults.append(f"the recall is {-100 * np.mean(gains):.2f} points below the baseline's")
