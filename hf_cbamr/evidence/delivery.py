@@ -1,7 +1,7 @@
 """Measure what a ranker's grades deliver."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..metrics import Calibration, FewNegativesWarning, Interval
-from ..metrics.actions import ACTIONS, actions_of
+from ..metrics.actions import ACTIONS, REVIEW, actions_of, goes_to_review, withholds_passes
 from ..metrics.budget import distinct_rates
-from ..metrics.calibration import budget_of, cuts_in_use, rates_of, undecided
-from ..metrics.groups import binomial_bounds
+from ..metrics.calibration import budget_of, cuts_in_use, rates_of
+from ..metrics.groups import share_interval
 from ..metrics.inputs import check_subjects, encode
 from ..metrics.read_outs import best_guesses
 from .results import Delivery
@@ -20,6 +20,7 @@ from .scored_rows import ScoredRows
 from .shortfalls import find_shortfalls
 
 _RATES_TO_CHOOSE_FROM = (0.003, 0.01, 0.03, 0.05, 0.1)
+_LEAST_STEP = 0.3  # in the logarithm: nearer to the ranker's own rate, two labels of the chart would overlap
 _SHARES_TO_REVIEW = (0, 0.02, 0.05, 0.1, 0.2, 0.5)
 _MOST_SUBJECTS_PER_ROW = 0.9  # Above it, a few copies aside, each row is its own subject.
 
@@ -34,54 +35,62 @@ def measure_delivery(
     shared_rows: int = 0,
     prevalence: Any = None,
     calibration_rows: ScoredRows | None = None,
+    set_aside: np.ndarray | None = None,
 ) -> Delivery:
-    """`shared_rows` of the rows also set the thresholds. Other budgets are tried on any `calibration_rows`."""
-    size, cuts = len(rows.label_names), np.arange(len(rows.label_names) - 1)
+    """Measure the grades and the actions that `predict` would give these rows.
+
+    Args:
+        shared_rows: How many of the rows also set the thresholds.
+        calibration_rows: Those on which other budgets are tried.
+        set_aside: Whether each row goes to review whatever its scores, as an unusual one does. None if unknown.
+    """
+    size = len(rows.label_names)
+    cuts = np.arange(size - 1)
     low, high = calibration.grade_bounds(rows.cut_scores)
     is_positive = rows.labels[:, None] > cuts
-    guesses = _confusion(rows.labels, best_guesses(rows.cut_scores, guess_thresholds), size, rows.weights)
-    subjects, is_graded = check_subjects(rows.subjects, len(low)), low[:, None] > cuts
+    is_graded = low[:, None] > cuts
+    subjects = check_subjects(rows.subjects, len(low))
     share = partial(_share, subjects, rows.weights)
+
     recall = [share(is_graded[:, cut], is_positive[:, cut]) for cut in cuts]
-    shares = check_prevalence(prevalence, ~np.isnan(rates_of(calibration)))
     specificity = [share(~is_graded[:, cut], ~is_positive[:, cut]) for cut in cuts]
-    predictive = [
-        _predictive_values(recall[cut], specificity[cut], given)
-        if shares and (given := shares[cut])
-        else (share(is_positive[:, cut], is_graded[:, cut]), share(~is_positive[:, cut], ~is_graded[:, cut]))
-        for cut in cuts
-    ]
-    taken = rows.labels * len(ACTIONS) + actions_of(calibration, low, high, reverse)
-    is_undecided, weighted = undecided(calibration, low, high).any(axis=1), dict[str, Any]()
+    ppv = [share(is_positive[:, cut], is_graded[:, cut]) for cut in cuts]
+    npv = [share(~is_positive[:, cut], ~is_graded[:, cut]) for cut in cuts]
+    prevalences = check_prevalence(prevalence, ~np.isnan(rates_of(calibration)))
+    for cut, given in enumerate(prevalences or ()):
+        if given:
+            ppv[cut], npv[cut] = _predictive_values(recall[cut], specificity[cut], given)
+
+    actions = actions_of(calibration, low, high, reverse)
+    is_reviewed = goes_to_review(calibration, low, high, reverse)
+    if set_aside is not None:
+        actions[set_aside] = REVIEW
+        is_reviewed |= set_aside
+    action_counts = np.bincount(rows.labels * len(ACTIONS) + actions, minlength=size * len(ACTIONS))
+
+    guesses = _confusion(rows.labels, best_guesses(rows.cut_scores, guess_thresholds), size, rows.weights)
+    weighted: dict[str, Any] = {}
     if rows.staircase:
-        weighted = {"class_shares": (guesses.sum(axis=1) / guesses.sum()).tolist()}
-        weighted["review"] = float(np.average(is_undecided, weights=rows.weights))
+        weighted["class_shares"] = (guesses.sum(axis=1) / guesses.sum()).tolist()
+        weighted["review"] = float(np.average(is_reviewed, weights=rows.weights))
     return Delivery(
         weighted=weighted,
         per_row=_per_row(rows, calibration_rows, calibration) if calibration_rows else [],
         confusion=_confusion(rows.labels, low, size).tolist(),
         recall=recall,
         missed=(is_positive & (high[:, None] <= cuts)).sum(axis=0).tolist(),
-        review=int(is_undecided.sum()),
+        review=int(is_reviewed.sum()),
+        set_aside=[] if set_aside is None else np.bincount(rows.labels[set_aside], minlength=size).tolist(),
         best_guess=_agreement(guesses),
         shared_rows=shared_rows,
-        prevalence=shares,
+        prevalence=prevalences,
         by_budget=_by_budget(rows, calibration_rows, calibration),
         shortfalls=find_shortfalls(rows, calibration_rows or rows, calibration),
         case_subjects=[int(np.count_nonzero(np.bincount(subjects[own]))) for own in is_positive.T],
-        actions=np.bincount(taken, minlength=size * len(ACTIONS)).reshape(size, -1).tolist(),
-        measures={
-            "specificity": specificity,
-            "ppv": [one[0] for one in predictive],
-            "npv": [one[1] for one in predictive],
-        },
-        by_review=[] if reverse else _by_review(rows, low, calibration, share),
-        by_group=[
-            {"column": column, "group": group, "cut": cut, "cases": int(among.sum()), "recall": share(graded, among)}
-            for column, values in rows.groups.items()
-            for group, is_member in _members(values)
-            for cut, (graded, among) in enumerate(zip(is_graded.T, is_positive.T & is_member, strict=True))
-        ],
+        actions=action_counts.reshape(size, -1).tolist(),
+        measures={"specificity": specificity, "ppv": ppv, "npv": npv},
+        by_review=[] if reverse else _by_review(rows, low, calibration, share, set_aside),
+        by_group=_by_group(rows, is_graded, is_positive, share),
         rows_used={**(rows_used or {}), "measured": len(low)},
     )
 
@@ -105,13 +114,10 @@ def _confusion(labels: np.ndarray, grades: np.ndarray, size: int, weights: np.nd
 
 
 def _share(subjects: np.ndarray, weights: np.ndarray, is_hit: np.ndarray, among: np.ndarray) -> Interval:
-    """The weighted share of rows, with the binomial bounds of as many trials as the subjects are worth (Kish)."""
-    share, trials, own = np.nan, 0, weights[among]
-    if len(own):
-        share = np.sum(own * is_hit[among]) / own.sum()
-        trials = round(np.count_nonzero(np.bincount(subjects[among])) * own.mean() ** 2 / np.mean(own**2))
-    _, low, high = binomial_bounds(round(share * trials) if trials else 0, trials)
-    return Interval(float(share), min(low, share) if trials else low, max(high, share) if trials else high)
+    """The weighted share of the rows `among` that are hits, with bounds that allow for their subjects."""
+    hits = np.bincount(subjects[among], weights[among] * is_hit[among])
+    totals = np.bincount(subjects[among], weights[among])
+    return share_interval(hits, totals)
 
 
 def _predictive_values(recall: Interval, specificity: Interval, prevalence: float) -> tuple[Interval, Interval]:
@@ -122,22 +128,43 @@ def _predictive_values(recall: Interval, specificity: Interval, prevalence: floa
     return Interval(*ppv.tolist()), Interval(*npv.tolist())
 
 
-def _members(values: list[str | None]) -> Iterator[tuple[str | None, np.ndarray]]:
-    codes, names = encode(values, len(values), "groups")
-    return ((names[code] if code >= 0 else None, codes == code) for code in np.unique(codes).tolist())
+def _by_group(
+    rows: ScoredRows, is_graded: np.ndarray, is_positive: np.ndarray, share: Callable[..., Interval]
+) -> list[dict[str, Any]]:
+    found = []
+    for column, values in rows.groups.items():
+        codes, names = encode(values, len(values), "groups")
+        for code in np.unique(codes).tolist():
+            group = names[code] if code >= 0 else None
+            for cut in range(is_positive.shape[1]):
+                is_case = is_positive[:, cut] & (codes == code)
+                recall = share(is_graded[:, cut], is_case)
+                cases = int(is_case.sum())
+                found.append({"column": column, "group": group, "cut": cut, "cases": cases, "recall": recall})
+    return found
 
 
 def _by_review(
-    rows: ScoredRows, grades: np.ndarray, calibration: Calibration, share: Callable[..., Interval]
+    rows: ScoredRows,
+    grades: np.ndarray,
+    calibration: Calibration,
+    share: Callable[..., Interval],
+    set_aside: np.ndarray | None,
 ) -> list[dict[str, Any]]:
-    """The misses at the lowest cut in use, if the highest-scoring unflagged rows were reviewed."""
+    """The misses at the lowest cut in use, if the highest-scoring unflagged rows were reviewed too."""
     cut = int(np.flatnonzero(cuts_in_use(calibration))[0])
-    scores, is_case, tried = rows.cut_scores[:, cut], rows.labels > cut, []
-    order = np.flatnonzero(grades == 0)[np.argsort(-scores[grades == 0])]
-    unflagged, reviewed = scores[order], rows.weights[order].cumsum()
-    for wanted in _SHARES_TO_REVIEW if is_case.any() else ():
-        if (count := np.searchsorted(reviewed, wanted * rows.weights.sum(), "right")) < len(unflagged):
-            passes = (grades == 0) & (scores <= unflagged[count])
+    scores = rows.cut_scores[:, cut]
+    is_case = rows.labels > cut
+    if not is_case.any() or withholds_passes(calibration, reverse=False):
+        return []
+    may_pass = grades == 0 if set_aside is None else (grades == 0) & ~set_aside
+    order = np.flatnonzero(may_pass)[np.argsort(-scores[may_pass])]
+    reviewed = rows.weights[order].cumsum()
+    tried = []
+    for wanted in _SHARES_TO_REVIEW:
+        count = np.searchsorted(reviewed, wanted * rows.weights.sum(), "right")
+        if count < len(order):
+            passes = may_pass & (scores <= scores[order[count]])
             tried.append({"review": wanted, "missed": share(passes, is_case)})
     return tried
 
@@ -151,19 +178,30 @@ def _agreement(confusion: np.ndarray) -> dict[str, float]:
 
 
 def _by_budget(rows: ScoredRows, setting: ScoredRows | None, calibration: Calibration) -> list[dict[str, Any]]:
-    """What the rows would deliver at other rates, if `setting` set the thresholds, or else they themselves."""
+    """What the rows would deliver at other rates, if `setting` set the thresholds, or else they themselves.
+
+    At its own rate, each cut shows what the ranker's thresholds deliver.
+    """
     if calibration.fpr is None or calibration.each == "group":
         return []
-    budget, is_on, tried = budget_of(calibration), ~np.isnan(rates_of(calibration)), []
-    for rate in sorted({*_RATES_TO_CHOOSE_FROM, *distinct_rates(calibration.fpr)}):
-        rates = rate if isinstance(budget.fpr, float) else tuple(rate if on else None for on in is_on)
-        with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
-            other = (
-                calibration
-                if rates == budget.fpr and setting
-                else (setting or rows).calibrate(replace(budget, fpr=rates, if_short="allow"), calibration.each)
-            )
-        tried.append({"fpr": rate, "recall": _recalls(rows, other), "certified": other.certified.tolist()})
+    own_rates = rates_of(calibration)
+    is_on = ~np.isnan(own_rates)
+    own_recalls = _recalls(rows, calibration)
+    others = [rate for rate in _RATES_TO_CHOOSE_FROM if np.abs(np.log(own_rates[is_on] / rate)).min() > _LEAST_STEP]
+    tried = []
+    for rate in sorted([*others, *distinct_rates(calibration.fpr)]):
+        other = calibration
+        if (own_rates[is_on] != rate).any():
+            rates = tuple(rate if on else None for on in is_on)
+            budget = replace(budget_of(calibration), fpr=rates, if_short="allow")
+            with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
+                other = (setting or rows).calibrate(budget, calibration.each)
+        recalls = _recalls(rows, other)
+        certified = other.certified.tolist()
+        for cut in np.flatnonzero(own_rates == rate).tolist():
+            recalls[cut] = own_recalls[cut]
+            certified[cut] = bool(calibration.certified[cut])
+        tried.append({"fpr": rate, "recall": recalls, "certified": certified})
     return tried
 
 
@@ -178,9 +216,12 @@ def _per_row(rows: ScoredRows, setting: ScoredRows, calibration: Calibration) ->
 
 
 def _recalls(rows: ScoredRows, calibration: Calibration) -> list[float | None]:
-    grades, weights = calibration.grades(rows.cut_scores), rows.weights
-    return [
-        float(np.average(grades[is_case] > cut, weights=weights[is_case])) if rate > 0 and is_case.any() else None
-        for cut, rate in enumerate(rates_of(calibration))
-        for is_case in [rows.labels > cut]
-    ]
+    grades = calibration.grades(rows.cut_scores)
+    recalls: list[float | None] = []
+    for cut, rate in enumerate(rates_of(calibration)):
+        is_case = rows.labels > cut
+        if np.isnan(rate) or not is_case.any():
+            recalls.append(None)
+        else:
+            recalls.append(float(np.average(grades[is_case] > cut, weights=rows.weights[is_case])))
+    return recalls

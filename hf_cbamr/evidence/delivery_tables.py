@@ -21,8 +21,10 @@ _USES = {"learnt": "Trained or chose the model", "thresholds": "Set the threshol
 
 def actions(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
     rows = [[name, *(f"{n:,}" for n in counts)] for name, counts in zip(results.labels, delivery.actions, strict=False)]
-    note = f"The number of {units_of(results)}. In service, an unusual or unreadable input also goes to review."
-    note += " More of the lower classes were held out, so the rates elsewhere are weighted." * bool(delivery.weighted)
+    uncounted = "an unreadable" if delivery.set_aside else "an unusual, too long or unreadable"
+    note = f"The number of {units_of(results)}. In service, {uncounted} input also goes to review."
+    if delivery.weighted:
+        note += " More of the lower classes were held out, so the rates elsewhere are weighted."
     return Table("True class against action", note, ["True class", *map(str.capitalize, ACTIONS)], rows)
 
 
@@ -33,7 +35,7 @@ def accuracy(results: Results, calibration: Calibration, delivery: Delivery) -> 
     source = "the given prevalence" if delivery.prevalence else "these rows' prevalence; --prevalence gives yours"
     note = (
         "Sensitivity is the recall. PPV is the share of such grades that is right, and NPV the share of the lower "
-        f"ones, both at {source}. The intervals are at 95%, and count each subject once."
+        f"ones, both at {source}. The intervals are at 95%, and allow for rows that share a subject."
     )
     if results.reverse:
         note += " As this ranker clears inputs, a positive here is an input of that class or a lower one."
@@ -53,9 +55,9 @@ def by_budget(results: Results, calibration: Calibration, delivery: Delivery) ->
 
     rows = [[percent(tried["fpr"]), *(cell(tried, cut) for cut in cuts)] for tried in delivery.by_budget]
     note = (
-        "What calibrating anew at each rate would deliver. Choose the rate by what errors cost you: trying many on the "
+        "What the ranker delivers at its own rate, and what calibrating anew would deliver at the others. Choose the "
+        "rate by what errors cost you: trying many on the same rows uses them up."
     )
-    note += "same rows uses them up."
     if any(text.endswith("*") for row in rows for text in row):
         note += " A star marks too few negatives to certify."
     return Table("Recall against the budget, %", note, ["Rate", *(results.labels[cut + 1] for cut in cuts)], rows)

@@ -8,9 +8,10 @@ import numpy as np
 
 from ..artifacts.staging import to_json
 from ..fairness import fairness_summary
-from ..metrics import Calibration, calibrate, group_rates, multipartite_auc
+from ..metrics import Calibration, calibrate, multipartite_auc
 from ..metrics.budget import distinct_rates
 from ..metrics.calibration import rates_of
+from ..metrics.groups import rates_of_flags
 from ..metrics.intervals import percentile_interval, resample_tpr
 from ..metrics.operating_point import mean_over_cuts
 from ..metrics.summary import PAPER_FPRS
@@ -40,12 +41,18 @@ def measure(
         rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names), grading="chained"
     )
     ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
-    # Test rows that helped to set the thresholds are no better for measuring than the others that did.
-    held_out = (delivery_options.get("shared_rows") and delivery_options.get("calibration_rows")) or rows
+    held_out = rows_to_deliver_on(
+        rows, delivery_options.get("shared_rows", 0), delivery_options.get("calibration_rows")
+    )
     delivery = measure_delivery(held_out, calibration, reverse=reverse, **delivery_options) if calibration else None
     return Results(
         rows.label_names, calibration, ranking, _outcome(rows, used, fprs[0]), delivery=delivery, reverse=reverse
     )
+
+
+def rows_to_deliver_on(test: ScoredRows, shared_rows: int, calibration_rows: ScoredRows | None) -> ScoredRows:
+    """Test rows that helped to set the thresholds are no better for measuring than all the others that did."""
+    return calibration_rows if shared_rows and calibration_rows else test
 
 
 def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], num_resamples: int) -> Ranking:
@@ -72,9 +79,9 @@ def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], n
 
 def _outcome(rows: ScoredRows, calibration: Calibration, usual_fpr: float) -> Outcome:
     flags, fpr = calibration.flags(rows.cut_scores), min(distinct_rates(calibration.fpr), default=usual_fpr)
-    units = None if calibration.rate_per == "row" else rows.events()
+    counting: dict[str, Any] = {"subjects": rows.subjects, "repeats": rows.repeats, "rate_per": calibration.rate_per}
     rates = {
-        column: group_rates(rows.labels, flags, np.full(flags.shape[1], 0.5), values, subjects=units)
+        column: rates_of_flags(rows.labels, flags, values, **counting)
         for column, values in [(None, [None] * len(rows.labels)), *rows.groups.items()]
     }
     fairness = {}

@@ -114,11 +114,12 @@ class Delivery:
     Attributes:
         confusion: Rows by true class and grade.
         missed: The positives whose upper bound rules them out.
-        review: The rows whose bounds leave a cut open.
+        review: The rows that `predict` marks for review.
         best_guess: Its `accuracy`, `mae` and quadratic `kappa`.
         shared_rows: The rows that also set the thresholds. With any, the capped rates are no independent check.
         by_budget: For other values of `fpr`, each cut's `recall` and whether it would be `certified`.
-        shortfalls: Each `cut` that delivers under half of its `ceiling`, with the likely `cause`.
+        shortfalls: Each `cut` that delivers under half of its `ceiling`, or no more than chance, with
+            the likely `cause`.
         case_subjects: The subjects behind each `recall`.
         actions: Rows by true class and action.
         measures: The `specificity`, `ppv` and `npv` at each cut, with their bounds.
@@ -128,6 +129,7 @@ class Delivery:
         weighted: Where the rows hold the classes in other shares than the population: its `class_shares`, and the share
             that goes to `review`. Recall and the other rates are then weighted, and the counts are not.
         per_row: With subjects of several rows, each cut's recall if the rates counted rows.
+        set_aside: The rows of each class that go to review whatever their scores. Empty if that is not known.
     """
 
     confusion: list[list[int]]
@@ -147,6 +149,7 @@ class Delivery:
     rows_used: dict[str, int] = field(default_factory=dict)
     weighted: dict[str, Any] = field(default_factory=dict)
     per_row: list[float | None] = field(default_factory=list)
+    set_aside: list[int] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """An optional field is left out while it is empty, so that earlier results are saved as they were."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..metrics.auc import binary_auc
 from ..metrics.calibration import Calibration, rates_of
 from ..metrics.operating_point import false_positive_budget, kth_largest
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:  # predicting needs only the wording, and has no pyarrow
     from .scored_rows import ScoredRows
 
 LEAST_CASES = 10  # for a recall that is worth stating as one number
+_LEAST_USEFUL_AUC = 0.55
+_STANDARD_ERRORS = 2.5
+# Below this, high-scoring negatives are the model's own errors, and say nothing against their labels.
+_LEAST_AUC_TO_DOUBT_LABELS = 0.75
 _CAUSES = {
     "ties": "negatives tie at the top of the scale, so no threshold separates them from the cases. Give scores that "
     "are not rounded or clipped, such as logits, or allow a higher rate.",
@@ -28,20 +33,40 @@ _CAUSES = {
 def find_shortfalls(
     rows: "ScoredRows", calibration_rows: "ScoredRows", calibration: Calibration
 ) -> list[dict[str, Any]]:
-    """The cuts at which `rows` get under half of their TPR@FPR, unless that is itself little better than chance."""
-    grades, rates, found = calibration.grades(rows.cut_scores), rates_of(calibration), []
+    """The cuts at which `rows` get under half of their TPR@FPR, or little more than chance would give them."""
+    grades = calibration.grades(rows.cut_scores)
+    rates = rates_of(calibration)
+    found: list[dict[str, Any]] = []
     for cut in np.flatnonzero(~np.isnan(rates)).tolist():
         negatives, positives = rows.sides(cut)
         if not len(negatives) or len(positives) < LEAST_CASES:
             continue
+        recall = np.mean(grades[rows.labels > cut] > cut)
         ceiling = _recall_along_ties(negatives, positives, rates[cut])
-        if ceiling > 2 * rates[cut] and np.mean(grades[rows.labels > cut] > cut) < ceiling / 2:
+        auc = binary_auc(negatives, positives)
+        falls_short = ceiling > 2 * rates[cut] and recall < ceiling / 2
+        if _may_be_chance(auc, len(negatives), len(positives)):
+            if falls_short or recall <= 2 * rates[cut]:  # or else the higher cuts find its cases
+                found.append({"cut": cut, "ceiling": ceiling, "cause": "chance", "auc": auc})
+        elif falls_short:
             cause = _likely_cause(rows, calibration_rows, calibration, cut, ceiling)
             found.append({"cut": cut, "ceiling": ceiling, "cause": cause})
     return found
 
 
+def _may_be_chance(auc: float, negatives: int, positives: int) -> bool:
+    """Whether the AUC is too low to matter, or within what random scores give on so few rows (Mann and Whitney)."""
+    standard_error = np.sqrt((negatives + positives + 1) / (12 * negatives * positives))
+    return bool(auc < max(_LEAST_USEFUL_AUC, 0.5 + _STANDARD_ERRORS * standard_error))
+
+
 def describe_shortfall(shortfall: Mapping[str, Any], cases: str, recall: float) -> str:
+    if shortfall["cause"] == "chance":
+        return (
+            f"Poor result: these rows do not show that the scores find cases {cases} better than chance. Their AUC is "
+            f"{shortfall['auc']:.2f}, where guessing gives 0.50. No threshold can mend that. Check the order of the "
+            "classes, and train longer, on more rows or from a stronger model."
+        )
     return (
         f"Poor result: the grades find {100 * recall:.0f} of 100 cases {cases}, under half of the "
         f"{100 * shortfall['ceiling']:.0f} that the scores could reach at this rate. Most likely "
@@ -84,4 +109,5 @@ def _likely_cause(rows: "ScoredRows", setting: "ScoredRows", calibration: Calibr
     normal, (median, decile) = NormalDist(), np.quantile(negatives, [0.5, 0.9])
     expected = normal.inv_cdf(1 - np.count_nonzero(negatives >= threshold) / (len(negatives) + 1))
     is_far = threshold > median + (expected + 1) * (decile - median) / normal.inv_cdf(0.9)
-    return "outliers" if is_far and np.isfinite(calibration.thresholds[cut]) else "few negatives"
+    is_credible = binary_auc(negatives, positives) >= _LEAST_AUC_TO_DOUBT_LABELS
+    return "outliers" if is_far and is_credible and np.isfinite(calibration.thresholds[cut]) else "few negatives"

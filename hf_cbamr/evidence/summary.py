@@ -45,10 +45,7 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
                 rate = delivery.missed[cut] / positives if (positives := confusion[cut + 1 :].sum()) else np.nan
                 errors = error_count(misses, mirror, delivery, rate)
                 lines.append(f"Of 100 cases {beyond(results, cut)}, {errors} are {other_error}.")
-        share = delivery.weighted.get("review", delivery.review / confusion.sum())
-        lines.append(f"Of 100 {units_of(results)}, {100 * share:.0f} go to review.")
-    else:
-        lines.append("Nothing goes to review but unusual or unreadable inputs, as only one kind of error is capped.")
+    lines.append(_of_reviews(results, calibration, delivery))
     lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
     if results.decide_per == "subject":
         lines.append("Each subject is graded by its highest scores, and every figure counts subjects.")
@@ -61,6 +58,20 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     for found in delivery.shortfalls:
         lines.append(describe_shortfall(found, beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
     return lines + stale_grades_advice(calibration, results.labels)
+
+
+def _of_reviews(results: Results, calibration: Calibration, delivery: Delivery) -> str:
+    measured = np.sum(delivery.confusion)
+    reviewed = round(100 * delivery.weighted.get("review", delivery.review / measured))
+    if not reviewed and not calibration.misses:
+        return "Nothing goes to review but unusual or unreadable inputs, as only one kind of error is capped."
+    sentence = f"Of 100 {units_of(results)}, {reviewed} go to review."
+    if sum(delivery.set_aside) >= measured / 100:
+        sentence += (
+            f" {sum(delivery.set_aside):,} of these {measured:,} do so whatever their grade, because they are too long "
+            "or unlike the calibration rows."
+        )
+    return sentence
 
 
 def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -> list[str]:

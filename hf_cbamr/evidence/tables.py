@@ -217,9 +217,11 @@ def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
             row |= {"Cases": f"{own['cases']:,}", "Recall, %" if of_grades else "TPR, %": recall}
         row |= {} if is_shared else {"Against the budget": _verdict(rate, results)}
         rows += [] if np.isnan(_budget_at(results, rate.cut)) else [row]
-    note = "Exact 95% binomial bounds, each on its own."
+    note = "95% binomial bounds, each on its own."
     if results.ranking and results.ranking.subjects < results.ranking.rows:
-        note += " A subject counts once among the negatives, as flagged if any of its rows there is."
+        is_per_row = results.calibration is not None and results.calibration.rate_per == "row"
+        how = "by the share of its rows that is flagged" if is_per_row else "as flagged if any of its rows there is"
+        note += f" A subject counts once among the negatives, {how}."
     if not results.calibration:
         note += " These same rows set the thresholds, so expect a higher FPR on new ones."
     if is_shared:

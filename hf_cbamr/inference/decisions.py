@@ -64,12 +64,14 @@ class Decider:
                 scores = so_far.scores if isinstance(so_far.scores, ValueError) else highest(so_far.scores, row.scores)
             joined = Scored(subject, scores, None, so_far.is_truncated or row.is_truncated)
             subjects[subject] = joined, is_unusual or self._is_unusual(row), count + 1
-        fewest, most = self.manifest.subject_rows or (1, 1)
-        # More rows give more false alarms, and fewer give more misses.
-        caps_misses = self.calibration is not None and (self.calibration.misses or self.manifest.reverse)
         for joined, is_unusual, count in subjects.values():
-            is_covered = count <= most and (count >= fewest or not caps_misses)
-            yield self._decide(joined, is_unusual, is_covered) | {"rows": count}
+            yield self._decide(joined, is_unusual, self.covers_subject(count)) | {"rows": count}
+
+    def covers_subject(self, rows: int) -> bool:
+        """Whether the promise holds for a subject of so many rows. More give more false alarms, fewer more misses."""
+        fewest, most = self.manifest.subject_rows or (1, 1)
+        caps_misses = self.calibration is not None and (self.calibration.misses or self.manifest.reverse)
+        return rows <= most and (rows >= fewest or not caps_misses)
 
     def _is_unusual(self, scored: Scored) -> bool | None:
         reference = self.manifest.reference

@@ -21,7 +21,7 @@ class GroupRate:
     tpr: Interval
 
 
-def binomial_bounds(hits: int, trials: int, confidence: float = 0.95) -> Interval:
+def binomial_bounds(hits: float, trials: float, confidence: float = 0.95) -> Interval:
     """The rate and its two-sided Clopper-Pearson bounds."""
     from scipy.special import betaincinv  # not at the top: SciPy would treble the metric's import time
 
@@ -29,6 +29,21 @@ def binomial_bounds(hits: int, trials: int, confidence: float = 0.95) -> Interva
     low = betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
     high = betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
     return Interval(hits / trials if trials else float("nan"), float(low), float(high))
+
+
+def share_interval(hits: np.ndarray, totals: np.ndarray, confidence: float = 0.95) -> Interval:
+    """The share of hits, from each subject's weight of hits and its total weight.
+
+    The bounds are those of as many trials as the subjects are worth if each is all hits or none (Kish). They are
+    exact for subjects of one row each, and otherwise approximate and on the wide side.
+    """
+    total = totals.sum()
+    if not total:
+        return binomial_bounds(0, 0, confidence)
+    share = min(float(hits.sum() / total), 1.0)
+    trials = float(total**2 / np.square(totals).sum())
+    _, low, high = binomial_bounds(share * trials, trials, confidence)
+    return Interval(share, low, high)
 
 
 def group_rates(
@@ -40,24 +55,50 @@ def group_rates(
     """
     thresholds = np.atleast_1d(to_numpy(thresholds, "thresholds"))
     labels, scores = check_inputs(y_true, y_score, len(thresholds) + 1)
+    return rates_of_flags(labels, scores > thresholds, groups, subjects=subjects, confidence=confidence)
+
+
+def rates_of_flags(
+    labels: np.ndarray,
+    flags: np.ndarray,
+    groups: Any,
+    *,
+    subjects: Any = None,
+    repeats: np.ndarray | None = None,
+    rate_per: str = "subject",
+    confidence: float = 0.95,
+) -> list[GroupRate]:
+    """`group_rates` for flags of shape (N, cuts), counted as a calibration counts its errors.
+
+    Each further occurrence of a subject's input can be one more error. With `rate_per="row"`, a subject counts by the
+    share of its rows that is flagged.
+    """
     subjects = check_subjects(subjects, len(labels))
     codes, names = encode(groups, len(labels), "groups")
-    # A unit is a subject within a group. The unknown group comes last.
-    units, unit_of = np.unique(codes % (len(names) + 1) * len(labels) + subjects, return_inverse=True)
-
-    def count(rows: np.ndarray) -> list[int]:
-        """The subjects among these rows in each group."""
-        present = units[np.flatnonzero(np.bincount(unit_of[rows]))]
-        return np.bincount(present // len(labels), minlength=len(names) + 1).tolist()
-
-    counts = [
-        [(count(side & flagged), count(side)) for side in (labels <= cut, labels > cut)]
-        for cut, flagged in enumerate((scores > thresholds).T)
-    ]
+    occurrences = np.zeros_like(subjects) if repeats is None else repeats
     rates = []
+    # The unknown group comes last.
     for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
-        for cut, sides in enumerate(counts):
-            negatives, positives = (trials[code] for _, trials in sides)
-            fpr, tpr = (binomial_bounds(hits[code], trials[code], confidence) for hits, trials in sides)
-            rates.append(GroupRate(names[code] if code >= 0 else None, cut, negatives, positives, fpr, tpr))
+        members = np.flatnonzero(codes == code)
+        for cut in range(flags.shape[1]):
+            counts = []
+            intervals = []
+            for rows in (members[labels[members] <= cut], members[labels[members] > cut]):
+                hits, totals = _per_subject(flags[rows, cut], subjects[rows], occurrences[rows], rate_per)
+                counts.append(int(totals.sum()))
+                intervals.append(share_interval(hits, totals, confidence))
+            group = names[code] if code >= 0 else None
+            rates.append(GroupRate(group, cut, counts[0], counts[1], intervals[0], intervals[1]))
     return rates
+
+
+def _per_subject(
+    is_flagged: np.ndarray, subjects: np.ndarray, occurrences: np.ndarray, rate_per: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each subject's flagged occurrences, and all of them."""
+    width = occurrences.max(initial=0) + 1
+    events, event_of_row = np.unique(subjects * width + occurrences, return_inverse=True)
+    flagged_rows = np.bincount(event_of_row, is_flagged)
+    hits = flagged_rows / np.bincount(event_of_row) if rate_per == "row" else flagged_rows > 0
+    owners = events // width
+    return np.bincount(owners, hits), np.bincount(owners)

@@ -104,10 +104,10 @@ def calibrate(
             refuse_others_files(folder, RANKER_FILE, overwrite)
             loaded, held_out = load_classifier(str(ranker), data, split, revision, device)
             origin = {"classifier": public_name(str(ranker))}
-        each, unit = (
-            certify_each or _each(loaded, data),
-            decide_per or (loaded.manifest.decide_per if loaded else "row"),
-        )
+        each = certify_each or _kept_each(loaded, data)
+        if each not in (None, "class") and not data.groups and loaded and loaded.scorer.modality != "scores":
+            data = replace(data, group_columns=each)
+        unit = decide_per or (loaded.manifest.decide_per if loaded else "row")
 
         if loaded is None or loaded.scorer.modality == "scores":
             if split or (loaded is None and dataset is not None):
@@ -128,12 +128,15 @@ def calibrate(
         budget = budget_for(loaded.calibration, loaded, max(read_column(held_out, "label")))
         subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
         loaded.manifest = replace(loaded.manifest, subject_column=subject_column, decide_per=unit)
+        rows_known = len(seen_by(loaded))
         with advice_as_flags("--", loaded.labels):
             rows = calibrate_ranker(
                 loaded, held_out, budget, each=each, batch_size=batch_size, rows_are_new=rows_are_new
             )
 
-        results, measured = _measure(loaded, known, source, rows, prevalence)
+        if len(seen_by(loaded)) > rows_known:  # as from another site, of which the run's test rows say nothing
+            known = replace(known, ranking=None)
+        results, measured = _measure(loaded, known, source, rows, read_column(held_out, "id"), prevalence)
         if measured is not rows and not loaded.manifest.group_column:
             warn_of_unused(data_options, {"without --certify_each, as the test rows are reported": ["group_columns"]})
         results = replace(results, recalibrated_on=public_name(data.name), extra={**results.extra, **origin})
@@ -174,29 +177,45 @@ def _calibrate_scores(
     return results
 
 
-def _each(ranker: Ranker | None, data: DataOptions) -> str | None:
-    if ranker is None or (old := ranker.calibration) is None:
+def _kept_each(ranker: Ranker | None, data: DataOptions) -> str | None:
+    """What --certify_each was for the ranker's thresholds."""
+    if ranker is None or ranker.calibration is None:
         return None
-    if old.each == "group" and len(data.groups) != 1:
-        raise ValueError("The ranker is certified in each group. Name their column with --certify_each.")
-    return data.groups[0] if old.each == "group" else old.each
+    if ranker.calibration.each != "group":
+        return ranker.calibration.each
+    column = ranker.manifest.group_column
+    if column is not None and (column in data.groups or not data.groups):
+        return column
+    if column is None and len(data.groups) == 1:  # thresholds that were set by hand name no column
+        return data.groups[0]
+    raise ValueError(
+        f"The ranker is certified in each {column or 'group'}. Name that column with --certify_each, and among the "
+        "--group_columns."
+    )
 
 
 def _measure(
-    ranker: Ranker, known: Results, source: Path | None, rows: ScoredRows, prevalence: Any
+    ranker: Ranker, known: Results, source: Path | None, rows: ScoredRows, given_ids: list[str], prevalence: Any
 ) -> tuple[Results, ScoredRows | None]:
     """The results at the new thresholds, and the rows to report: the run's test rows, or else the calibration rows."""
-    options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
-    if not known.ranking or known.extra.get(WITHOUT_TEST):
+
+    def on_calibration_rows() -> tuple[Results, ScoredRows]:
         results = measure_on_calibration_rows(ranker, rows, prevalence)
         return replace(results, run=known.run, extra={**known.extra, **results.extra}), rows
-    # As from the Hub: its test figures stay, as far as they are true.
+
+    options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
+    if not known.ranking or known.extra.get(WITHOUT_TEST):
+        return on_calibration_rows()
     if source is None or not (source / PREDICTIONS_FILE).is_file():
         if known.decide_per != ranker.manifest.decide_per:  # its figures count something else
-            return replace(measure_on_calibration_rows(ranker, rows, prevalence), run=known.run), rows
+            return on_calibration_rows()
+        # The figures of its ranking stay, as no threshold changes them.
         delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
         return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
-    seen, test = seen_by(ranker), read_predictions(source / PREDICTIONS_FILE, ranker.labels)
+    test = read_predictions(source / PREDICTIONS_FILE, ranker.labels)
+    if not set(test.ids) <= set(given_ids):  # a part of the run's data, such as one site, is another population
+        return on_calibration_rows()
+    seen = seen_by(ranker)
     shared_rows = int((seen.in_split("test") & seen.used_as(SET_THRESHOLDS)).sum())
     results = measure_ranker(ranker, test, known.ranking.fprs, shared_rows=shared_rows, **options)
     return replace(results, run=known.run, extra=known.extra), test
