@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,3 +178,24 @@ def test_a_table_of_the_users_own_labels_what_its_ids_stand_for_now(sheet, tmp_p
     store.write_sheet()
     store.write_sheet()
     assert store.labels(Draw.RANDOM) == {RowKey("x", "monday"): "a", RowKey("x", "friday"): "b"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_last_edit_of_each_row_counts_whatever_else_is_saved(seed, sheet, tmp_path):
+    """Three people keep copies of any age. Each edits only cells that show the present label, and saves all others."""
+    rng = random.Random(seed)
+    copies = {tmp_path / name: read(sheet) for name in (sheet.name, "to_label_ann.csv", "to_label_bo.csv")}
+    expected = {}
+    for turn in range(25):
+        path = rng.choice(list(copies))
+        if rng.random() < 0.3:
+            copies[path] = read(sheet)
+        place = rng.randrange(6)
+        row = copies[path][place]
+        if rng.random() < 0.2:
+            expected[place] = f"page {turn}"
+            LabelStore(tmp_path, SHEET).add({KEYS[place]: expected[place]})
+        elif row["label"] == expected.get(place, ""):
+            row["label"] = expected[place] = rng.choice(["", f"typed {turn}"])
+        save(path, copies[path])
+        assert run(tmp_path) == {place: label for place, label in expected.items() if label}

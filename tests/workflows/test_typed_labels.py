@@ -187,3 +187,16 @@ def test_corrections_in_a_workbook_reach_train_and_the_next_audit(audit, tmp_pat
     line = 2 + table["text"][::-1].tolist().index(kept["text"])
     assert again.query("corrected == ''")["id"].tolist() == [f"rows.csv:{line}"]
     assert again["by"].tolist() == ["Ann"] * 40
+
+
+def test_a_column_that_is_named_like_an_input_is_kept_in_a_new_folder(tmp_path):
+    rows = read_sheet(certify(tmp_path / "first").sheet).assign(label="ok")
+    rows.insert(2, "comment", ["odd"] + [""] * 29)
+    (tmp_path / "second").mkdir()
+    rows.to_csv(tmp_path / "second/to_label.csv", index=False)
+    sheet = certify(tmp_path / "second").sheet
+    rows = read_sheet(sheet)
+    rows.loc[1, "comment"] = "also odd"
+    rows.to_csv(sheet, index=False)
+    certify(tmp_path / "second")
+    assert read_sheet(sheet)["comment"][:3].tolist() == ["odd", "also odd", ""]

@@ -89,7 +89,6 @@ class History:
     by_id: dict[str, list[Entry]] = field(default_factory=dict)
     revisions: dict[str, tuple[Entry, Typed]] = field(default_factory=dict)
     readings: dict[Cell, dict[str, str]] = field(default_factory=dict)
-    shown_columns: set[str] = field(default_factory=set)
     added_columns: list[str] = field(default_factory=list)
     _unwritten: set[Entry] = field(default_factory=set)
 
@@ -111,7 +110,6 @@ class History:
                 self._note_written(event["file"])
 
     def _ask(self, key: RowKey, drawn: Draw, shown: dict[str, Any]) -> None:
-        self.shown_columns.update(shown)
         entry = self.entries.get(key)
         if entry is None:
             entry = Entry(key, drawn, shown)

@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..labels import column_key, fold, parse_number
+from ..labels import fold, parse_number
 from ..rows import some_of
 from .history import LABEL, Cell, Entry, History, RowKey, Typed, asked_event, typed_event
 from .journal import Event
-from .sheets import Copy, Sheet, SheetRow, digest_of_inputs, is_same_input
+from .sheets import Copy, Sheet, SheetRow, digest_of_inputs, header_key, is_same_input
 
 SHOWN_PREFIX = "shown"  # Starts the content of a row that came without a code, and is known only by what it shows.
 
@@ -34,7 +34,6 @@ class Merge:
         self.keys = keys or {}
         self._adopted: dict[RowKey, Entry] = {}
         self._columns: list[str] = []
-        self._own_columns = {column_key(name) for name in history.shown_columns}
 
     def events_of(self, copies: Sequence[Copy], *, were_read: bool = False) -> list[Event]:
         """With `were_read`, the store has the copies' labels already, and only notes what they hold."""
@@ -106,18 +105,21 @@ class Merge:
 
     def _typed_in(self, row: SheetRow, entry: Entry) -> Typed:
         typed: Typed = {LABEL: row.label}
+        filled = {header_key(name): name for shown in [*entry.shown_before, entry.shown] for name in shown}
         for name, value in row.cells.items():
-            if isinstance(entry.shown.get(name), str) and not self.sheet.is_input(name):
-                typed[name] = value if _is_edited(entry, name, value) else ""
-                continue
-            if name in entry.shown or column_key(name) in self._own_columns:
-                continue
-            # An imported table may have its labels in another column, and still one of this name.
-            column = f"{name} (own)" if column_key(name) == column_key(self.sheet.label_column) else name
-            typed[column] = value
-            if column not in self.history.added_columns and column not in self._columns:
-                self._columns.append(column)
+            own = filled.get(header_key(name))
+            if own is None:
+                typed[self._added_column(name)] = value
+            elif isinstance(entry.shown.get(own), str) and not self.sheet.is_input(own):
+                typed[own] = value if _is_edited(entry, own, value) else ""
         return typed
+
+    def _added_column(self, name: str) -> str:
+        # An imported table may have its labels in another column, and still one of this name.
+        column = f"{name} (own)" if header_key(name) == header_key(self.sheet.label_column) else name
+        if column not in self.history.added_columns and column not in self._columns:
+            self._columns.append(column)
+        return column
 
     def _entry(self, key: RowKey) -> Entry:
         return self.history.entries.get(key) or self._adopted[key]
@@ -161,15 +163,14 @@ class Merge:
             drawn = row.code.drawn if row.code else self.sheet.drawn
             own = {name: value for name, value in row.cells.items() if name in self.sheet.own_columns}
             self._adopted[key] = Entry(key, drawn, row.inputs | own)
-            self._own_columns.update(column_key(name) for name in row.inputs | own)
         return self._entry(key)
 
     def _shows(self, row: SheetRow, entry: Entry) -> bool | None:
         """Whether the row shows the entry's input. None if they have no filled column of inputs in common."""
-        cells = {column_key(name): value for name, value in row.cells.items() if value}
+        cells = {header_key(name): value for name, value in row.cells.items() if value}
         verdicts = []
         for shown in [entry.shown, *entry.shown_before]:
-            inputs = {column_key(name): value for name, value in self.sheet.inputs_among(shown).items()}
+            inputs = {header_key(name): value for name, value in self.sheet.inputs_among(shown).items()}
             if inputs.keys() & cells.keys():
                 verdicts.append(all(is_same_input(inputs[name], cells[name]) for name in inputs.keys() & cells.keys()))
         return any(verdicts) if verdicts else None

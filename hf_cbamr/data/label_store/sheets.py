@@ -19,7 +19,7 @@ _CODE = re.compile(rf"({'|'.join(Draw)})-([0-9a-f]{{{MARK_LENGTH}}})-(.*)")
 _SUFFIXES = (".csv", ".tsv", *SHEET_SUFFIXES)
 _OFFICE_LOCK_PREFIX = "~$"
 _COMPARED_CHARACTERS = 1000  # A spreadsheet cuts off a very long cell.
-_key_of = cache(column_key)
+header_key = cache(column_key)  # It is asked for every cell.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Sheet:
         return {name: str(value) for name, value in cells.items() if value and self.is_input(name)}
 
     def is_input(self, column: str) -> bool:
-        return _key_of(column) in map(_key_of, self.input_columns)
+        return header_key(column) in map(header_key, self.input_columns)
 
     def _is_copy(self, path: Path) -> bool:
         if is_clutter(path.name) or path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name == self.replaced_name:

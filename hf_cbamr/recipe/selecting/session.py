@@ -121,6 +121,10 @@ class Session:
         # A label that came from elsewhere is shown with this pool's cells too.
         rows = list(dict.fromkeys([*asked, *self.labels]))
         cells = dict(zip(map(self._rows.key_of, rows), self._rows.cells(rows, self.folder), strict=True))
+        for key, entry in self.store.entries.items():
+            if key in cells:  # Its other sheet may have shown more of it, such as a comment.
+                for name, text in SELECTION_SHEET.inputs_among(entry.shown).items():
+                    cells[key].setdefault(name, text)
         if self.state.is_for_training:
             draws = self._draws_for_training()
             for drawn in (Draw.RANDOM, Draw.CHOSEN):
