@@ -16,7 +16,8 @@ MAX_PIXELS = 150_000_000
 _FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 _FORMATS += ("AVIF",) if "avif" in features.modules else ()  # since Pillow 11.2
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
-_LARGE_SIDE, _MOST_ASPECT = 512, 32
+_LARGE_SIDE = 512
+_MOST_ASPECT = 32
 
 ImageSource = str | os.PathLike[str] | bytes | Mapping[str, Any] | Image.Image
 
@@ -52,7 +53,8 @@ def has_image_content(path: str) -> bool:
 def within_aspect(image: Image.Image) -> Image.Image:
     """Cut off ends that a centre crop would drop anyway, before resizing by the short side makes them huge."""
     width, height = (min(side, _MOST_ASPECT * min(image.size)) for side in image.size)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
+    left = (image.width - width) // 2
+    top = (image.height - height) // 2
     return image.crop((left, top, left + width, top + height)) if left or top else image
 
 
@@ -62,7 +64,8 @@ def is_deep(image: Image.Image) -> bool:
 
 def deep_values(source: ImageSource) -> np.ndarray | None:
     """The pixels of an image of more than 8 bits."""
-    return np.asarray(image, dtype=np.float32) if is_deep(image := decode_image(source, 1)) else None
+    image = decode_image(source, 1)
+    return np.asarray(image, dtype=np.float32) if is_deep(image) else None
 
 
 @contextmanager
@@ -119,7 +122,8 @@ def _has_more_frames(image: Image.Image) -> bool:
     """A camera's previews, and a TIFF's smaller copies of its first page, are no further frames."""
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return False
-    first, (width, height) = image.tell(), image.size
+    first = image.tell()
+    width, height = image.size
     image.seek(1 if first == 0 else 0)
     is_thumbnail = image.width < 0.6 * width and abs(image.width * height - image.height * width) <= width + height
     image.seek(first)

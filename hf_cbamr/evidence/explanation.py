@@ -13,8 +13,12 @@ from .listing import data_url, render
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_RED, _BLUE, _MOST_OPACITY = (220, 38, 38), (37, 99, 235), 0.6
-_SIDE, _WORDS_IN_A_PLOT, _WORDS_ON_A_CARD = 320, 20, 60
+_RED = (220, 38, 38)
+_BLUE = (37, 99, 235)
+_MOST_OPACITY = 0.6
+_SIDE = 320
+_WORDS_IN_A_PLOT = 20
+_WORDS_ON_A_CARD = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class Explanation:
     Attributes:
         weights: Shape (height, width) for an image, or one for each of `words`.
         cut: The cut's index. `label` is the lowest class that it flags.
-        score: That of the whole input.
+        score: That of the whole input. A reversed ranker's is negated, so that a higher one always makes a case.
     """
 
     weights: np.ndarray = field(repr=False)
@@ -45,7 +49,8 @@ class Explanation:
                 axes.imshow(picture)
                 axes.set_axis_off()
             return figure
-        shown, axes = np.sort(np.argsort(-np.abs(self.weights))[:_WORDS_IN_A_PLOT]), figure.subplots()
+        shown = np.sort(np.argsort(-np.abs(self.weights))[:_WORDS_IN_A_PLOT])
+        axes = figure.subplots()
         axes.barh(range(len(shown)), self.weights[shown], color=np.where(self.weights[shown] > 0, "#dc2626", BLUE))
         axes.set_yticks(range(len(shown)), [self.words[word][:30] for word in shown], fontsize=8, parse_math=False)
         axes.invert_yaxis()
@@ -61,15 +66,19 @@ class Explanation:
     def as_card(self, most_words: int = _WORDS_ON_A_CARD) -> dict[str, Any]:
         """What a page shows. Of a long text, that is the part around its largest weight."""
         if self.words is None:
-            self._overlay().save(content := io.BytesIO(), "JPEG", quality=85)
+            content = io.BytesIO()
+            self._overlay().save(content, "JPEG", quality=85)
             return {"map": data_url(content, "jpeg")}
         start = max(0, min(int(np.abs(self.weights).argmax()) - most_words // 2, len(self.words) - most_words))
         colours = [f"rgb({' '.join(map(str, _RED if w > 0 else _BLUE))} / {abs(w):.2f})" for w in self._opacities()]
         words = list(zip(self.words, colours, strict=True))
-        gap = [("…", "none")]
-        return {
-            "words": gap * (start > 0) + words[start : start + most_words] + gap * (start + most_words < len(words))
-        }
+        shown = words[start : start + most_words]
+        gap = ("…", "none")
+        if start > 0:
+            shown.insert(0, gap)
+        if start + most_words < len(words):
+            shown.append(gap)
+        return {"words": shown}
 
     def _repr_html_(self) -> str:
         return self._render(None)

@@ -15,7 +15,9 @@ from ..evidence.explanation import Explanation
 from .scorer import Scorer, score_all
 
 # A square of a quarter of the side moves by a cell at a time. A model of small images can afford finer cells.
-_COARSE_CELLS, _FINE_CELLS, _SMALL_SIDE = 8, 12, 128
+_COARSE_CELLS = 8
+_FINE_CELLS = 12
+_SMALL_SIDE = 128
 _MOST_PARTS_OF_A_TEXT = 128
 # Scripts without spaces go by character.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -23,29 +25,36 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
 def explain_image(scorer: Scorer, item: Any, cut: int, label: str) -> Explanation:
-    image, side = decode_image(item), max(scorer.prepare(item).shape)
-    size, info, cells = image.size, image.info, _FINE_CELLS if side <= _SMALL_SIDE else _COARSE_CELLS
-    image = image.convert("F") if image.mode == "F" else image.convert("I") if is_deep(image) else to_rgb(image)
-    image = image.reduce(max(1, min(size) // (2 * side)))  # the model sees no more
-    pixels, span = np.asarray(image), cells // 4
+    original = decode_image(item)
+    side = max(scorer.prepare(item).shape)
+    cells = _FINE_CELLS if side <= _SMALL_SIDE else _COARSE_CELLS
+    span = cells // 4
+    deep_mode = "F" if original.mode == "F" else "I"
+    image = original.convert(deep_mode) if is_deep(original) else to_rgb(original)
+    image = image.reduce(max(1, min(original.size) // (2 * side)))  # the model sees no more
+    pixels = np.asarray(image)
     fill = np.median(pixels, axis=(0, 1))
     # Squares also reach over the edges, so that every cell is hidden equally often.
-    squares = list(
-        product([slice(max(first, 0), min(first + span, cells)) for first in range(1 - span, cells)], repeat=2)
-    )
+    stretches = [slice(max(first, 0), min(first + span, cells)) for first in range(1 - span, cells)]
+    squares = list(product(stretches, repeat=2))
+
+    def in_pixels(stretch: slice, length: int) -> slice:
+        return slice(stretch.start * length // cells, stretch.stop * length // cells)
 
     def variants() -> Iterator[Image.Image]:
-        for square in [(slice(0, 0),) * 2, *squares]:
-            hidden, scaled = pixels.copy(), zip(square, pixels.shape, strict=False)
-            hidden[tuple(slice(one.start * n // cells, one.stop * n // cells) for one, n in scaled)] = fill
-            (variant := Image.fromarray(hidden)).info = {"span": info.get("span")}
+        nothing = (slice(0, 0), slice(0, 0))
+        for rows, columns in [nothing, *squares]:
+            hidden = pixels.copy()
+            hidden[in_pixels(rows, image.height), in_pixels(columns, image.width)] = fill
+            variant = Image.fromarray(hidden)
+            variant.info = {"span": original.info.get("span")}
             yield variant
 
     score, falls = _falls(scorer, variants(), cut)
     grid = np.zeros((cells, cells), dtype=np.float32)
     for square, fall in zip(squares, falls, strict=True):
         grid[square] += fall / span**2
-    weights = np.array(Image.fromarray(grid).resize(size, Image.Resampling.BICUBIC))
+    weights = np.array(Image.fromarray(grid).resize(original.size, Image.Resampling.BICUBIC))
     shown = to_rgb(image, (float(pixels.min()), pixels.max() + 1e-3) if is_deep(image) else None)
     return Explanation(weights, cut, label, score, image=shown)
 

@@ -22,6 +22,17 @@ def gpu_index(device: Any) -> int | None:
     return int(gpu[1] or 0)
 
 
+def session_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Left to itself, ONNX Runtime pins a thread to every core of the machine.
+    cores = usable_cores()
+    options.intra_op_num_threads = min(requested_threads() or cores, cores)
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the decoders need the cores
+    return options
+
+
 def open_session(graph: Path | bytes, weights: Mapping[str, bytes] | None = None, gpu: int | None = None) -> Any:
     """`weights` are the graph's external files. Given as paths, they would stay mapped and follow any change."""
     try:
@@ -33,10 +44,7 @@ def open_session(graph: Path | bytes, weights: Mapping[str, bytes] | None = None
             f"The device cuda:{gpu} is not available to this ONNX Runtime. Install onnxruntime-gpu in its place, or "
             "use --device cpu."
         )
-    options = onnxruntime.SessionOptions()
-    # Left to itself, ONNX Runtime pins a thread to every core of the machine.
-    options.intra_op_num_threads = min(requested_threads() or usable_cores(), usable_cores())
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the decoders need the cores
+    options = session_options()
     if weights:
         contents = list(weights.values())
         options.add_external_initializers_from_files_in_memory(list(weights), contents, list(map(len, contents)))

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
+import onnxruntime
+from onnxruntime.quantization import CalibraterBase, QuantType, quantize_dynamic, quantize_static
 
 from ..artifacts.staging import read_json, write_json
 from .light_preprocessing import ImageSteps, TextSteps
 from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, WEIGHTS_FILE, OnnxScorer
-from .onnx_sessions import open_session
+from .onnx_sessions import open_session, session_options
 from .scorer import score_all
 
 logger = logging.getLogger(__name__)
@@ -69,9 +71,19 @@ def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | No
             excluded = [*_from_the_head_on(model), *in_float]
             reader = SimpleNamespace(get_next=lambda: next(remaining, None))
             which = {"op_types_to_quantize": _AROUND_CONVOLUTIONS, "nodes_to_exclude": excluded}
-            quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
+            # The quantiser takes no options for its session, which would use all of the machine's cores.
+            with mock.patch.object(CalibraterBase, "create_inference_session", _open_calibration_session):
+                quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _open_calibration_session(calibrater: Any) -> None:
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    calibrater.infer_session = onnxruntime.InferenceSession(
+        calibrater.augmented_model_path, options, calibrater.execution_providers
+    )
 
 
 def _by_sensitivity(model: onnx.ModelProto, batches: list[Any], is_static: bool) -> list[str]:

@@ -11,9 +11,10 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from .forward import evaluating
+from .image_processors import timm_data_config
 from .lora import base_of, is_adapted_linear, merged_copy
 from .plain import is_timm_model, lay_out, name_outputs, wrap_timm
-from .preprocessing import data_config_of, with_settings
+from .preprocessing import with_settings
 
 _LAST_LAYERS = 9
 
@@ -129,7 +130,7 @@ class ModelAdapter:
             return model, processor
         lay_out(model.cpu(), torch.contiguous_format)
         wrapper, own = wrap_timm(
-            getattr(model, "timm_model", model), output_names, data_config=data_config_of(processor)
+            getattr(model, "timm_model", model), output_names, data_config=timm_data_config(processor)
         )
         return wrapper, with_settings(own, processor)
 
@@ -149,7 +150,7 @@ def _linear_layers(model: nn.Module) -> list[nn.Module]:
     if type(model) is nn.Conv2d and model.kernel_size == (1, 1) and model.groups == 1:
         return [model]
     parts = dict(model.named_children())
-    if "base_layer" in parts:
+    if isinstance(parts.get("base_layer"), nn.Conv2d):
         return []
     return list(dict.fromkeys(layer for part in parts.values() for layer in _linear_layers(part)))
 

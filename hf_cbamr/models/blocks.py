@@ -32,7 +32,8 @@ def is_convolutional(model: nn.Module) -> bool:
 def keep_first_blocks(model: Any, depth: int) -> None:
     """The model stays a plain one of its kind, with fewer blocks."""
     config = model.config
-    if depth >= len(blocks := find_blocks(model)):
+    blocks = find_blocks(model)
+    if depth >= len(blocks):
         return
     if isinstance(getattr(model, "timm_model", None), timm.models.ConvNeXt):
         whole = model.timm_model

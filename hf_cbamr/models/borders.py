@@ -33,13 +33,14 @@ def takes_shape(model: nn.Module, shape: Sequence[int]) -> bool:
     return True
 
 
-def nearest_whole_shape(model: nn.Module, shape: Sequence[int]) -> tuple[int, ...]:
-    """The nearest (channels, height, width) of which the model reads every pixel, or `shape` if it takes no such."""
+def nearest_whole_shape(model: nn.Module, shape: Sequence[int]) -> tuple[int, int, int] | None:
+    """The nearest (channels, height, width) of which the model reads every pixel, if it takes such a one."""
     channels, height, width = shape
     whole_height = _nearest_whole_length(model, shape, axis=1)
-    if height == width:
-        return channels, whole_height, whole_height
-    return channels, whole_height, _nearest_whole_length(model, shape, axis=2)
+    whole_width = whole_height if height == width else _nearest_whole_length(model, shape, axis=2)
+    if whole_height is None or whole_width is None:
+        return None
+    return channels, whole_height, whole_width
 
 
 def beyond_last_patch(model: nn.Module, shape: Sequence[int]) -> tuple[int, int]:
@@ -56,26 +57,28 @@ def beyond_last_patch(model: nn.Module, shape: Sequence[int]) -> tuple[int, int]
     return counts[0], counts[1]
 
 
-def _nearest_whole_length(model: nn.Module, shape: Sequence[int], axis: int) -> int:
+def _nearest_whole_length(model: nn.Module, shape: Sequence[int], axis: int) -> int | None:
     """Tried on squares, since the model may refuse the length of the other side."""
     wanted = shape[axis]
     lengths = range(max(1, wanted - _FURTHEST_CHANGE), wanted + _FURTHEST_CHANGE + 1)
     for length in sorted(lengths, key=lambda length: (abs(length - wanted), -length)):
         if _reads_to_the_end(model, (shape[0], length, length), axis):
             return length
-    return wanted
+    return None
 
 
 def _reads_to_the_end(model: nn.Module, shape: Sequence[int], axis: int) -> bool:
-    """A NaN reaches the output by any path, whatever the weights. The first pixel shows that the model passes it on."""
-    images = torch.zeros(2, *shape)
-    images[0].select(axis, 0).fill_(torch.nan)
-    images[1].select(axis, -1).fill_(torch.nan)
+    """A NaN reaches the output by any path, whatever the weights, unless the model replaces every NaN."""
+
+    def passes_nan_at(line: int) -> bool:
+        image = torch.zeros(1, *shape)
+        image[0].select(axis, line).fill_(torch.nan)
+        return bool(_run_on_whole_tiles(model, image, axis).isnan().any())
+
     try:
-        outputs = _run_on_whole_tiles(model, images, axis)
+        return passes_nan_at(-1) or not passes_nan_at(0)
     except (_Leftover, *_SIZE_ERRORS):
         return False
-    return bool(outputs[1].isnan().any() or not outputs[0].isnan().any())
 
 
 def _run_on_whole_tiles(model: nn.Module, images: Tensor, axis: int) -> Tensor:

@@ -32,7 +32,7 @@ def as_rgb_model(model: Any, processor: Any) -> tuple[Any, Any]:
     else:
         config.num_channels = 3
         rgb_processor = copy.deepcopy(processor)
-        del vars(rgb_processor)[GREY_INPUT]
+    vars(rgb_processor).pop(GREY_INPUT, None)
 
     with torch.random.fork_rng(devices=[]):
         rgb_model = type(model)(config).to(model.device, model.dtype).eval()

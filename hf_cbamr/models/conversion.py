@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from .channels import as_rgb_model
+from .image_processors import timm_data_config
 from .lora import has_adapters, merged_copy
 from .plain import detach_from_files, find_processor, is_timm_model, lay_out, wrap_timm
-from .preprocessing import data_config_of, describe_processor, modality_of, with_settings
+from .preprocessing import describe_processor, modality_of, with_settings
 from .processors import fit_processor
 
 
@@ -45,5 +46,5 @@ def _wrapped(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[A
         )
     copied = copy.deepcopy(model).cpu()
     lay_out(copied, torch.contiguous_format)
-    wrapper, own_processor = wrap_timm(copied, output_names, data_config=data_config_of(processor))
+    wrapper, own_processor = wrap_timm(copied, output_names, data_config=timm_data_config(processor))
     return wrapper.to(next(model.parameters()).device), with_settings(own_processor, processor)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from .preprocessing import ADDED_SETTINGS, describe_processor
 
-_GLANCE, _SMALL = 64, 2**14
+_GLANCE = 64
+_SMALL = 2**14
 # Saving and loading change these, but no score.
 _INCIDENTAL = ("architectures", "dtype", "transformers_version", "name_or_path", "problem_type", *ADDED_SETTINGS)
 
@@ -45,13 +46,14 @@ class WeightChecksum:
             self._views = [_as_stored(t, max(1, t.numel() // _GLANCE)) for t in tensors]
             are_views = all(view.data_ptr() == t.data_ptr() for view, t in zip(self._views, tensors, strict=True))
             self._places = places if are_views else []
-        samples = _on_host(self._views)
-        if (glance := (places, samples)) != self._glance:
+        glance = places, _on_host(self._views)
+        if glance != self._glance:
             # A sum is blind to the order of the rows, so small tensors and each row's first value go in whole.
             ordered = [t if t.numel() <= _SMALL else t.as_strided(t.shape[:1], t.stride()[:1]) for t in tensors]
             sums = [_as_stored(t, 1).float().view(torch.int32).sum(dtype=torch.int32)[None] for t in tensors]
             content = _on_host([values.float().flatten() for values in ordered]) + _on_host(sums)
-            self._glance, self._checksum = glance, xxhash.xxh3_128_hexdigest(content)
+            self._glance = glance
+            self._checksum = xxhash.xxh3_128_hexdigest(content)
         return self._checksum
 
     def __reduce__(self) -> tuple:

@@ -42,12 +42,30 @@ def without_cropping(processor: Any, model: nn.Module | None) -> Any:
         return _squashing(processor, shape[1:], shape[1:])
     model = base_of(model)
     whole = nearest_whole_shape(model, shape)
+    if whole is None:
+        # A model of a fixed size may stop short of the edge. A black frame then takes that place.
+        rows, columns = beyond_last_patch(model, shape)
+        picture = max(1, shape[1] - 2 * rows), max(1, shape[2] - 2 * columns)
+        return _squashing(processor, picture, shape[1:])
     if whole != shape:
         logger.info("Images get %d x %d pixels: at %d x %d the model would drop their border.", *whole[1:], *shape[1:])
-    # A model of a fixed size may still stop short of the edge. A black frame then takes that place.
-    rows, columns = beyond_last_patch(model, whole)
-    picture = max(1, whole[1] - 2 * rows), max(1, whole[2] - 2 * columns)
-    return _squashing(processor, picture, whole[1:])
+    return _squashing(processor, whole[1:], whole[1:])
+
+
+def timm_data_config(processor: Any) -> dict[str, Any]:
+    """For saving with a timm model, which keeps no other kind of processor."""
+    config = data_config_of(processor)
+    if is_timm_processor(processor):
+        return config
+    channels, height, width = _input_shape(processor)
+    config |= {"input_size": (channels, height, width), "mean": config["mean"][:channels]}
+    config |= {"std": config["std"][:channels]}
+    if processor.resample == Image.Resampling.BILINEAR:
+        config["interpolation"] = "bilinear"
+    size = dict(processor.size)
+    if size.get("height"):
+        config |= {"crop_mode": "squash", "crop_pct": _crop_ratio(size["height"], height)}
+    return config
 
 
 def _input_shape(processor: Any) -> tuple[int, ...]:

@@ -52,6 +52,12 @@ RANKERS = {
     "patches": (dinov2, (56, 56)),
     "patches in timm": (lambda: from_timm("test_vit", (160, 160), img_size=(38, 52)), (32, 48)),
     "a fixed size in timm": (lambda: from_timm("test_vit", (160, 160), img_size=(38, 52), **FIXED), (38, 52)),
+    "a timm model with a processor of transformers": (
+        lambda: Ranker(
+            timm.create_model("test_resnet", num_classes=2), transformers.ViTImageProcessor(size=40), labels=LABELS
+        ),
+        (40, 40),
+    ),
     "a fixed size in transformers": (lambda: from_transformers(vit(38), transformers.ViTImageProcessor()), (38, 38)),
 }
 
