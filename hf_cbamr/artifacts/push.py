@@ -140,7 +140,7 @@ def _inspect(api: HfApi, repo_id: str, private: bool | None, marker: str | None)
     replaced = _earlier_export(api, repo_id, present, marker)
     in_the_way = {name for name in present - replaced if _belongs_to_a_model(name)}
     metadata = {}
-    if CARD_FILE in present:
+    if CARD_FILE in present and in_the_way <= {CARD_FILE}:
         card = RepoCard.load(Path(api.hf_hub_download(repo_id, CARD_FILE)))
         metadata = card.data.to_dict()
         if not card.text.strip():  # as the Hub writes it for a new repository with a licence

@@ -112,6 +112,9 @@ def _without_groups(results: Mapping[str, Any], column: str, groups: set[str]) -
     delivered = results.get("delivered", {})
     if "by_group" in delivered:
         public["delivered"] = delivered | {"by_group": published(delivered["by_group"])}
+    if not any(rate["column"] == column for rate in public["rates"]):
+        public["fairness"] = {name: summary for name, summary in results["fairness"].items() if name != column}
+        return public
     summary = results["fairness"][column]
     public_summary = {
         "fpr": summary["fpr"],

@@ -29,7 +29,8 @@ from ..training.checkpoints import (
     list_checkpoints,
     remove_checkpoint,
 )
-from ..training.hooks import StatefulLossTrainer, repo_id_of
+from ..training.hooks import StatefulLossTrainer
+from ..training.uploading import repo_id_of
 from .migrations import CONVENTIONS, checkpoint_to_resume, migrate_checkpoint
 from .options import FitSpec
 

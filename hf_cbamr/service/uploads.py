@@ -66,33 +66,34 @@ class Upload:
         self._start = time.monotonic()
         self._timer = asyncio.timeout(MAX_SILENT_SECONDS)
         self._interruption: RefusedError | None = None
+        # Here, a refusal frees them at once. Its traceback would keep local variables alive.
+        self._chunks: list[bytes] = []
+        self._parts: list[tuple[BodyPartReader, bytes]] = []
 
     @property
     def is_slow(self) -> bool:
         return time.monotonic() - self._start >= SLOW_SECONDS
 
     async def read(self) -> bytes:
-        chunks = []
         async with self._receiving():
             async for chunk in self._request.content.iter_any():
                 self._count_progress()
-                chunks.append(chunk)
-        return b"".join(chunks)
+                self._chunks.append(chunk)
+        return self._take_chunks()
 
     async def read_form(self, max_parts: int) -> list[tuple[BodyPartReader, bytes]]:
         """Each part with its content."""
-        parts: list[tuple[BodyPartReader, bytes]] = []
         async with self._receiving():
             try:
                 async for part in await self._request.multipart():
                     if not isinstance(part, BodyPartReader):
                         raise ValueError("a form lies inside it")
-                    if len(parts) == max_parts:
+                    if len(self._parts) == max_parts:
                         raise RefusedError(413, f"The form has over {max_parts:,} parts.")
-                    parts.append((part, await self._read_part(part)))
+                    self._parts.append((part, await self._read_part(part)))
             except (ValueError, AssertionError, RuntimeError) as error:
                 raise RefusedError(400, f"The form cannot be read: {error}.") from None
-        return parts
+        return self._parts
 
     def interrupt(self, refusal: RefusedError) -> None:
         """End an upload that is still arriving, from outside its own task."""
@@ -104,13 +105,19 @@ class Upload:
     def release(self) -> None:
         self._uploads.held_bytes -= self.size
         self.size = 0
+        self._chunks.clear()
+        self._parts.clear()
 
     async def _read_part(self, part: BodyPartReader) -> bytes:
-        chunks = []
         while not part.at_eof():
-            chunks.append(await part.read_chunk(_CHUNK_BYTES))
+            self._chunks.append(await part.read_chunk(_CHUNK_BYTES))
             self._count_progress()
-        return bytes(part.decode(b"".join(chunks)))
+        return bytes(part.decode(self._take_chunks()))
+
+    def _take_chunks(self) -> bytes:
+        content = b"".join(self._chunks)
+        self._chunks.clear()
+        return content
 
     @asynccontextmanager
     async def _receiving(self) -> AsyncIterator[None]:

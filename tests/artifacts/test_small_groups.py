@@ -11,6 +11,7 @@ from support.rankers import random_rows, write_run
 from hf_cbamr import calibrate
 from hf_cbamr.artifacts.redaction import redact_results
 from hf_cbamr.evidence.measure import measure
+from hf_cbamr.evidence.results import Results
 from hf_cbamr.inference.publishing import push_folder
 
 
@@ -23,6 +24,7 @@ def published_groups(groups, subjects=None):
     rows = random_rows(len(next(iter(groups.values()))), groups=groups, subjects=subjects)
     calibration = calibrate(rows.labels, rows.cut_scores, 0.3, None)
     public = redact_results(measure(rows, calibration, [0.3], num_resamples=2).to_dict())
+    assert str(Results.from_dict(public))  # What is left can still be shown.
     entries = [*public["rates"], *public["delivered"]["by_group"]]
     named = {one["group"] for one in entries if one["column"]}
     text = json.dumps(public)

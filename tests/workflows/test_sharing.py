@@ -120,6 +120,8 @@ def test_the_publishing_recipe_resumes_and_respects_the_terms(data, tmp_path, mo
         written = (tmp_path / "runs/utkface/model.safetensors").stat().st_mtime_ns
         shutil.rmtree(tmp_path / "runs/nsfw")
         publish(flags)
+        with pytest.raises(FileExistsError, match=r"differs in --max_steps\. "):
+            publish([*flags, "--max_steps", "2", "--num_threads", "1"])
         assert {name: repo.private for (_, name), repo in hub.repos.items()} == {
             "owner/rexnet-utkface": False,
             "owner/rexnet-nsfw": True,
