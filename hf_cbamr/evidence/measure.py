@@ -12,7 +12,7 @@ from ..metrics import Calibration, calibrate, multipartite_auc
 from ..metrics.budget import distinct_rates
 from ..metrics.calibration import rates_of
 from ..metrics.groups import rates_of_flags
-from ..metrics.intervals import percentile_interval, resample_tpr
+from ..metrics.intervals import difference_interval, effective_cases, rate_interval, resample_tpr
 from ..metrics.operating_point import mean_over_cuts
 from ..metrics.summary import PAPER_FPRS
 from .delivery import measure_delivery
@@ -64,14 +64,16 @@ def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], n
     of_model = dict(zip(scores, resamples.swapaxes(0, 1), strict=True))
     if baseline:
         of_model["difference"] = of_model["test"] - of_model["baseline"]
-    tprs = {
-        (model, float(f"{fpr:g}"), cut): percentile_interval(
-            mean_over_cuts(of_rate) if cut is None else of_rate[:, cut]
-        )
-        for model, values in of_model.items()
-        for fpr, of_rate in zip(fprs, values.swapaxes(0, 1), strict=True)
-        for cut in (None, *range(size - 1))
-    }
+    cases: dict[int | None, float] = {None: effective_cases(rows.labels, rows.subjects, np.ones(size - 1))}
+    for cut, only_this_cut in enumerate(np.eye(size - 1)):
+        cases[cut] = effective_cases(rows.labels, rows.subjects, only_this_cut)
+    tprs = {}
+    for model, values in of_model.items():
+        interval = difference_interval if model == "difference" else rate_interval
+        for fpr, of_rate in zip(fprs, values.swapaxes(0, 1), strict=True):
+            for part, count in cases.items():
+                of_part = mean_over_cuts(of_rate) if part is None else of_rate[:, part]
+                tprs[model, float(f"{fpr:g}"), part] = interval(of_part, count)
     aucs = {model: multipartite_auc(rows.labels, values, num_classes=size) for model, values in scores.items()}
     subjects = len(set(rows.subjects or range(len(rows.labels))))
     return Ranking(fprs, num_resamples, np.bincount(rows.labels, minlength=size).tolist(), subjects, aucs, tprs)

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.describe import cut_names
 from ..metrics import Calibration, GroupRate, Interval
 from ..metrics.calibration import cuts_in_use, rates_of
-from ..metrics.groups import binomial_bounds
+from ..metrics.intervals import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
 from . import delivery_tables as delivered
 from .guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import check_inputs, check_rate, check_subjects, encode, to_numpy
-from .intervals import Interval
+from .inputs import check_inputs, check_subjects, encode, to_numpy
+from .intervals import Interval, binomial_bounds
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,6 @@ class GroupRate:
     positives: int
     fpr: Interval
     tpr: Interval
-
-
-def binomial_bounds(hits: float, trials: float, confidence: float = 0.95) -> Interval:
-    """The rate and its two-sided Clopper-Pearson bounds."""
-    from scipy.special import betaincinv  # not at the top: SciPy would treble the metric's import time
-
-    tail = (1 - check_rate(confidence, "confidence")) / 2
-    low = betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
-    high = betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
-    return Interval(hits / trials if trials else float("nan"), float(low), float(high))
 
 
 def share_interval(hits: np.ndarray, totals: np.ndarray, confidence: float = 0.95) -> Interval:

@@ -18,6 +18,16 @@ class Interval(NamedTuple):
     high: float
 
 
+def binomial_bounds(hits: float, trials: float, confidence: float = 0.95) -> Interval:
+    """The rate and its two-sided Clopper-Pearson bounds."""
+    from scipy.special import betaincinv  # not at the top: SciPy would treble the metric's import time
+
+    tail = (1 - check_rate(confidence, "confidence")) / 2
+    low = betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
+    high = betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
+    return Interval(hits / trials if trials else float("nan"), float(low), float(high))
+
+
 class _SortedCut:
     """One cut of one model, sorted once, so that a resample is only a count per row."""
 
@@ -103,6 +113,47 @@ def percentile_interval(values: np.ndarray, confidence: float = 0.95) -> Interva
     return Interval(float(values[0]), float(low), float(high))
 
 
+def effective_cases(labels: np.ndarray, subjects: Any, cut_weights: np.ndarray) -> float:
+    """How many independent cases the subjects are worth to a weighted mean of the cuts' TPRs (Kish)."""
+    weights = np.zeros(len(labels))
+    for cut, weight in enumerate(cut_weights):
+        is_case = labels > cut
+        if is_case.any() and not is_case.all():
+            weights[is_case] += weight / is_case.sum()
+    totals = np.bincount(check_subjects(subjects, len(labels)), weights)
+    return float(totals.sum() ** 2 / np.square(totals).sum()) if totals.any() else 0.0
+
+
+def rate_interval(values: np.ndarray, cases: float, confidence: float = 0.95) -> Interval:
+    """`percentile_interval` for a TPR, and at least as wide as the binomial bounds of its `effective_cases`.
+
+    Resamples cannot show what a large subject would do that the rows happen to lack.
+    """
+    estimate, low, high = percentile_interval(values, confidence)
+    if np.isnan(estimate):
+        return Interval(estimate, low, high)
+    binomial = binomial_bounds(min(estimate, 1) * cases, cases, confidence)
+    return Interval(estimate, float(np.fmin(low, binomial.low)), float(np.fmax(high, binomial.high)))
+
+
+def difference_interval(values: np.ndarray, cases: float, confidence: float = 0.95) -> Interval:
+    """`percentile_interval` for a difference of TPRs, widened by Student's t for few `effective_cases`."""
+    from scipy.special import ndtri, stdtrit
+
+    estimate, low, high = percentile_interval(values, confidence)
+    cases = max(cases, 2)
+    level = (1 + confidence) / 2
+    factor = np.sqrt(cases / (cases - 1)) * stdtrit(cases - 1, level) / ndtri(level)
+    low = np.maximum(estimate - factor * (estimate - low), -1)
+    high = np.minimum(estimate + factor * (high - estimate), 1)
+    return Interval(estimate, float(low), float(high))
+
+
+def _cases_of(y_true: Any, y_score: Any, subjects: Any, cut_weights: Any) -> float:
+    labels, scores = check_inputs(y_true, y_score)
+    return effective_cases(labels, subjects, check_cut_weights(cut_weights, scores.shape[1]))
+
+
 def _mean_tpr(tprs: np.ndarray, cut_weights: Any) -> np.ndarray:
     return mean_over_cuts(tprs[:, :, 0], check_cut_weights(cut_weights, tprs.shape[-1]))
 
@@ -120,7 +171,8 @@ def tpr_interval(
 ) -> Interval:
     """`tpr_at_fpr(...).tpr` with a percentile bootstrap interval. Given `subjects`, whole subjects are resampled."""
     tprs = resample_tpr(y_true, [y_score], [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
-    return percentile_interval(_mean_tpr(tprs, cut_weights)[:, 0], confidence)
+    cases = _cases_of(y_true, y_score, subjects, cut_weights)
+    return rate_interval(_mean_tpr(tprs, cut_weights)[:, 0], cases, confidence)
 
 
 def paired_interval(
@@ -139,4 +191,4 @@ def paired_interval(
     models = [y_score, baseline_score]
     tprs = resample_tpr(y_true, models, [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
     ours, baseline = _mean_tpr(tprs, cut_weights).T
-    return percentile_interval(ours - baseline, confidence)
+    return difference_interval(ours - baseline, _cases_of(y_true, y_score, subjects, cut_weights), confidence)

@@ -169,12 +169,16 @@ def _best_combination(side: Side, candidates: Mapping[int, list[np.ndarray]]) ->
 
     # One cut's change can be worthless until its neighbours change too, so the search starts from the best of a kind.
     alike = [[min(kind, len(own) - 1) for own in flags] for kind in range(MAX_ORDERS)]
-    choice, previous = max(alike, key=lambda picks: gains(picks)[0][flags[0][picks[0]]].sum()), None
+    # Rounded, so that the order of the rows breaks no tie.
+    choice = max(alike, key=lambda picks: round(gains(picks)[0][flags[0][picks[0]]].sum(), 10))
+    previous = None
     while choice != previous:
-        previous, has_passed = choice.copy(), np.ones(len(side.labels), dtype=bool)
+        previous = choice.copy()
+        has_passed = np.ones(len(side.labels), dtype=bool)
         for place, gain in enumerate(gains(previous)):
-            recalls = [gain[has_passed & option].sum() for option in flags[place]]
-            choice[place] = int(np.argmax(recalls)) if max(recalls) > recalls[choice[place]] + 1e-12 else choice[place]
+            recalls = [round(gain[has_passed & option].sum(), 10) for option in flags[place]]
+            if max(recalls) > recalls[choice[place]]:
+                choice[place] = int(np.argmax(recalls))
             has_passed &= flags[place][choice[place]]
     return choice
 

@@ -10,7 +10,8 @@ from tqdm.auto import tqdm
 
 from ...data.splits import read_column
 from ...metrics import Interval, multipartite_auc
-from ...metrics.intervals import percentile_interval, resample_tpr
+from ...metrics.inputs import check_cut_weights
+from ...metrics.intervals import difference_interval, effective_cases, rate_interval, resample_tpr
 from ...metrics.operating_point import mean_over_cuts
 from .folds import Fold
 from .runs import Runs
@@ -106,6 +107,7 @@ def run_study(
         for models in pooled
     ]
     means = [tpr.mean(axis=(1, 2)) for tpr in tprs]
+    cases = effective_cases(np.asarray(labels), subjects, check_cut_weights(cut_weights, len(runs.label_names) - 1))
     return [
         Result(
             name=entry.name,
@@ -113,8 +115,8 @@ def run_study(
             auc=float(
                 np.mean([multipartite_auc(labels, model, num_classes=len(runs.label_names)) for model in pooled[index]])
             ),
-            mean=percentile_interval(means[index]),
-            lead=percentile_interval(means[index] - means[0]),
+            mean=rate_interval(means[index], cases),
+            lead=difference_interval(means[index] - means[0], cases),
             seed_means=tprs[index][0].mean(1).tolist(),
             chosen=[chosen[index, number] for number in range(len(folds))],
         )
