@@ -9,8 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
 from ..artifacts.digests import digest_of_json
 from ..data.labels import fold
 from ..data.spreadsheet import as_text
@@ -74,18 +72,7 @@ class Log:
 
     def write(self, requests: Iterable[Answered]) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
-        self._write([record for request in requests for record in self._records(request, time)])
-
-    def append(self, lines: Iterable[tuple[Prediction, np.ndarray | None]]) -> None:
-        """Each line is a prediction with its input's statistics."""
-        requests = []
-        for one, statistics in lines:
-            scores = ValueError(one["error"]) if one["scores"] is None else np.array(one["scores"])
-            subjects = [str(one["id"])] if self._decides_per_subject else None
-            requests.append(Answered([Scored(one["id"], scores, statistics)], subjects, [one]))
-        self.write(requests)
-
-    def _write(self, records: list[dict[str, Any]]) -> None:
+        records = [record for request in requests for record in self._records(request, time)]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
             text = ""

@@ -1,6 +1,9 @@
 """Watch a ranker in service. docs/monitoring.md describes the tests."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -54,7 +57,7 @@ def monitor(
         raise FileNotFoundError(f"There is no table {audited}.")
     if draw is not None and draw < 0:
         raise ValueError(f"--draw is the number of ids to label, and cannot be {draw}.")
-    with writing_to(folder):
+    with writing_to(folder), _without_full_collections():
         loaded = open_ranker(ranker, revision=revision, device=device)
         calibration = in_service(loaded)
         if calibration is None:
@@ -95,3 +98,14 @@ def monitor(
         if log_audit:
             log_audit.write_sheet()
     return run
+
+
+@contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """A run holds a few objects for each row. Searching them all for cycles made its cost grow faster than the rows."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0], thresholds[1], 10**9)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -3,11 +3,13 @@
 import gzip
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from support.runs import quick_reports
-from support.traffic import counts, score_ranker, visits, write_log
+from support.stored import FORMAT_3, restore
+from support.traffic import counts, rate_tests, score_ranker, visits, write_log
 
 from hf_cbamr import workflows
 from hf_cbamr.service.log_reader import read_log
@@ -153,3 +155,17 @@ def test_a_newer_log_is_refused(rankers, tmp_path):
     (tmp_path / "log.jsonl").write_text(json.dumps(record | {"log_version": 9}) + "\n")
     with pytest.raises(ValueError, match="Upgrade"):
         workflows.monitor(rankers["row"], tmp_path / "log.jsonl", output_dir=tmp_path / "watch")
+
+
+def test_a_monitor_of_format_2_keeps_its_evidence_and_adopts_its_sheet(tmp_path):
+    run = restore("run", tmp_path / "run", source=FORMAT_3)
+    watch = shutil.copytree(FORMAT_3 / "watch", tmp_path / "watch")
+    before = rate_tests(watch)
+    (watch / "to_audit.csv").write_text("id,label\np0,\np1,\n")
+    log = shutil.copy(FORMAT_3 / "log.jsonl", tmp_path)
+    workflows.monitor(run, log, output_dir=watch)
+    for name, test in rate_tests(watch).items():
+        assert all(value == pytest.approx(before[name][key]) for key, value in test.items())
+    Path(log).unlink()
+    type_labels(watch, "0")
+    assert workflows.monitor(run, log, output_dir=watch)["audited"] == 2

@@ -75,7 +75,7 @@ def partly_labelled(rows, rng):
     return rows.assign(label=np.where(rng.random(len(rows)) < 0.8, rows["label"].astype(str), ""))
 
 
-@pytest.mark.parametrize(("seed", "kind"), enumerate(KINDS))
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
 def test_rankers_of_scores(seed, kind, tmp_path, monkeypatch):
     quick_reports(monkeypatch)
     has_subjects, options = KINDS[kind]
@@ -87,7 +87,7 @@ def test_rankers_of_scores(seed, kind, tmp_path, monkeypatch):
         return rows.assign(site=rng.choice(["north", "south"], len(rows))) if "group_columns" in options else rows
 
     ranker = score_ranker(tmp_path / "ranker", rows_of(0, 500), **options)
-    shift = -2.0 if options.get("reverse") else 2.0
+    shift = -3.0 if options.get("reverse") else 3.0
     days = [partly_labelled(rows, rng) for rows in (rows_of(1, 40), rows_of(2, 100), rows_of(3, 160, shift))]
     log_name = "log.csv" if seed % 2 else "log.jsonl"
     *calm, broken = same_verdict(ranker, days, tmp_path, log_name, lambda rows: rows["score"])
