@@ -1,9 +1,9 @@
 """From a listing to splits: rank the labels, check the inputs, link copies, draw the splits and report leaks."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,30 +11,45 @@ import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
 from .checks import check_rows
-from .fingerprints import first_of_copies, patients_of
+from .fingerprints import Fingerprint, first_of_copies, patients_of
 from .labels import named_by_numbers, rank_labels
+from .origin import ORIGIN_COLUMN, Origin
 from .placeholders import find_placeholders
 from .rows import Listing, Row, some_of
+from .split_groups import common_inputs, find_split_groups, is_record, link_subjects
 from .splits import (
     CHOSEN,
     NEGATIVES,
     RECORDED_SPLITS,
+    SPLIT_GROUP_COLUMN,
     SPLITS,
     assign_splits,
-    describe_rows,
-    link_subjects,
     positions_in_strata,
     sample_rows,
 )
+from .subject_names import unknown_subjects, without_subject_error
 from .subjects import NO_SUBJECTS, is_switched_off
 
 if TYPE_CHECKING:
     from .options import DataOptions
 
 
+# A short text with this many rows recurs in life. It is no leak where given splits share it.
+_LEAST_ROWS_TO_RECUR = 3
+
+
 @dataclass(frozen=True)
 class LabelledRows:
-    """Readable rows, each with its unit of independence and its rank among `names`, in the ranker's direction."""
+    """Readable rows, before they are split.
+
+    Attributes:
+        names: The classes, in the ranker's direction.
+        ranks: Each row's index into them.
+        subjects: What a rate counts. A row whose subject the data does not name goes by a digest of its input.
+        split_groups: What stays on one side of a split. By default, the subjects.
+        common: The split groups that are many occurrences of one input.
+        has_subjects: Whether the data names the subjects.
+    """
 
     listing: Listing
     names: list[str]
@@ -42,32 +57,53 @@ class LabelledRows:
     subjects: list[str]
     reverse: bool = False
     seed: int = 42
+    split_groups: list[str] = field(default_factory=list)
+    common: frozenset[str] = frozenset()
+    has_subjects: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.split_groups:
+            object.__setattr__(self, "split_groups", self.subjects)
 
     def assign(self, calibration_size: float, validates: bool = True) -> list[str]:
         """Each row's split. It does not depend on the direction."""
-        given, how = [row.split for row in self.listing.rows], {"seed": self.seed, "validates": validates}
-        return assign_splits(self._ascending, self.subjects, given, calibration_size=calibration_size, **how)  # type: ignore[arg-type]
+        return assign_splits(
+            self._ascending,
+            self.split_groups,
+            [row.split for row in self.listing.rows],
+            seed=self.seed,
+            calibration_size=calibration_size,
+            validates=validates,
+            common=self.common,
+        )
 
     def hold_out_more(
         self, assigned: list[str], shares: Sequence[float], labels: np.ndarray
     ) -> tuple[list[str], dict[str, tuple[float, float]]]:
-        """Move training subjects to `NEGATIVES`, up to the share of their lowest class among `labels`.
+        """Move split groups from training to `NEGATIVES`, up to the share of their lowest class among `labels`.
 
         Returns:
             Each row's split, and the position and the share of each subject that was free to be drawn.
         """
-        rows = self.listing.rows
-        free = [row for row in range(len(rows)) if rows[row].split in (None, "train")]
         if len(set(shares)) < 2:
             return assigned, {}
-        ranks, subjects = np.take(self._ascending, free).tolist(), [self.subjects[row] for row in free]
-        positions = positions_in_strata(ranks, subjects, [assigned[row] == "train" for row in free], self.seed)
-        lowest = dict(sorted(zip(subjects, labels[free].tolist(), strict=True), key=lambda pair: -pair[1]))
-        places, moved = {}, list(assigned)
-        for row, subject in zip(free, subjects, strict=True):
-            position, share = round(shares[-1] + positions.get(subject, 1), 9), shares[lowest[subject]]
-            moved[row] = NEGATIVES if position < share else assigned[row]
-            places[subject] = position * (position < share), share
+        free = [index for index, row in enumerate(self.listing.rows) if row.split in (None, "train")]
+        ranks = np.take(self._ascending, free).tolist()
+        groups = [self.split_groups[row] for row in free]
+        is_left = [assigned[row] == "train" for row in free]
+        positions = positions_in_strata(ranks, groups, is_left, self.seed, self.common)
+        lowest: dict[str, int] = {}
+        for group, label in zip(groups, labels[free].tolist(), strict=True):
+            lowest[group] = min(label, lowest.get(group, label))
+
+        places = {}
+        moved = list(assigned)
+        for row, group in zip(free, groups, strict=True):
+            position = round(shares[-1] + positions.get(group, 1), 9)
+            share = shares[lowest[group]]
+            if position < share:
+                moved[row] = NEGATIVES
+            places[self.subjects[row]] = (position if position < share else 0.0, share)
         return moved, places
 
     @property
@@ -75,15 +111,18 @@ class LabelledRows:
         return [len(self.names) - 1 - rank for rank in self.ranks] if self.reverse else self.ranks
 
     def draw_splits(self, calibration_size: float) -> DatasetDict:
-        """A split for each name. Held-out rows that share a subject with an earlier split are left out."""
-        assigned = _without_leaks(self.listing.rows, self.subjects, self.assign(calibration_size))
-        return self.as_splits(assigned, {"validation", *["calibration"] * bool(calibration_size)})
+        """A split for each name. Held-out rows that share a split group with an earlier split are left out."""
+        assigned = _without_leaks(self.listing.rows, self._groups_that_may_leak(), self.assign(calibration_size))
+        expected = {"validation", "calibration"} if calibration_size else {"validation"}
+        return self.as_splits(assigned, expected)
 
     def as_splits(self, assigned: list[str], expected: Collection[str]) -> DatasetDict:
         """Train, test and the `expected` splits are there even if they are empty."""
         splits = DatasetDict()
-        for name in (name for name in RECORDED_SPLITS if name in {"train", "test", *expected, *assigned}):
-            splits[name] = self._select(members := [row for row, split in enumerate(assigned) if split == name])
+        wanted = {"train", "test", *expected, *assigned}
+        for name in filter(wanted.__contains__, RECORDED_SPLITS):
+            members = [row for row, split in enumerate(assigned) if split == name]
+            splits[name] = self._select(members)
             absent = sorted(set(range(len(self.names))) - {self.ranks[row] for row in members})
             if absent and name != NEGATIVES:
                 warnings.warn(
@@ -96,12 +135,32 @@ class LabelledRows:
     def as_one_split(self) -> DatasetDict:
         return DatasetDict(test=self._select(range(len(self.ranks))))
 
+    def _groups_that_may_leak(self) -> list[str]:
+        """The split groups, but that a short text which recurs may be in several given splits."""
+        if self.has_subjects:
+            return self.split_groups
+        sizes = Counter(self.split_groups)
+        groups = []
+        for row, group, can_link in zip(self.listing.rows, self.split_groups, _are_records(self.listing), strict=True):
+            recurs = row.subject is None and not can_link and sizes[group] >= _LEAST_ROWS_TO_RECUR
+            groups.append(f"{group} in {row.split}" if recurs else group)
+        return groups
+
     def _select(self, members: Sequence[int]) -> Dataset:
-        rows, ranks, subjects = ([one[i] for i in members] for one in (self.listing.rows, self.ranks, self.subjects))
-        dataset = _to_dataset(self.listing, self.names, rows, ranks, subjects)  # type: ignore[arg-type]
-        vars(dataset.info).update(
-            self.listing.info, description=describe_rows(self.reverse, self.listing.subject_column)
-        )
+        origin = Origin(tuple(self.names), self.reverse, self.listing.subject_column, self.has_subjects)
+        rows = [self.listing.rows[row] for row in members]
+        columns: dict[str, Sequence[object]] = {
+            "label": [self.ranks[row] for row in members],
+            "id": [row.id for row in rows],
+            "subject": [self.subjects[row] for row in members],
+        }
+        for index, name in enumerate(self.listing.group_names):
+            columns[name] = [row.groups[index] for row in rows]
+        if self.split_groups != self.subjects:
+            columns[SPLIT_GROUP_COLUMN] = [self.split_groups[row] for row in members]
+        columns[ORIGIN_COLUMN] = [origin.as_cell()] * len(rows)
+        dataset = _to_dataset(self.listing, self.names, rows, columns)
+        vars(dataset.info).update(self.listing.info, description=origin.as_description())
         return dataset
 
 
@@ -110,37 +169,33 @@ def label_rows(
     options: "DataOptions",
     *,
     link_copies: bool = True,
+    links_all_likeness: bool = False,
     numbered: Sequence[str] = (),
     max_rows: int | None = None,
     random_only: bool = False,
     before_reading: Callable[[str], None] | None = None,
 ) -> LabelledRows:
-    """Rank a listing's labels, check its inputs, and link the rows that are not independent.
+    """Rank a listing's labels, check its inputs, and find its subjects and split groups.
 
     Args:
+        link_copies: Take resized and re-encoded images, and texts in another case or spacing, for copies.
+        links_all_likeness: Let any shared or similar input join split groups, as a resumed run may have done.
         numbered: The classes that the numbers 0, 1, ... stand for, where the data has those in place of names.
         random_only: Leave out the rows that `select` has chosen for training.
         before_reading: Gets the modality before any input is opened, to fail early.
     """
-    labels, bins = options.labels, options.bins
     if not listing.rows:
         raise ValueError("The data has no rows.")
     listing = _without(listing, "have no label", lambda row: not row.label)
     if random_only:
         listing = _without(listing, "were chosen by a model, and are no random sample", lambda row: row.split == CHOSEN)
-    if bins is not None and labels is not None and options.reverse:
-        # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
-        raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
-    labels = listing.ordered_labels if labels is None and bins is None else labels
-    values = named_by_numbers([row.label for row in listing.rows], numbered if bins is None else ())
-    unknown = find_placeholders(values, labels, bins, skip=options.skip_unreadable)
+    if listing.subject_column and not is_switched_off(listing.subject_column):
+        listing = _without_unknown_subjects(listing, repr(listing.subject_column), options.skip_unreadable)
+
     # Labels first: a mistake there should not wait for every image to be read.
-    known = {row.label: value for row, value in zip(listing.rows, values, strict=True) if value not in unknown}
-    rows = [row for row in listing.rows if row.label in known]
-    names, ranks = rank_labels(
-        [known[r.label] for r in rows], labels=labels, bins=bins, declared=listing.declared_labels
-    )
-    rank_of = {row.label: rank for row, rank in zip(rows, ranks, strict=True)}
+    options = _in_stored_direction(options, listing)
+    names, rank_of = _rank_classes(listing, options, numbered)
+    rows = [row for row in listing.rows if row.label in rank_of]
     if max_rows is not None:
         strata = [(row.split, rank_of[row.label]) for row in rows]
         rows = [rows[i] for i in sample_rows(strata, [r.subject or r.id for r in rows], max_rows, options.split_seed)]
@@ -148,14 +203,89 @@ def label_rows(
         before_reading(listing.modality)
     rows, fingerprints = check_rows(replace(listing, rows=rows), skip_unreadable=options.skip_unreadable)
 
-    digests = first_of_copies(fingerprints) if link_copies else [found.digest for found in fingerprints]
-    ranks = [len(names) - 1 - rank_of[row.label] if options.reverse else rank_of[row.label] for row in rows]
     column = listing.subject_column or (NO_SUBJECTS if is_switched_off(options.subject_column) else None)
-    patients = patients_of(fingerprints) if column is None else [None] * len(rows)
-    subjects = link_subjects([patient or row.subject for row, patient in zip(rows, patients, strict=True)], digests)
-    _report_duplicates(rows, digests, ranks)
-    listing, names = replace(listing, rows=rows, subject_column=column), names[:: -1 if options.reverse else 1]
-    return LabelledRows(listing, names, ranks, subjects, options.reverse, options.split_seed)
+    listing = replace(listing, rows=rows, subject_column=column)
+    if column is None and any(patients_of(fingerprints)):
+        listing, fingerprints = _with_patients(listing, fingerprints, options.skip_unreadable)
+    if link_copies:
+        copies = first_of_copies(fingerprints, among_look_alikes=links_all_likeness)
+    else:
+        copies = [found.digest for found in fingerprints]
+
+    named = [row.subject for row in listing.rows]
+    if links_all_likeness:
+        groups = link_subjects(named, copies)
+    else:
+        groups = find_split_groups(named, copies, _are_records(listing))
+    ranks = [rank_of[row.label] for row in listing.rows]
+    if options.reverse:
+        names = names[::-1]
+        ranks = [len(names) - 1 - rank for rank in ranks]
+    _report_duplicates(listing.rows, copies, groups, ranks)
+    return LabelledRows(
+        listing,
+        names,
+        ranks,
+        subjects=[subject or copy for subject, copy in zip(named, copies, strict=True)],
+        reverse=options.reverse,
+        seed=options.split_seed,
+        split_groups=groups,
+        common=frozenset() if links_all_likeness else common_inputs(named, groups),
+        has_subjects=all(named),
+    )
+
+
+def _in_stored_direction(options: "DataOptions", listing: Listing) -> "DataOptions":
+    """Rows that `load_data` has reversed stay so, unless the options name another order."""
+    if not listing.reverse or listing.ordered_labels is None or options.bins is not None:
+        return options
+    ascending = listing.ordered_labels[::-1]
+    is_as_stored = not options.reverse and [*map(str, options.labels or ())] == listing.ordered_labels
+    return replace(options, labels=ascending, reverse=True) if options.labels is None or is_as_stored else options
+
+
+def _rank_classes(
+    listing: Listing, options: "DataOptions", numbered: Sequence[str]
+) -> tuple[list[str], dict[str, int]]:
+    """The classes, lowest first, and the rank of each label that is no placeholder."""
+    labels = options.labels
+    bins = options.bins
+    if bins is not None and labels is not None and options.reverse:
+        # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
+        raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
+    if labels is None and bins is None:
+        labels = listing.ordered_labels
+    cells = [row.label for row in listing.rows]
+    values = named_by_numbers(cells, numbered if bins is None else ())
+    unknown = find_placeholders(values, labels, bins, skip=options.skip_unreadable)
+    known = [(cell, value) for cell, value in zip(cells, values, strict=True) if value not in unknown]
+    known_values = [value for _, value in known]
+    names, ranks = rank_labels(known_values, labels=labels, bins=bins, declared=listing.declared_labels)
+    return names, {cell: rank for (cell, _), rank in zip(known, ranks, strict=True)}
+
+
+def _without_unknown_subjects(listing: Listing, what: str, skip: bool) -> Listing:
+    unknown = unknown_subjects([row.subject for row in listing.rows])
+    if not unknown:
+        return listing
+    if not skip:
+        raise without_subject_error([listing.rows[row].id for row in unknown], what)
+    return _without(listing, f"have no {what}", lambda row: row.subject is None)
+
+
+def _with_patients(listing: Listing, fingerprints: list[Fingerprint], skip: bool) -> tuple[Listing, list[Fingerprint]]:
+    """The rows with DICOM's patients as their subjects, and their fingerprints."""
+    patients = patients_of(fingerprints)
+    rows = [replace(row, subject=patient or row.subject) for row, patient in zip(listing.rows, patients, strict=True)]
+    fingerprint_of = {row.id: found for row, found in zip(rows, fingerprints, strict=True)}
+    listing = _without_unknown_subjects(replace(listing, rows=rows), "patient id in their DICOM file", skip)
+    return listing, [fingerprint_of[row.id] for row in listing.rows]
+
+
+def _are_records(listing: Listing) -> list[bool]:
+    if listing.modality != "text":
+        return [True] * len(listing.rows)
+    return [is_record(row.input, row.text_pair) for row in listing.rows]
 
 
 def _without(listing: Listing, reason: str, is_left_out: Callable[[Row], bool]) -> Listing:
@@ -166,16 +296,13 @@ def _without(listing: Listing, reason: str, is_left_out: Callable[[Row], bool]) 
     return replace(listing, rows=kept)
 
 
-def _to_dataset(listing: Listing, names: list[str], rows: list[Row], ranks: list[int], subjects: list[str]) -> Dataset:
+def _to_dataset(listing: Listing, names: list[str], rows: list[Row], others: dict[str, Sequence[object]]) -> Dataset:
     inputs = [row.input for row in rows]
     has_pairs = listing.modality == "text" and any(row.text_pair for row in listing.rows)
     columns: dict[str, Sequence[object]] = {
         listing.modality: inputs if listing.modality == "text" else [{"path": path} for path in inputs],
         **({"text_pair": [row.text_pair or "" for row in rows]} if has_pairs else {}),
-        "label": ranks,
-        "id": [row.id for row in rows],
-        "subject": subjects,
-        **{name: [row.groups[index] for row in rows] for index, name in enumerate(listing.group_names)},
+        **others,
     }
     special = {"image": Image(), "label": ClassLabel(names=names)}
     stored = listing.stored_images
@@ -199,16 +326,18 @@ def _indices_sharing(keys: Sequence[str]) -> list[list[int]]:
     return [group for group in indices.values() if len(group) > 1]
 
 
-def _report_duplicates(rows: list[Row], digests: list[str], ranks: list[int]) -> None:
-    if groups := _indices_sharing(digests):
-        conflicts = [group for group in groups if len({ranks[index] for index in group}) > 1]
-        example = some_of(rows[index].id for index in (conflicts or groups)[0])
-        warnings.warn(
-            f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
-            f"them with conflicting labels (for example {example}). All are kept, and a split that is drawn "
-            "keeps each group together.",
-            stacklevel=4,
-        )
+def _report_duplicates(rows: list[Row], copies: list[str], split_groups: list[str], ranks: list[int]) -> None:
+    groups = _indices_sharing([f"{copy} {group}" for copy, group in zip(copies, split_groups, strict=True)])
+    if not groups:
+        return
+    conflicts = [group for group in groups if len({ranks[index] for index in group}) > 1]
+    example = some_of(rows[index].id for index in (conflicts or groups)[0])
+    warnings.warn(
+        f"{sum(map(len, groups)):,} rows fall in {len(groups):,} groups of identical inputs, {len(conflicts):,} of "
+        f"them with conflicting labels (for example {example}). All are kept, and a split that is drawn "
+        "keeps each group together.",
+        stacklevel=4,
+    )
 
 
 def _without_leaks(rows: list[Row], subjects: list[str], assigned: list[str]) -> list[str]:

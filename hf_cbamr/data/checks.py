@@ -14,13 +14,12 @@ from filelock import FileLock
 from pyarrow import feather
 from tqdm.auto import tqdm
 
-from ..metrics.inputs import is_missing
 from .cache import cache_entry, read_entry, write_entry
 from .files import file_stamp, shared_folders
-from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text, patients_of
+from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
 from .images import decode_image
 from .rows import Listing, Row, some_of
-from .splits import link_subjects, read_column
+from .splits import read_column
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -87,13 +86,6 @@ def paths_of(dataset: "Dataset") -> list[str]:
         return [""] * len(dataset)
     tables = dataset.select_columns(["image"]).with_format("arrow").iter(_CHUNK)
     return [_path_of(image) for table in tables for image in table["image"].to_pylist()]
-
-
-def subjects_of(dataset: "Dataset", fingerprints: Sequence[Fingerprint]) -> list[str]:
-    """Each row's unit of independence: its `subject` or its DICOM patient, joined by identical inputs."""
-    named = read_column(dataset, "subject") if "subject" in dataset.column_names else patients_of(fingerprints)
-    subjects = [None if is_missing(name) or name == "" else str(name) for name in named]
-    return link_subjects(subjects, [found.content for found in fingerprints])
 
 
 def digest_of_inputs(dataset: "Dataset") -> str:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .splits import is_reversed, read_column
+from .origin import is_reversed
+from .splits import read_column
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -17,7 +17,13 @@ SKETCH_LENGTH = SKETCH_SIDE**2 + 8
 # Two sketches are copies if they differ by at most this many grey levels (root mean square), and by much less than
 # each differs from its look-alikes. docs/results.md has the error rates.
 MOST_DIFFERENCE, MOST_RATIO = 4.0, 0.25
-NEIGHBOURS, _CHUNK = 24, 2048
+NEIGHBOURS = 24
+_CHUNK = 2048
+# Under a fixed camera, most images have three others within the first distance, and a tenth of all within the second.
+# In sets of faces, knees, retinas and solar cells, those distances are at least 9 and 16.
+_FIXED_CAMERA_DISTANCES = (6.0, 12.0)
+_LEAST_LOOK_ALIKES = 8
+_MOST_ROWS_TO_COMPARE = 1000
 # What tools leave in place of a patient's id.
 _NO_PATIENT = r"|0+|anon|anonymous|anonymi[sz]ed|unknown|none|removed"
 
@@ -62,23 +68,41 @@ def stack_sketches(fingerprints: Iterable[Fingerprint]) -> np.ndarray:
     return np.frombuffer(b"".join(one.sketch for one in fingerprints), dtype=np.uint8).reshape(-1, SKETCH_LENGTH)
 
 
-def group_copies(contents: np.ndarray, sketches: np.ndarray) -> np.ndarray:
-    """A number per input, which all copies of one input share."""
+def group_copies(contents: np.ndarray, sketches: np.ndarray, *, among_look_alikes: bool = False) -> np.ndarray:
+    """A number per input, which all copies of one input share.
+
+    Where most images look alike, only equal pixels make a copy, unless `among_look_alikes` is set.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     _, first, number = np.unique(contents, return_index=True, return_inverse=True)
-    if len(sketches) == 0:
+    if len(sketches) == 0 or (not among_look_alikes and all_look_alike(sketches[first])):
         return number
     ends = _near_copies(sketches[first])
     return connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(first),) * 2))[1][number]
 
 
-def first_of_copies(fingerprints: list[Fingerprint]) -> list[str]:
+def first_of_copies(fingerprints: list[Fingerprint], *, among_look_alikes: bool = False) -> list[str]:
     """For each input, the first digest, in sorted order, among its copies."""
-    groups = group_copies(np.array([found.content for found in fingerprints]), stack_sketches(fingerprints)).tolist()
+    contents = np.array([found.content for found in fingerprints])
+    groups = group_copies(contents, stack_sketches(fingerprints), among_look_alikes=among_look_alikes).tolist()
     first = dict(sorted(zip(groups, (found.digest for found in fingerprints), strict=True), reverse=True))
     return [first[group] for group in groups]
+
+
+def all_look_alike(sketches: np.ndarray) -> bool:
+    """Whether most of these different images are near copies of many others, as parts under a fixed camera are."""
+    from scipy.spatial.distance import cdist
+
+    if len(sketches) <= _LEAST_LOOK_ALIKES:
+        return False
+    # Sorted, so that the answer does not depend on the order of the rows.
+    ordered = sketches[np.lexsort(sketches.T[:16])]
+    sample = ordered[:: len(ordered) // _MOST_ROWS_TO_COMPARE + 1]
+    distances = np.sort(cdist(sample, sample), axis=1) / np.sqrt(SKETCH_LENGTH)
+    typical = np.median(distances[:, [3, max(_LEAST_LOOK_ALIKES, len(sample) // 10)]], axis=0)
+    return bool((typical <= _FIXED_CAMERA_DISTANCES).all())
 
 
 def _near_copies(sketches: np.ndarray) -> np.ndarray:

@@ -38,15 +38,20 @@ class Listing:
     declared_labels: list[str] | None = None  # The names of the source's own ClassLabel.
     ordered_labels: list[str] | None = field(default=None, kw_only=True)  # Those of an ordered categorical.
     subject_column: str | None = field(default=None, kw_only=True)
+    reverse: bool = field(default=False, kw_only=True)  # Whether `load_data` had reversed the `ordered_labels`.
     info: dict[str, str] = field(default_factory=dict, kw_only=True)  # Fields of its `DatasetInfo`.
     stored_images: "Dataset | None" = None  # One `image` column, for sources that hold the bytes themselves.
 
 
 def join_repeated_ids(rows: list[Row], table: str) -> None:
-    """Make one subject of rows that have none and are listed under one id, as a join leaves them."""
-    counts = Counter(row.id for row in rows if row.named_by == "id")
-    for row in (row for row in rows if counts[row.id] > 1):
-        row.subject = row.subject or f"{table}:{row.id}"
+    """Make one subject of rows that have none and are listed under one id, as a join leaves them.
+
+    Ids may start again in each of the table's splits.
+    """
+    counts = Counter((row.split, row.id) for row in rows if row.named_by == "id")
+    for row in rows:
+        if row.subject is None and counts[row.split, row.id] > 1:
+            row.subject = f"{table}:{row.id}"
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:

@@ -1,4 +1,4 @@
-"""Stratified splits and folds that keep each subject whole.
+"""Stratified splits and folds that keep each split group, such as a subject, whole.
 
 Subjects are ordered by a hash of the seed and their name, not by a random number generator, so the result does not
 depend on the order of the rows, the machine or any library's version.
@@ -29,9 +29,7 @@ RECORDED_SPLITS = (*SPLITS, NEGATIVES)
 CHOSEN = "chosen"  # In place of a split: a model chose the row, so it may only train.
 HELD_OUT_SHARE = 0.15
 SPLIT_LIST_VERSION = 3
-# A data set's `info.description` carries what its columns cannot say.
-_RANKED, _REVERSED = "The classes are in rank order.", "The classes run from the highest to the lowest."
-_SUBJECTS = " The subjects are from the column: "
+SPLIT_GROUP_COLUMN = "split_group"  # Present only where it differs from `subject`.
 _SPLIT_LIST_COLUMNS = ("id", "split", "label", "subject", "format_version")
 _SPLIT_ALIASES = {
     **{name: name for name in SPLITS},
@@ -69,55 +67,24 @@ def modality_of_data(dataset: "Dataset") -> str:
     return "image" if "image" in dataset.column_names else "text"
 
 
-def describe_rows(reverse: bool, subject_column: str | None) -> str:
-    return (_REVERSED if reverse else _RANKED) + (_SUBJECTS + subject_column if subject_column else "")
-
-
-def is_ranked(dataset: "Dataset") -> bool:
-    """Whether `load_data` has put its classes in order."""
-    return _description(dataset).startswith((_RANKED, _REVERSED))
-
-
-def is_reversed(dataset: "Dataset") -> bool:
-    return _description(dataset).startswith(_REVERSED)
-
-
-def subject_column_of(dataset: "Dataset") -> str | None:
-    """The source's column that gave the subjects."""
-    return _description(dataset).partition(_SUBJECTS)[2] or None
-
-
-def _description(dataset: "Dataset") -> str:
-    return getattr(getattr(dataset, "info", None), "description", None) or ""
+def split_groups_of(dataset: "Dataset") -> list[str]:
+    """What must stay on one side of a split, for each row from `load_data`."""
+    subjects = read_column(dataset, "subject")
+    if SPLIT_GROUP_COLUMN not in dataset.column_names:
+        return subjects
+    return [group or own for group, own in zip(read_column(dataset, SPLIT_GROUP_COLUMN), subjects, strict=True)]
 
 
 def digest_of(splits: Mapping[str, "Dataset"]) -> str:
     """Changes when a row is added, removed, relabelled or moved to another split."""
-    columns = [
-        name for name in ("id", "label", "subject") if all(name in rows.column_names for rows in splits.values())
-    ]
-    rows = [(name, [read_column(splits[name], column) for column in columns]) for name in sorted(splits)]
-    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
-
-
-def link_subjects(subjects: Sequence[str | None], digests: Sequence[str]) -> list[str]:
-    """Name each row's unit of independence. Rows are in one unit if a shared subject or identical input links them.
-
-    A unit takes the first of its subjects' names in sorted order, or the digest of its input if it has no subject.
-    """
-    parents: dict[str, str] = {}
-
-    def root(subject: str) -> str:
-        while (parent := parents.get(subject, subject)) != subject:
-            parents[subject] = subject = parents.get(parent, parent)
-        return subject
-
-    owners: dict[str, str] = {}
-    for subject, digest in zip(subjects, digests, strict=True):
-        if subject is not None:
-            first, second = sorted((root(subject), root(owners.setdefault(digest, subject))))
-            parents[second] = first
-    return [root(owners[digest]) if digest in owners else digest for digest in digests]
+    shared = set.intersection(*(set(dataset.column_names) for dataset in splits.values()))
+    contents = []
+    for name in sorted(splits):
+        columns = [read_column(splits[name], column) for column in ("id", "label") if column in shared]
+        if "subject" in shared:
+            columns.append(split_groups_of(splits[name]))
+        contents.append((name, columns))
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
 
 
 def assign_splits(
@@ -128,11 +95,13 @@ def assign_splits(
     seed: int,
     calibration_size: float = 0.0,
     validates: bool = True,
+    common: Collection[str] = (),
 ) -> list[str]:
     """Name each row's split. Rows with a given split other than train keep it; missing splits come out of train.
 
     Test and validation each take 15% of the rows that were free; calibration takes its share of all rows. It is drawn
-    last, so asking for it changes neither of the others.
+    last, so asking for it changes neither of the others. `subjects` are the rows' split groups, and those that are
+    `common` weigh as one row.
     """
     free = [index for index, split in enumerate(given) if split in (None, "train")]
     if not free and CHOSEN in given:
@@ -142,7 +111,7 @@ def assign_splits(
             f"There are no training rows, only {', '.join(sorted(set(map(str, given))))}. Add a train split."
         )
     shares = shares_to_draw(calibration_size, {*given, *["validation"] * (not validates)}, len(given), len(free))
-    sizes = Counter(subjects[index] for index in free)
+    sizes = _weights([subjects[index] for index in free], common)
     drawn: dict[str, str] = {}
     for stratum in _strata([labels[i] for i in free], [subjects[i] for i in free], f"split:{seed}"):
         for split, places in divide_stratum([0, *accumulate(map(sizes.__getitem__, stratum))], shares).items():
@@ -154,19 +123,25 @@ def assign_splits(
 
 
 def positions_in_strata(
-    labels: Sequence[int], subjects: Sequence[str], is_left: Sequence[bool], seed: int
+    labels: Sequence[int], subjects: Sequence[str], is_left: Sequence[bool], seed: int, common: Collection[str] = ()
 ) -> dict[str, float]:
     """For each subject that the splits have left, the share of its stratum's rows that are left before it.
 
     The last of a stratum has none, so that every class keeps something to train on.
     """
-    sizes, left = Counter(subjects), set(compress(subjects, is_left))
+    sizes = _weights(subjects, common)
+    left = set(compress(subjects, is_left))
     positions: dict[str, float] = {}
     for stratum in _strata(labels, subjects, f"split:{seed}"):
         total, own = sum(map(sizes.__getitem__, stratum)), [name for name in stratum if name in left][:-1]
         ends = accumulate(map(sizes.__getitem__, own))
         positions |= {name: (end - sizes[name] / 2) / total for name, end in zip(own, ends, strict=True)}
     return positions
+
+
+def _weights(subjects: Sequence[str], common: Collection[str]) -> dict[str, int]:
+    """A common input would fill a split by itself, and push the other rows of its class out."""
+    return {subject: 1 if subject in common else size for subject, size in Counter(subjects).items()}
 
 
 def shares_to_draw(calibration_size: float, given: Collection[str | None], rows: int, free: int) -> dict[str, float]:
@@ -209,7 +184,7 @@ def sample_rows(strata: Sequence[Hashable], subjects: Sequence[str], count: int,
 
 def assign_folds(dataset: "Dataset", num_folds: int, seed: int) -> np.ndarray:
     """Each row's fold, from 0 to ``num_folds - 1``: stratified by label, with every subject in a single fold."""
-    subjects = read_column(dataset, "subject")
+    subjects = split_groups_of(dataset)
     sizes = Counter(subjects)
     if not 2 <= num_folds <= len(sizes):
         raise ValueError(f"The number of folds must be from 2 to the {len(sizes):,} subjects; found {num_folds}.")

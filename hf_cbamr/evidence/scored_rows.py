@@ -1,10 +1,9 @@
 """Labelled rows with their scores: all that evidence is made from."""
 
-import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, count
+from functools import reduce
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,8 @@ import numpy as np
 import pyarrow.csv
 import xxhash
 
-from ..data.checks import fingerprints_of, subjects_of
-from ..data.splits import read_column
+from ..data.origin import ORIGIN_COLUMN
+from ..data.splits import SPLIT_GROUP_COLUMN, read_column
 from ..data.spreadsheet import as_text
 from ..metrics import Calibration
 from ..metrics.actions import highest_per_subject
@@ -22,12 +21,13 @@ from ..metrics.inputs import check_inputs
 from ..metrics.orders import OtherScores
 from ..metrics.staircase import Staircase
 from ..metrics.thresholds import set_thresholds
+from ..provenance.rows import Rows
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 GROUP_PREFIX = "group_"
-OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject")
+OWN_COLUMNS = ("image", "text", "text_pair", "label", "id", "subject", SPLIT_GROUP_COLUMN, ORIGIN_COLUMN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,8 @@ class ScoredRows:
         subjects: Each row's unit of independence; None when every row is its own.
         groups: For each group column, a value per row, None where it is unknown.
         inputs: The rows' `image` or `text` column, where it is at hand.
-        repeats: How often each row's input has occurred before, among the rows of its subject.
+        repeats: How often each row's input has occurred before, where copies stand in for a subject.
+        is_evidence: False for a row that may be a duplicate of another subject's, or of a learnt one.
         statistics: What describes each input apart from its class, where the scorer tells.
         staircase: Present if the classes were held out in unequal shares.
     """
@@ -58,6 +59,7 @@ class ScoredRows:
     repeats: np.ndarray | None = None
     statistics: np.ndarray | None = None
     staircase: Staircase | None = None
+    is_evidence: np.ndarray | None = None
 
     @property
     def weights(self) -> np.ndarray:
@@ -74,9 +76,7 @@ class ScoredRows:
         """Join rows that have a `label` and an `image` or `text` with their scores."""
         columns = dataset.column_names
         labels, cut_scores = check_inputs(read_column(dataset, "label"), cut_scores, len(label_names))
-        fingerprints = fingerprints_of(dataset)
-        contents = [found.content for found in fingerprints]
-        subjects = subjects_of(dataset, fingerprints)
+        rows = Rows.of(dataset)
         ids = read_column(dataset, "id") if "id" in columns else [str(row) for row in range(len(labels))]
         return cls(
             label_names=label_names,
@@ -84,56 +84,75 @@ class ScoredRows:
             labels=labels,
             cut_scores=cut_scores,
             score=cut_scores.mean(axis=1),
-            subjects=subjects,
+            subjects=rows.subjects,
             groups={name: read_column(dataset, name) for name in columns if name not in OWN_COLUMNS},
             inputs=dataset.select_columns([name for name in ("image", "text", "text_pair") if name in columns]),
-            repeats=count_repeats(zip(subjects, contents, labels.tolist(), strict=True), ids),
+            repeats=rows.repeats,
+            is_evidence=rows.is_evidence,
         )
 
     def calibrate(
         self,
         budget: Budget,
         each: str | None = None,
-        errors_only: "ScoredRows | None" = None,
+        errors_only: "Sequence[ScoredRows]" = (),
         other_scores: OtherScores | None = None,
     ) -> Calibration:
         """`each` is "class" or a group column. `errors_only` rows can raise a threshold, but are no evidence."""
         if each not in (None, "class", *self.groups):
             raise ValueError(f"--certify_each takes class or a column of --group_columns, but is {each!r}.")
-        parts = [self, errors_only] if errors_only else [self]
-        labels = np.concatenate([part.labels for part in parts])
-        repeats = [np.zeros_like(self.labels) if self.repeats is None else self.repeats]
-        repeats += [np.arange(len(part.labels)) + len(self.labels) for part in parts[1:]]
+        rows = reduce(ScoredRows._with_possible_errors, errors_only, self)
+        groups = rows.labels if each == "class" else rows.groups.get(each or "")
         return set_thresholds(
             budget,
-            labels,
-            np.concatenate([part.cut_scores for part in parts]),
-            subjects=self.subjects and [subject for part in parts for subject in part.subjects or ()],
-            groups=labels if each == "class" else each and [group for part in parts for group in part.groups[each]],
-            repeats=np.concatenate(repeats),
-            num_classes=len(self.label_names),
+            rows.labels,
+            rows.cut_scores,
+            subjects=rows.subjects,
+            groups=groups,
+            repeats=rows.repeats,
+            is_evidence=rows.is_evidence,
+            num_classes=len(rows.label_names),
             other_scores=other_scores,
-            staircase=self.staircase
-            and self.staircase._replace(
-                positions=np.pad(self.staircase.positions, (0, len(labels) - len(self.labels)))
-            ),
+            staircase=rows.staircase,
+        )
+
+    def _with_possible_errors(self, other: "ScoredRows") -> "ScoredRows":
+        labels = np.concatenate([self.labels, other.labels])
+        cut_scores = np.concatenate([self.cut_scores, other.cut_scores])
+        repeats = [np.zeros_like(part.labels) if part.repeats is None else part.repeats for part in (self, other)]
+        is_evidence = np.arange(len(labels)) < len(self.labels)
+        if self.is_evidence is not None:
+            is_evidence[: len(self.labels)] = self.is_evidence
+        unknown = [None] * len(other.labels)
+        staircase = self.staircase
+        if staircase:
+            positions = other.staircase.positions if other.staircase else np.zeros(len(other.labels))
+            staircase = staircase._replace(positions=np.concatenate([staircase.positions, positions]))
+        return ScoredRows(
+            self.label_names,
+            [*self.ids, *other.ids],
+            labels,
+            cut_scores,
+            cut_scores.mean(axis=1),
+            subjects=[*(self.subjects or self.ids), *(other.subjects or other.ids)],
+            groups={name: [*values, *other.groups.get(name, unknown)] for name, values in self.groups.items()},
+            repeats=np.concatenate(repeats),
+            staircase=staircase,
+            is_evidence=is_evidence,
         )
 
     def __getitem__(self, is_kept: np.ndarray) -> "ScoredRows":
-        def kept(values: Any) -> Any:
-            return (
-                values
-                if values is None
-                else list(compress(values, is_kept))
-                if isinstance(values, list)
-                else values[is_kept]
-            )
-
-        parts = {
-            name: kept(vars(self)[name]) for name in ("ids", "labels", "cut_scores", "score", "subjects", "repeats")
-        }
-        groups = {name: kept(values) for name, values in self.groups.items()}
-        return ScoredRows(self.label_names, **parts, groups=groups)
+        return ScoredRows(
+            self.label_names,
+            list(compress(self.ids, is_kept)),
+            self.labels[is_kept],
+            self.cut_scores[is_kept],
+            self.score[is_kept],
+            subjects=None if self.subjects is None else list(compress(self.subjects, is_kept)),
+            groups={name: list(compress(values, is_kept)) for name, values in self.groups.items()},
+            repeats=None if self.repeats is None else self.repeats[is_kept],
+            is_evidence=None if self.is_evidence is None else self.is_evidence[is_kept],
+        )
 
     def per_subject(self, reverse: bool) -> "ScoredRows":
         """A row for each subject, with its highest label and scores, and the groups and input of its highest row."""
@@ -144,6 +163,8 @@ class ScoredRows:
         groups = {name: [values[row] for row in shown] for name, values in self.groups.items()}
         inputs = self.inputs and self.inputs.select(shown)
         own = ScoredRows(self.label_names, names.tolist(), labels, scores, scores.mean(axis=1), names.tolist(), groups)
+        if self.is_evidence is not None:
+            own = replace(own, is_evidence=np.bincount(subjects, self.is_evidence) > 0)
         return replace(own, inputs=inputs, staircase=self.staircase and self.staircase.select(np.array(shown)))
 
     def digest(self) -> str:
@@ -169,6 +190,8 @@ class ScoredRows:
         columns |= {GROUP_PREFIX + name: values for name, values in self.groups.items()}
         if self.repeats is not None and self.repeats.any():
             columns["repeat"] = self.repeats
+        if self.is_evidence is not None and not self.is_evidence.all():
+            columns["duplicate"] = (~self.is_evidence).astype(int)
         cells = {as_text(name): own if isinstance(own, np.ndarray) else _as_texts(own) for name, own in columns.items()}
         pyarrow.csv.write_csv(pyarrow.table(cells), path)
 
@@ -177,13 +200,3 @@ def _as_texts(values: list[Any]) -> pyarrow.Array:
     """A file's name may hold bytes that are no text."""
     cells = (one if one is None else as_text(str(one)).encode(errors="backslashreplace") for one in values)
     return pyarrow.array(cells, pyarrow.string())
-
-
-def count_repeats(keys: Iterable[Hashable], ids: Iterable[Any] | None = None) -> np.ndarray:
-    """How often each key has occurred before under other ids. `load_data` adds #2 to an id that is listed again."""
-    earlier: dict[Hashable, dict[str, int]] = defaultdict(dict)
-    names = (re.sub(r"#\d+$", "", str(name)) for name in (count() if ids is None else ids))
-    return np.array(
-        [earlier[key].setdefault(name, len(earlier[key])) for key, name in zip(keys, names, strict=False)],
-        dtype=np.int64,
-    )

@@ -11,16 +11,16 @@ import numpy as np
 
 from ..data.splits import read_column
 from ..data.subjects import is_switched_off
-from ..evidence.scored_rows import ScoredRows, count_repeats
-from ..metrics.actions import labels_as_decided
+from ..evidence.scored_rows import ScoredRows
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration, for_float32, with_basis, with_margin
 from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
-from ..metrics.staircase import Staircase
-from ..provenance.overlap import Overlap
-from ..provenance.seen import KEPT_APART, LEARNT, SET_THRESHOLDS
+from ..provenance.rows import Rows
+from ..provenance.sample import Score
+from ..provenance.splits import recurring_in_training
+from ..provenance.usable import Purpose, Ranking, usable_rows
 from .exported import record_rows, seen_by
 from .input_statistics import FLOORS, measures_of
 from .ranker import Ranker
@@ -75,50 +75,43 @@ def calibrate_ranker(
     quiet: bool = False,
     rows_are_new: bool = False,
     score: Callable[[Ranker, "Dataset"], ScoredRows] | None = None,
+    training_rows: "Dataset | None" = None,
 ) -> ScoredRows:
     """Set the thresholds on the rows that are new to the model and not kept apart, and return these, scored.
 
-    `score` is a quicker way to the scores of `score_rows`.
+    `score` is a quicker way to the scores of `score_rows`. `training_rows` are those that `dataset` was split from,
+    if it does not hold them.
     """
     read_by_windows(ranker)
-    overlap = Overlap.of(seen := seen_by(ranker), dataset)
-    basis, is_new = overlap.basis(rows_are_new), rows_for_thresholds(overlap, budget, quiet=quiet)
-    staircase = staircase_of(overlap, ranker.manifest.decide_per, ranker.manifest.reverse, len(ranker.labels))
-    score = score or partial(score_rows, batch_size=batch_size)
-    rows = score(ranker, dataset.select(np.flatnonzero(is_new)))
-    rows = replace(rows, staircase=staircase and staircase.select(is_new))
-    recurring = recurring_rows(overlap.found.names[:, 1], read_column(dataset, "label"), is_new)
-    errors_only = score(ranker, dataset.select(recurring)) if len(recurring) else None
-    learnt = np.flatnonzero(~is_new & overlap.among(seen.used_as(LEARNT)))
-    # Rows that only chose the model come first, as they score like new ones. Digests shuffle each kind.
-    learnt = learnt[np.lexsort((overlap.found.names[learnt, 1], overlap.among(seen.in_split("train"))[learnt]))]
-    other_scores = _scores_on_demand(partial(score, ranker), dataset.select(learnt))
-    give_thresholds(ranker, rows, budget, basis, each, errors_only, other_scores)
-    record_calibration_rows(ranker, overlap, is_new)
+    score_some = partial(score or partial(score_rows, batch_size=batch_size), ranker)
+    ranking = ranking_of(ranker, budget, lambda rows: score_some(dataset.select(rows)).cut_scores)
+    usable = usable_rows(
+        Rows.of(dataset), seen_by(ranker), purpose_of(budget), ranking, rows_are_new=rows_are_new, quiet=quiet
+    )
+    rows = score_some(dataset.select(np.flatnonzero(usable.is_new)))
+    rows = replace(rows, staircase=usable.staircase_of(usable.is_new), is_evidence=usable.is_evidence[usable.is_new])
+
+    errors_only = []
+    if usable.is_possible_error.any():
+        recurring = score_some(dataset.select(np.flatnonzero(usable.is_possible_error)))
+        errors_only.append(replace(recurring, staircase=usable.staircase_of(usable.is_possible_error)))
+    if training_rows is not None:
+        missing = recurring_in_training(Rows.of(training_rows), usable.overlap.rows)
+        if len(missing):
+            errors_only.append(score_some(training_rows.select(missing)))
+    other_scores = _scores_on_demand(score_some, dataset.select(usable.learnt_rows()))
+    give_thresholds(ranker, rows, budget, usable.basis, each, errors_only, other_scores)
+    record_rows(ranker, usable.record_after_calibration(usable.is_new))
     return rows
 
 
-def record_calibration_rows(ranker: Ranker, overlap: Overlap, is_new: np.ndarray) -> None:
-    """Note that these rows, and no others, have set the ranker's thresholds."""
-    seen = overlap.seen
-    is_setting = np.isin(overlap.seen_numbers, overlap.numbers[is_new])
-    uses = np.where(is_setting, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
-    added = overlap.found[is_new & ~np.isin(overlap.found.names[:, 1], seen.names[:, 1])]
-    record_rows(ranker, replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS))
+def purpose_of(budget: Budget) -> Purpose:
+    return Purpose.EMPIRICAL_THRESHOLDS if budget.confidence is None else Purpose.CERTIFYING
 
 
-def rows_for_thresholds(overlap: Overlap, budget: Budget, *, quiet: bool) -> np.ndarray:
-    """Whether each row may set thresholds. Empirical ones may fall back on rows that only chose the model."""
-    barred = overlap.seen.used_as(KEPT_APART | LEARNT) & (overlap.seen.positions_and_shares[0] == 0)
-    if budget.confidence is None and overlap.among(barred).all():
-        barred &= overlap.seen.in_split("train")
-    return overlap.without(barred, quiet=quiet)
-
-
-def staircase_of(overlap: Overlap, decide_per: str, reverse: bool, num_classes: int) -> Staircase | None:
-    """It belongs with `rows_for_thresholds`, whose rows are no random sample without it."""
-    labels = np.array(read_column(overlap.dataset, "label"))
-    return overlap.staircase(labels_as_decided(labels, overlap.found.names[:, 2], decide_per, reverse), num_classes)
+def ranking_of(ranker: Ranker, budget: Budget | None = None, score: Score | None = None) -> Ranking:
+    caps_misses = budget is not None and budget.fnr is not None
+    return Ranking(len(ranker.labels), ranker.manifest.decide_per, ranker.manifest.reverse, caps_misses, score)
 
 
 def give_thresholds(
@@ -127,7 +120,7 @@ def give_thresholds(
     budget: Budget,
     basis: str,
     each: str | None,
-    errors_only: ScoredRows | None = None,
+    errors_only: Sequence[ScoredRows] = (),
     other_scores: OtherScores | None = None,
 ) -> None:
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
@@ -135,6 +128,7 @@ def give_thresholds(
     units, subject_rows = as_decided(ranker, rows), None
     if units is not rows:
         refuse_without_subjects(rows.subjects, ranker.manifest.subject_column)
+        errors_only = [as_decided(ranker, part) for part in errors_only]
         sizes = list(Counter(rows.subjects or ()).values())
         # A few subjects with unusual numbers of rows say little about others like them.
         subject_rows = [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
@@ -163,7 +157,16 @@ def install_thresholds(
     if rows.statistics is not None:
         measures = measures_of(rows.statistics, rows.cut_scores, modality := ranker.scorer.modality)
         reference = Reference.of(rows.statistics, measures[rows.is_random_sample], FLOORS[modality])
+        if reference is not None:
+            reference = _with_decisions(reference, ranker, calibration, rows)
         ranker.manifest = replace(ranker.manifest, reference=reference)
+
+
+def _with_decisions(reference: Reference, ranker: Ranker, calibration: Calibration, rows: ScoredRows) -> Reference:
+    """A monitor also compares the share of flags, and must know how far the rows share subjects."""
+    units = as_decided(ranker, rows)
+    grades = calibration.grades(units.cut_scores[units.is_random_sample])
+    return reference.with_decisions(grades, len(ranker.labels), rows[rows.is_random_sample].subjects)
 
 
 def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Dataset") -> OtherScores:
@@ -177,17 +180,6 @@ def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Datase
         return np.array([known[row] for row in rows], ndmin=2)[: len(rows)]
 
     return scores_of
-
-
-def recurring_rows(contents: np.ndarray, labels: list[int], is_new: np.ndarray) -> np.ndarray:
-    """Rows to count as errors, though the model has learnt them: an input that recurs will also recur in service.
-
-    It gets as many rows as it would have among the new ones.
-    """
-    keys = list(zip(contents.tolist(), labels, strict=True))
-    sizes, share = Counter(keys), is_new.mean()
-    wanted = np.array([sizes[key] * share if sizes[key] * share >= 2 else 0 for key in keys])
-    return np.flatnonzero(~is_new & (count_repeats(keys) < wanted))
 
 
 def _rounding(ranker: Ranker, rows: ScoredRows) -> float:

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from ..data.fingerprints import digest
 from ..data.labels import column_key, rank_labels
 from ..data.options import DataOptions
 from ..data.placeholders import find_placeholders
-from ..data.readers.columns import Layout, Table, find_layout
-from ..data.readers.table_rows import read_names, read_numbers, refuse_blanks, usual_spellings
+from ..data.readers.columns import TEXT_NAMES, Layout, Table, find_layout
+from ..data.readers.table_rows import read_names, read_numbers, refuse_blanks, usual_spellings, with_subject_column
 from ..data.rows import some_of
+from ..data.subject_names import tidy_subjects, unknown_subjects, without_subject_error
 from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.inputs import refuse_class_scores
@@ -48,7 +51,11 @@ def read_scores(
     table, *others = reader.open(data.dataset, whole=True)
     if others or not isinstance(table, Table):
         raise ValueError(f"{data.name} holds several tables. Pass the one with the scores.")
-    layout, labels = find_layout(table, reader.columns), data.labels
+    layout = with_subject_column(
+        [table], find_layout(table, reader.columns), reader.columns, table.present(_FILE_NAMES)
+    )
+    _drop_unknown_subjects(table, layout, skip=data.skip_unreadable)
+    labels = data.labels
     if labelled:
         refuse_blanks(table, label := layout.label or "")
         labels = labels or (None if data.bins else table.ordered_names.get(label))
@@ -67,15 +74,17 @@ def read_scores(
     kind = ("probabilities" if are_probabilities(values) else "logits") if has_class_columns else "cuts"
     scorer = scorer or ColumnScorer(columns, kind, data.reverse, len(names) - 1)  # type: ignore[arg-type]
     scores, own_score = scorer(values), table.present(["score"]) if len(columns) > 1 and not scorer.reverse else []
+    subjects, repeats = _subjects(table, layout, data.subject_column)
     rows = ScoredRows(
         label_names=names[::-1] if scorer.reverse else names,
         ids=_ids(table, layout),
         labels=len(names) - 1 - ranks if scorer.reverse else ranks,
         cut_scores=scores,
         score=_numbers(table, own_score[0]) if own_score else scores.mean(axis=1),
-        subjects=_subjects(table, layout, data.subject_column),
+        subjects=subjects,
         groups={name: usual_spellings(read_names(table, table.frame, one)) for name, one in layout.groups.items()},
-        repeats=_numbers(table, "repeat").astype(int) if {"repeat", "subject", "cut_0"} <= set(table.frame) else None,
+        repeats=_numbers(table, "repeat").astype(int) if _is_own_column(table, "repeat") else repeats,
+        is_evidence=_numbers(table, "duplicate") == 0 if _is_own_column(table, "duplicate") else None,
         statistics=np.empty((len(ranks), 0)),
     )
     return ScoreTable(rows, scorer, layout, table)
@@ -144,17 +153,47 @@ def _numbers(table: Table, column: str) -> np.ndarray:
     return numbers
 
 
-def _subjects(table: Table, layout: Layout, named: str | None) -> list[str] | None:
-    """Each row's subject. Rows without one that are listed under one id, as a join leaves them, count once."""
-    ids = layout.id or next((found[0] for name in _FILE_NAMES if (found := table.present([name]))), None)
-    if layout.subject is None and (is_switched_off(named) or ids is None or table.frame[ids].is_unique):
-        return None
-    subjects, names = (
-        usual_spellings(read_names(table, table.frame, layout.subject)),
-        read_names(table, table.frame, ids),
-    )
-    rows = zip(subjects, names, table.frame.index, strict=True)
-    return [subject or (f"(id {name})" if name else f"(line {line})") for subject, name, line in rows]
+def _is_own_column(table: Table, name: str) -> bool:
+    """Whether the table has such a column, and is a run's test_predictions.csv."""
+    return {name, "subject", "cut_0"} <= set(table.frame)
+
+
+def _drop_unknown_subjects(table: Table, layout: Layout, *, skip: bool) -> None:
+    if layout.subject is None:
+        return
+    lines = table.frame.index[unknown_subjects(tidy_subjects(read_names(table, table.frame, layout.subject)))]
+    if not len(lines):
+        return
+    if not skip or len(lines) == len(table.frame):
+        raise without_subject_error([f"line {line}" for line in lines], f"{layout.subject!r} in {table.name}")
+    warnings.warn(f"Left out {len(lines):,} rows that have no {layout.subject!r}.", stacklevel=3)
+    table.frame = table.frame.drop(lines)
+
+
+def _subjects(table: Table, layout: Layout, named: str | None) -> tuple[list[str] | None, np.ndarray | None]:
+    """Each row's subject and its `repeats`, or None if every row is a subject of its own.
+
+    Without a subject column, rows under one id are one subject, as a join leaves them. Rows of one file or text may be
+    duplicates or may recur, so they count once and can each be an error.
+    """
+    lines = (f"(line {line})" for line in table.frame.index)
+    if layout.subject is not None:
+        subjects = tidy_subjects(read_names(table, table.frame, layout.subject))
+        return [subject or line for subject, line in zip(subjects, lines, strict=True)], None
+    if is_switched_off(named):
+        return None, None
+    if layout.id is not None:
+        keys = [layout.id, *table.present(["split"])[:1]]  # Ids may start again in each split.
+        if table.frame.duplicated(keys).any():
+            cells = zip(read_names(table, table.frame, layout.id), table.frame[keys].to_numpy(), lines, strict=True)
+            return [f"(id {' '.join(key)})" if name else line for name, key, line in cells], None
+
+    inputs = table.present(_FILE_NAMES)[:1] or [*table.present(TEXT_NAMES)[:1], *table.present(["text_pair"])]
+    if not inputs or not table.frame.duplicated(inputs).any():
+        return None, None
+    rows = zip(table.frame[inputs].itertuples(index=False), lines, strict=True)
+    copies = [digest("\0".join(cells).encode(errors="replace")) if cells[0] else line for cells, line in rows]
+    return copies, pd.Series(copies).groupby(copies).cumcount().to_numpy()
 
 
 def _ids(table: Table, layout: Layout) -> list[str]:

@@ -49,11 +49,12 @@ def split_into_sides(
     groups: Any,
     repeats: np.ndarray | None,
     staircase: Staircase | None = None,
+    is_evidence: np.ndarray | None = None,
 ) -> list[Side]:
     """The side of false positives and, if they are capped, that of misses."""
     subjects, num_cuts = check_subjects(subjects, len(labels)), scores.shape[1]
     events = subjects if repeats is None else np.unique(subjects + repeats * len(labels), return_inverse=True)[1]
-    is_first = np.ones(len(labels), dtype=bool) if repeats is None else repeats == 0
+    counts = np.ones(len(labels), dtype=bool) if is_evidence is None else is_evidence
     codes, each = np.zeros(len(labels), dtype=int), None
     if groups is not None:
         codes, names = encode(groups, len(labels), "groups")
@@ -75,7 +76,7 @@ def split_into_sides(
                     rows = rows[staircase.samples(slice(first, last + 1))[rows]]
                 if budget.rate_per == "row":
                     rows = rows[np.unique(events[rows], return_index=True)[1]]
-                size = np.count_nonzero(np.bincount(subjects[rows[is_first[rows]]]))
+                size = np.count_nonzero(np.bincount(subjects[rows[counts[rows]]]))
                 constraints.append(RateConstraint(cut, rate, rows, int(size), last, int(value)))
         return Side(rates, is_mirrored, labels, scores, subjects, events, each, values, constraints)
 

@@ -69,23 +69,25 @@ def set_thresholds(
     subjects: Any = None,
     groups: Any = None,
     repeats: np.ndarray | None = None,
+    is_evidence: np.ndarray | None = None,
     num_classes: int | None = None,
     other_scores: OtherScores | None = None,
     staircase: Staircase | None = None,
 ) -> Calibration:
     """Calibrate to a `Budget`.
 
-    `repeats` counts each input's earlier occurrences: a repeat can be an error, but is no evidence. `other_scores`
-    chooses the order of a cut that has too few negatives to compare orders on them.
+    Rows of a subject make at most one error together, unless their `repeats` differ. A subject adds to the independent
+    rows only through a row that `is_evidence`. `other_scores` chooses the order of a cut that has too few negatives to
+    compare orders on them.
     """
     labels, scores = check_inputs(y_true, y_score, num_classes, needs_every_class=True)
     if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
         raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
-    sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase)
+    sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase, is_evidence)
     settled = certifiable_budget(budget, sides)
     if settled is not budget:
         budget = settled
-        sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase)
+        sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase, is_evidence)
     has_one_score = (scores == scores[:, :1]).all()  # which is nested as it is
     nests = budget.grading == "nested" and not has_one_score
     allowance = _allowance(claims_of(sides), budget.confidence, nests)

@@ -14,7 +14,7 @@ from ..data.fingerprints import SKETCH_SIDE, first_of_copies, stack_sketches
 from ..data.readers.archives import is_archive
 from ..data.readers.sources import Reader
 from ..data.rows import Row, some_of
-from ..data.splits import link_subjects
+from ..data.split_groups import link_subjects
 
 _LEAST_CONTRAST = 16  # in grey levels
 

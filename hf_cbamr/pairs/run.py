@@ -159,8 +159,8 @@ def _refuse_learnt_identities(args: RunArguments, splits: DatasetDict, inherited
     if not (len(inherited) or inherited.is_lost):
         return
     for split in splits.keys() & {"calibration", "test"}:
-        overlap = Overlap.of(inherited, splits[split])
-        overlap.basis(args.rows_are_new)
+        overlap = Overlap.of(inherited, splits[split], rows_are_new=args.rows_are_new)
+        overlap.basis()
         if overlap.among(inherited.used_as(LEARNT)).any():
             raise ValueError(f"{args.model} has learnt from {split} identities. Use its run's --split_seed and sizes.")
 

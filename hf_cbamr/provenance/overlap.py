@@ -1,70 +1,195 @@
-"""Tell the rows that are new to a model from those in its record."""
+"""Compare some rows with a model's record: which are rows that it has met, and which only share an input with one."""
 
-import warnings
-from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.checks import paths_of
-from ..data.splits import RECORDED_SPLITS, read_column
+from ..data.fingerprints import all_look_alike, group_copies
+from ..data.splits import read_column
 from ..metrics.certification import decide_basis
-from ..metrics.staircase import Staircase
-from .seen import SeenRows
+from .names import digest_of_name
+from .rows import Rows, connected
+from .seen import CONTENT, FILE, SUBJECT, SeenRows
+from .sketch_hashes import match_sketches
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
+# How rarely a fresh sample is taken for one that holds the record's own rows.
+_CHANCE = 0.001
 
-class Overlap(NamedTuple):
-    """A model's record beside some rows. Rows are the same, or of one subject, where their numbers are equal."""
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """A model's record beside some rows.
+
+    Attributes:
+        found: The rows as the record would hold them.
+        seen_inputs: For each row of the record, a number that all copies of its input share.
+        inputs: The same numbers for the rows.
+        subjects: For each row with a named subject, its name as the record has it.
+        rows_are_new: The user vouches that a known name on other inputs is another subject's.
+    """
 
     seen: SeenRows
-    dataset: "Dataset"
+    rows: Rows
     found: SeenRows
-    seen_numbers: np.ndarray
-    numbers: np.ndarray
+    seen_inputs: np.ndarray
+    inputs: np.ndarray
+    subjects: np.ndarray
+    rows_are_new: bool
 
     @classmethod
-    def of(cls, seen: SeenRows, dataset: "Dataset") -> "Overlap":
-        found = SeenRows.of(dataset, "calibration")
-        return cls(seen, dataset, found, *seen.link(found))
+    def of(cls, seen: SeenRows, rows: "Dataset | Rows", *, rows_are_new: bool = False) -> "Overlap":
+        rows = rows if isinstance(rows, Rows) else Rows.of(rows)
+        found = SeenRows.of(rows, "calibration")
+        seen_inputs, inputs = np.split(_number_inputs(seen, found, rows.is_named), [len(seen)])
+        return cls(seen, rows, found, seen_inputs, inputs, _subjects_as_seen(seen, found, rows), rows_are_new)
 
     def among(self, seen_rows: np.ndarray) -> np.ndarray:
-        return np.isin(self.numbers, self.seen_numbers[seen_rows])
+        """Whether each row is one of `seen_rows`, a copy of one, or a row of the same subject."""
+        is_copy = self.has_input_of(seen_rows) & self.rows.are_records
+        return self.has_row_of(seen_rows) | self.has_subject_of(seen_rows) | is_copy
 
-    def without(self, seen_rows: np.ndarray, *, quiet: bool = False) -> np.ndarray:
-        """Whether each row is none of `seen_rows`. Says how many are, and raises if all are."""
-        split_of = dict(zip(self.seen_numbers[seen_rows].tolist(), self.seen.splits[seen_rows].tolist(), strict=True))
-        counts = Counter(split_of[number] for number in self.numbers.tolist() if number in split_of)
-        found = ", ".join(f"{count:,} in {RECORDED_SPLITS[split]}" for split, count in sorted(counts.items()))
-        is_new = ~self.among(seen_rows)
-        if not is_new.any():
-            raise ValueError(f"The model has already used all of these rows ({found}). Give rows that are new.")
-        if counts and not quiet:
-            warnings.warn(f"Kept {is_new.sum():,} rows, and left out those that the run used: {found}.", stacklevel=3)
-        return is_new
+    def has_input_of(self, seen_rows: np.ndarray) -> np.ndarray:
+        return np.isin(self.inputs, self.seen_inputs[seen_rows])
 
-    def staircase(self, labels: np.ndarray, num_classes: int) -> Staircase | None:
-        """Where the rows lay in the model's own split, if its shares were unequal, under the present `labels`."""
-        positions, shares = self.seen.positions_and_shares
-        size = max(self.seen_numbers.max(initial=0), self.numbers.max()) + 1
-        highest, least = np.zeros(size), np.ones(size)
-        np.maximum.at(highest, self.seen_numbers, positions)
-        np.minimum.at(least, self.seen_numbers[shares > 0], shares[shares > 0])
-        found = Staircase.of(highest[self.numbers], least[self.numbers], labels, num_classes)
-        return found if found.limits.min() < 1 else None
+    def has_subject_of(self, seen_rows: np.ndarray) -> np.ndarray:
+        if self.rows_are_new:
+            return self._has_subject_and_input_of(seen_rows)
+        return self.rows.is_named & np.isin(self.subjects, self.seen.names[seen_rows, SUBJECT])
 
-    def basis(self, rows_are_new: bool, *, labelled: bool = True) -> str:
+    def has_row_of(self, seen_rows: np.ndarray) -> np.ndarray:
+        """Whether each row's subject has one of these very rows, and not only an input that recurs."""
+        rows = self.rows
+        is_rare = rows.holders == 1
+        # A subject that the record knows by name needs no guess from its inputs.
+        is_stranger = rows.is_named & ~self.has_subject_of(self._everything)
+        if not self.holds_seen_rows:
+            return rows.of_subjects_with(self.has_input_of(seen_rows) & is_stranger & is_rare & rows.are_records)
+        is_same = self.has_input_of(seen_rows) & (~rows.is_named | (is_stranger & is_rare))
+        return rows.of_subjects_with(is_same) | self._has_subject_and_input_of(seen_rows)
+
+    def entries_of(self, is_wanted: np.ndarray) -> np.ndarray:
+        """Whether each row of the record is one of the wanted rows, or of their subjects."""
+        by_name = is_wanted & self.has_subject_of(self._everything)
+        by_input = is_wanted & ~by_name & self.is_known
+        has_name = np.isin(self.seen.names[:, SUBJECT], self.subjects[by_name])
+        is_telling = ~self.rows.is_named | (self.rows.holders == 1)
+        return has_name | np.isin(self.seen_inputs, self.inputs[by_input & is_telling])
+
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the highest of the record's `values` among its subject's entries, or zero."""
+        rows = self.rows
+        names, numbers = np.unique(np.concatenate([self.seen.names[:, SUBJECT], self.subjects]), return_inverse=True)
+        of_name = _highest_per_number(values, numbers[: len(self.seen)], len(names))[numbers[len(self.seen) :]]
+        size = max(self.seen_inputs.max(initial=0), self.inputs.max(initial=0)) + 1
+        of_input = _highest_per_number(values, self.seen_inputs, size)[self.inputs]
+        is_telling = self.is_known & (~rows.is_named | (rows.holders == 1))
+        own = np.where(self.has_subject_of(self._everything), of_name, np.where(is_telling, of_input, 0))
+        return _highest_per_number(own, rows.subject_numbers, len(rows))[rows.subject_numbers]
+
+    @cached_property
+    def is_known(self) -> np.ndarray:
+        """Whether the record has each row or its subject, in any use."""
+        return self.among(self._everything)
+
+    @cached_property
+    def holds_seen_rows(self) -> bool:
+        """Whether the rows include some of the record's own, and are not a fresh sample in which inputs recur.
+
+        In a fresh sample, the inputs that occur twice tell how many of those that occur once will be in the record
+        (Good and Turing's estimate).
+        """
+        from scipy.special import pdtrc
+
+        rows = self.rows
+        is_met = self.has_input_of(self._everything)
+        if not is_met.any():
+            return False
+        if len(np.unique(self.inputs[is_met])) > len(np.unique(self.seen_inputs)) / 2:
+            return True
+        if (is_met | self._has_subject_and_input_of(self._everything)).all():
+            return True
+        rare_matches = len(np.unique(rows.copies[is_met & (rows.holders == 1)]))
+        expected = 2 * len(np.unique(rows.copies[rows.holders == 2])) * len(self.seen) / len(rows)
+        return bool(rare_matches > 0 and pdtrc(rare_matches - 1, expected) < _CHANCE)
+
+    def basis(self, *, labelled: bool = True) -> str:
         """What thresholds or figures from the rows that are not in the record would rest on. Raises if on nothing."""
-        suspects = np.flatnonzero(
-            self.seen.namesakes(self.dataset, labelled) & ~np.isin(self.numbers, self.seen_numbers)
-        )
-        rows = self.dataset.select(suspects)
-        names = read_column(rows, "id") if "id" in rows.column_names else paths_of(rows)
+        suspects: list[str] = []
+        if not self.rows_are_new:
+            is_unknown = ~self.is_known & ~self.has_input_of(self._everything)
+            suspects = self._names_of(self.seen.learnt_names.suspects(self.rows, is_unknown, labelled=labelled))
         return decide_basis(
             has_full_record=self.seen.is_complete,
             has_lost_record=self.seen.is_lost,
-            namesakes=[str(name) for name in names],
-            rows_are_new=rows_are_new,
+            namesakes=suspects,
+            rows_are_new=self.rows_are_new,
         )
+
+    @property
+    def _everything(self) -> np.ndarray:
+        return np.ones(len(self.seen), dtype=bool)
+
+    def _has_subject_and_input_of(self, seen_rows: np.ndarray) -> np.ndarray:
+        """Whether each row's subject has, under the same name, the input of one of `seen_rows`."""
+        rows = np.flatnonzero(self.rows.is_named & self.has_input_of(seen_rows))
+        is_same = np.zeros(len(self.rows), dtype=bool)
+        if len(rows):
+            seen_subjects = self.seen.names[seen_rows, SUBJECT].tolist()
+            known = set(zip(seen_subjects, self.seen_inputs[seen_rows].tolist(), strict=True))
+            pairs = zip(self.subjects[rows].tolist(), self.inputs[rows].tolist(), strict=True)
+            is_same[rows] = [pair in known for pair in pairs]
+        return self.rows.of_subjects_with(is_same)
+
+    def _names_of(self, is_wanted: np.ndarray) -> list[str]:
+        from ..data.checks import paths_of  # pyarrow is not part of the light install
+
+        if not is_wanted.any():
+            return []
+        dataset = self.rows.dataset.select(np.flatnonzero(is_wanted))
+        names = read_column(dataset, "id") if "id" in dataset.column_names else paths_of(dataset)
+        return [str(name) for name in names]
+
+
+def _number_inputs(seen: SeenRows, found: SeenRows, is_named: np.ndarray) -> np.ndarray:
+    """A number for each row of both, which the copies of one input share."""
+    both = seen + found
+    names = np.unique(both.names, return_inverse=True)[1].reshape(-1, 3)
+    files = names[:, FILE]
+    # A subject that no data named is the digest of one of its copies.
+    is_digest = np.isin(names[:, SUBJECT], names[:, [FILE, CONTENT]])
+    is_digest[len(seen) :] = ~is_named
+    edges = [(files, names[:, CONTENT]), (files[is_digest], names[is_digest, SUBJECT])]
+
+    at_hand = np.flatnonzero(both.sketches.any(axis=1))
+    copies = group_copies(both.names[at_hand, CONTENT], both.sketches[at_hand])
+    edges.append((files[at_hand], names.size + copies))
+
+    hashed = np.flatnonzero(both.hashes.any(axis=1))
+    unknown = at_hand[~np.isin(names[at_hand, CONTENT], names[hashed, CONTENT])]
+    if len(hashed) and not all_look_alike(np.unique(both.sketches[at_hand], axis=0)):
+        stored, matching = match_sketches(both.hashes[hashed], both.scales[hashed], both.sketches[unknown])
+        edges.append((files[hashed[stored]], files[unknown[matching]]))
+    starts, ends = np.concatenate(edges, axis=1)
+    return connected(starts, ends, names.size + len(both))[files]
+
+
+def _subjects_as_seen(seen: SeenRows, found: SeenRows, rows: Rows) -> np.ndarray:
+    """The digest of each row's subject. Records of format 1 and 2, and split lists, have names as they were spelt."""
+    subjects = found.names[:, SUBJECT].copy()
+    known = set(seen.names[:, SUBJECT].tolist())
+    for row in np.flatnonzero(rows.is_named & ~np.isin(subjects, seen.names[:, SUBJECT])).tolist():
+        as_spelt = digest_of_name(rows.subjects[row])
+        if as_spelt in known:
+            subjects[row] = as_spelt
+    return subjects
+
+
+def _highest_per_number(values: np.ndarray, numbers: np.ndarray, size: int) -> np.ndarray:
+    highest = np.zeros(size, dtype=values.dtype)
+    np.maximum.at(highest, numbers, values)
+    return highest

@@ -1,48 +1,67 @@
 """Keep the rows that a model has learnt away from its thresholds and its test."""
 
 import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from datasets import Dataset, DatasetDict, concatenate_datasets
 
 from ..data.splits import NEGATIVES
 from .overlap import Overlap
-from .seen import LEARNT, SeenRows
+from .rows import Rows
+from .seen import DISPLACED, LEARNT, SeenRows
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
 
 
-def without_shared_negatives(inherited: SeenRows, splits: DatasetDict) -> SeenRows:
+def without_shared_negatives(inherited: SeenRows, splits: "DatasetDict") -> SeenRows:
     """An earlier run's `NEGATIVES` trained nothing, and count as learnt only because they are no random sample.
 
     They are free again if this run holds out none of the rows that did train, as its own shares then stay whole.
     """
-    if not (is_spare := inherited.in_split(NEGATIVES)).any():
+    is_spare = inherited.in_split(NEGATIVES)
+    if not is_spare.any():
         return inherited
-    overlap = Overlap.of(inherited, concatenate_datasets([splits[name] for name in splits if name != "train"]))
+    overlap = Overlap.of(inherited, _joined([splits[name] for name in splits if name != "train"]))
     if overlap.among(~is_spare).any():
         return inherited
-    return inherited[np.flatnonzero(~np.isin(overlap.seen_numbers, overlap.numbers))]
+    return inherited[np.flatnonzero(~overlap.entries_of(overlap.is_known))]
 
 
 def with_learnt_rows_in_train(
-    splits: DatasetDict, inherited: SeenRows, uses: dict[str, int], rows_are_new: bool
-) -> DatasetDict:
-    """What the base model or the teacher has learnt can neither set thresholds nor test them."""
+    splits: "DatasetDict", inherited: SeenRows, uses: dict[str, int], rows_are_new: bool
+) -> tuple["DatasetDict", SeenRows]:
+    """What the base model or the teacher has learnt can neither set thresholds nor test them.
+
+    Returns:
+        The splits, and the record with a mark on the rows that the thresholds have lost.
+    """
     if not (len(inherited) or inherited.is_lost):
-        return splits
-    kept, moved = DatasetDict(splits), {}
+        return splits, inherited
+    kept = dict(splits)
+    moved = {}
+    is_displaced = np.zeros(len(inherited), dtype=bool)
     for name in sorted(splits.keys() - {"train"}):
         is_barred = inherited.used_as(LEARNT)
         if name == "validation" and uses[name] == LEARNT:  # rows that chose that model may choose this one
             is_barred &= ~inherited.in_split(name)
-        (overlap := Overlap.of(inherited, splits[name])).basis(rows_are_new)
-        if (is_learnt := overlap.among(is_barred)).any():
-            moved[name], kept[name] = (splits[name].select(np.flatnonzero(one)) for one in (is_learnt, ~is_learnt))
+        overlap = Overlap.of(inherited, splits[name], rows_are_new=rows_are_new)
+        overlap.basis()
+        is_learnt = overlap.among(is_barred)
+        if is_learnt.any():
+            moved[name] = splits[name].select(np.flatnonzero(is_learnt))
+            kept[name] = splits[name].select(np.flatnonzero(~is_learnt))
+        if not uses[name]:
+            is_displaced |= overlap.entries_of(is_learnt)
     if not moved:
-        return splits
+        return splits, inherited
+
     setting = [name for name in kept if not uses[name]]
     if any(len(kept[name]) for name in setting):  # these splits are pooled, so any but the test may go
-        kept = DatasetDict({n: rows for n, rows in kept.items() if len(rows) or n == "test" or n not in setting})
-    if emptied := [name for name in moved if name in kept and not len(kept[name])]:
+        kept = {name: rows for name, rows in kept.items() if len(rows) or name == "test" or name not in setting}
+    emptied = [name for name in moved if name in kept and not len(kept[name])]
+    if emptied:
         raise ValueError(
             f"The base model or the teacher has already learnt from every row in: {', '.join(emptied)}. "
             "Split the data as its run did, or add rows that it has not met."
@@ -54,10 +73,12 @@ def with_learnt_rows_in_train(
         f"{counts}.{advice}",
         stacklevel=3,
     )
-    return DatasetDict(kept | {"train": concatenate_datasets([splits["train"], *moved.values()])})
+    kept["train"] = _joined([splits["train"], *moved.values()])
+    marked = replace(inherited, uses=np.where(is_displaced, inherited.uses | DISPLACED, inherited.uses))
+    return type(splits)(kept), marked
 
 
-def never_learnt(test: Dataset, seen: SeenRows) -> Dataset:
+def never_learnt(test: "Dataset", seen: SeenRows) -> "Dataset":
     """A given test split can share subjects or inputs with the rows that train."""
     is_learnt = Overlap.of(seen, test).among(seen.used_as(LEARNT))
     if is_learnt.all():
@@ -72,3 +93,24 @@ def never_learnt(test: Dataset, seen: SeenRows) -> Dataset:
             stacklevel=3,
         )
     return test.select(np.flatnonzero(~is_learnt))
+
+
+def recurring_in_training(training: Rows, held_out: Rows) -> np.ndarray:
+    """The positions of training rows to count as possible errors beside rows that were split from them.
+
+    A split keeps the copies of an input together, so an input that recurs in life may be missing from the held-out
+    rows. It gets as many rows as it would have had among them.
+    """
+    contents = {found.content for found in held_out.fingerprints}
+    is_missing = np.array([found.content not in contents for found in training.fingerprints])
+    wanted = training.holders * len(held_out) / len(training)
+    recurs = ~training.is_named & (training.holders > 1) & is_missing
+    rows = np.flatnonzero(recurs & (training.repeats < wanted))
+    # Where more rows were held out than trained, the copies that there are must serve several times.
+    return rows.repeat(-(-len(held_out) // len(training)))
+
+
+def _joined(parts: list["Dataset"]) -> "Dataset":
+    from datasets import concatenate_datasets  # which is not part of the light install
+
+    return concatenate_datasets(parts)

@@ -15,9 +15,10 @@ import torch
 from datasets import Dataset, DatasetDict, concatenate_datasets
 from transformers import TrainingArguments
 
-from ..data.splits import assign_folds, is_reversed, subject_column_of
+from ..data.origin import is_reversed, subject_column_of
+from ..data.splits import assign_folds
 from ..evidence.scored_rows import ScoredRows
-from ..inference.calibrating import calibrate_ranker, give_thresholds, read_by_windows, rows_for_thresholds, score_rows
+from ..inference.calibrating import calibrate_ranker, give_thresholds, purpose_of, read_by_windows, score_rows
 from ..inference.exported import record_rows
 from ..inference.ranker import Ranker
 from ..inference.scorer import Scorer, score_all
@@ -25,8 +26,9 @@ from ..inference.shared_scoring import from_first_process, on_first_process
 from ..inference.torch_scorer import CutScorer, ModelScorer
 from ..losses import read_out
 from ..metrics.budget import Budget
-from ..provenance.overlap import Overlap
+from ..provenance.rows import Rows
 from ..provenance.seen import LEARNT, SeenRows
+from ..provenance.usable import Ranking, usable_rows
 from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
 from ..training.inspection import few_rows
@@ -114,9 +116,11 @@ def fit_and_calibrate(
     """The calibrated fit, and the scored rows that set its thresholds. It stops first if they would be too few."""
     sources, each = [name for name in splits if not uses[name]] or ["validation"], spec.recipe.certify_each
     rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
-    is_usable = rows_for_thresholds(overlap := Overlap.of(seen, rows), budget, quiet=True)
-    logger.info("The thresholds will be set on %s rows: %s.", f"{is_usable.sum():,}", ", ".join(sources))
-    budget = settle_budget(overlap, is_usable, budget, each, spec.recipe.decide_per)
+    ranking = Ranking(len(rows.features["label"].names), spec.recipe.decide_per, is_reversed(rows))
+    # Rows that an earlier model may have met were checked when the splits were drawn.
+    usable = usable_rows(Rows.of(rows), seen, purpose_of(budget), ranking, rows_are_new=True, quiet=True)
+    logger.info("The thresholds will be set on %s rows: %s.", f"{usable.is_new.sum():,}", ", ".join(sources))
+    budget = settle_budget(usable, budget, each, spec.recipe.decide_per)
     fitted = _described(fit(splits, spec, seen.learnt()), rows)
     record_rows(fitted.ranker, seen)
     with on_first_process() as is_first:

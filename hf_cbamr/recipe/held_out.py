@@ -3,22 +3,24 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..artifacts.staging import SPLIT_LIST_FILE
+from ..artifacts.staging import PREDICTIONS_FILE, SPLIT_LIST_FILE
 from ..data.options import DataOptions
-from ..data.splits import read_column, read_split_list
+from ..data.splits import read_split_list
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
 from ..evidence.scored_rows import ScoredRows
+from ..inference.calibrating import ranking_of
 from ..inference.exported import record_rows, seen_by
 from ..inference.ranker import Ranker
-from ..inference.score_table import ScoreTable, read_scores
-from ..provenance.overlap import Overlap
-from ..provenance.seen import LEARNT, SET_THRESHOLDS
+from ..inference.score_table import ScoreTable, read_predictions, read_scores
+from ..metrics.staircase import Staircase
+from ..provenance.rows import Rows
+from ..provenance.score_tables import find_known_rows
+from ..provenance.usable import Purpose, usable_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -87,21 +89,54 @@ def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numb
     return dataset
 
 
-def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> tuple["Dataset", list[list[str]]]:
-    """The rows that are new to every ranker or among its test rows, and for each the ids that set its thresholds."""
-    have_set: list[list[str]] = []
-    for ranker in rankers[::-1]:
-        overlap = Overlap.of(seen := seen_by(ranker), dataset)
-        if overlap.basis(rows_are_new) == "assumed" and not rows_are_new:
-            warnings.warn(
-                "There is no full record of the rows that this model has learnt from. Every figure assumes that these "
-                "rows are new to it.",
-                stacklevel=3,
-            )
-        is_new = overlap.without(seen.used_as(LEARNT) | ~seen.in_split("test"))
-        have_set.insert(0, list(compress(read_column(dataset, "id"), overlap.among(seen.used_as(SET_THRESHOLDS)))))
-        dataset = dataset.select(np.flatnonzero(is_new))
-    return dataset, have_set
+class NewRows(NamedTuple):
+    """Rows to measure rankers on.
+
+    Attributes:
+        have_set: For each ranker, whether each row has set its thresholds.
+        staircase: Present if the rows that were left out have tilted the mix of the classes.
+    """
+
+    dataset: "Dataset"
+    have_set: list[np.ndarray]
+    staircase: Staircase | None
+
+
+def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> NewRows:
+    """The rows that are new to every ranker, or among its test rows."""
+    rows = Rows.of(dataset)
+    usable = [
+        usable_rows(rows, seen_by(ranker), Purpose.MEASURING, ranking_of(ranker), rows_are_new=rows_are_new)
+        for ranker in rankers
+    ]
+    if not rows_are_new and any(one.basis == "assumed" for one in usable):
+        warnings.warn(
+            "There is no full record of the rows that this model has learnt from. Every figure assumes that these "
+            "rows are new to it.",
+            stacklevel=3,
+        )
+    is_new = np.logical_and.reduce([one.is_new for one in usable])
+    if not is_new.any():
+        raise ValueError("One ranker or the other has already used all of these rows. Give rows that are new to both.")
+    have_set = [one.has_set_thresholds[is_new] for one in usable]
+    return NewRows(dataset.select(np.flatnonzero(is_new)), have_set, usable[0].staircase_of(is_new))
+
+
+def rows_that_set_thresholds(ranker: Ranker, rows: ScoredRows) -> np.ndarray:
+    """For a ranker of score columns: whether each row, or another row of its subject, has set its thresholds."""
+    path = ranker.folder / PREDICTIONS_FILE if ranker.folder else None
+    digest = ranker.results.extra.get(TABLE_DIGEST)
+    if digest is not None and path is not None and path.is_file():
+        known = read_predictions(path, ranker.labels)
+        has_set = find_known_rows(known.ids, known.cut_scores, rows.ids, rows.cut_scores)
+    else:  # A copy or a download knows only the whole table, which may be the start or the end of this one.
+        has_set = np.zeros(len(rows.ids), dtype=bool)
+        count = sum(ranker.results.ranking.class_rows) if ranker.results.ranking else 0
+        places = np.arange(len(rows.ids))
+        for is_part in (places >= 0, places < count, places >= len(places) - count):
+            if rows[is_part].digest() == digest:
+                has_set |= is_part
+    return has_set if rows.subjects is None else np.isin(rows.subjects, np.compress(has_set, rows.subjects))
 
 
 def load_classifier(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,19 @@ class Conventions:
     whole_image: bool = True
     shares_batch: bool = True
     staircase: bool = True
+    links_all_likeness: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """As a checkpoint holds them. One that links all likeness was written without that key."""
+        stored = asdict(self)
+        if self.links_all_likeness:
+            del stored["links_all_likeness"]
+        return stored
+
+
+RELEASE_3 = Conventions(links_all_likeness=True)
+RELEASE_2 = replace(RELEASE_3, preset="default", allow_uncertified=True, own_ids=False, staircase=False)
+RELEASE_1 = replace(RELEASE_2, calibration_size=0.1, link_copies=False, whole_image=False, shares_batch=False)
 
 
 def checkpoint_to_resume(output_dir: Any, wanted: Any) -> Any:
@@ -45,10 +58,10 @@ def migrate_checkpoint(output_dir: Any, wanted: Any) -> Conventions:
     if signature is None or "the splits' digest" not in signature:
         return Conventions()
     if CONVENTIONS in signature:
-        return Conventions(**signature[CONVENTIONS])
-    if "the inputs' digest" in signature:  # release 2
-        return Conventions("auto" if "the choice" in signature else "default", None, True, False, staircase=False)
-    return Conventions("default", 0.1, True, False, False, False, False, False)
+        return replace(RELEASE_3, **signature[CONVENTIONS])
+    if "the inputs' digest" in signature:
+        return replace(RELEASE_2, preset="auto") if "the choice" in signature else RELEASE_2
+    return RELEASE_1
 
 
 def choice_to_resume(output_dir: Any, wanted: Any) -> dict[str, Any] | None:

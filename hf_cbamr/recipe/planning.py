@@ -9,9 +9,9 @@ import numpy as np
 from datasets import DatasetDict
 
 from ..data.assemble import LabelledRows
-from ..data.splits import NEGATIVES, is_reversed, read_column
+from ..data.splits import NEGATIVES, read_column
 from ..evidence.guarantee import percent
-from ..inference.calibrating import refuse_without_subjects, staircase_of
+from ..inference.calibrating import refuse_without_subjects
 from ..metrics.actions import labels_as_decided
 from ..metrics.allotment import is_kept
 from ..metrics.budget import Budget
@@ -19,8 +19,8 @@ from ..metrics.certification import TooFewRowsError, certifiable_budget
 from ..metrics.constraints import Side, claims_of, sides_without_scores
 from ..metrics.split_plan import Demand, least_factor
 from ..metrics.staircase import Staircase
-from ..provenance.overlap import Overlap
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
+from ..provenance.usable import UsableRows
 from ..training.config import budget_for
 from .options import FitSpec
 from .settings import RunOptions
@@ -119,23 +119,27 @@ def record_of(splits: DatasetDict, uses: Mapping[str, int], places: Places) -> S
     return sum(records, SeenRows())
 
 
-def settle_budget(overlap: Overlap, is_usable: np.ndarray, budget: Budget, each: str | None, decide_per: str) -> Budget:
+def settle_budget(usable: UsableRows, budget: Budget, each: str | None, decide_per: str) -> Budget:
     """The budget that the usable rows will be held to. Raises if they cannot keep it."""
     if (confidence := budget.confidence) is None:
         logger.info("There is no calibration split, so they will be empirical and promise no rate.")
         return budget
-    rows, reverse = overlap.dataset.select(np.flatnonzero(is_usable)), is_reversed(overlap.dataset)
-    names, subjects = rows.features["label"].names, overlap.found.names[is_usable, 2]
-    labels = labels_as_decided(np.array(read_column(rows, "label")), subjects, decide_per, reverse)
-    groups = {name: read_column(rows, name) for name in rows.column_names if name == each}
-    staircase = staircase_of(overlap, decide_per, reverse, len(names))
-    sides = _sides(budget, len(names), labels, subjects, groups, each, staircase and staircase.select(is_usable))
+    everyone = usable.overlap.rows
+    members = np.flatnonzero(usable.is_new & usable.is_evidence)
+    names = everyone.dataset.features["label"].names
+    labels = np.array(read_column(everyone.dataset, "label"))
+    labels = labels_as_decided(labels, everyone.subject_numbers, decide_per, everyone.origin.reverse)[members]
+    groups = {
+        name: read_column(everyone.dataset.select(members), name) for name in everyone.dataset.features if name == each
+    }
+    subjects = everyone.subject_numbers[members]
+    sides = _sides(budget, len(names), labels, subjects, groups, each, usable.staircase_of(members))
     claims = claims_of(sides)
     if is_kept(claims, confidence).all():
         logger.info("Every cut will be certified with %s confidence.", percent(confidence))
         return budget
     factor = least_factor(lambda by: is_kept(claims.with_sizes(by * claims.sizes), confidence).all(), 1e6)
-    advice = f"These rates would take about {factor * len(is_usable):,.0f} rows in all. " if factor else ""
+    advice = f"These rates would take about {factor * len(everyone):,.0f} rows in all. " if factor else ""
     advice += (
         "--cuts leaves cuts out, --labels a+b merges classes, and --cross_fit 5 estimates thresholds from all rows."
     )

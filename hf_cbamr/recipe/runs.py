@@ -108,7 +108,7 @@ def run_trainer(
         "the splits' digest": digest_of(splits),
         "the inputs' digest": digest_of_inputs(splits["train"]),
         "the digest of the rows learnt, with those of the base model and teacher,": learnt.digest(),
-        CONVENTIONS: vars(migrate_checkpoint(*resumed)),
+        CONVENTIONS: migrate_checkpoint(*resumed).to_dict(),
         **(fixed or {}),
     }
     trainer.given_rows = learnt

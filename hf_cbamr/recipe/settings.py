@@ -69,6 +69,7 @@ class RunOptions:
         return self.data.read(
             max_rows=self.draft.recipe.max_train_samples,
             link_copies=self.conventions.link_copies,
+            links_all_likeness=self.conventions.links_all_likeness,
             own_ids=self.conventions.own_ids,
             before_reading=self._try_model,
         )

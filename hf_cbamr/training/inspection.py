@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..data.labels import is_alphabetical, order_shown_by
-from ..data.splits import is_ranked, read_column
+from ..data.origin import is_ranked
+from ..data.splits import read_column
 from ..evidence.scored_rows import OWN_COLUMNS
 from ..metrics.inputs import check_labels, count_classes, encode
 from .collator import find_label_column, has_labels

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import TrainingArguments
 
+from ..data.origin import is_reversed, subject_column_of
 from ..data.raw_rows import as_raw_rows
-from ..data.splits import is_reversed, subject_column_of
 from ..fairness.penalties import build_penalty
 from ..inference.calibrating import calibrate_ranker, read_by_windows
 from ..inference.evidence import measure_on_calibration_rows
@@ -363,7 +363,8 @@ class CBAMRTrainer(AdaptedTrainer):
         if decide_per not in RATE_UNITS:
             raise ValueError(f"decide_per must be row or subject, but is {decide_per!r}.")
         ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
-        rows = as_raw_rows(undecoded(calibration_dataset), ranker.scorer.modality, self._label_columns, certify_each)
+        modality = ranker.scorer.modality
+        rows = as_raw_rows(undecoded(calibration_dataset), modality, self._label_columns, certify_each, asks=True)
         if rows is None:
             raise ValueError(
                 "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
@@ -371,8 +372,12 @@ class CBAMRTrainer(AdaptedTrainer):
         budget = budget_for(self.args, self.labels, confidence, rate_per, allow_uncertified=allow_uncertified)
         # Streams and tensors leave no record, and whoever trained on them knows which rows they held.
         is_new = rows_are_new or self._own_rows.is_lost
+        training_rows = None
+        if not self._own_rows.is_lost and len(self._own_rows):
+            training_rows = as_raw_rows(undecoded(self.train_dataset), modality, self._label_columns, certify_each)
+        budget = replace(budget, grading=grading)
         scored = calibrate_ranker(
-            ranker, rows, replace(budget, grading=grading), each=certify_each, rows_are_new=is_new
+            ranker, rows, budget, each=certify_each, rows_are_new=is_new, training_rows=training_rows
         )
         adopt_results(ranker, measure_on_calibration_rows(ranker, scored, prevalence))
         return ranker

@@ -10,8 +10,9 @@ from ..artifacts.redaction import public_name
 from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
+from ..data.origin import subject_column_of
 from ..data.readers.sources import is_table
-from ..data.splits import read_column, subject_column_of, write_split_list
+from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..inference.calibrating import calibrate_ranker, give_thresholds

@@ -11,7 +11,7 @@ from ..artifacts.staging import CALIBRATION_FILE, PREDICTIONS_FILE, REPORT_FILE,
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
-from ..evidence.gate import CHANGES_FILE, Shipped, compare_shipped, write_changes
+from ..evidence.gate import CHANGES_FILE, Shipped, compare_rankers, write_changes
 from ..evidence.measure import NUM_RESAMPLES, measure
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
@@ -22,7 +22,7 @@ from ..inference.ranker import Ranker, open_ranker
 from ..inference.score_table import pair_with
 from ..inference.scorer import BATCH_SIZE
 from ..metrics.inputs import check_rate
-from ..recipe.held_out import TABLE_DIGEST, load_rows, load_score_table, new_rows
+from ..recipe.held_out import load_rows, load_score_table, new_rows, rows_that_set_thresholds
 from ..recipe.unused import FOR_DATA_SETS, warn_of_unused
 from ..signatures import Names, PathLike, Rates, workflow
 
@@ -94,24 +94,27 @@ def evaluate(
             "without a model": [] if models else ["thumbnails", "device", "batch_size", "rows_are_new", *FOR_DATA_SETS],
         }
         warn_of_unused([*data_options, *(name for name, value in given.items() if value)], unused)
-        held_out, have_set = new_rows(load_rows(data, split, models[0]), models, rows_are_new) if models else (None, [])
+        held_out = new_rows(load_rows(data, split, models[0]), models, rows_are_new) if models else None
         # Beside a ranker, the data flags describe --dataset.
         of_tables = DataOptions(labels=rankers[0].labels, encoding=data.encoding) if rankers else data
 
         def scored(entrant: Any) -> ScoredRows:
             if not isinstance(entrant, Ranker):
                 return load_score_table(replace(of_tables, dataset=entrant), score_columns, None)[1]
-            if entrant in models:
-                return score_rows(entrant, held_out, batch_size=batch_size)
+            if held_out and entrant in models:
+                own = score_rows(entrant, held_out.dataset, batch_size=batch_size)
+                return replace(own, staircase=held_out.staircase)
             return load_score_table(data, None, entrant)[1]
 
         rows, *others = map(scored, entrants)
         options: dict[str, Any] = {"baseline": pair_with(rows, others[0]) if others else None}
 
         def set_thresholds_of(ranker: Ranker, own: ScoredRows) -> np.ndarray:
-            if ranker not in models:
-                return np.full(len(rows.ids), ranker.results.extra.get(TABLE_DIGEST) == own.digest())
-            return np.array([*map(set(have_set[models.index(ranker)]).__contains__, rows.ids)])
+            if held_out and ranker in models:
+                is_shared = dict(zip(own.ids, held_out.have_set[models.index(ranker)], strict=True))
+            else:
+                is_shared = dict(zip(own.ids, rows_that_set_thresholds(ranker, own), strict=True))
+            return np.array([is_shared[name] for name in rows.ids], dtype=bool)
 
         shipped = None
         if isinstance(first := entrants[0], Ranker):
@@ -121,7 +124,8 @@ def evaluate(
             if len(rankers) == 2:
                 is_fresh = ~shared & ~set_thresholds_of(rankers[1], others[0])
                 shipped = _as_shipped(rankers, [rows, options["baseline"]], is_fresh, require_better)
-            results = replace(results, gate=shipped and compare_shipped(*shipped, first.manifest.group_column))
+            if shipped:
+                results = replace(results, gate=compare_rankers(*shipped, rankers[0].manifest, rankers[1].manifest))
         else:
             results = measure(rows, None, fprs, **options, num_resamples=num_resamples, reverse=data.reverse)
         names = [DataOptions(model).name if not isinstance(model, Ranker) else "ranker", *[data.name] * bool(rankers)]

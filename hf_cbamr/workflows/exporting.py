@@ -14,7 +14,7 @@ from ..data.options import DataOptions
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
-from ..inference.calibrating import as_decided, rows_for_thresholds, score_rows
+from ..inference.calibrating import as_decided, purpose_of, ranking_of, score_rows
 from ..inference.exported import in_service, record_rows, seen_by
 from ..inference.inputs import name_inputs
 from ..inference.onnx_scorer import OnnxScorer
@@ -24,7 +24,9 @@ from ..metrics.budget import Budget
 from ..metrics.calibration import budget_of, cuts_in_use, with_basis, with_margin
 from ..metrics.operating_point import mean_over_cuts
 from ..provenance.overlap import Overlap
+from ..provenance.rows import Rows
 from ..provenance.seen import LEARNT, SeenRows
+from ..provenance.usable import usable_rows
 from ..recipe.held_out import load_rows
 from ..recipe.unused import warn_of_unused
 from ..signatures import PathLike, workflow
@@ -122,7 +124,9 @@ def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: d
     budget = replace(budget_of(original.calibration) if original.calibration else Budget(), if_short="allow")
     with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns
         rows = load_rows(DataOptions.take(dataset, options), None, original)
-        rows = rows.select(np.flatnonzero(rows_for_thresholds(Overlap.of(seen_by(exported), rows), budget, quiet=True)))
+        ranking = ranking_of(exported, budget)
+        usable = usable_rows(Rows.of(rows), seen_by(exported), purpose_of(budget), ranking, rows_are_new=True)
+        rows = rows.select(np.flatnonzero(usable.is_new))
         recalls = []
         for scored in (as_decided(ranker, score_rows(ranker, rows)) for ranker in (original, exported)):
             delivery = measure_delivery(scored, calibration := scored.calibrate(budget))

@@ -88,7 +88,7 @@ def train(
             trained = set(read_column(splits["train"], "subject"))
             places = {subject: place for subject, place in places.items() if subject not in trained}
         inherited = without_shared_negatives(inherited, splits)
-        splits = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
+        splits, inherited = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
         inherited += chosen_from
         if empty := [name for name, part in splits.items() if len(part) == 0]:
             raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")

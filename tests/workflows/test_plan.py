@@ -9,11 +9,11 @@ import pytest
 
 from hf_cbamr import calibrate, workflows
 from hf_cbamr.data.options import DataOptions
-from hf_cbamr.inference.calibrating import rows_for_thresholds
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.constraints import count_constraints, sides_without_scores, sizes_and_rates
-from hf_cbamr.provenance.overlap import Overlap
+from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.seen import LEARNT
+from hf_cbamr.provenance.usable import Purpose, Ranking, usable_rows
 from hf_cbamr.recipe.planning import draw_planned, plan_split, record_of, settle_budget
 from hf_cbamr.recipe.split_plan import worth_for_auto
 
@@ -48,10 +48,11 @@ def test_train_does_what_is_planned(extra, fnr):
     splits, places = draw_planned(rows, split_plan)
     assert {name: size for name, size in plan.splits.items() if size} == splits.num_rows
     uses = dict.fromkeys(splits, 0) | {"train": LEARNT}
-    overlap = Overlap.of(record_of(splits, uses, places), rows.as_one_split()["test"])
+    everyone = Rows.of(rows.as_one_split()["test"])
+    usable = usable_rows(everyone, record_of(splits, uses, places), Purpose.CERTIFYING, Ranking(3), quiet=True)
     assert all(one.errors is not None for one in plan.promises) == (extra >= 0)
     with nullcontext() if extra >= 0 else pytest.raises(ValueError, match="too few independent"):
-        settle_budget(overlap, rows_for_thresholds(overlap, budget, quiet=True), budget, None, "row")
+        settle_budget(usable, budget, None, "row")
 
 
 @pytest.mark.parametrize("each_class", [False, True])

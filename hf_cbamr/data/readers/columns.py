@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Literal
 
 from ..files import is_image, is_image_file
 from ..labels import column_key
+from ..origin import ORIGIN_COLUMN, Origin
 from ..rows import SELECTION_COLUMN, some_of
+from ..splits import SPLIT_GROUP_COLUMN
 from ..subjects import RememberedColumn, find_subject_column, is_switched_off
 from .paths import locate_images, portable_path
 
@@ -25,7 +27,7 @@ _LABEL_NAMES = (
     ("diagnosis", "y_true", "reference", "references", "y", "choice", "sentiment"),
 )
 _WEIGHT_NAMES = ("sample_weight", "sample_weights", "sampling_weight", "row_weight", "instance_weight")
-_RESERVED_NAMES = ("image", "text", "text_pair", "label", "id", "subject")
+_RESERVED_NAMES = ("image", "text", "text_pair", "label", "id", "subject", SPLIT_GROUP_COLUMN, ORIGIN_COLUMN)
 _GROUP = re.compile(r"group[ _-](.+)", re.IGNORECASE)
 
 
@@ -80,6 +82,7 @@ class Table:
     ordered_names: dict[str, list[str]] = field(default_factory=dict)  # Of those whose order somebody chose.
     stored_images: "dict[str, Dataset]" = field(default_factory=dict)  # In `frame`: their paths, or blank.
     id_prefix: str = ""
+    origin: Origin | None = None  # If `load_data` made these rows.
 
     def present(self, names: Iterable[str]) -> list[str]:
         keys = {column_key(name) for name in names}
@@ -114,7 +117,7 @@ class Layout:
 
 
 def find_layout(table: Table, columns: Columns) -> Layout:
-    taken = table.present([*columns.named, "id", "split", SELECTION_COLUMN])
+    taken = table.present([*columns.named, "id", "split", SELECTION_COLUMN, SPLIT_GROUP_COLUMN, ORIGIN_COLUMN])
     free = [name for name in table.frame.columns if name not in taken]
     inputs = _score_columns(table, columns) if columns.modality == "scores" else ()
     label = _label_column(table, columns, [name for name in free if name not in inputs])

@@ -10,8 +10,9 @@ import PIL.Image
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, Features, Image, Value, load_dataset
 
+from ..origin import origin_of
 from ..rows import some_of
-from ..splits import SPLITS, is_ranked, read_column, split_in_name
+from ..splits import SPLITS, read_column, split_in_name
 from .columns import Table
 from .tables import as_text, cell_text, holds_image_bytes, is_plain
 
@@ -44,11 +45,11 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
     dataset = dataset.with_format(None)
     plain = [field.name for field in dataset.data.schema if is_plain(field.type)]
     cells = dataset.select_columns(plain).with_format("arrow")[:] if plain else pa.table({})
-    table = Table(name, as_text(cells).reindex(range(1, len(dataset) + 1)), base, split)
+    table = Table(name, as_text(cells).reindex(range(1, len(dataset) + 1)), base, split, origin=origin_of(dataset))
     for column, feature in dataset.features.items():
         if isinstance(feature, ClassLabel):
             names = table.class_names[column] = feature.names
-            if isinstance(source, pd.DataFrame) or (column == "label" and is_ranked(dataset)):
+            if isinstance(source, pd.DataFrame) or (column == "label" and table.origin):
                 table.ordered_names[column] = names
             table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
         elif holds_image_bytes(dataset.data.schema.field(column).type):

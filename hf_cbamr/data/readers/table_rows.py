@@ -13,10 +13,13 @@ from typing import Any
 import pandas as pd
 
 from ..labels import fold
+from ..origin import ORIGIN_COLUMN, Origin, origin_in
 from ..rows import SELECTION_COLUMN, SKIP, UNKNOWN, Listing, Row, join_repeated_ids, some_of
 from ..splits import CHOSEN, SPLITS, split_in_name, split_named
 from ..spreadsheet import from_text
-from ..subjects import NO_SUBJECTS, is_switched_off
+from ..subject_names import tidy_subjects
+from ..subject_search import search_subject_column
+from ..subjects import NO_SUBJECTS, RememberedColumn, is_switched_off
 from .columns import Columns, Layout, Table, find_layout
 from .numbers import parse_numbers
 from .paths import image_ids, locate_images
@@ -90,12 +93,34 @@ def refuse_blanks(table: Table, column: str, advice: str = "") -> None:
         )
 
 
+def with_subject_column(
+    tables: Sequence[Table], layout: Layout, columns: Columns, ignored: Sequence[str] = ()
+) -> Layout:
+    """The layout of whole tables with the subject column that their cells show. Raises if the user must decide."""
+    if layout.label is None and layout.subject is None and isinstance(columns.subject, RememberedColumn):
+        return layout
+    if {"id", "subject", "cut_0"} <= set(tables[0].frame) and layout.subject == "subject":  # a run's predictions
+        return layout
+    used = {*layout.inputs, layout.label, *ignored} - {columns.subject}
+    others = [name for name in tables[0].frame if name not in used and name not in tables[0].stored_images]
+
+    def cells_of(column: str) -> list[str | None]:
+        return [cell for table in tables if column in table.frame for cell in read_names(table, table.frame, column)]
+
+    found = search_subject_column(others, cells_of, columns.subject, tables[0].name, layout.groups.values())
+    return replace(layout, subject=found)
+
+
 def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
     """One listing from a whole table, or from several with the same columns, such as one for each split."""
     first = min(tables, key=lambda table: table.split != "train")
+    origin = _restore_origin(tables)
     layout = find_layout(first, columns)
+    if origin is None or "subject" not in first.frame:
+        layout = with_subject_column([first, *(table for table in tables if table is not first)], layout, columns)
     (input_name, *_), label = layout.inputs, layout.label or ""
     is_off = layout.subject is None and is_switched_off(columns.subject)
+    is_own_result = origin is not None and layout.subject == "subject"
     same = replace(columns, input=input_name, label=layout.label, subject=layout.subject or NO_SUBJECTS)
     # Images that are plain files go by their paths, which are checked once rather than on every load.
     is_stored = any(input_name in table.stored_images and not all(table.frame[input_name]) for table in tables)
@@ -120,7 +145,7 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
                 from_text(one) if isinstance(one, str) else one for one in (row.input, row.text_pair)
             )
             row.label = "" if fold(row.label) == SKIP else row.label
-        if not is_off:
+        if not is_off and layout.subject is None:
             join_repeated_ids(listed, table.name)
         if is_stored:
             stored.append(table.stored_images[own.inputs[0]])
@@ -131,14 +156,40 @@ def list_tables(tables: Sequence[Table], columns: Columns) -> Listing:
 
     listing = Listing(rows, layout.modality, tuple(layout.groups), first.class_names.get(label))
     listing.ordered_labels = first.ordered_names.get(label)
-    # The subjects of `load_data`'s own results are often just digests, which no later table will have.
-    is_own_result = layout.subject == "subject" and "label" in first.ordered_names
-    listing.subject_column = NO_SUBJECTS if is_off else None if is_own_result else layout.subject
+    listing.reverse = origin is not None and origin.reverse and label == "label"
+    listing.subject_column = NO_SUBJECTS if is_off else layout.subject
+    if origin and is_own_result:
+        # Later tables will have the source's column, and not this one.
+        listing.subject_column = origin.subject_column
+        for row in rows:
+            row.subject = row.subject if origin.names_subject(row.subject) else None
     if stored:
         from datasets import concatenate_datasets
 
         listing.stored_images = concatenate_datasets(stored)
     return listing
+
+
+def _restore_origin(tables: Sequence[Table]) -> Origin | None:
+    """The tables' origin, if `load_data` made them. Labels that have lost their names get them back."""
+    cells: set[str] = set()
+    for table in tables:
+        if ORIGIN_COLUMN in table.frame:
+            cells.update(table.frame[ORIGIN_COLUMN])
+        elif len(table.frame):
+            cells.add(table.origin.as_cell() if table.origin else "")
+    origin = origin_in(cells)
+    if origin is None or not origin.classes:
+        return origin
+    name_of = {str(rank): name for rank, name in enumerate(origin.classes)}
+    name_of |= {f"{rank}.0": name for rank, name in name_of.items()}
+    for table in tables:
+        if "label" in table.frame and "label" not in table.class_names:
+            if set(table.frame["label"]) <= {*name_of, ""}:
+                table.frame["label"] = [name_of.get(cell, "") for cell in table.frame["label"]]
+            table.class_names["label"] = list(origin.classes)
+            table.ordered_names["label"] = list(origin.classes)
+    return origin
 
 
 def _list_rows(table: Table, layout: Layout) -> list[Row]:
@@ -178,10 +229,8 @@ def _given_splits(table: Table, rows: list[Row], layout: Layout) -> list[str | N
 
 def _tidy(rows: list[Row], layout: Layout) -> None:
     """Make ids unique, and give each subject and group one spelling."""
-    subjects = usual_spellings([row.subject for row in rows])
+    subjects = tidy_subjects([row.subject for row in rows])
     groups = [usual_spellings([row.groups[index] for row in rows]) for index in range(len(layout.groups))]
-    if layout.subject and (unknown := subjects.count(None)):
-        warnings.warn(f"{unknown:,} rows have no {layout.subject!r}; each counts as its own subject.", stacklevel=2)
     used, repeats = set[str](), Counter[str]()
     for position, row in enumerate(rows):
         row.subject, row.groups, name = subjects[position], tuple(values[position] for values in groups), row.id

@@ -18,11 +18,11 @@ from ...data.rows import SKIP
 from ...evidence.guarantee import percent
 from ...evidence.page import write_report
 from ...evidence.results import Results, TopLabels
-from ...inference.calibrating import install_thresholds, record_calibration_rows
+from ...inference.calibrating import install_thresholds
+from ...inference.exported import record_rows
 from ...inference.ranker import Ranker, staged_ranker
 from ...metrics.budget import Budget, per_cut
 from ...metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, PoolBudget, descend, merge_wanted
-from ...provenance.seen import KEPT_APART, LEARNT
 from .draws import Draws
 from .pool import Pool, identity_of
 from .session import Session
@@ -58,11 +58,9 @@ def certify_from_pool(
     state = session.state
     labels = _typed_ranks(session, ranker, data)
 
-    overlap, basis = pool.compare_with(ranker, rows_are_new)
-    is_new = np.ones(len(labels), dtype=bool)
-    if overlap:
-        is_new = overlap.without(overlap.seen.used_as(KEPT_APART | LEARNT))
-    draws = Draws.of(pool, is_new, state.sample_size)
+    usable = pool.usable_for(ranker, rows_are_new, batch_size)
+    basis = usable.basis if usable else "assumed"
+    draws = Draws.of(pool, usable, state.sample_size)
 
     if not state.rounds:
         all_negative = np.zeros(state.sample_size, dtype=np.int64)
@@ -98,9 +96,9 @@ def certify_from_pool(
     calibration = allowed.calibration(state.pool_size, [one.threshold for one in descents])
     # A rate over subjects also holds for one row of each, and thresholds that borrow nothing suit either grading.
     install_thresholds(ranker, replace(calibration, rate_per=budget.rate_per, grading=budget.grading), scored, basis)
-    if overlap:
+    if usable:
         is_used = np.isin(pool.places, pool.places[np.concatenate([draws.sample, members])])
-        record_calibration_rows(ranker, overlap, is_used & is_new)
+        record_rows(ranker, usable.record_after_calibration(is_used & usable.is_new))
     counts = _count_flags(ranker, scored.cut_scores, labels[members])
     skipped = int(np.sum(labels[asked] == SKIPPED))
     top = TopLabels(len(members), len(draws.sample), len(asked), skipped, len(further) > 0, *counts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...metrics.from_the_top import SKIPPED
+from ...provenance.usable import UsableRows
 from .pool import Pool
 
 
@@ -27,15 +28,18 @@ class Draws:
     sample_size: int
 
     @classmethod
-    def of(cls, pool: Pool, is_new: np.ndarray, sample_size: int) -> "Draws":
-        # An input that recurs here will recur in service, so it stays even if the model has learnt it.
-        inputs_of_subjects = np.unique(np.column_stack([pool.inputs, pool.places]), axis=0)[:, 0]
-        recurs = np.bincount(inputs_of_subjects)[pool.inputs] > 1
-        rows = pool.order[(is_new | recurs)[pool.order]]
+    def of(cls, pool: Pool, usable: UsableRows | None, sample_size: int) -> "Draws":
+        """Without `usable`, every row is new."""
+        is_drawn = np.ones(len(pool.ids), dtype=bool)
+        is_evidence = is_drawn
+        if usable:
+            is_drawn = usable.is_new | usable.is_possible_error
+            is_evidence = usable.is_new & (usable.is_evidence | ~usable.overlap.rows.is_named)
+        rows = pool.order[is_drawn[pool.order]]
         starts = np.unique(pool.places[rows], return_index=True)[1]
         first_of_records = np.unique(pool.records[rows[starts]], return_index=True)[1]
         is_first = np.isin(np.arange(len(starts)), first_of_records)
-        return cls(rows, starts, is_first & np.logical_and.reduceat(is_new[rows], starts), sample_size)
+        return cls(rows, starts, is_first & np.logical_or.reduceat(is_evidence[rows], starts), sample_size)
 
     @property
     def sample(self) -> np.ndarray:

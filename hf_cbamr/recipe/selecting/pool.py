@@ -15,17 +15,20 @@ import xxhash
 from ...artifacts.digests import digest_of_json
 from ...data.cache import cache_entry, read_entry, write_entry
 from ...data.checks import fingerprints_of
-from ...data.fingerprints import patients_of
+from ...data.fingerprints import first_of_copies
 from ...data.options import DataOptions
+from ...data.split_groups import link_subjects
 from ...data.splits import read_column
 from ...data.subjects import RememberedColumn, find_subject_column, is_switched_off
 from ...evidence.scored_rows import ScoredRows
-from ...inference.calibrating import score_rows
+from ...inference.calibrating import ranking_of, score_rows
 from ...inference.exported import seen_by
 from ...inference.ranker import Ranker
 from ...inference.score_table import ScoreTable
-from ...provenance.overlap import Overlap
+from ...provenance.names import LearntNames
+from ...provenance.rows import Rows
 from ...provenance.seen import SeenRows
+from ...provenance.usable import Purpose, UsableRows, usable_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -69,13 +72,10 @@ class Pool:
         rows = labelled.as_one_split()["test"]
         ids = read_column(rows, "id")
         fingerprints = fingerprints_of(rows)
-        split_groups = read_column(rows, "subject")
         named = [row.subject for row in labelled.listing.rows]
         column = labelled.listing.subject_column
-        if column is None:
-            named = [patient or name for patient, name in zip(patients_of(fingerprints), named, strict=True)]
         subjects = _with_single_rows(named, ids, [found.digest for found in fingerprints])
-        records = [f"subject {name}" if name else group for name, group in zip(named, split_groups, strict=True)]
+        joined = link_subjects(named, first_of_copies(fingerprints, among_look_alikes=True))
         contents = _hashes([found.content for found in fingerprints], "")
         salt = f"{purpose}:{data.split_seed}"
         shuffled = _Shuffled.of(ids, subjects, contents, salt)
@@ -85,9 +85,9 @@ class Pool:
             order=shuffled.order,
             events=shuffled.places,
             inputs=_numbered(contents),
-            records=_numbered(_hashes(records, "")),
+            records=_numbered(_hashes(labelled.split_groups, "")),
             digest=shuffled.digest,
-            digest_with_copies_joined=_Shuffled.of(ids, split_groups, contents, salt).digest,
+            digest_with_copies_joined=_Shuffled.of(ids, joined, contents, salt).digest,
             subjects=named if column and not is_switched_off(column) else None,
             source=rows,
         )
@@ -126,12 +126,13 @@ class Pool:
         """The first of the `rows` that has each input, in their order."""
         return rows[np.sort(np.unique(self.inputs[rows], return_index=True)[1])]
 
-    def compare_with(self, ranker: Ranker, rows_are_new: bool) -> tuple[Overlap | None, str]:
-        """The pool beside the ranker's record of rows, and the basis of thresholds from its new rows."""
+    def usable_for(self, ranker: Ranker, rows_are_new: bool, batch_size: int) -> UsableRows | None:
+        """Which rows may certify the ranker. A table of scores has no record to compare with."""
         if isinstance(self.source, ScoreTable):
-            return None, "assumed"
-        overlap = Overlap.of(seen_by(ranker), self.source)
-        return overlap, overlap.basis(rows_are_new, labelled=False)
+            return None
+        ranking = ranking_of(ranker, score=lambda rows: self.score(ranker, rows, batch_size).cut_scores)
+        purpose = Purpose.CERTIFYING_FROM_A_POOL
+        return usable_rows(Rows.of(self.source), seen_by(ranker), purpose, ranking, rows_are_new=rows_are_new)
 
     def score(self, ranker: Ranker, rows: np.ndarray, batch_size: int) -> ScoredRows:
         """A model's scores are cached, so that each round does not compute them again."""
@@ -154,7 +155,7 @@ class Pool:
         return replace(ScoredRows.from_dataset(part, arrays["scores"], ranker.labels), statistics=arrays["statistics"])
 
     def as_record(self, rows: np.ndarray, use: int) -> SeenRows:
-        return replace(SeenRows.of(self.dataset.select(rows), "train", use), learnt_ids=frozenset())
+        return replace(SeenRows.of(self.dataset.select(rows), "train", use), learnt_names=LearntNames())
 
 
 def identity_of(ranker: Ranker) -> str:

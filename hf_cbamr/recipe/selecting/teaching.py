@@ -9,10 +9,12 @@ from ...data.assemble import LabelledRows
 from ...data.label_sheet import CHOSEN_FROM_FILE, folder_of_sheet
 from ...data.options import DataOptions
 from ...data.splits import CHOSEN
+from ...inference.exported import seen_by
 from ...inference.ranker import Ranker
 from ...metrics.budget import DEFAULT_FPR, per_cut
 from ...metrics.calibration import asked_budget
 from ...provenance.overlap import Overlap
+from ...provenance.rows import Rows
 from ...provenance.seen import LEARNT, SeenRows
 from .pool import Pool, identity_of
 from .session import Session
@@ -46,9 +48,9 @@ def select_for_training(
     is_untouched = is_unasked & ~Overlap.of(record, pool.dataset).among(record.used_as(LEARNT))
     chosen: list[int] = []
     if ranker:
-        overlap, _ = pool.compare_with(ranker, rows_are_new)
-        assert overlap
-        is_unasked &= overlap.without(np.ones(len(overlap.seen), dtype=bool), quiet=bool(asked))
+        overlap = Overlap.of(seen_by(ranker), pool.dataset, rows_are_new=rows_are_new)
+        overlap.basis(labelled=False)
+        is_unasked &= ~overlap.is_known
         wanted = count - round(_RANDOM_SHARE * count)
         candidates = _candidates(pool, is_unasked, wanted)
         chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:wanted].tolist()
@@ -80,7 +82,10 @@ def with_chosen_rows(rows: LabelledRows, data: DataOptions, rows_are_new: bool) 
                 "say so with --rows_are_new."
             )
         return rows, SeenRows()
-    has_shaped = Overlap.of(record, rows.as_one_split()["test"]).among(record.used_as(LEARNT)).tolist()
+    everyone = Rows.of(rows.as_one_split()["test"])
+    # A short text that recurs belongs in the random sample, also if the model chose it elsewhere in the pool.
+    recurs = ~everyone.is_named & ~everyone.are_records & (everyone.holders > 1)
+    has_shaped = (Overlap.of(record, everyone).among(record.used_as(LEARNT)) & ~recurs).tolist()
     marked = [
         replace(row, split=CHOSEN) if has else row for row, has in zip(rows.listing.rows, has_shaped, strict=True)
     ]

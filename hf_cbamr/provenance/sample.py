@@ -1,0 +1,185 @@
+"""What is left of a table without the rows that a model has used, and how to make that a random sample again."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..metrics.staircase import Staircase
+from .overlap import Overlap
+from .rows import Rows
+from .seen import DISPLACED, LEARNT, SUBJECT
+from .thinning import Comparison, remaining_shares, spread_evenly, strata_of, were_chosen
+
+Score = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Which rows are in a sample, and how large a share of their kind it holds.
+
+    Attributes:
+        staircase: Present if those shares differ.
+        order: The subjects in a random order.
+    """
+
+    is_kept: np.ndarray
+    shares: np.ndarray
+    staircase: Staircase | None
+    order: np.ndarray
+
+    def with_recurring(
+        self, rows: Rows, recurs: np.ndarray, is_returning: np.ndarray
+    ) -> tuple[Staircase | None, np.ndarray]:
+        """Draw the same share of the inputs that recur and of the subjects that return, rounded upwards.
+
+        Returns:
+            The staircase with their positions, and whether each row was drawn.
+        """
+        sizes = np.bincount(rows.subject_numbers)[rows.subject_numbers]
+        returning = np.bincount(rows.subject_numbers, is_returning) > 0
+        of_subjects = spread_evenly(np.zeros(len(returning), dtype=int), returning, self.order)
+        positions = np.where(recurs, rows.repeats / sizes, of_subjects[rows.subject_numbers])
+        is_drawn = (recurs | is_returning) & (positions < self.shares)
+        if self.staircase is None:
+            return None, is_drawn
+        return self.staircase._replace(positions=np.where(is_drawn, positions, self.staircase.positions)), is_drawn
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A table's rows, of which some are new and some were taken by the model's run. Others only recur."""
+
+    overlap: Overlap
+    labels: np.ndarray
+    num_classes: int
+    is_new: np.ndarray
+    is_taken: np.ndarray
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the run took its rows from among others, in a way that the record does not tell."""
+        return bool(self.is_taken.any() and (self.is_new & ~self.overlap.is_known).any())
+
+    def places(self, score: Score | None, *, caps_misses: bool, labelled: bool) -> Places:
+        if not self.is_mixed:
+            return self._as_drawn()
+        if not were_chosen(self._comparisons(score, caps_misses, labelled)):
+            return self.thinned()
+        problem = (
+            "These rows include the model's own, which score higher than the others or have more rows for each "
+            "subject. They seem to have been chosen, so the rest is no random sample."
+        )
+        if not (self.is_new & self.overlap.is_known).any():
+            raise ValueError(f"{problem} Give a random sample that was drawn apart from the training rows.")
+        warnings.warn(
+            f"{problem} Only as large a share of the others is used as the run held out of its own. If they are a "
+            "random sample by themselves, give them alone.",
+            stacklevel=4,
+        )
+        return self.thinned(by_origin=True)
+
+    def thinned(self, *, by_origin: bool = False, is_taken: np.ndarray | None = None) -> Places:
+        """Give each stratum positions up to its remaining share. `by_origin` keeps the run's rows apart."""
+        strata = self._strata * 2 + self._of_subjects(self.overlap.is_known) if by_origin else self._strata
+        stored_positions, stored_shares = (self._of_subjects(values) for values in self._stored)
+        # After a regrading, one stratum can hold classes that the run held out in different shares.
+        limits = np.ones(strata.max() + 1)
+        np.minimum.at(limits, strata, stored_shares)
+        is_new = self._of_subjects(self.is_new)
+        is_kept = is_new & (stored_positions < limits[strata])
+        is_lost = self._of_subjects(self.is_taken if is_taken is None else is_taken) | (is_new & ~is_kept)
+
+        shares = remaining_shares(strata, is_kept, is_lost)
+        positions = shares * spread_evenly(strata, is_kept, self._order)
+        subjects = self.overlap.rows.subject_numbers
+        staircase = self._staircase(positions[subjects], shares[subjects])
+        return Places(self.is_new & is_kept[subjects], shares[subjects], staircase, self._order)
+
+    def _as_drawn(self) -> Places:
+        """For a fresh sample, and for the run's own table, whose split was random."""
+        overlap = self.overlap
+        positions, shares = self._stored
+        is_displaced = self.is_taken & overlap.has_row_of(overlap.seen.used_as(DISPLACED))
+        if is_displaced.any():
+            # Without stored shares, the splits may be the user's, and their training rows no part of the sample.
+            return self.thinned(is_taken=self.is_taken if shares.min() < 1 else is_displaced)
+        counted = remaining_shares(self._strata, self._of_subjects(self.is_new), self._of_subjects(self.is_taken))
+        held_out = np.where(shares < 1, shares, counted[overlap.rows.subject_numbers])
+        return Places(self.is_new, held_out, self._staircase(positions, shares), self._order)
+
+    def _comparisons(self, score: Score | None, caps_misses: bool, labelled: bool) -> list[Comparison]:
+        """The run's subjects beside the others of their class, in all that could make errors likelier."""
+        rows = self.overlap.rows
+        is_new = self._of_subjects(self.is_new)
+        is_known = self._of_subjects(self.overlap.is_known)
+        is_learnt = self._of_subjects(self.is_taken & self.overlap.has_row_of(self.overlap.seen.used_as(LEARNT)))
+        is_held_out = is_known & ~is_learnt & (is_new | self._of_subjects(self.is_taken))
+        sizes = np.bincount(rows.subject_numbers)
+        top = self.num_classes - 1
+
+        comparisons: list[Comparison] = []
+        for label in np.unique(self.labels).tolist():
+            has_label = self._of_subjects(self.labels == label)
+            held_out = self._shuffled(has_label & is_held_out)
+            learnt = self._shuffled(has_label & is_learnt)
+            others = self._shuffled(has_label & is_new & ~is_known)
+            if rows.is_named.any() and (label < top or caps_misses):
+                comparisons.append((np.concatenate([learnt, held_out]), others, sizes.__getitem__))
+            if score is None:
+                continue
+            # Training pulls the scores of the other classes towards the middle, which could pass for a choice.
+            if label < top:
+                highest = partial(self._extreme_scores, score, label, label, 1)
+                comparisons.append((held_out, others, highest))
+                if label == 0 and labelled:
+                    comparisons.append((learnt, others, highest))
+            if label > 0 and caps_misses:
+                lowest = partial(self._extreme_scores, score, label, label - 1, -1)
+                comparisons.append((held_out, others, lowest))
+                if label == top:
+                    comparisons.append((learnt, others, lowest))
+        return comparisons
+
+    def _extreme_scores(self, score: Score, label: int, cut: int, sign: int, subjects: np.ndarray) -> np.ndarray:
+        """Each subject's highest score at a cut among its rows of one class, or with a negative sign its lowest."""
+        numbers = self.overlap.rows.subject_numbers
+        rows = np.flatnonzero(np.isin(numbers, subjects) & (self.labels == label))
+        extremes = np.full(numbers.max() + 1, -np.inf)
+        np.maximum.at(extremes, numbers[rows], sign * score(rows)[:, cut])
+        return extremes[subjects]
+
+    def _shuffled(self, is_member: np.ndarray) -> np.ndarray:
+        return self._order[is_member[self._order]]
+
+    def _staircase(self, positions: np.ndarray, shares: np.ndarray) -> Staircase | None:
+        staircase = Staircase.of(positions, shares, self.labels, self.num_classes)
+        return staircase if staircase.limits.min() < 1 else None
+
+    def _of_subjects(self, values: np.ndarray) -> np.ndarray:
+        """The highest value among each subject's rows."""
+        numbers = self.overlap.rows.subject_numbers
+        highest = np.full(numbers.max() + 1, values.min())
+        np.maximum.at(highest, numbers, values)
+        return highest
+
+    @cached_property
+    def _stored(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's position and share in the run's own staircase, or 0 and 1."""
+        positions, shares = self.overlap.seen.positions_and_shares
+        if not self.overlap.holds_seen_rows:
+            return np.zeros(len(self.labels)), np.ones(len(self.labels))
+        # `highest` gives the least share through its rank from the top, in which no digit is lost.
+        levels, ranks = np.unique(-np.append(np.where(shares > 0, shares, 1), 1), return_inverse=True)
+        return self.overlap.highest(positions), -levels[self.overlap.highest(ranks[:-1])]
+
+    @cached_property
+    def _strata(self) -> np.ndarray:
+        return strata_of(-self._of_subjects(-self.labels), self._of_subjects(self.labels))
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The subjects in the order of their names' digests, which is blind to labels and scores."""
+        return np.argsort(self._of_subjects(self.overlap.found.names[:, SUBJECT]), kind="stable")
