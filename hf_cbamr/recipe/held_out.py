@@ -143,7 +143,13 @@ def load_classifier(
     name: str, data: DataOptions, split: str | None, revision: str | None, device: str | None
 ) -> tuple[Ranker, "Dataset"]:
     """A plain classifier as a ranker, and the rows in its classes. Without --labels, its own names give the order."""
-    from ..inference.classifiers import classes_of, in_rank_order, match_outputs, ranker_from_classifier
+    from ..inference.classifiers import (
+        check_direction,
+        classes_of,
+        in_rank_order,
+        match_outputs,
+        ranker_from_classifier,
+    )
     from ..training.history import learnt_at
 
     own = classes_of(name, revision)
@@ -160,6 +166,7 @@ def load_classifier(
         seen = seen_by(ranker)
         ranker.processor.text_pairs = True
         record_rows(ranker, seen)
+    check_direction(name, revision, ranker, rows)
     return ranker, rows
 
 
