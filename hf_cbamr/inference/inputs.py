@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from ..data.files import list_images
 from ..data.options import DataOptions
+from ..data.readers.folders import is_saved_dataset
 from ..data.readers.sources import Reader
 from ..data.subjects import NO_SUBJECTS
 
@@ -41,6 +43,9 @@ def name_inputs(inputs: Any, scorer: "Scorer") -> tuple[Iterable[Named], int | N
         raise ValueError(f"Got a {type(inputs).__name__} of {list(inputs)[:8]}. Pass one split, or one column.")
     if hasattr(inputs, "columns"):
         raise ValueError(f"Got a table with the columns {list(inputs.columns)}. Pass the column of {modality}s.")
+    may_be_path = isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and modality != "text")
+    if may_be_path and is_saved_dataset(Path(inputs)):
+        return ((row.id, row.item) for row in reader_for(scorer).stream(inputs)), None
     if modality == "image" and isinstance(inputs, str | os.PathLike) and os.path.isdir(inputs):
         folder, inputs = inputs, list_images(os.fspath(inputs))
         if not inputs:

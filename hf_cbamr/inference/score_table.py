@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.fingerprints import digest
+from ..data.groups import advice_on_measurements, holds_measurements
 from ..data.labels import column_key, rank_labels
 from ..data.options import DataOptions
 from ..data.placeholders import find_placeholders
@@ -82,7 +83,7 @@ def read_scores(
         cut_scores=scores,
         score=_numbers(table, own_score[0]) if own_score else scores.mean(axis=1),
         subjects=subjects,
-        groups={name: usual_spellings(read_names(table, table.frame, one)) for name, one in layout.groups.items()},
+        groups=_groups(table, layout, are_named=bool(data.groups)),
         repeats=_numbers(table, "repeat").astype(int) if _is_own_column(table, "repeat") else repeats,
         is_evidence=_numbers(table, "duplicate") == 0 if _is_own_column(table, "duplicate") else None,
         statistics=np.empty((len(ranks), 0)),
@@ -194,6 +195,19 @@ def _subjects(table: Table, layout: Layout, named: str | None) -> tuple[list[str
     rows = zip(table.frame[inputs].itertuples(index=False), lines, strict=True)
     copies = [digest("\0".join(cells).encode(errors="replace")) if cells[0] else line for cells, line in rows]
     return copies, pd.Series(copies).groupby(copies).cumcount().to_numpy()
+
+
+def _groups(table: Table, layout: Layout, are_named: bool) -> dict[str, list[str | None]]:
+    groups = {}
+    for name, column in layout.groups.items():
+        values = usual_spellings(read_names(table, table.frame, column))
+        if not holds_measurements(name, values):
+            groups[name] = values
+        elif are_named:
+            raise ValueError(advice_on_measurements(column))
+        else:
+            warnings.warn(f"{advice_on_measurements(column)} It was left out.", stacklevel=3)
+    return groups
 
 
 def _ids(table: Table, layout: Layout) -> list[str]:

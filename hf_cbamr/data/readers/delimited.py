@@ -75,16 +75,37 @@ def check_width(width: int, name: object) -> None:
 
 def without_repeats_and_totals(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """The rows, less what joining files and summing columns leave behind, and less empty columns."""
+    frame = without_repeats(frame, name)
+    frame = without_totals(frame, name, lambda: [frame])
+    return frame[[column for column in frame if not column.startswith("Unnamed: ") or any(frame[column])]]
+
+
+def without_repeats(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The rows that do not repeat the header."""
     header = ["" if column.startswith("Unnamed: ") else re.sub(r"\.\d+$", "", column) for column in frame]
-    keys, first = [*map(column_key, header)], frame.iloc[:, 0]
-    alike = frame[first.isin({spell(header[0]) for spell in (str, str.lower, str.upper, str.title, str.capitalize)})]
-    if repeats := [line for line, *cells in alike.itertuples() if [*map(column_key, cells)] == keys]:
-        warnings.warn(f"{name}, line {some_of(repeats)}: left out a repeat of the header.", stacklevel=3)
-        frame = frame.drop(index=repeats)
-    if len(frame) > 1 and _ends_in_totals(frame):
-        warnings.warn(f"{name}, line {frame.index[-1]}: left out a row of totals.", stacklevel=3)
-        frame = frame.iloc[:-1]
-    return frame[[column for column, given in zip(frame, header, strict=True) if given or any(frame[column])]]
+    keys = [*map(column_key, header)]
+    spellings = {spell(header[0]) for spell in (str, str.lower, str.upper, str.title, str.capitalize)}
+    alike = frame[frame.iloc[:, 0].isin(spellings)]
+    repeats = [line for line, *cells in alike.itertuples() if [*map(column_key, cells)] == keys]
+    if not repeats:
+        return frame
+    warnings.warn(f"{name}, line {some_of(repeats)}: left out a repeat of the header.", stacklevel=4)
+    return frame.drop(index=repeats)
+
+
+def without_totals(last: pd.DataFrame, name: str, read_all: Callable[[], Iterable[pd.DataFrame]]) -> pd.DataFrame:
+    """A table's `last` piece, less a final row that says Total and has the sum of a column to prove it."""
+    if last.empty or not any(re.fullmatch(r"(grand )?(totals?|sum):?", fold(cell)) for cell in last.iloc[-1]):
+        return last
+    sums = [0.0] * last.shape[1]
+    for frame in read_all():
+        for column, cells in enumerate(frame[frame.index < last.index[-1]].to_numpy().T):
+            sums[column] += sum(parse_number(cell) or 0 for cell in cells)
+    totals = map(parse_number, last.iloc[-1])
+    if not any(total and math.isclose(total, summed) for total, summed in zip(totals, sums, strict=True)):
+        return last
+    warnings.warn(f"{name}, line {last.index[-1]}: left out a row of totals.", stacklevel=4)
+    return last.iloc[:-1]
 
 
 def _split(lines: Iterable[str], delimiter: str, **dialect: int) -> Iterator[Record]:
@@ -141,16 +162,6 @@ def _find_header(sample: list[tuple[str, ...]], expected: Collection[str]) -> in
         if count_known(sample[index], expected) >= (1 if is_widest else 2):
             return index
     return wide[0] if wide else 0
-
-
-def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    """Whether the last row says Total, and has the sum of a column to prove it."""
-    if not any(re.fullmatch(r"(grand )?(totals?|sum):?", fold(cell)) for cell in frame.iloc[-1]):
-        return False
-    return any(
-        (total := parse_number(last)) and math.isclose(total, sum(parse_number(cell) or 0 for cell in cells))
-        for *cells, last in frame.to_numpy().T
-    )
 
 
 def _distinct(header: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Work out what a folder holds: class folders, split folders or tables."""
 
+import os
 import re
 import unicodedata
 import warnings
@@ -12,6 +13,12 @@ from ..rows import Row, some_of
 from ..splits import split_in_name, split_named
 
 _NOTES = re.compile(r"(^|/)(readme|licen[cs]e|citation|dataset_infos?|sample_?submission)[^/]*$", re.IGNORECASE)
+
+
+def is_saved_dataset(path: Path) -> bool:
+    """Whether `save_to_disk` wrote this folder, for a Dataset or a DatasetDict."""
+    has_one_split = os.path.isfile(path / "state.json") and os.path.isfile(path / "dataset_info.json")
+    return has_one_split or os.path.isfile(path / "dataset_dict.json")
 
 
 class Folder:
@@ -27,10 +34,6 @@ class Folder:
             path, files = path / top, inner
         self.path, self.files = path, files
         self.images = [name for name in files if is_image(name) or is_image_file(path / name)]
-
-    @property
-    def is_saved_dataset(self) -> bool:
-        return "dataset_dict.json" in self.files or "state.json" in self.files
 
     def tables(self, *, has_named_columns: bool) -> dict[str, str | None]:
         """The tables that list the rows, each with the split that its name gives. Class folders have none."""

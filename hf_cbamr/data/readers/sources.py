@@ -23,7 +23,7 @@ from ..rows import Listing, Row, some_of
 from ..subjects import RememberedColumn, find_subject_column
 from .archives import extract, is_archive
 from .columns import Columns, Table, find_layout
-from .folders import Folder
+from .folders import Folder, is_saved_dataset
 from .text import BLOCK_BYTES, decode_lines
 
 STDIN = "-"
@@ -35,7 +35,9 @@ def is_table(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return hasattr(source, "columns") or hasattr(source, "column_names")
     is_there = os.path.exists(source) or source == STDIN or str(source).lower().endswith(TABLE_SUFFIXES)
-    return is_there and not os.path.isdir(source)
+    if os.path.isdir(os.path.expanduser(source)):
+        return is_saved_dataset(Path(source).expanduser())
+    return is_there
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,11 @@ class Reader:
     def _open_folder(self, name: str) -> list[Table] | Iterator[Row]:
         columns = self.columns
         if columns.labels == "none" and columns.modality == "image" and not columns.input:
-            return _images_in(name)
+            files = list_files(name)
+            if not any(is_saved_dataset(Path(name, file).parent) for file in files if file.endswith(".arrow")):
+                return _images_in(name, files)
         folder = Folder(Path(name).absolute(), self.classes)
-        if folder.is_saved_dataset:
+        if is_saved_dataset(folder.path):
             from datasets import load_from_disk
 
             return self._open_datasets(load_from_disk(str(folder.path)), self._base(folder.path))
@@ -140,7 +144,7 @@ class Reader:
         return known
 
     def _open_table(self, path: Path, name: str, base: Path, whole: bool) -> Table:
-        from .tables import holds_image_bytes, ordered_columns, parquet_schema, read_table, stream_table
+        from .tables import holds_image_bytes, ordered_columns, parquet_schema, read_table, stream_rows
 
         if path.suffix.lower() == ".parquet" and (whole or self.columns.labels != "none"):
             # Only `datasets` knows its own class names, and can keep stored images on disk.
@@ -150,7 +154,7 @@ class Reader:
 
                 return open_parquet(path, cache_entry("tables", str(path.absolute())), name, self._base(base))
         options: dict[str, Any] = {"expected": self.columns.expected, "encoding": self.encoding, "name": name}
-        frames = iter([read_table(path, **options)]) if whole else stream_table(path, **options)
+        frames = iter([read_table(path, **options)]) if whole else stream_rows(path, **options)
         table = Table(name, next(frames), self._base(base), rest=frames, ordered_names=ordered_columns(path))
         if self.with_stored_labels and self.columns.labels != "none":
             return self.with_stored_labels(table, path, self.encoding)
@@ -203,8 +207,7 @@ def _may_be_hub_id(source: object) -> bool:
     return isinstance(source, str) and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name)) and not is_path
 
 
-def _images_in(folder: str) -> Iterator[Row]:
-    names = list_files(folder)
+def _images_in(folder: str, names: list[str]) -> Iterator[Row]:
     images = [name for name in names if is_image(name) or is_image_file(os.path.join(folder, name))]
     if not images:
         raise FileNotFoundError(f"There are no images in {folder}.")

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..groups import refuse_measurements
 from ..labels import fold
 from ..origin import ORIGIN_COLUMN, Origin, origin_in
 from ..rows import SELECTION_COLUMN, SKIP, UNKNOWN, Listing, Row, join_repeated_ids, some_of
@@ -231,6 +232,8 @@ def _tidy(rows: list[Row], layout: Layout) -> None:
     """Make ids unique, and give each subject and group one spelling."""
     subjects = tidy_subjects([row.subject for row in rows])
     groups = [usual_spellings([row.groups[index] for row in rows]) for index in range(len(layout.groups))]
+    for column, values in zip(layout.groups, groups, strict=True):
+        refuse_measurements(column, values)
     used, repeats = set[str](), Counter[str]()
     for position, row in enumerate(rows):
         row.subject, row.groups, name = subjects[position], tuple(values[position] for values in groups), row.id

@@ -1,6 +1,7 @@
 """Read a table's cells from CSV, TSV, JSON, Parquet or a spreadsheet, whole or a piece at a time."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -32,8 +33,29 @@ def read_table(
                 f"{name} is over the limit of {MAX_CELLS:,} cells and {MAX_CHARACTERS:,} characters for a table that "
                 "is read whole. Drop the columns that are not needed, or take a random sample of the rows."
             )
-    is_typed_by_hand = path.suffix.lower() not in (".parquet", *JSON_SUFFIXES)
-    return delimited.without_repeats_and_totals(pd.concat(frames), name) if is_typed_by_hand else pd.concat(frames)
+    whole = pd.concat(frames)
+    return delimited.without_repeats_and_totals(whole, name) if _is_typed_by_hand(path) else whole
+
+
+def stream_rows(
+    path: Path, *, expected: Collection[str] = (), encoding: str | None = None, name: str
+) -> Iterator[pd.DataFrame]:
+    """The rows of `read_table`, a piece at a time."""
+    read_all = partial(stream_table, path, expected=expected, encoding=encoding, name=name)
+    if not _is_typed_by_hand(path):
+        yield from read_all()
+        return
+    frames = (delimited.without_repeats(frame, name) for frame in read_all())
+    last = next(frames)
+    for frame in frames:
+        if len(frame):
+            yield last
+            last = frame
+    yield delimited.without_totals(last, name, read_all)
+
+
+def _is_typed_by_hand(path: Path) -> bool:
+    return path.suffix.lower() not in (".parquet", *JSON_SUFFIXES)
 
 
 def stream_table(
