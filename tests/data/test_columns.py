@@ -50,7 +50,7 @@ def visits(tmp_path):
 def test_flags_name_the_columns_and_bin_the_ages(visits):
     flags = ["--label_column", "age", "--subject_column", "patient", "--group_columns", "sex", "--bins", "20,40"]
     splits = from_flags("--dataset", visits, *flags)
-    assert splits["train"].column_names == ["image", "label", "id", "subject", "sex"]
+    assert splits["train"].column_names == ["image", "label", "id", "subject", "sex", "cbamr_origin"]
     rows = rows_of(splits, "label", "subject", "sex")
     assert rows["scans/19.png"] == ("<20", "P9", "female")
     assert rows["scans/21.png"] == ("20 to <40", "P10", None)

@@ -21,7 +21,7 @@ def test_class_folders_give_paths_and_ranked_labels(photos):
     with warnings.catch_warnings(action="error", category=UserWarning):
         splits = load_data(photos, labels=GRADES)
     assert splits.num_rows == {"train": 15, "validation": 3, "test": 3}
-    assert splits["test"].column_names == ["image", "label", "id", "subject"]
+    assert splits["test"].column_names == ["image", "label", "id", "subject", "cbamr_origin"]
     assert splits["test"].features["label"] == ClassLabel(names=GRADES)
     assert rows_of(splits, "label") == {f"{grade}/{index}.jpg": grade for grade in GRADES for index in range(7)}
     assert splits["test"][0]["image"].size == (8, 8)

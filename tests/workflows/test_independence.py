@@ -19,6 +19,7 @@ from support.training import config
 
 from hf_cbamr import CBAMRTrainer, Ranker, calibrate, load_data, workflows
 from hf_cbamr.metrics import FewNegativesWarning
+from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.seen import LEARNT, SeenRows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -112,7 +113,8 @@ def test_rows_that_may_have_trained_need_to_be_vouched_for(tmp_path):
 @pytest.mark.parametrize(("ids", "expected"), [("t.csv:{}", False), ("{}", False), ("review-{}", True)])
 def test_row_numbers_are_no_names(ids, expected):
     old, new = (Dataset.from_dict({"text": [text], "label": [0], "id": [ids.format(7)]}) for text in "ab")
-    assert SeenRows.of(old, "train", LEARNT).namesakes(new).tolist() == [expected]
+    names = SeenRows.of(old, "train", LEARNT).learnt_names
+    assert names.suspects(Rows.of(new), np.array([True])).tolist() == [expected]
 
 
 def test_given_test_rows_that_trained_are_in_no_figure(tmp_path):

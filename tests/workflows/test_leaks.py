@@ -18,6 +18,7 @@ from support.training import config
 from hf_cbamr import CBAMRTrainer, Ranker, load_data, workflows
 from hf_cbamr.artifacts.redaction import public_command
 from hf_cbamr.cli.main import main
+from hf_cbamr.provenance.overlap import Overlap
 from hf_cbamr.provenance.seen import LEARNT, SeenRows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -95,8 +96,8 @@ def test_a_stored_record_finds_copies_and_holds_no_picture(tmp_path):
     )
     content = SeenRows.of(originals, "train", LEARNT).to_bytes()
     record = SeenRows.from_bytes(content, tmp_path)
-    in_memory, from_disk = (np.isin(*seen.link(SeenRows.of(copies))[::-1]) for seen in (SeenRows.of(originals), record))
-    assert from_disk.sum() >= in_memory.sum() > 40 and not np.isin(*record.link(SeenRows.of(others))[::-1]).any()
+    in_memory, from_disk = (Overlap.of(seen, copies).is_known for seen in (SeenRows.of(originals), record))
+    assert from_disk.sum() >= in_memory.sum() > 40 and not Overlap.of(record, others).is_known.any()
     assert all(array.dtype != np.uint8 or array.ndim == 1 for array in np.load(io.BytesIO(content)).values())
     bits = np.unpackbits(record.hashes.view(np.uint8))
     assert abs(bits.mean() - 0.5) < 0.01  # digests, and no measurements

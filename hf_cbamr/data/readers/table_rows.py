@@ -180,7 +180,9 @@ def _restore_origin(tables: Sequence[Table]) -> Origin | None:
         elif len(table.frame):
             cells.add(table.origin.as_cell() if table.origin else "")
     origin = origin_in(cells)
-    if origin is None or not origin.classes:
+    if origin is None:
+        return Origin() if _has_digests_for_subjects(tables[0]) else None
+    if not origin.classes:
         return origin
     name_of = {str(rank): name for rank, name in enumerate(origin.classes)}
     name_of |= {f"{rank}.0": name for rank, name in name_of.items()}
@@ -191,6 +193,11 @@ def _restore_origin(tables: Sequence[Table]) -> Origin | None:
             table.class_names["label"] = list(origin.classes)
             table.ordered_names["label"] = list(origin.classes)
     return origin
+
+
+def _has_digests_for_subjects(table: Table) -> bool:
+    """Whether these are rows from `load_data` that had no subjects, and have lost their origin."""
+    return {"id", "subject"} <= set(table.frame) and not any(map(Origin().names_subject, table.frame["subject"]))
 
 
 def _list_rows(table: Table, layout: Layout) -> list[Row]:
