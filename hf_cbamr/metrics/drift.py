@@ -12,8 +12,14 @@ from numpy.typing import ArrayLike
 LEAST_ROWS = 100
 _BINS = 8
 # An input is unusual beyond this multiple of the distance that this share of the reference keeps within.
-_USUAL_SHARE, _SLACK = 0.995, 1.25
-_TAIL_SLACK, _TAIL_ROWS = 1.8, 120
+_USUAL_SHARE = 0.995
+_SLACK = 1.25
+_TAIL_SLACK = 1.8
+_TAIL_ROWS = 120
+_LEAST_ROWS_FOR_A_SPREAD = 4
+_SLACK_ROWS = 4
+# A positive statistic is never usual below this share of its low values, however widely it varies. A blank frame has 0.
+_LEAST_SHARE_OF_LOW = 0.25
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Reference:
         cls, statistics: np.ndarray, measures: np.ndarray, floors: Sequence[tuple[int, int]] = ()
     ) -> "Reference | None":
         if len(statistics) < LEAST_ROWS or not len(measures):
-            return None
+            return cls._of_few_rows(statistics, floors)
         edges = [
             np.unique(_rounded(np.quantile(column, np.arange(1, _BINS) / _BINS))).tolist() for column in measures.T
         ]
@@ -55,8 +61,29 @@ class Reference:
             _rounded(mean).tolist(),
             precision.tolist(),
             float(_rounded(limit)),
-            [[index % statistics.shape[1], sign, _floor(sign * statistics[:, index])] for index, sign in floors],
+            _floors(statistics, floors),
         )
+
+    @classmethod
+    def _of_few_rows(cls, statistics: np.ndarray, floors: Sequence[tuple[int, int]]) -> "Reference | None":
+        """Too few for histograms or correlations, they still tell a blank frame or noise from an ordinary input."""
+        count, width = statistics.shape
+        if not count or not width:
+            return None
+        mean = np.zeros(width)
+        precision = np.zeros((width, width))
+        limit = 1.0
+        if count >= _LEAST_ROWS_FOR_A_SPREAD:
+            mean = statistics.mean(axis=0)
+            precision = _precision_without_correlations(statistics)
+            distances = []
+            for row in range(count):  # Each is measured against the others, as new rows will be.
+                others = np.delete(statistics, row, axis=0)
+                own = _distances(statistics[[row]], others.mean(axis=0), _precision_without_correlations(others))
+                distances.append(own[0])
+            limit = max((_SLACK + _SLACK_ROWS / count) * max(distances), limit)
+        limit = float(_rounded(limit))
+        return cls([], [], _rounded(mean).tolist(), precision.tolist(), limit, _floors(statistics, floors))
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,11 +144,19 @@ def _rounded(values: Any) -> np.ndarray:
     return np.ldexp(np.round(mantissa * 2**11) / 2**11, exponent)
 
 
+def _floors(statistics: np.ndarray, floors: Sequence[tuple[int, int]]) -> list[list[float]]:
+    return [[index % statistics.shape[1], sign, _floor(sign * statistics[:, index])] for index, sign in floors]
+
+
 def _floor(values: np.ndarray) -> float:
     """Below about a thousandth of new values. Few rows show little of their tail, so they get more room."""
     lowest, low, quartile = np.quantile(values, [0.001, 0.05, 0.25])
     room = (_TAIL_SLACK + _TAIL_ROWS / len(values)) * max(quartile - low, 1e-2 * max(abs(low), 1))
-    return float(_rounded(min(lowest, low - room)))
+    floor = min(lowest, low - room)
+    usually_above = np.quantile(values, 0.02, method="lower")
+    if usually_above > 0:
+        floor = max(floor, _LEAST_SHARE_OF_LOW * usually_above)
+    return float(_rounded(floor))
 
 
 def _histograms(edges: list[list[float]], measures: np.ndarray) -> list[list[int]]:
@@ -134,6 +169,10 @@ def _moments(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centred = statistics - statistics.mean(axis=0)
     covariance = centred.T @ centred / (len(statistics) - 1)
     return statistics.mean(axis=0), np.linalg.inv(covariance + np.diag(0.01 * covariance.diagonal() + 1e-3))
+
+
+def _precision_without_correlations(statistics: np.ndarray) -> np.ndarray:
+    return np.diag(1 / (statistics.var(axis=0, ddof=1) + 1e-3))
 
 
 def _distances(statistics: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
