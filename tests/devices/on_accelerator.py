@@ -12,7 +12,7 @@ import pytest
 import torch
 from support.runs import quick_reports, tiny_options, write_blocks
 from support.tiny import LABELS, save_base_model, text_rows, tiny_model, write_photos
-from support.training import config
+from support.training import config, small_trainer, state_of
 
 from hf_cbamr import CBAMRTrainer, Ranker, workflows
 from hf_cbamr.losses import LOSSES, build_loss, num_outputs, resolve_head
@@ -131,9 +131,21 @@ def test_a_run_scores_on_a_cpu_within_its_margin(kind, options, tmp_path):
         assert np.abs(there.score(inputs) - here.score(inputs)).max() < here.calibration.margin
 
 
-def test_a_device_that_scores_otherwise_or_is_absent_is_refused(run, monkeypatch):
+def test_batches_of_one_row_learn_together(tmp_path):
+    options = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8, "max_steps": 1}
+    trainer = small_trainer("text", tmp_path, save_strategy="no", **options)
+    before = state_of(trainer)["classifier.weight"]
+    trainer.train()
+    after = state_of(trainer)["classifier.weight"]
+    assert after.device.type == DEVICE.type
+    assert 0 < (after - before).abs().max().item() < 1
+
+
+def test_a_device_that_scores_otherwise_or_is_absent_is_refused(run, photos, monkeypatch):
     with pytest.raises(ValueError, match="is not available"):
         Ranker.from_pretrained(run, device=f"{DEVICE.type}:{torch.accelerator.device_count()}")
+    with pytest.raises(ValueError, match="was asked for"):
+        workflows.predict(Ranker.from_pretrained(run), photos[0], device="cpu")
     linear = torch.nn.Linear.forward
     monkeypatch.setattr(torch.nn.Linear, "forward", lambda layer, x: linear(layer, x) + (0 if x.is_cpu else 0.01))
     with pytest.raises(ValueError, match=r"differ from the CPU's by 0\.01"):
