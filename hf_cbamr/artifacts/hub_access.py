@@ -14,6 +14,8 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import validate_repo_id
 
+# By default the client waits for ever, and a training with it.
+_SECONDS_TO_ANSWER = 30
 _LOGIN = "Run `hf auth login` or set HF_TOKEN, with a token that may write."
 
 
@@ -28,7 +30,7 @@ def with_owner(api: HfApi, repo_id: str) -> str:
 def check_access(api: HfApi, repo_id: str, private: bool | None, repo_type: str = "model") -> bool:
     """Refuse a repository that the token cannot write, or that is not as `private` asks. Returns whether it exists."""
     try:
-        is_private = api.repo_info(repo_id, repo_type=repo_type).private
+        is_private = api.repo_info(repo_id, repo_type=repo_type, timeout=_SECONDS_TO_ANSWER).private
     except RepositoryNotFoundError:
         # The Hub limits `whoami` strictly, so the pushes during a training do without it.
         _check_may_create(api.whoami(), repo_id)

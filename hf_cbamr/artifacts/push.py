@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard
 
+from .digests import has_changed
 from .hub_access import check_access, hub_errors, with_owner
 from .staging import CARD_FILE, MODEL_FILES, PUBLIC_EVIDENCE, RANKER_FILE, VERIFIER_FILE, listed_files, read_json
 
@@ -22,6 +23,7 @@ LOCAL_NAME = 'name = "."'
 SECONDS_BEFORE_RETRIES = (1, 4)
 
 _COMMIT_MESSAGE = "Upload with hf-cbamr"
+_CONFIG_FILE = "config.json"
 _MARKERS = (RANKER_FILE, VERIFIER_FILE)
 _ENDINGS_OF_WEIGHTS = (
     *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".gguf", ".h5", ".keras", ".msgpack", ".tflite"),
@@ -90,7 +92,7 @@ def push_files(
             files[CARD_FILE] = _card_for(destination, paths[CARD_FILE])
         deletions = [CommitOperationDelete(name) for name in sorted(destination.replaced - files.keys())]
         url = api.create_repo(destination.repo_id, private=private is not False, exist_ok=True)
-        operations = [*_additions(files), *deletions]
+        operations: list[CommitOperation] = [*_additions(files), *deletions]
         api.create_commit(destination.repo_id, operations, commit_message=commit_message or _COMMIT_MESSAGE)
         return str(url)
 
@@ -158,16 +160,22 @@ def _inspect(api: HfApi, repo_id: str, private: bool | None, marker: str | None)
 
 
 def _earlier_export(api: HfApi, repo_id: str, present: set[str], marker: str | None) -> set[str]:
-    """The files that an earlier push left. A damaged marker cannot tell them from the owner's."""
-    for name in [marker] if marker else _MARKERS:
-        if name in present:
-            path = Path(api.hf_hub_download(repo_id, name))
-            try:
-                listed = listed_files(read_json(path), path)
-            except ValueError:
-                return set()
-            return {name, *PUBLIC_EVIDENCE, *listed} & present
-    return set()
+    """The files that an earlier push left, unless its marker can no longer tell them from the owner's."""
+    markers = [marker] if marker else _MARKERS
+    name = next((one for one in markers if one in present), None)
+    if name is None:
+        return set()
+    path = Path(api.hf_hub_download(repo_id, name))
+    try:
+        content = read_json(path)
+        listed = listed_files(content, path)
+    except ValueError:
+        return set()
+    # Another tool's push of a model takes the same names, and leaves the marker.
+    is_comparable = _CONFIG_FILE in present and _CONFIG_FILE in content.get("digests", ())
+    if is_comparable and has_changed(content, Path(api.hf_hub_download(repo_id, _CONFIG_FILE))):
+        return set()
+    return {name, *PUBLIC_EVIDENCE, *listed} & present
 
 
 def _belongs_to_a_model(name: str) -> bool:

@@ -26,6 +26,7 @@ from ..inference.shared_scoring import from_first_process, on_first_process
 from ..inference.torch_scorer import CutScorer, ModelScorer
 from ..losses import read_out
 from ..metrics.budget import Budget
+from ..models.channels import as_rgb_model
 from ..provenance.rows import Rows
 from ..provenance.seen import LEARNT, SeenRows
 from ..provenance.usable import Ranking, usable_rows
@@ -99,6 +100,7 @@ def fit(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
 
 
 def ranker_of(model: Any, processor: Any, labels: list[str], spec: FitSpec) -> Ranker:
+    model, processor = as_rgb_model(model, processor)
     scorer = CutScorer(model, processor, len(labels), spec.args.loss, spec.args.head, mirror=spec.recipe.mirror)
     return Ranker(scorer, None, labels=labels, loss=spec.args.loss)
 

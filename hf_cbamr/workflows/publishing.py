@@ -11,7 +11,7 @@ from ..signatures import PathLike, workflow
 
 
 @workflow()
-def push(folder: Ranker | PathLike, repo_id: str, *, private: bool | None = None) -> str:
+def push(folder: Ranker | PathLike, repo_id: str, *, private: bool | None = None) -> str | None:
     """Upload a ranker or a verifier with its card, and return the repository's URL.
 
     A new repository is private, unless `private` is False. One that exists must be as `private` says, if it is given.

@@ -47,6 +47,14 @@ def test_weights_that_were_added_beside_an_export_are_noticed(hub, run):
         push_folder(run, "owner/model")
 
 
+def test_a_model_that_was_pushed_over_an_export_is_noticed(hub, run):
+    push_folder(run, "owner/model")
+    repo = hub.repos["model", "owner/model"]
+    repo.commits["b" * 40] = repo.files | {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"weights"}
+    with pytest.raises(ValueError, match="another model's files"):
+        push_folder(run, "owner/model")
+
+
 def test_a_repository_fresh_from_the_website_keeps_its_licence(hub, run):
     repo = holding(hub, {".gitattributes": b"", "README.md": b"---\nlicense: mit\n---\n", "notes.txt": b"mine"})
     for _ in range(2):
