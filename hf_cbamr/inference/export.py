@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..artifacts.staging import write_json
 from ..losses import read_out
@@ -59,8 +60,11 @@ def write_onnx(scorer: CutScorer, folder: Path) -> None:
     if scorer.modality == "text":
         scorer.processor.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
     axes = dict.fromkeys((0, 1) if scorer.modality == "text" else (0,), torch.export.Dim.DYNAMIC)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    # torch's fused attention leaves its output in a layout that the exporter cannot follow, as in Swin.
+    plain_attention = sdpa_kernel(SDPBackend.MATH)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), plain_attention:
         options: dict[str, Any] = {"input_names": list(example), "output_names": ["cut_scores"], "verbose": False}
         try:
             program: Any = torch.onnx.export(
