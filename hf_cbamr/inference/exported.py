@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -113,12 +113,10 @@ class Exported(ABC):
         A new repository is private, unless `private` is False. Of several processes only the first uploads, and the
         others return None.
         """
-        from ..artifacts.push import check_credentials  # as slow to import as the Hub's client
-        from .publishing import push_folder
+        from .publishing import push_folder  # the Hub's client is slow to import
 
         if not is_first_process():
             return None
-        check_credentials(repo_id, token, private=private)
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
             return push_folder(folder, repo_id, token=token, private=private)
@@ -196,8 +194,11 @@ def staged(exported: Exported, folder: Path, metadata: Mapping[str, Any], *, ove
 
 def _file_versions(folder: Path, marker: str) -> dict[str, tuple[int, int, int]]:
     """What tells a write to any file of the export. Other files, such as a server's log, may change."""
+    names = [marker, RESULTS_FILE, *MODEL_FILES]
+    with suppress(ValueError):  # loading says what is wrong with the marker
+        names += read_marker(folder, marker)["files"]
     versions = {}
-    for name in (marker, RESULTS_FILE, *MODEL_FILES, *read_marker(folder, marker)["files"]):
+    for name in names:
         if (folder / name).is_file():
             status = (folder / name).stat()
             versions[name] = status.st_ino, status.st_size, status.st_mtime_ns
