@@ -10,6 +10,7 @@ import torch
 from hf_cbamr import CBAMRTrainer
 from hf_cbamr.cli.main import main
 
+from .stock import Task, outcome_of
 from .tiny import LABELS, tiny_model
 from .training import config, small_splits, state_of, with_groups
 
@@ -20,6 +21,8 @@ SCENARIOS = {
     "fairness": {"fairness": "roc"},
     "eban": {"loss": "eban"},
 }
+OF_SEVERAL_PROCESSES = {"ddp_backend": "gloo", "ddp_timeout": 300, "ddp_bucket_cap_mb": 1}
+OF_SEVERAL_PROCESSES |= {"ddp_find_unused_parameters": False, "ddp_broadcast_buffers": False, "ddp_static_graph": True}
 
 
 def trainer_for(splits, folder, name, processes, rows, **options):
@@ -54,10 +57,24 @@ def run_uneven_and_resumed(folder):
     return states
 
 
+def run_beside_a_stock_trainer(folder):
+    fields = OF_SEVERAL_PROCESSES | {"per_device_train_batch_size": 4, "eval_strategy": "steps", "eval_steps": 2}
+    return {"stock and ours": [outcome_of(Task().trainer(is_ours, folder, fields)) for is_ours in (False, True)]}
+
+
+def export_from_every_process(folder):
+    splits = small_splits("timm", folder)
+    ranker = trainer_for(splits, folder, "exported", 2, range(131)).to_ranker(splits["test"], allow_uncertified=True)
+    torch.distributed.barrier()  # equally fast machines arrive together
+    ranker.save_pretrained(Path(folder, "ranker"))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     folder, rank = sys.argv[1], os.environ["RANK"]
-    torch.save(run_scenarios(folder, 2) | run_uneven_and_resumed(folder), Path(folder, f"rank-{rank}.pt"))
+    results = run_scenarios(folder, 2) | run_uneven_and_resumed(folder) | run_beside_a_stock_trainer(folder)
+    torch.save(results, Path(folder, f"rank-{rank}.pt"))
+    export_from_every_process(folder)
     base = Path(folder, "0", "base-timm")
     flags = f"--dataset {folder}/photos --model {base} --preset fast --image_size 32 --num_train_epochs 2"
     main(["train", *flags.split(), "--labels", *LABELS, "--output_dir", f"{folder}/recipe"])

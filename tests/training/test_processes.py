@@ -10,7 +10,10 @@ import pandas as pd
 import pytest
 import torch
 from support.processes import SCENARIOS, run_scenarios
+from support.stock import assert_within
 from support.tiny import write_photos
+
+from hf_cbamr import Ranker
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 
@@ -58,6 +61,14 @@ def test_processes_hold_the_same_weights_and_loss_state(scenario, ranks):
 
 def test_resuming_equals_not_stopping(ranks):
     torch.testing.assert_close(ranks[1]["resumed"], ranks[1]["uneven"], atol=1e-6, rtol=0)
+
+
+def test_two_processes_do_what_a_stock_trainer_does(ranks):
+    assert_within(*ranks[0]["stock and ours"])
+
+
+def test_all_processes_may_ask_to_save_one_ranker(folder):
+    assert Ranker.from_pretrained(folder / "ranker").calibration.basis != "void"
 
 
 def test_unequal_batches_are_refused(ranks):
