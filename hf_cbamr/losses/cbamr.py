@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..metrics.inputs import check_rate
 from .cache import EmbeddingCache
-from .cuts import CutLoss, binary_cross_entropies, class_indices, full_precision, normalized
+from .cuts import CutLoss, Sides, binary_cross_entropies, class_indices, full_precision, normalized
 from .heads import weight_of
 from .ranks import rank_among, rank_by_similarity, rank_few_among, rank_weights
 from .surrogates import get_surrogate
@@ -86,16 +86,27 @@ class CBAMRLoss(CutLoss):
             self._check_shapes(embeddings, head, len(labels))
             with torch.no_grad():
                 ranks = self._estimate_ranks(scores, class_indices(labels), embeddings.float(), weight_of(head))
-                weights = rank_weights(ranks, sides.negative > 0, self.fpr, self.sigma)
-                if labels.ndim == 2:
-                    weights = normalized(weights * sides.negative)
-                if self.training:
-                    effective = torch.where(sides.has_both(), 1 / weights.square().sum(-1), 0)
-                    self._effective_negatives.copy_(self._mean_over_cuts(effective, sides))
-            loss = self._mean_over_pairs(scores, sides, weights, self._surrogate)
-            if self.pointwise_weight:
-                loss = loss + self.pointwise_weight * self._mean_over_cuts(binary_cross_entropies(scores, sides))
-            return loss
+            return self._loss_at(ranks, scores, sides, is_soft=labels.ndim == 2)
+
+    @torch.no_grad()
+    def within_batch(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The loss of scores whose embeddings are unknown, for validation. Their ranks are those in the batch."""
+        with full_precision(scores.device):
+            scores, sides = self._by_cut(scores, labels)
+            ranks = rank_among(scores, scores, sides.negative > 0)
+            return self._loss_at(ranks, scores, sides, is_soft=labels.ndim == 2)
+
+    def _loss_at(self, ranks: Tensor, scores: Tensor, sides: Sides, *, is_soft: bool) -> Tensor:
+        weights = rank_weights(ranks, sides.negative > 0, self.fpr, self.sigma)
+        if is_soft:
+            weights = normalized(weights * sides.negative)
+        if self.training:
+            effective = torch.where(sides.has_both(), 1 / weights.square().sum(-1), 0)
+            self._effective_negatives.copy_(self._mean_over_cuts(effective, sides).detach())
+        loss = self._mean_over_pairs(scores, sides, weights, self._surrogate)
+        if self.pointwise_weight:
+            loss = loss + self.pointwise_weight * self._mean_over_cuts(binary_cross_entropies(scores, sides))
+        return loss
 
     def diagnostics(self) -> dict[str, float]:
         """The share of the cache that is filled, and how many negatives the last batch's weights were worth."""

@@ -1,6 +1,6 @@
 """CBA-MR for a training loop that calls `criterion(output, target)`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from .cbamr import CBAMRLoss
 from .heads import find_head
 
-_SEEN = "_cbamr_embeddings"
+_CALLS = "_cbamr_calls"
+_CALLS_TO_KEEP = 4  # a loop may run several views of a batch before it asks for their losses
 
 
 class CBAMRCriterion(nn.Module):
@@ -36,21 +37,42 @@ class CBAMRCriterion(nn.Module):
         options = {"rank_by": "score", "pointwise_weight": 4.0, **options}
         self.loss = CBAMRLoss(num_classes, width, fpr, **options)
         self._heads = (head,)  # in a tuple, so that the model's weights do not become this module's
-        head.register_forward_pre_hook(_remember_input)
+        self._latest_seen: _Call | None = None
+        head.register_forward_hook(_remember_call)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        """The loss of the model's latest `output`, for class indices in rank order or soft labels."""
+        """The loss of one of the model's latest outputs, for class indices in rank order or soft labels."""
         [head] = self._heads
-        embeddings = vars(head).pop(_SEEN, None)
-        if embeddings is None or len(embeddings) != len(output):
-            raise ValueError(
-                "This output is not from the latest call of the model that the criterion was made for. Call that model "
-                "once before each call of the criterion, and give a copy, such as an EMA, a criterion of its own."
-            )
         self.loss.to(output.device).train(head.training and torch.is_grad_enabled())
-        return self.loss(output, target, embeddings, head)
+        embeddings = self._embeddings_of(output, vars(head).get(_CALLS, ()))
+        if embeddings is not None:
+            return self.loss(output, target, embeddings, head)
+        if output.requires_grad:
+            raise ValueError(
+                "This output is not from the latest calls of the model that the criterion was made for. To train a "
+                "copy of that model, give it a criterion of its own."
+            )
+        return self.loss.within_batch(output, target)  # validation of a copy, such as an EMA
+
+    def _embeddings_of(self, output: Tensor, calls: tuple["_Call", ...]) -> Tensor | None:
+        """Those of the call that gave this very tensor. One that was changed on the way belongs to the latest."""
+        if not calls:
+            return None
+        is_new = calls[-1] is not self._latest_seen
+        self._latest_seen = calls[-1]
+        for call in calls:
+            if call.output.data_ptr() == output.data_ptr() and len(call.output) == len(output):
+                return call.embeddings
+        return calls[-1].embeddings if is_new and len(calls[-1].output) == len(output) else None
 
 
-def _remember_input(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+class _Call(NamedTuple):
+    embeddings: Tensor
+    output: Tensor
+
+
+def _remember_call(head: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     """On the head itself, so that a copy of the model keeps its own."""
-    setattr(head, _SEEN, inputs[0].detach().flatten(1))
+    earlier = vars(head).get(_CALLS, ())
+    call = _Call(inputs[0].detach().flatten(1), output.detach())
+    setattr(head, _CALLS, (*earlier, call)[-_CALLS_TO_KEEP:])

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.utils.data import Sampler
+from torch.utils.data import DataLoader, Sampler
 from transformers import TrainingArguments
 
 from ..artifacts.staging import VERIFIER_FILE
 from ..losses.cuts import full_precision
 from ..metrics.inputs import check_rate, to_numpy
 from ..metrics.summary import tpr_key
-from ..training.adapted import AdaptedTrainer, InputSettings, data_seed
+from ..training.adapted import AdaptedTrainer
+from ..training.collating import InputSettings, data_seed
 from ..training.gather import gather_with_grad
 from ..training.inspection import check_dataset, is_stream, labels_of
 from .evaluation import evaluate_pairs
@@ -112,9 +113,12 @@ class PairTrainer(AdaptedTrainer):
         identities = to_numpy(labels_of(dataset, args.label_names), "The label column")
         return IdentitySampler(identities, self._items_per_identity, data_seed(args))
 
+    def get_train_dataloader(self) -> DataLoader:
+        self.train_sampler = self._draw_by_identity(self.train_dataset, self.args)
+        return super().get_train_dataloader()
+
     def _begin_run(self) -> None:
         super()._begin_run()
-        self.train_sampler = self._draw_by_identity(self.train_dataset, self.args)
         if self.model_init is not None:
             self._pair_loss.load_state_dict(self._first_state)  # its cache belongs to the last model
 

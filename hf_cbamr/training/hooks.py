@@ -31,7 +31,6 @@ from .history import learnt_at, learnt_by, rows_of
 from .inspection import undecoded
 from .overriding import overriding
 from .uploading import UploadingTrainer
-from .uploading import repo_id_of as repo_id_of
 
 # Processes that differ in these would take other steps on other rows.
 _SHARED_ARGUMENTS = (

@@ -35,7 +35,8 @@ from ..models.devices import without_tf32
 from ..models.forward import compute_logits, evaluating
 from ..models.plain import is_timm_model, lay_out
 from .accumulation import JointStep, Scored
-from .adapted import AdaptedTrainer, InputSettings
+from .adapted import AdaptedTrainer
+from .collating import InputSettings
 from .collator import GROUPS, own_randomness
 from .config import CBAMRConfig, as_config, budget_for, lowest_fpr
 from .defaults import is_default

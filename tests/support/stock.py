@@ -51,6 +51,7 @@ HELD_OUT = tokenised_rows(12, 1)
 def bert(num_labels=3):
     torch.manual_seed(0)
     size = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
+    size["attn_implementation"] = "eager"  # the option `debug` cannot read the other's masks
     config = BertConfig(vocab_size=9, max_position_embeddings=16, initializer_range=0.5, num_labels=num_labels, **size)
     model = BertForSequenceClassification(config)
     model.accepts_loss_kwargs = False  # its loss is a mean, and a stock Trainer would not divide it in accumulation

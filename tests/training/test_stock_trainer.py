@@ -1,6 +1,6 @@
 """With the same plain loss, our trainers do what a stock Trainer does, or docs/training.md lists the difference.
 
-The tables here name every argument, public method and field. When transformers adds one, a test fails until it is tried.
+The tables here name every argument, public method and field. When transformers adds one, a test here fails.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ import optuna
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.hub_server import running_hub
+from support.hub_server import WRITE_TOKEN, running_hub
 from support.processes import OF_SEVERAL_PROCESSES
 from support.stock import (
     COMMON,
@@ -99,7 +99,7 @@ METRICS = {
     "batch by batch": {"batch_eval_metrics": True},
 }
 HALF_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval")
-OF_THE_HUB = {"push_to_hub": True, "hub_model_id": "owner/model", "hub_private_repo": False, "hub_token": "secret"}
+OF_THE_HUB = {"push_to_hub": True, "hub_model_id": "owner/model", "hub_private_repo": False, "hub_token": WRITE_TOKEN}
 OF_THE_HUB |= {"hub_always_push": True}
 REFUSED_FIELDS = {"hub_revision": "other", "hub_strategy": "checkpoint"}
 NEED_A_GPU = {"fsdp", "fsdp_config", "deepspeed", "parallelism_config", "use_liger_kernel", "liger_kernel_config"}
@@ -280,7 +280,7 @@ def card(trainer):
 def logged(trainer):
     trainer.log({"mine": 1.0})
     trainer.log_metrics("eval", {"eval_loss": 0.5})
-    return [trainer.state.log_history, trainer.metrics_format({"eval_loss": 0.123456})]
+    return [trainer.state.log_history, type(trainer).metrics_format({"eval_loss": 0.123456})]
 
 
 def callbacks(trainer):
@@ -299,7 +299,7 @@ def optimizer(trainer):
         [[len(group["params"]), group["weight_decay"]] for group in groups],
         trainer.create_scheduler(4).get_last_lr(),
         trainer.get_optimizer_cls_and_kwargs(trainer.args),
-        trainer.get_optimizer_group(trainer.model.classifier.bias)["lr"],
+        len(trainer.get_optimizer_group()),
         trainer.get_decay_parameter_names(trainer.model),
         trainer.get_num_trainable_parameters(),
     ]
@@ -384,7 +384,7 @@ def test_searching(task, tmp_path):
 @pytest.mark.parametrize(("task", "marker"), [(RANKS, "ranker.json"), (PAIRS, "verifier.json")], ids=str)
 def test_an_export_is_pushed_in_place_of_the_folder(task, marker, tmp_path):
     with running_hub(tmp_path) as hub:
-        trainer = task.trainer(True, tmp_path, SAVING | OF_THE_HUB | {"max_steps": 1, "hub_token": hub.token})
+        trainer = task.trainer(True, tmp_path, SAVING | OF_THE_HUB | {"max_steps": 1})
         trainer.init_hf_repo()
         assert ("on_push_begin", 1) in outcome_of(trainer)["events"]
         trainer.push_to_hub()
@@ -401,7 +401,7 @@ def test_every_argument_is_tried():
 
 def test_every_public_method_is_tried():
     methods = {name for name, _ in inspect.getmembers(Trainer, callable) if not name.startswith("_")}
-    called = set(re.findall(r"trainer\.(\w+)\(", Path(__file__).read_text()))
+    called = set(re.findall(r"trainer\)?\.(\w+)\(", Path(__file__).read_text()))
     assert methods - called == set()
 
 
