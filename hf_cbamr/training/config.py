@@ -6,7 +6,7 @@
 import argparse
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
@@ -170,4 +170,5 @@ def budget_for(
         cuts = [label for label, weight in zip(labels[1:], weights, strict=True) if weight]
     fpr = rates_by_name(labels, cuts, args.target_fpr, "target_fpr")
     fnr = rates_by_name(labels, cuts, args.target_fnr, "target_fnr")
-    return Budget(fpr, confidence, fnr, rate_per=rate_per, if_short="allow" if allow_uncertified else args._if_short)
+    budget = Budget(fpr, confidence, fnr, rate_per=rate_per, if_short=args._if_short)
+    return replace(budget, if_short="allow") if allow_uncertified else budget
