@@ -11,7 +11,7 @@ from ..metrics.drift import Reference
 from .migrations import migrate_export
 from .staging import RANKER_FILE, read_marker
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ..inference.scorer import BATCH_SIZE
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration
 from ..metrics.certification import advice_as_flags
+from ..provenance.overlap import Overlap
 from ..provenance.seen import SET_THRESHOLDS
 from ..recipe.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
 from ..recipe.kept_budget import kept_budget, without_unseen_classes
@@ -85,7 +86,8 @@ def calibrate(
         raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
     if empirical and confidence is not None:
         raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
-    data, folder = DataOptions(dataset, **data_options), Path(output_dir or str(ranker))
+    data = DataOptions(dataset, **data_options)
+    folder = Path(output_dir or str(ranker))
 
     def budget_for(old: Calibration | None, new: Ranker, highest: int) -> Budget:
         budget = kept_budget(
@@ -98,7 +100,8 @@ def calibrate(
         return budget if cuts else without_unseen_classes(budget, new.labels, highest, new.manifest.reverse)
 
     with writing_to(folder):
-        loaded, held_out, origin = None, None, {}
+        held_out = None
+        origin = {}
         try:
             loaded = None if is_table(ranker) else copy.copy(open_ranker(ranker, revision=revision, device=device))
         except NotExportedError:
@@ -113,9 +116,14 @@ def calibrate(
         if loaded is None or loaded.scorer.modality == "scores":
             if split or (loaded is None and dataset is not None):
                 raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
-            running = {"revision": revision, "device": device, "batch_size": batch_size != BATCH_SIZE}
-            given = [*data_options, *filter(running.get, running), *["rows_are_new"] * rows_are_new]
-            warn_of_unused(given, {"on a table of scores": [*running, "rows_are_new", *FOR_DATA_SETS]})
+            for_models = {
+                "revision": revision,
+                "device": device,
+                "batch_size": batch_size != BATCH_SIZE,
+                "rows_are_new": rows_are_new,
+            }
+            given = [*data_options, *(name for name, value in for_models.items() if value)]
+            warn_of_unused(given, {"on a table of scores": [*for_models, *FOR_DATA_SETS]})
             data = data if loaded else replace(data, dataset=ranker)
             results = _calibrate_scores(
                 loaded, data, score_columns, budget_for, each, unit, prevalence, folder, overwrite
@@ -125,18 +133,18 @@ def calibrate(
         warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
         refuse_others_files(folder, RANKER_FILE, overwrite)
         held_out = load_rows(data, split, loaded) if held_out is None else held_out
-        known, source = loaded.results, loaded.folder
+        known = loaded.results
+        source = loaded.folder
         budget = budget_for(loaded.calibration, loaded, max(read_column(held_out, "label")))
         subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
         loaded.manifest = replace(loaded.manifest, subject_column=subject_column, decide_per=unit)
-        rows_known = len(seen_by(loaded))
+        if known.ranking and not Overlap.of(seen_by(loaded), held_out, rows_are_new=rows_are_new).is_known.all():
+            known = replace(known, ranking=None)  # The run's test rows say nothing of new rows, as from another site.
         with advice_as_flags("--", loaded.labels):
             rows = calibrate_ranker(
                 loaded, held_out, budget, each=each, batch_size=batch_size, rows_are_new=rows_are_new
             )
 
-        if len(seen_by(loaded)) > rows_known:  # as from another site, of which the run's test rows say nothing
-            known = replace(known, ranking=None)
         results, measured = _measure(loaded, known, source, rows, read_column(held_out, "id"), prevalence)
         if measured is not rows and not loaded.manifest.group_column:
             warn_of_unused(data_options, {"without --certify_each, as the test rows are reported": ["group_columns"]})
@@ -162,6 +170,8 @@ def _calibrate_scores(
     overwrite: bool,
 ) -> Results:
     ranker, rows = load_score_table(data, score_columns, old)
+    if each not in (None, "class", *rows.groups) and not data.groups:  # only a column group_NAME is found unnamed
+        ranker, rows = load_score_table(replace(data, group_columns=each), score_columns, old)
     ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
     with advice_as_flags("--", ranker.labels):
         give_thresholds(
