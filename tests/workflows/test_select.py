@@ -38,11 +38,11 @@ def options(tmp_path):
 
 def test_a_table_of_scores_is_certified_from_a_few_labels(options, tmp_path, capsys):
     pool, truth = score_pool()
-    pool.assign(text="=1+1").to_csv(path := tmp_path / "pool.csv", index=False)
+    pool.assign(text="=1+" + pool["id"]).to_csv(path := tmp_path / "pool.csv", index=False)
     first = workflows.select(path, **options)
     rows = read_csv(first.sheet)
     assert list(rows[0]) == ["id", "text", "label", "row_code"]
-    assert rows[0]["text"] == "'=1+1" and len(rows) == 100
+    assert rows[0]["text"].startswith("'=1+") and len(rows) == 100
     assert workflows.select(path, **options).to_label == first.to_label, "an empty sheet is no answer"
 
     done = label_all(truth, path, **options)
@@ -221,7 +221,7 @@ def test_mistakes_are_named(options, message, tmp_path):
 def test_typed_measurements_fall_into_bins_in_any_encoding(options):
     pool, truth = score_pool()
     ages, options = {name: "12,5" if label == "ok" else "70" for name, label in truth.items()}, options | {"bins": [18]}
-    fill_in(sheet := workflows.select(pool.assign(text="é"), **options).sheet, ages, encoding="cp1252")
+    fill_in(sheet := workflows.select(pool.assign(text="é" + pool["id"]), **options).sheet, ages, encoding="cp1252")
     with pytest.raises(ValueError, match="--encoding"):
         workflows.select(pool, **options)
     assert workflows.select(pool, **options, encoding="cp1252").asked > 100 and "70" in sheet.read_text()

@@ -11,7 +11,11 @@ from support.sheets import label_all
 
 from hf_cbamr import workflows
 from hf_cbamr.data.options import DataOptions
+from hf_cbamr.inference.score_table import read_scores
 from hf_cbamr.metrics.from_the_top import PoolBudget, descend
+from hf_cbamr.provenance.rows import Rows
+from hf_cbamr.provenance.seen import LEARNT
+from hf_cbamr.provenance.usable import Purpose, Ranking, usable_rows
 from hf_cbamr.recipe.selecting.draws import Draws
 from hf_cbamr.recipe.selecting.pool import Pool
 
@@ -22,27 +26,35 @@ def pool_of(texts, **columns):
     return Pool.of_inputs(DataOptions(pd.DataFrame({"text": texts, **columns})), None, "certify")
 
 
-def test_a_recurring_text_is_drawn_as_often_as_it_occurs():
-    pool = pool_of(["thanks" if row % 5 == 0 else f"message {row}" for row in range(2000)])
-    draws = Draws.of(pool, np.ones(2000, dtype=bool), 100)
+def pool_of_scores(texts):
+    table = pd.DataFrame({"text": texts, "score": 0.5})
+    return Pool.of_scores(read_scores(DataOptions(table, labels=["ok", "bad"]), labelled=False), 0)
+
+
+@pytest.mark.parametrize("read", [pool_of, pool_of_scores])
+def test_a_recurring_text_is_drawn_as_often_as_it_occurs(read):
+    pool = read(["thanks" if row % 5 == 0 else f"message {row}" for row in range(2000)])
+    draws = Draws.of(pool, None, 100)
     members = draws.members(400)
     recurring = members[members % 5 == 0]
     assert len(members) - len(recurring) == 400
     assert stats.binomtest(len(recurring), len(members), 0.2).pvalue > 0.001
-    assert len(set(pool.events[recurring])) == len(recurring)
+    assert len(set(pool.places[recurring])) == len(recurring)
     assert draws.counts.sum() == 1601
 
 
 def test_subjects_that_share_a_text_stay_apart():
     pool = pool_of(["thanks" if row % 2 else f"message {row}" for row in range(100)], patient_id=np.arange(100) // 2)
-    assert Draws.of(pool, np.ones(100, dtype=bool), 10).available == 40
+    assert Draws.of(pool, None, 10).available == 40
 
 
 def test_a_learnt_text_stays_only_if_it_recurs_and_never_counts():
-    pool = pool_of(["thanks"] * 5 + [f"message {row}" for row in range(20)])
-    draws = Draws.of(pool, np.arange(25) > 5, 0)
-    assert sorted(draws.rows) == [*range(5), *range(6, 25)]
-    assert draws.available == 19
+    pool = pool_of(["thanks"] * 20 + [f"message {row}" for row in range(200)])
+    seen = pool.as_record(np.array([0, 20]), LEARNT)
+    draws = Draws.of(pool, usable_rows(Rows.of(pool.dataset), seen, Purpose.CERTIFYING_FROM_A_POOL, Ranking(2)), 0)
+    assert np.sum(draws.rows < 20) >= 19
+    assert 20 not in draws.rows
+    assert draws.available == 199
 
 
 def recurring(rng):
@@ -64,8 +76,8 @@ def test_the_rate_over_rows_holds_and_is_used(world):
     for _ in range(100):
         scores, true_rate = world(rng)
         inputs = np.unique(scores, return_inverse=True)[1]
-        pool = SimpleNamespace(order=order, places=order, inputs=inputs, records=inputs)
-        draws = Draws.of(pool, np.ones(1500, dtype=bool), 100)
+        pool = SimpleNamespace(ids=order, order=order, places=order, inputs=inputs, records=inputs)
+        draws = Draws.of(pool, None, 100)
         allowed = PoolBudget.of_sample(np.array([0.05]), 0.95, draws.labels_of_sample(negatives))
         size = min(draws.available, 200)
         members = draws.members(size)

@@ -72,6 +72,8 @@ def certify_from_pool(
     labels[np.isin(pool.inputs, pool.inputs[asked]) & (labels == NOT_ASKED)] = SKIPPED
 
     allowed = PoolBudget.of_sample(rates, confidence, draws.labels_of_sample(labels))
+    if state.pool_size:  # Fewer subjects may count than when it was chosen, if the ranker's record has grown.
+        state.pool_size = min(state.pool_size, draws.available)
     _refuse_small_pool(allowed, state.pool_size or draws.available, ranker.labels)
     share = allowed.share_above_thresholds(
         pool.score(ranker, draws.sample, batch_size).cut_scores, labels[draws.sample]
@@ -85,7 +87,7 @@ def certify_from_pool(
     descents = []
     for cut, errors in zip(allowed.cuts.tolist(), allowed.errors(state.pool_size).tolist(), strict=True):
         depth = share * len(members) + errors + 1
-        descents.append(descend(scored.cut_scores[:, cut], labels[members], pool.events[members], cut, errors, depth))
+        descents.append(descend(scored.cut_scores[:, cut], labels[members], pool.places[members], cut, errors, depth))
     further = pool.distinct(members[merge_wanted(descents)])
     if len(further) and labels_left:
         session.ask(further[: int(min(labels_left, len(further)))].tolist())

@@ -45,9 +45,8 @@ class Pool:
     A subject is what the user's data names, or else a single row. Equal inputs never make one.
 
     Attributes:
-        places: Each row's subject, by its place in the random order.
+        places: Each row's subject, by its place in the random order. A subject makes at most one error.
         order: The rows in that order, and at random within a subject.
-        events: Rows that share one make at most one error together.
         inputs: A number that identical inputs share. One label serves them all.
         records: A number that the rows of a subject share, and so do rows that may be duplicates of one record.
         digest: Of the ids, subjects and contents.
@@ -58,7 +57,6 @@ class Pool:
     ids: list[str]
     places: np.ndarray
     order: np.ndarray
-    events: np.ndarray
     inputs: np.ndarray
     records: np.ndarray
     digest: str
@@ -83,7 +81,6 @@ class Pool:
             ids=ids,
             places=shuffled.places,
             order=shuffled.order,
-            events=shuffled.places,
             inputs=_numbered(contents),
             records=_numbered(_hashes(labelled.split_groups, "")),
             digest=shuffled.digest,
@@ -96,19 +93,24 @@ class Pool:
     def of_scores(cls, table: ScoreTable, seed: int) -> "Pool":
         rows = table.rows
         contents = _hashes([row.tobytes().hex() for row in rows.cut_scores], "")
-        shuffled = _Shuffled.of(rows.ids, rows.subjects or rows.ids, contents, f"certify:{seed}")
-        events = shuffled.places
-        if rows.repeats is not None:
-            events = _numbered(events + rows.repeats * len(rows.ids))
+        records = rows.subjects or rows.ids
+        subjects = joined = records
+        # With `repeats`, the copies of an input share a name. Each must be drawn on its own.
+        if rows.repeats is not None and table.layout.subject is None:
+            subjects = joined = rows.ids
+        elif rows.repeats is not None:
+            repeats = rows.repeats.tolist()
+            subjects = [f"{name}#{repeat}" if repeat else name for name, repeat in zip(records, repeats, strict=True)]
+        salt = f"certify:{seed}"
+        shuffled = _Shuffled.of(rows.ids, subjects, contents, salt)
         return cls(
             ids=rows.ids,
             places=shuffled.places,
             order=shuffled.order,
-            events=events,
             inputs=np.arange(len(rows.ids)),  # equal scores are no sign of one input
-            records=shuffled.places,
+            records=_numbered(_hashes(records, "")),
             digest=shuffled.digest,
-            digest_with_copies_joined=shuffled.digest,
+            digest_with_copies_joined=_Shuffled.of(rows.ids, joined, contents, salt).digest,
             subjects=None,
             source=table,
         )
