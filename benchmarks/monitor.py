@@ -50,7 +50,7 @@ def without_labels(ordinary: np.ndarray, changed: np.ndarray | None, modality: s
         statistics = ordinary[new] if changed is None else changed[new % len(changed)]
         reference = Reference.of(ordinary[old], ordinary[old, :named], FLOORS[modality])
         assert reference is not None
-        alarms.append(reference.p_values(reference.histograms(statistics[:, :named])).min() < DRIFT_LEVEL)
+        alarms.append(reference.p_values(reference.histograms(statistics[:, :named])).min() < DRIFT_LEVEL / 2)
         unusual.append(reference.is_unusual(statistics).mean())
     return [f"{np.mean(alarms):.1%}", f"{np.mean(unusual):.1%}"]
 

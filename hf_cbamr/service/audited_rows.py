@@ -48,7 +48,7 @@ def sampled_rows(arrivals: list[Arrival]) -> set[str]:
     if not by_unit:
         return set()
     fewest = int(np.quantile([len(rows) for rows in by_unit.values()], _SMALL_SUBJECTS, method="lower"))
-    sampled = set()
+    sampled: set[str] = set()
     for rows in by_unit.values():
         chosen = sorted(rows, key=blind_order)[:fewest] if len(rows) > fewest else rows
         sampled.update(one.key for one in chosen)

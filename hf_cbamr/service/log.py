@@ -90,7 +90,8 @@ class Log:
             file.write(text.encode(errors="backslashreplace"))
 
     def _records(self, request: Answered, time: str) -> Iterator[dict[str, Any]]:
-        subjects = request.subjects or [None] * len(request.rows)
+        no_subjects: list[str | None] = [None] * len(request.rows)
+        subjects = request.subjects or no_subjects
         predictions = request.predictions
         if self._decides_per_subject:
             by_subject = {fold(str(one["id"])): one for one in predictions}
