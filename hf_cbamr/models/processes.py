@@ -29,7 +29,8 @@ def _group() -> Any:
 
 def gather(value: Value) -> list[Value]:
     """Every process's value, on every process."""
-    if len(values := [value] * num_processes()) > 1:
+    values = [value] * num_processes()
+    if len(values) > 1:
         distributed.all_gather_object(values, value, _group())
     return values
 
@@ -44,7 +45,8 @@ def broadcast(value: Value) -> Value:
 
 def scatter(values: list[Any] | None) -> Any:
     """This process's entry of the first process's list."""
-    distributed.scatter_object_list(own := [None], values, 0, _group())
+    own = [None]
+    distributed.scatter_object_list(own, values, 0, _group())
     return own[0]
 
 
@@ -57,15 +59,18 @@ def stopping_together() -> Iterator[None]:
     except (ValueError, OSError) as error:
         own = error
     for index, message in enumerate(gather(own and str(own))):
+        if own and index == process_index():
+            raise own
         if message:
-            raise own if own and index == process_index() else ValueError(f"Process {index} has stopped: {message}")
+            raise ValueError(f"Process {index} has stopped: {message}")
 
 
 def refuse_mismatch(facts: Mapping[str, Any]) -> None:
     """One machine could otherwise train on the rows that set another's thresholds."""
     first, *others = gather(dict(facts))
     for index, own in enumerate(others, 1):
-        if differing := [name for name in first if own.get(name) != first[name]]:
+        differing = [name for name in first if own.get(name) != first[name]]
+        if differing:
             details = "; ".join(f"{name}: {first[name]!s:.60} and {own.get(name)!s:.60}" for name in differing[:3])
             raise ValueError(
                 f"Processes 0 and {index} differ in {details}. Give every machine the same data, the same command and "

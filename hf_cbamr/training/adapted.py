@@ -18,15 +18,14 @@ from transformers.trainer_pt_utils import LabelSmoother
 from ..models.adapter import ModelAdapter
 from ..models.plain import is_timm_model
 from .collating import CollatingTrainer
-from .collator import (
-    has_labels,
-    own_randomness,
-)
+from .collator import has_labels, own_randomness
 from .defaults import first_set_metric
 from .evaluation import Evaluation, OutputView, with_own_metrics
+from .history import learnt_by
 from .inspection import first_set, undecoded
 from .overriding import overriding
 from .saved_config import write_config
+from .setup import compiled_in_place
 
 
 class AdaptedTrainer(CollatingTrainer):
@@ -36,7 +35,7 @@ class AdaptedTrainer(CollatingTrainer):
         self._first_rows: Any = None
         self._knows_labels = False
         with overriding(args, label_smoothing_factor=0.0):  # for which Trainer would read a config that timm's lack
-            super().__init__(model, args, *others, **options)
+            super().__init__(compiled_in_place(model), args, *others, **options)
         if args.label_smoothing_factor:
             self.label_smoother = LabelSmoother(args.label_smoothing_factor)
         if self.train_dataset is not None or self.eval_dataset is not None:
@@ -80,6 +79,8 @@ class AdaptedTrainer(CollatingTrainer):
                 self._attach_model()
                 self._first_rows = dataset
             elif self._adapter.model is not self.model:
+                if self.model_init is None:  # it may be an average of the trained model, and know the same rows
+                    self.model.seen_rows = learnt_by(self.model) + learnt_by(self._adapter.model)
                 self._attach_model()
             if not self._knows_labels and (needs_labels or self._are_labelled(dataset)):
                 self._inspect(undecoded(dataset))
@@ -154,7 +155,7 @@ class AdaptedTrainer(CollatingTrainer):
             loss, logits = self._own_loss(model, inputs)
             return (loss, {"logits": logits}) if return_outputs else loss
         named = self._model_inputs(inputs)
-        if len(named) == 1 and self._input_names:
+        if len(named) == 1:
             named = {self._input_names[0]: next(iter(named.values()))}
         loss, outputs = super().compute_loss(
             model, named | {"labels": self._labels_in(inputs)}, True, num_items_in_batch

@@ -83,7 +83,7 @@ def load_loss_state(modules: nn.Module, checkpoint: str | os.PathLike) -> None:
 def load_renamed_weights(model: PreTrainedModel, checkpoint: str | os.PathLike) -> None:
     """Some models, such as ViT, save weights under other names. `Trainer` skips those; `from_pretrained` maps them."""
     own = model.state_dict()
-    saved = {}
+    saved: dict[str, torch.Tensor] = {}
     for path in Path(checkpoint).glob("model*.safetensors"):
         saved |= load_file(path)
     if not saved or not saved.keys() <= own.keys():

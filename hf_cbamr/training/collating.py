@@ -84,7 +84,6 @@ class CollatingTrainer(StatefulLossTrainer):
     def _prepare_inputs_like(self, dataset: Any) -> None:
         settings = self._input_settings(dataset)
         self._group_column = settings.group_column
-        self._input_names = model_input_names(self.model)
         self._takes_any_input = takes_any_input(self.model)
         self._processor = prepare_processor(
             self._processor,
@@ -94,6 +93,9 @@ class CollatingTrainer(StatefulLossTrainer):
             settings.pixel_window,
             may_uncrop=self._collates_itself(),
         )
+        # A `forward` of only **kwargs takes what the processor gives.
+        of_processor = [PIXELS] if self._processor is None else list(self._processor.model_input_names)
+        self._input_names = model_input_names(self.model) or of_processor
         self.processing_class = self._processor
         self.callback_handler.processing_class = self._processor
         if self._collates_itself():

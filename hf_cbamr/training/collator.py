@@ -74,7 +74,7 @@ class Collator:
 
     def __call__(self, rows: Sequence[Any]) -> dict[str, Tensor]:
         if not isinstance(rows[0], Mapping):
-            rows = [{"image": row[0], "label": row[1]} for row in rows]
+            rows = [dict(zip(("image", "label"), row, strict=False)) for row in rows]
         batch = self._inputs(rows)
         if self.needs_labels or has_labels(list(rows[0]), self.label_names):
             label_column = find_label_column(list(rows[0]), self.label_names)
@@ -93,14 +93,14 @@ class Collator:
 
     def _inputs(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         first = rows[0]
-        main = self.input_names[0] if self.input_names else PIXELS
+        main = self.input_names[0]
         if main in first:
             ready = [{name: row[name] for name in self.input_names if name in row} for row in rows]
             if self.preprocessor and self.preprocessor.modality == "text":
                 return dict(self.preprocessor.processor.pad(ready, return_tensors="pt"))
             return default_collate([{name: torch.as_tensor(value) for name, value in row.items()} for row in ready])
         for name in (PIXELS, *raw_columns(first, "image")):
-            if name in first and (name == PIXELS or _is_float_tensor(first[name])):
+            if name in first and (name == PIXELS or _holds_floats(first[name])):
                 return {main: torch.stack([torch.as_tensor(row[name]) for row in rows])}
 
         modality = self.preprocessor.modality if self.preprocessor else None
@@ -164,7 +164,9 @@ def used_columns(input_names: Sequence[str], others: Sequence[str | None]) -> se
     return {*input_names, PIXELS, *_LABEL_COLUMNS, GROUPS, TEACHER_COLUMN, *filter(None, others)}
 
 
-def _is_float_tensor(value: Any) -> bool:
+def _holds_floats(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f"
     return isinstance(value, Tensor) and value.is_floating_point()
 
 

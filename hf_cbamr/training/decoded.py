@@ -24,14 +24,16 @@ class DecodedImages:
 
     def get(self, source: Any, decode: Callable[[Any], Any]) -> Any:
         """`decode` gives a PIL image, an array or a tensor."""
-        if (key := _key_of(source)) in self._images:
+        key = _key_of(source)
+        if key in self._images:
             return self._images[key]
-        image, workers = decode(source), getattr(get_worker_info(), "num_workers", 1)
-        size = self.size + (
-            _BYTES_PER_PIXEL * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
-        )
-        if key is not None and size <= MOST_BYTES / workers:
-            self._images[key], self.size = image, size
+        image = decode(source)
+        worker = get_worker_info()
+        room = MOST_BYTES if worker is None else MOST_BYTES / worker.num_workers
+        size = _BYTES_PER_PIXEL * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
+        if key is not None and self.size + size <= room:
+            self._images[key] = image
+            self.size += size
         return image
 
 

@@ -37,7 +37,9 @@ def check_preprocessing(trained: Any, ranker: Ranker, raw_rows: Any, *, is_named
                 "The rows are tensors or are transformed at random, so the ranker's preprocessing cannot be checked "
                 f"against training's. {advice}"
             )
-    elif not _agree(trained, served := ranker.score(raw_rows, progress=False)):
+        return
+    served = ranker.score(raw_rows, progress=False)
+    if not _agree(trained, served):
         problem = (
             f"The ranker's preprocessing is not that of training: scores differ by up to {_gap(trained, served):.3g}."
         )

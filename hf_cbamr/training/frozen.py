@@ -1,10 +1,11 @@
 """Train a head alone: the frozen backbone sees each input once, and its features are cached by content."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ from .head import moments, unstandardized
 from .inspection import find_groups
 from .teacher import TEACHER_COLUMN
 
-_CACHE_VERSION, _SHARD = 3, 512
+_CACHE_VERSION = 3
+_SHARD = 512
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # such a shard is computed again
 
 
@@ -39,7 +41,9 @@ class Features(torch.utils.data.Dataset):
     """Rows that come already batched, for the collator `dict`: joining them singly would cost more than the step."""
 
     def __init__(self, features: Tensor, targets: Tensor, **others: Tensor) -> None:
-        self.features, self.targets, self._others = features, targets, others
+        self.features = features
+        self.targets = targets
+        self._others = others
         self.group_names: list[Any] = []
 
     def add_groups(self, rows: Dataset, column: str | None) -> None:
@@ -80,23 +84,27 @@ class FrozenBackbone:
     """The features are what the model's own head sees; with `mean_tokens`, a text's averaged tokens."""
 
     def __init__(self, model: Any, processor: Any, *, mean_tokens: bool = False, mirror: bool = False) -> None:
-        self._scorer = scorer = _FeatureScorer(model, processor, mean_tokens)
-        scorer.mirror, self.head = mirror, scorer.head
-        unused = [
-            self.head,
-            *(part for part in model.children() if scorer.mean_tokens and part is not model.base_model),
-        ]
+        scorer = _FeatureScorer(model, processor, mean_tokens)
+        scorer.mirror = mirror
+        self._scorer = scorer
+        self.head = scorer.head
+        unused = [self.head]
+        if scorer.mean_tokens:
+            unused += [part for part in model.children() if part is not model.base_model]
         key = [_CACHE_VERSION, digest_of_model(model, processor, unused), scorer.mean_tokens, mirror]
         self._cache = cache_entry("features", repr(key))
 
     def features(self, rows: Dataset) -> Features:
-        taught = {name: torch.tensor(read_column(rows, name)) for name in {TEACHER_COLUMN} & set(rows.column_names)}
+        taught = {}
+        if TEACHER_COLUMN in rows.column_names:
+            taught[TEACHER_COLUMN] = torch.tensor(read_column(rows, TEACHER_COLUMN))
         return Features(self._lookup(rows)[0], torch.tensor(read_column(rows, "label")), **taught)
 
     def score_rows(self, ranker: Ranker, rows: Dataset) -> ScoredRows:
         """`score_rows` for a ranker of this backbone and its head."""
         features, statistics = self._lookup(rows)
-        with torch.no_grad(), without_tf32(device := self.head.weight.device):
+        device = self.head.weight.device
+        with torch.no_grad(), without_tf32(device):
             outputs = self.head(features.to(device)).cpu()
         scores = read_out(ranker.loss, outputs, len(ranker.labels), ranker.head).double().numpy()
         if getattr(ranker.scorer, "windows", None):  # The features are those of each text's first window.
@@ -104,33 +112,52 @@ class FrozenBackbone:
             long = [row for row, text in enumerate(texts) if self._scorer.is_truncated(text)]
             whole = score_each(ranker.scorer, rows.select(long), BATCH_SIZE, True, with_statistics=True)
             for row, one in zip(long, whole, strict=True):
-                scores[row], statistics[row] = one.scores, one.statistics
+                scores[row] = one.scores
+                statistics[row] = one.statistics
         return replace(ScoredRows.from_dataset(rows, scores, ranker.labels), statistics=statistics)
 
     def _lookup(self, rows: Dataset) -> tuple[Tensor, np.ndarray]:
         """Each row's features and statistics."""
         digests = [found.digest for found in fingerprints_of(rows)]
-        known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._cache.mkdir(exist_ok=True)
         # Of processes with the same rows one embeds, and the others find them cached. Other data need not wait.
-        with FileLock(lock := self._cache / f"{digest_of_json(digests)}.lock"):
-            for path in self._cache.glob("*.npz"):
-                with suppress(*_DAMAGE), np.load(path) as shard:
-                    parts = zip(shard["features"], shard["statistics"], strict=True)
-                    known.update(zip(shard["digests"].tolist(), parts, strict=True))
+        lock = self._cache / f"{digest_of_json(digests)}.lock"
+        with FileLock(lock):
+            known = self._read_shards()
             missing = {digest: row for row, digest in enumerate(digests) if digest not in known}
-            embedded = zip(self._embed(rows.select(list(missing.values()))) if missing else (), missing, strict=True)
-            while fresh := {digest: (one.scores, one.statistics) for one, digest in islice(embedded, _SHARD)}:
-                known.update(fresh)  # type: ignore[arg-type]
-                features, statistics = (np.stack(part) for part in zip(*fresh.values(), strict=True))
-                with (partial := lock.with_suffix(".partial")).open("wb") as file:
-                    np.savez(file, digests=list(fresh), features=features, statistics=statistics)
-                partial.replace(self._cache / f"{digest_of_json(list(fresh))}.npz")
-        features, statistics = (np.stack(part) for part in zip(*map(known.__getitem__, digests), strict=True))
+            if missing:
+                embedded = zip(self._embed(rows.select(list(missing.values()))), missing, strict=True)
+                while True:
+                    shard = {digest: (one.scores, one.statistics) for one, digest in islice(embedded, _SHARD)}
+                    if not shard:
+                        break
+                    self._write_shard(shard, lock.with_suffix(".partial"))
+                    known.update(shard)
+        features, statistics = _stacked(known[digest] for digest in digests)
         return torch.from_numpy(features), statistics
+
+    def _read_shards(self) -> dict[str, Any]:
+        """The features and statistics for each digest."""
+        known: dict[str, Any] = {}
+        for path in self._cache.glob("*.npz"):
+            with suppress(*_DAMAGE), np.load(path) as shard:
+                entries = zip(shard["features"], shard["statistics"], strict=True)
+                known.update(zip(shard["digests"].tolist(), entries, strict=True))
+        return known
+
+    def _write_shard(self, shard: dict[str, Any], partial: Path) -> None:
+        features, statistics = _stacked(shard.values())
+        with partial.open("wb") as file:
+            np.savez(file, digests=list(shard), features=features, statistics=statistics)
+        partial.replace(self._cache / f"{digest_of_json(list(shard))}.npz")
 
     def _embed(self, rows: Dataset) -> Iterator[Scored]:
         return all_readable(score_each(self._scorer, rows, BATCH_SIZE, True, with_statistics=True))
+
+
+def _stacked(entries: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+    features, statistics = zip(*entries, strict=True)
+    return np.stack(features), np.stack(statistics)
 
 
 class _FeatureScorer(ModelScorer):
@@ -144,5 +171,6 @@ class _FeatureScorer(ModelScorer):
         with scoring(self.model, batch) as inputs:
             if not self.mean_tokens:
                 return self._adapter(self.model, inputs)[1].cpu()
-            tokens, mask = self.model.base_model(**inputs)[0], inputs["attention_mask"][..., None]
+            tokens = self.model.base_model(**inputs)[0]
+            mask = inputs["attention_mask"][..., None]
             return ((tokens * mask).sum(1) / mask.sum(1)).cpu()

@@ -10,7 +10,8 @@ from torch import Tensor
 class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, local: Tensor, accelerator: Accelerator) -> Tensor:
-        ctx.index, ctx.count = accelerator.process_index, accelerator.num_processes
+        ctx.index = accelerator.process_index
+        ctx.count = accelerator.num_processes
         return accelerator.gather(local)
 
     @staticmethod

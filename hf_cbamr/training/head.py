@@ -10,7 +10,8 @@ from torch.nn import functional
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 # Ordered classes mostly lie along one direction, so a cut's departure from the cuts' mean weights costs this much more.
 _TIE = 8.0
-_MOST_ITERATIONS, _CASES_TO_CHECK = 100, 30
+_MOST_ITERATIONS = 100
+_CASES_TO_CHECK = 30
 
 
 class LinearHead(NamedTuple):
@@ -32,7 +33,8 @@ class LinearHead(NamedTuple):
 def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHead | None = None) -> LinearHead:
     """`targets` has a column per cut: whether the row lies above it."""
     mean, scale = moments(features)
-    standardized, num_cuts = (features - mean) / scale, targets.shape[1]
+    standardized = (features - mean) / scale
+    num_cuts = targets.shape[1]
     weight = (start.weight * scale if start else torch.zeros(num_cuts, len(mean))).requires_grad_()
     bias = (start(mean) if start else torch.zeros(num_cuts)).requires_grad_()
     optimizer = torch.optim.LBFGS(
@@ -44,7 +46,8 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHea
         shared = weight.mean(0)
         size = num_cuts * shared.square().sum() + _TIE * (weight - shared).square().sum()
         fit = functional.binary_cross_entropy_with_logits(standardized @ weight.T + bias, targets)
-        (loss := num_cuts * fit + penalty / 2 * size).backward()
+        loss = num_cuts * fit + penalty / 2 * size
+        loss.backward()
         return loss
 
     optimizer.step(objective)
@@ -55,7 +58,9 @@ def tune_head(features: Tensor, targets: Tensor, folds: Tensor) -> LinearHead:
     """The head of all rows, with the penalty that suits some of their `folds`: as many as hold enough rare cases."""
     rarest = torch.minimum(targets.sum(0), (1 - targets).sum(0)).median().clamp(min=1)
     count = math.ceil(min(_CASES_TO_CHECK / rarest.item(), 0.5) * (int(folds.max()) + 1))
-    checks, best = [folds == fold for fold in range(count)], (math.inf, _PENALTIES[0])
+    checks = [folds == fold for fold in range(count)]
+    best_loss = math.inf
+    best_penalty = _PENALTIES[0]
     heads: list[Any] = [None] * count
     for penalty in _PENALTIES:
         heads = [
@@ -65,10 +70,12 @@ def tune_head(features: Tensor, targets: Tensor, folds: Tensor) -> LinearHead:
             functional.binary_cross_entropy_with_logits(head(features[own]), targets[own], reduction="sum").item()
             for own, head in zip(checks, heads, strict=True)
         )
-        if (loss := sum(losses)) > best[0]:
+        loss = sum(losses)
+        if loss > best_loss:
             break
-        best = loss, penalty
-    return fit_head(features, targets, best[1], heads[0])
+        best_loss = loss
+        best_penalty = penalty
+    return fit_head(features, targets, best_penalty, heads[0])
 
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:

@@ -127,7 +127,8 @@ def group_columns(dataset: datasets.Dataset) -> list[str]:
 
 def find_groups(dataset: Any, column: str | None) -> tuple[str, list[Any]]:
     """The fairness column and its groups."""
-    if groups := getattr(dataset, "group_names", None):  # of frozen features
+    groups = getattr(dataset, "group_names", None)  # of frozen features
+    if groups:
         return "groups", groups
     if not isinstance(dataset, datasets.Dataset):
         raise ValueError("A fairness penalty needs a datasets.Dataset with a group column.")
@@ -141,6 +142,7 @@ def find_groups(dataset: Any, column: str | None) -> tuple[str, list[Any]]:
     codes, groups = encode(read_column(dataset, column), len(dataset), column)
     if len(groups) < 2:
         raise ValueError(f"The column {column!r} holds only {groups}. A fairness penalty needs two groups or more.")
-    if missing := int((codes < 0).sum()):
+    missing = int((codes < 0).sum())
+    if missing:
         warnings.warn(f"{missing} row(s) have no {column}. They train the model but not the penalty.", stacklevel=3)
     return column, groups

@@ -32,13 +32,15 @@ class LastBlocks(ExitStack):
         first = next(index for index, module in enumerate(modules) if module is blocks[-count])
         # Tables of positions may be listed after the blocks that they feed.
         self._frozen = modules[:first] + [module for module in modules[first:] if isinstance(module, nn.Embedding)]
-        self._model, self._skipped = model, blocks[:-count]
+        self._model = model
+        self._skipped = blocks[:-count]
         self._evaluated = [one for one in self._frozen if one in self._skipped or next(one.children(), None) is None]
         is_on_cpu = next(model.parameters()).device.type == "cpu"
         self.remembers = remembers and is_on_cpu and count < len(blocks) and stack_of(model, blocks) is not None
         self._recalls = True
         self._outputs: dict[bytes, Tensor] = {}
-        self._size, self._extra_outputs = 0, -1
+        self._size = 0
+        self._extra_outputs = -1
         self._keys: list[bytes] = []
         self._mask: Tensor | None = None
 
@@ -66,7 +68,8 @@ class LastBlocks(ExitStack):
         for module in self._evaluated:
             module.eval()
         if self.remembers:
-            mask = self._mask = named["attention_mask"].bool() if "attention_mask" in named else None
+            mask = named["attention_mask"].bool() if "attention_mask" in named else None
+            self._mask = mask
             tensors = [tensor for tensor in (*positional, *named.values()) if isinstance(tensor, Tensor)]
             rows = ([t[row] if mask is None else t[row, mask[row]] for t in tensors] for row in range(len(tensors[0])))
             self._keys = [xxhash.xxh3_128_digest(b"".join(part.numpy().tobytes() for part in row)) for row in rows]

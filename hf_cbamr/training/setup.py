@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import datasets
+import numpy as np
+from accelerate.utils import is_compiled_module
 from torch import Tensor
 from transformers import (
     DataCollatorWithPadding,
@@ -51,6 +53,15 @@ def with_adapters(model: Any, peft_config: Any) -> Any:
     return model
 
 
+def compiled_in_place(model: Any) -> Any:
+    """The model inside `torch.compile`'s wrapper, compiled as that was. The wrapper hides its inputs and its names."""
+    if not is_compiled_module(model):
+        return model
+    original = model._orig_mod
+    original._compiled_call_impl = model.dynamo_ctx(original._call_impl)  # as nn.Module.compile does
+    return original
+
+
 def named_processor(processing_class: Any, data_collator: Any, model: Any) -> Any:
     """The image processor or tokenizer that the user's arguments stand for, or None."""
     if processing_class is None and isinstance(data_collator, DataCollatorWithPadding):
@@ -91,7 +102,9 @@ def prepare_processor(
     if modality == "text" and hasattr(model, "config"):
         prepare_tokenizer(processor, model.config)
     row = _first_row(dataset)
-    holds_pixels = any(isinstance(row.get(name), Tensor | list) for name in ("pixel_values", "image", "img"))
+    holds_pixels = any(
+        isinstance(row.get(name), Tensor | np.ndarray | list) for name in ("pixel_values", "image", "img")
+    )
     if modality == "image" and holds_pixels:
         raw = None  # where the user makes an image's tensor, the model's own preprocessing is the likeliest to match
     else:

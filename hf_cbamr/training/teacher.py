@@ -13,13 +13,15 @@ from ..inference.shared_scoring import from_first_process
 from ..metrics.read_outs import fit_guess_thresholds
 
 TEACHER_COLUMN = "_teacher_scores"
-_TEMPERATURE, _WEIGHT = 2.0, 4.0
+_TEMPERATURE = 2.0
+_WEIGHT = 4.0
 
 
 def load_teacher(name: str, rows: Dataset, device: torch.device) -> Ranker:
     teacher = Ranker.from_pretrained(name, device="cpu" if device.type == "cpu" else None)
     own = modality_of_data(rows), rows.features["label"].names
-    if (theirs := (teacher.scorer.modality, teacher.labels)) != own:
+    theirs = teacher.scorer.modality, teacher.labels
+    if theirs != own:
         raise ValueError(
             f"The teacher grades {theirs[0]}s as {theirs[1]}, but the data has {own[0]}s of {own[1]}. Give a teacher "
             "of the same classes, in the same order."

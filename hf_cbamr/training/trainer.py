@@ -142,7 +142,8 @@ class CBAMRTrainer(AdaptedTrainer):
         count = self._adapter.num_outputs if has_output_per_class(self.args.loss) else 0
         trains = self.train_dataset is not None
         self.labels = find_classes(dataset, self._given_labels, self._label_columns, count, trains=trains)
-        self._is_reversed, self._subject_column = is_reversed(dataset), subject_column_of(dataset)
+        self._is_reversed = is_reversed(dataset)
+        self._subject_column = subject_column_of(dataset)
         _cut_weights_of(self.args, self.labels)
 
     def _prepare_loss(self) -> None:
@@ -272,7 +273,8 @@ class CBAMRTrainer(AdaptedTrainer):
 
     def _forward(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The logits, and the embeddings that the head saw."""
-        stays_on_torch = self.args.torch_compile or self._may_recompute()
+        is_compiled = self.args.torch_compile or self.model._compiled_call_impl is not None
+        stays_on_torch = is_compiled or self._may_recompute()
         with nullcontext() if stays_on_torch else fast_routes(self.model, inputs):
             return self._adapter(model, inputs)
 

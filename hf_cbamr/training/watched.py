@@ -1,8 +1,9 @@
 """A fine-tuning that is checked on some of its rows, goes back if it gets worse, and else ends by learning them."""
 
+import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,15 +19,26 @@ from .trainer import CBAMRTrainer
 
 # The shares of the steps after which the model is checked. From the last on, the checked rows train too.
 CHECKS = (0.4, 0.75)
-_WARM_UP, _BATCHES_TO_SORT = 0.1, 16
-_LEAST_FALL, _STANDARD_ERRORS, _RESAMPLES = 0.01, 2, 50
+_WARM_UP = 0.1
+_BATCHES_TO_SORT = 16
+_LEAST_FALL = 0.01
+_STANDARD_ERRORS = 2
+_RESAMPLES = 50
+
+
+class _Check(NamedTuple):
+    aucs: np.ndarray
+    step: int
+    weights: dict[str, torch.Tensor]
 
 
 class _Epochs(Sampler[int]):
     """One fixed order for the whole run, handed out in epochs, as augmentation changes with those."""
 
     def __init__(self, order: np.ndarray, length: int) -> None:
-        self.order, self.length, self.epoch = order, length, 0
+        self.order = order
+        self.length = length
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -57,10 +69,15 @@ class WatchedTrainer(CBAMRTrainer):
 
     def __init__(self, *others: Any, is_checked: np.ndarray, may_stay: bool, **options: Any) -> None:
         super().__init__(*others, **options)
-        args, self._checked = self.args, self.train_dataset.select(np.flatnonzero(is_checked))
-        self._check_steps = sorted({*[0] * may_stay, *(max(1, round(share * args.max_steps)) for share in CHECKS)})
-        self.checks, self.kept_step = dict[str, float](), args.max_steps
-        self._best: tuple[np.ndarray, int, Any] | None = None
+        args = self.args
+        self._checked = self.train_dataset.select(np.flatnonzero(is_checked))
+        check_steps = {max(1, round(share * args.max_steps)) for share in CHECKS}
+        if may_stay:
+            check_steps.add(0)
+        self._check_steps = sorted(check_steps)
+        self.checks: dict[str, float] = {}
+        self.kept_step = args.max_steps
+        self._best: _Check | None = None
         batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
         self.order = self._draw_order(is_checked, batch)
         self.train_sampler = _Epochs(self.order, max(1, len(is_checked) // batch) * batch)
@@ -90,18 +107,21 @@ class WatchedTrainer(CBAMRTrainer):
         return self.kept_step < self.args.max_steps
 
     def check(self) -> None:
-        if (step := self.state.global_step) not in self._check_steps:
+        step = self.state.global_step
+        if step not in self._check_steps:
             return
         aucs = self._aucs()
         self.checks[str(step)] = float(aucs[0])
-        if self._best is None or aucs[0] >= self._best[0][0]:
-            self._best = aucs, step, {name: one.to("cpu", copy=True) for name, one in self.model.state_dict().items()}
+        if self._best is None or aucs[0] >= self._best.aucs[0]:
+            weights = {name: one.to("cpu", copy=True) for name, one in self.model.state_dict().items()}
+            self._best = _Check(aucs, step, weights)
         elif step == self._check_steps[-1]:
             # A few rows can show a fall by chance, and stopping would then throw away the best part of the training.
-            fall, *resampled = self._best[0] - aucs
+            fall, *resampled = self._best.aucs - aucs
             if fall > max(_LEAST_FALL, _STANDARD_ERRORS * np.std(resampled)):
-                self.kept_step, self.control.should_training_stop = self._best[1], True
-                self.model.load_state_dict(self._best[2])
+                self.kept_step = self._best.step
+                self.control.should_training_stop = True
+                self.model.load_state_dict(self._best.weights)
 
     def _aucs(self) -> np.ndarray:
         """The mean AUC of the cuts in use, and then that of some fixed resamples of the rows."""
@@ -112,7 +132,8 @@ class WatchedTrainer(CBAMRTrainer):
         is_on = ~np.isnan(per_cut(budget_for(self.args, self.labels, None).fpr, scores.shape[1]))
 
         def mean_auc(rows: np.ndarray) -> float:
-            labels, own = output.label_ids[rows], scores[rows]
+            labels = output.label_ids[rows]
+            own = scores[rows]
             cuts = [cut for cut in np.flatnonzero(is_on) if labels.min() <= cut < labels.max()]
             return float(np.mean([binary_auc(own[labels <= k, k], own[labels > k, k]) for k in cuts] or [0.5]))
 
@@ -120,9 +141,11 @@ class WatchedTrainer(CBAMRTrainer):
         return np.array([*map(mean_auc, [np.arange(len(scores)), *resamples])])
 
     def _draw_order(self, is_checked: np.ndarray, batch: int) -> np.ndarray:
-        rng, others = np.random.default_rng(self.args.seed), np.flatnonzero(~is_checked)
-        watched, total = self._check_steps[-1] * batch, self.args.max_steps * batch
-        passes = np.concatenate([rng.permutation(others) for _ in range(-(-total // len(others)) + 1)])
+        rng = np.random.default_rng(self.args.seed)
+        others = np.flatnonzero(~is_checked)
+        watched = self._check_steps[-1] * batch
+        total = self.args.max_steps * batch
+        passes = np.concatenate([rng.permutation(others) for _ in range(math.ceil(total / len(others)) + 1)])
         # The checked rows join at their share of the rows, or once each if there is room for that.
         late = total - watched
         joining = np.resize(
@@ -135,7 +158,8 @@ class WatchedTrainer(CBAMRTrainer):
         # Texts of like length share a batch, which saves padding.
         columns = {"text", "text_pair"}.intersection(self.train_dataset.column_names)
         lengths = np.sum([[*map(len, read_column(self.train_dataset, name))] for name in columns], axis=0)
-        span, batches = _BATCHES_TO_SORT * batch, []
+        span = _BATCHES_TO_SORT * batch
+        batches = []
         for rows in np.split(order, sorted({*range(span, watched, span), *range(watched, total, span)})):
             batches.append(rng.permutation(rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, batch)).ravel())
         return np.concatenate(batches)

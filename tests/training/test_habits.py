@@ -15,6 +15,7 @@ import transformers
 from datasets import ClassLabel, Dataset, Features
 from datasets import Image as ImageFeature
 from PIL import Image
+from safetensors.torch import load_file
 from support.stock import HELD_OUT, TOKENIZER, TRAIN, bert
 from support.tiny import LABELS, timm_model, tiny_model
 from support.training import config, state_of
@@ -453,3 +454,48 @@ def test_soft_labels_equal_rows_that_are_repeated_by_their_shares(name):
     if name == "nnrank":  # a squared error also counts the targets' own variance
         repeated = repeated - 0.25 * 4 / 10
     torch.testing.assert_close(soft, repeated)
+
+
+def test_an_average_that_replaces_the_model_is_exported_and_knows_the_training_rows(tmp_path):
+    model = timm_model()
+    average = copy.deepcopy(model)
+    trainer = CBAMRTrainer(model, config(tmp_path, max_steps=1, save_strategy="no"), None, pictures())
+    untrained = trainer.predict(pictures()).predictions
+    trainer.train()
+    trainer.model = average
+    ranker = trainer.to_ranker()
+    np.testing.assert_allclose(ranker.score(pictures()), untrained, atol=1e-4)
+    assert len(ranker.model.seen_rows) == 12
+
+
+@pytest.mark.slow
+def test_a_compiled_model_stays_compiled_and_saves_plain_weights(tmp_path):
+    graphs = []
+    model = torch.compile(mlp(), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    trainer = CBAMRTrainer(model, config(tmp_path, max_steps=1), None, vectors())
+    trainer.train()
+    assert graphs and load_file(tmp_path / "checkpoint-1/model.safetensors").keys() == mlp().state_dict().keys()
+
+
+def test_tuples_of_arrays_train_and_need_no_label_to_predict(tmp_path):
+    rows = [(np.float32(row["input"]), row["label"]) for row in vectors()]
+    trainer = CBAMRTrainer(mlp(), config(tmp_path, max_steps=1), None, rows)
+    trainer.train()
+    unlabelled = torch.utils.data.TensorDataset(torch.tensor(vectors()["input"]))
+    np.testing.assert_array_equal(trainer.predict(unlabelled).predictions, trainer.predict(rows).predictions)
+
+
+def test_a_wrapper_that_takes_any_keyword_gets_the_tokens(tmp_path):
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = bert(2)
+
+        def forward(self, **inputs):
+            return self.inner(**inputs)
+
+    found = [
+        CBAMRTrainer(model, config(tmp_path), None, TRAIN, None, TOKENIZER).predict(HELD_OUT).predictions
+        for model in (Wrapper(), bert(2))
+    ]
+    np.testing.assert_array_equal(*found)
