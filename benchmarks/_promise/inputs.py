@@ -11,7 +11,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import BertConfig, BertForSequenceClassification, PreTrainedTokenizerFast
 
-from .population import CLASS_DISTANCE, LEVELS
+from .population import CLASS_DISTANCE, CLASSES, LEVELS
 
 # From rows with a `level` and `is_stock` to the columns of their inputs.
 Inputs = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
@@ -62,13 +62,13 @@ def save_classifier(folder: Path, classes: list[str]) -> None:
         id2label=dict(enumerate(classes)),
     )
     model = BertForSequenceClassification(config)
-    _set_weights(model, first_level_word=words.index(_LEVEL_WORDS[0]))
+    _set_weights(model, classes, first_level_word=words.index(_LEVEL_WORDS[0]))
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
 @torch.no_grad()
-def _set_weights(model: BertForSequenceClassification, first_level_word: int) -> None:
+def _set_weights(model: BertForSequenceClassification, classes: list[str], first_level_word: int) -> None:
     """Make the logits about those of the best classifier of the levels."""
     for weights in model.parameters():
         weights.zero_()
@@ -81,6 +81,6 @@ def _set_weights(model: BertForSequenceClassification, first_level_word: int) ->
     embeddings.word_embeddings.weight[level_words] = torch.stack([small, -small, ones, -ones], dim=1)
     embeddings.LayerNorm.weight.fill_(1)
     model.bert.pooler.dense.weight[0, 0] = 1
-    class_means = CLASS_DISTANCE * torch.arange(model.num_labels)
+    class_means = CLASS_DISTANCE * torch.tensor([CLASSES.index(name) for name in classes])
     model.classifier.weight[:, 0] = class_means / scale
     model.classifier.bias[:] = -(class_means**2) / 2

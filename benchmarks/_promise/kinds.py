@@ -187,8 +187,8 @@ def select_from_scores(user: User) -> None:
     """A vendor's table, or a pool for a ranker that has a budget of its own."""
     user.answers["--fnr 0"] = {"fnr": 0}
     if user.sometimes(0.15):
-        user.calibrate(user.new_table(1000), fpr=0.1, **user.picks([{"fnr": 0.2}, {"confidence": 0.99}]))
-    pool = tables.with_ids(user.new_table(500), "row")
+        user.calibrate(user.new_table(600), fpr=0.1, **user.picks([{"fnr": 0.3}, {"confidence": 0.99}]))
+    pool = tables.with_ids(user.new_table(400), "row")
     user.select(pool, fpr=user.picks((0.03, 0.05)), **user.picks([{}, {}, {"max_labels": 140}]))
 
 
@@ -197,14 +197,14 @@ def select_from_scores(user: User) -> None:
 
 @kind(INDEPENDENT, texts, clean=True)
 def clean_texts(user: User) -> None:
-    user.calibrate(user.new_table(800), **random_budget(user))
-    maybe_go_on(user, lambda: user.new_table(800))
+    user.calibrate(user.new_table(600), **random_budget(user))
+    maybe_go_on(user, lambda: user.new_table(600))
 
 
 @kind(MOSTLY_HARMLESS, texts, clean=True)
 def clean_training(user: User) -> None:
     """`train` holds out unequal shares of the classes, which a later calibration on the same table must heed."""
-    table = user.new_table(1200)
+    table = user.new_table(900)
     user.train(table, **random_budget(user, (0.1, 0.2)))
     if user.sometimes(0.3):
         user.calibrate(table, fpr=0.25)
@@ -213,7 +213,7 @@ def clean_training(user: User) -> None:
 @kind(SUBJECTS, texts)
 def training_on_subjects(user: User) -> None:
     column = subjects_under_some_name(user)
-    user.train(table_of_subjects(user, column, 400), fpr=0.15)
+    user.train(table_of_subjects(user, column, 300), fpr=0.15)
 
 
 @kind(LOW_STOCK_PHRASES, texts)
@@ -243,39 +243,51 @@ def select_with_recurring_texts(user: User) -> None:
 @kind(HIGH_STOCK_PHRASES, texts)
 def learnt_texts_recur(user: User) -> None:
     """A fresh sample holds stock phrases that the training rows held too."""
-    user.train(user.new_table(300), calibration_size=0)
+    user.train(user.new_table(200), calibration_size=0)
     user.calibrate(user.new_table(600), fpr=user.picks((0.05, 0.15)))
 
 
 @kind(INDEPENDENT, texts)
 def ids_start_again_after_training(user: User) -> None:
     user.answers["--rows_are_new"] = {"rows_are_new": True}
-    user.train(tables.with_ids(user.new_table(200)), calibration_size=0)
-    user.calibrate(tables.with_ids(user.new_table(500)), fpr=0.1)
+    user.train(tables.with_ids(user.new_table(100)), calibration_size=0)
+    user.calibrate(tables.with_ids(user.new_table(300)), fpr=0.1)
+
+
+def mostly_hard_rows(user: User, rows: pd.DataFrame) -> np.ndarray:
+    return user.rng.random(len(rows)) < np.where(tables.is_hard(rows), 0.8, 0.2)
 
 
 def calibrate_among_training_rows(user: User, rows: pd.DataFrame, is_learnt: np.ndarray) -> None:
     """Train on a part of a sample, and then calibrate on all of it."""
-    table = user.table_of(tables.memorised(rows, is_learnt))
+    table = user.table_of(rows)
     user.train(table[is_learnt], calibration_size=0)
     user.calibrate(table, fpr=0.1)
 
 
 @kind(MOSTLY_HARMLESS, texts)
 def training_rows_drawn_at_random(user: User) -> None:
-    rows = user.draw(900)
-    calibrate_among_training_rows(user, rows, user.rng.random(len(rows)) < 0.4)
+    rows = user.draw(600)
+    is_learnt = user.rng.random(len(rows)) < 0.4
+    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)
 
 
 @kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_class(user: User) -> None:
-    rows = user.draw(900)
-    is_among_first_of_class = rows.groupby("label").cumcount().to_numpy() < 110
-    calibrate_among_training_rows(user, rows, is_among_first_of_class)
+    rows = user.draw(600)
+    is_learnt = rows.groupby("label").cumcount().to_numpy() < 90
+    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)
 
 
 @kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_score(user: User) -> None:
-    rows = user.draw(900)
-    chances = np.where(tables.is_hard(rows), 0.8, 0.2)
-    calibrate_among_training_rows(user, rows, user.rng.random(len(rows)) < chances)
+    rows = user.draw(600)
+    calibrate_among_training_rows(user, rows, mostly_hard_rows(user, rows))
+
+
+@kind(MOSTLY_HARMLESS, texts, refusable=True)
+def training_rows_drawn_by_score_and_memorised(user: User) -> None:
+    """Once the model has learnt the hard rows by heart, their scores no longer show that they were chosen."""
+    rows = user.draw(600)
+    is_learnt = mostly_hard_rows(user, rows)
+    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)

@@ -71,8 +71,7 @@ def run_trial(name: str, seed: int) -> Outcome:
 
 def _judge(name: str, seed: int, user: User) -> Outcome:
     ranker = Ranker.from_pretrained(user.ranker, device="cpu")
-    order = user.population.classes[::-1] if user.budget.get("reverse") else user.population.classes
-    decisions = Decisions.of(ranker, user, order)
+    decisions = Decisions.of(ranker, user)
     if not decisions.certified.any():
         return Outcome(name, seed, refusal=repr(ranker))
     certificate = Certificate.of(ranker)
@@ -81,7 +80,7 @@ def _judge(name: str, seed: int, user: User) -> Outcome:
         seed,
         ratio=decisions.worst_ratio(certificate),
         recall=decisions.recall(certificate),
-        budget_lost=not certificate.keeps(user.budget, order),
+        budget_lost=not certificate.keeps(user.budget, user.order),
     )
 
 

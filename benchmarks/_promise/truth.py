@@ -63,7 +63,8 @@ class Decisions:
     certified: np.ndarray
 
     @classmethod
-    def of(cls, ranker: Ranker, user: User, order: list[str]) -> "Decisions":
+    def of(cls, ranker: Ranker, user: User) -> "Decisions":
+        order = user.order
         types = user.population.types
         every_level = user.inputs(pd.DataFrame({"level": range(len(LEVELS)), "is_stock": False}), user.rng)
         inputs = every_level["text"].to_numpy() if user.inputs is texts else every_level.to_numpy()

@@ -13,6 +13,7 @@ from .inputs import Inputs, save_classifier, texts
 from .population import Population
 
 _MOST_ROUNDS = 30
+_BATCH_SIZE = 512
 # The weights barely move, so that trials differ in their rows alone.
 _TRAINING = {
     "preset": "default",
@@ -50,6 +51,11 @@ class User:
         self.questions: list[str] = []
         self._num_paths = 0
 
+    @property
+    def order(self) -> list[str]:
+        """The classes as the user ranks them."""
+        return self.population.classes[::-1] if self.budget.get("reverse") else self.population.classes
+
     def picks(self, options: Sequence[Any]) -> Any:
         return options[self.rng.integers(len(options))]
 
@@ -74,7 +80,7 @@ class User:
         for rate in ("fpr", "fnr"):
             if rate in options:
                 options[f"target_{rate}"] = options.pop(rate)
-        model = str(self._classifier())
+        model = str(self._classifier(self.order))  # Training keeps the outputs where they are.
         output = self._new_path()
         options |= {"model": model, "labels": self.population.classes, "output_dir": str(output)}
         self._run(workflows.train, [self._save(table)], _TRAINING | options)
@@ -82,9 +88,9 @@ class User:
 
     def calibrate(self, table: pd.DataFrame, **options: Any) -> None:
         self.budget |= options
-        sources, first_options = self._sources(self._save(table))
+        sources, source_options = self._sources(self._save(table))
         output = self._new_path()
-        self._run(workflows.calibrate, sources, options | first_options | {"output_dir": output})
+        self._run(workflows.calibrate, sources, options | source_options | {"output_dir": output})
         self.ranker = output
 
     def evaluate(self, table: pd.DataFrame) -> None:
@@ -94,10 +100,10 @@ class User:
         """Certify from an unlabelled pool. The table's labels are only given where the sheet asks for them."""
         self.budget |= options
         label_of = dict(zip(table["id"], table["label"], strict=True))
-        sources, first_options = self._sources(self._save(table.drop(columns="label")))
+        sources, source_options = self._sources(self._save(table.drop(columns="label")))
         output = self._new_path()
         # A hash draws from the pool, and under one seed it would draw the same stock phrases in every trial.
-        options |= first_options | {"output_dir": output, "split_seed": int(self.rng.integers(2**31))}
+        options |= source_options | {"output_dir": output, "split_seed": int(self.rng.integers(2**31))}
         for _ in range(_MOST_ROUNDS):
             selection = self._run(workflows.select, sources, options)
             if selection.results is not None:
@@ -127,15 +133,16 @@ class User:
         return None
 
     def _sources(self, table: Path) -> tuple[list[Path], dict[str, Any]]:
-        """A command's first arguments, and the options that it needs while there is no ranker yet."""
+        """A command's first arguments, and the options that go with them."""
+        options: dict[str, Any] = {"batch_size": _BATCH_SIZE} if self.inputs is texts else {}
         if self.ranker:
-            return [self.ranker, table], {}
-        sources = [self._classifier(), table] if self.inputs is texts else [table]
-        return sources, {"labels": self.population.classes}
+            return [self.ranker, table], options
+        sources = [self._classifier(self.population.classes), table] if self.inputs is texts else [table]
+        return sources, options | {"labels": self.population.classes}
 
-    def _classifier(self) -> Path:
+    def _classifier(self, classes: list[str]) -> Path:
         folder = self._new_path()
-        save_classifier(folder, self.population.classes)
+        save_classifier(folder, classes)
         return folder
 
     def _save(self, table: pd.DataFrame) -> Path:
