@@ -25,31 +25,17 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
         return _of_top_labels(results, calibration, results.top_labels)
     if calibration is None or delivery is None:
         return []
-    confusion, reverse, lines = np.array(delivery.confusion), results.reverse, []
-    verb, error, other_error = (
-        ("cleared", "missed", "false alarms") if reverse else ("caught", "false alarms", "missed")
-    )
-    for cut, (recall, low, high), cases in recall_rows(results) if with_recall else ():
-        line = f"Of 100 cases {beyond(results, cut)}, {100 * recall:.0f} are {verb}"
-        line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
-        if 0 < confusion[cut + 1 :].sum() < LEAST_CASES:
-            line = f"Of 100 cases {beyond(results, cut)}, between {100 * low:.0f} and {100 * high:.0f} are {verb}: "
-            line += f"{cases} cannot say more."
-        line = f"No case {beyond(results, cut)} was there to measure." if np.isnan(recall) else line
-        lines.append(
-            f"{line} Of 100 others, {error_count(calibration, cut, delivery, false_rate(confusion, cut))} are {error}."
-        )
-    if misses := calibration.misses:
-        for cut in range(len(confusion) - 1):
-            if not np.isnan(rates_of(misses)[mirror := len(confusion) - 2 - cut]):
-                rate = delivery.missed[cut] / positives if (positives := confusion[cut + 1 :].sum()) else np.nan
-                errors = error_count(misses, mirror, delivery, rate)
-                lines.append(f"Of 100 cases {beyond(results, cut)}, {errors} are {other_error}.")
+    reverse = results.reverse
+    verb = "cleared" if reverse else "caught"
+    lines = _of_recalls(results, calibration, delivery) if with_recall else []
+    if calibration.misses:
+        lines += _of_misses(results, calibration.misses, delivery)
     lines.append(_of_reviews(results, calibration, delivery))
     lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
     if results.decide_per == "subject":
         lines.append("Each subject is graded by its highest scores, and every figure counts subjects.")
-    if per_row := [recall for recall in delivery.per_row if recall is not None]:
+    per_row = [recall for recall in delivery.per_row if recall is not None]
+    if per_row:
         now = np.nanmean([recall.estimate for _, recall, _ in recall_rows(results)])
         lines.append(
             f"The rates count subjects with any error. With --rate_per row they would count rows, and of 100 cases "
@@ -58,6 +44,38 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     for found in delivery.shortfalls:
         lines.append(describe_shortfall(found, beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
     return lines + stale_grades_advice(calibration, results.labels)
+
+
+def _of_recalls(results: Results, calibration: Calibration, delivery: Delivery) -> list[str]:
+    confusion = np.array(delivery.confusion)
+    verb = "cleared" if results.reverse else "caught"
+    errors = "missed" if results.reverse else "false alarms"
+    lines = []
+    for cut, (recall, low, high), cases in recall_rows(results):
+        which = beyond(results, cut)
+        if np.isnan(recall):
+            line = f"No case {which} was there to measure."
+        elif confusion[cut + 1 :].sum() < LEAST_CASES:
+            line = f"Of 100 cases {which}, between {100 * low:.0f} and {100 * high:.0f} are {verb}: "
+            line += f"{cases} cannot say more."
+        else:
+            line = f"Of 100 cases {which}, {100 * recall:.0f} are {verb}"
+            line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
+        count = error_count(calibration, cut, delivery, false_rate(confusion, cut))
+        lines.append(f"{line} Of 100 others, {count} are {errors}.")
+    return lines
+
+
+def _of_misses(results: Results, misses: Calibration, delivery: Delivery) -> list[str]:
+    errors = "false alarms" if results.reverse else "missed"
+    lines = []
+    for mirrored_cut in reversed(cuts_on(misses)):
+        cut = len(results.labels) - 2 - mirrored_cut
+        positives = np.sum(delivery.confusion[cut + 1 :])
+        rate = delivery.missed[cut] / positives if positives else np.nan
+        count = error_count(misses, mirrored_cut, delivery, rate)
+        lines.append(f"Of 100 cases {beyond(results, cut)}, {count} are {errors}.")
+    return lines
 
 
 def _of_reviews(results: Results, calibration: Calibration, delivery: Delivery) -> str:
@@ -105,9 +123,8 @@ def recall_rows(results: Results) -> list[tuple[int, Interval, str]]:
     for cut in cuts_on(results.calibration):
         cases = int(np.sum(delivery.confusion[cut + 1 :]))
         subjects = delivery.case_subjects[cut] if delivery.case_subjects else cases
-        found.append(
-            (cut, delivery.recall[cut], f"{cases:,} cases" + f" in {subjects:,} subjects" * (subjects < cases))
-        )
+        words = f"{cases:,} cases in {subjects:,} subjects" if subjects < cases else f"{cases:,} cases"
+        found.append((cut, delivery.recall[cut], words))
     return found
 
 
@@ -124,7 +141,9 @@ def cuts_on(calibration: Calibration) -> list[int]:
 
 
 def _further(results: Results, cut: int) -> str:
-    return "" if cut == len(results.labels) - 2 else " or lower" if results.reverse else " or higher"
+    if cut == len(results.labels) - 2:
+        return ""
+    return " or lower" if results.reverse else " or higher"
 
 
 def beyond(results: Results, cut: int) -> str:
@@ -132,7 +151,8 @@ def beyond(results: Results, cut: int) -> str:
 
 
 def false_rate(confusion: np.ndarray, cut: int) -> float:
-    return confusion[: cut + 1, cut + 1 :].sum() / total if (total := confusion[: cut + 1].sum()) else np.nan
+    negatives = confusion[: cut + 1].sum()
+    return confusion[: cut + 1, cut + 1 :].sum() / negatives if negatives else np.nan
 
 
 def promised_rate(side: Calibration, cut: int) -> float:

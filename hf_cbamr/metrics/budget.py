@@ -102,12 +102,14 @@ def rates_by_name(labels: Sequence[str], cuts: Sequence[str] | None, rates: Any,
     if rates is None or cuts is None:
         per_cut(rates, len(labels) - 1, flag)
         return rates
-    known = {name.casefold(): cut for cut, name in enumerate(labels[1:])} | {n: c for c, n in enumerate(labels[1:])}
-    chosen = [known.get(str(name), known.get(str(name).casefold())) for name in cuts]
-    if None in chosen or len(set(chosen)) < max(len(chosen), 1):
+    exact = {name: cut for cut, name in enumerate(labels[1:])}
+    folded = {name.casefold(): cut for name, cut in exact.items()}
+    chosen = [exact.get(str(name), folded.get(str(name).casefold())) for name in cuts]
+    if not chosen or None in chosen or len(set(chosen)) < len(chosen):
         raise ValueError(
             f"--cuts names each cut once, by the lowest class that it flags: {', '.join(labels[1:])}. "
             f"Found {', '.join(map(str, cuts))}."
         )
-    given = dict(zip(chosen, per_cut(rates, len(chosen), flag).tolist(), strict=True))
-    return tuple(None if np.isnan(rate := given.get(cut, np.nan)) else rate for cut in range(len(labels) - 1))
+    own_rates = per_cut(rates, len(chosen), flag).tolist()
+    given = {cut: rate for cut, rate in zip(chosen, own_rates, strict=True) if not np.isnan(rate)}
+    return tuple(given.get(cut) for cut in range(len(labels) - 1))

@@ -52,39 +52,52 @@ def split_into_sides(
     is_evidence: np.ndarray | None = None,
 ) -> list[Side]:
     """The side of false positives and, if they are capped, that of misses."""
-    subjects, num_cuts = check_subjects(subjects, len(labels)), scores.shape[1]
-    events = subjects if repeats is None else np.unique(subjects + repeats * len(labels), return_inverse=True)[1]
-    counts = np.ones(len(labels), dtype=bool) if is_evidence is None else is_evidence
-    codes, each = np.zeros(len(labels), dtype=int), None
-    if groups is not None:
-        codes, names = encode(groups, len(labels), "groups")
-        each = "class" if -1 not in codes and [names[code] for code in codes] == labels.tolist() else "group"
-    # A fixed seed: the draw only has to be blind to the scores.
-    shuffled = np.random.default_rng(0).permutation(len(labels)) if budget.rate_per == "row" else np.arange(len(labels))
+    num_rows, num_cuts = scores.shape
+    subjects = check_subjects(subjects, num_rows)
+    events = subjects if repeats is None else np.unique(subjects + repeats * num_rows, return_inverse=True)[1]
+    counts = np.ones(num_rows, dtype=bool) if is_evidence is None else is_evidence
+    codes, each = _number_groups(groups, labels)
+    order = np.arange(num_rows)
+    if budget.rate_per == "row":  # A fixed seed will do: the draw only has to be blind to the scores.
+        order = np.random.default_rng(0).permutation(num_rows)
+
+    def constraint(cut: int, rate: float, group: int, rows: np.ndarray, is_mirrored: bool) -> RateConstraint:
+        classes = range(group, group + 1) if each == "class" else range(cut + 1)
+        if is_mirrored:
+            classes = range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start)
+        if staircase:
+            rows = rows[staircase.samples(slice(classes.start, classes.stop))[rows]]
+        if budget.rate_per == "row":
+            rows = rows[np.unique(events[rows], return_index=True)[1]]
+        size = np.count_nonzero(np.bincount(subjects[rows[counts[rows]]]))
+        return RateConstraint(cut, rate, rows, int(size), classes[-1], group)
 
     def side(rates: Rates, is_mirrored: bool, labels: np.ndarray, scores: np.ndarray) -> Side:
         constraints = []
-        values = labels if each == "class" else codes
+        group_of_row = labels if each == "class" else codes
         for cut, rate in enumerate(per_cut(rates, num_cuts).tolist()):
-            negatives = shuffled[labels[shuffled] <= cut]
-            wanted = range(cut + 1) if each == "class" else np.unique(codes)
-            for value in () if np.isnan(rate) else wanted:
-                rows = negatives[values[negatives] == value]
-                first, last = (value, value) if each == "class" else (0, cut)
-                first, last = (num_cuts - last, num_cuts - first) if is_mirrored else (first, last)
-                if staircase:
-                    rows = rows[staircase.samples(slice(first, last + 1))[rows]]
-                if budget.rate_per == "row":
-                    rows = rows[np.unique(events[rows], return_index=True)[1]]
-                size = np.count_nonzero(np.bincount(subjects[rows[counts[rows]]]))
-                constraints.append(RateConstraint(cut, rate, rows, int(size), last, int(value)))
-        return Side(rates, is_mirrored, labels, scores, subjects, events, each, values, constraints)
+            if np.isnan(rate):
+                continue
+            negatives = order[labels[order] <= cut]
+            for group in range(cut + 1) if each == "class" else np.unique(codes).tolist():
+                rows = negatives[group_of_row[negatives] == group]
+                constraints.append(constraint(cut, rate, group, rows, is_mirrored))
+        return Side(rates, is_mirrored, labels, scores, subjects, events, each, group_of_row, constraints)
 
     sides = [side(budget.fpr, False, labels, scores)]
     if budget.fnr is not None:
         per_cut(budget.fnr, num_cuts, "fnr")
         sides.append(side(mirrored(budget.fnr), True, num_cuts - labels, mirrored_scores(scores)))
     return sides
+
+
+def _number_groups(groups: Any, labels: np.ndarray) -> tuple[np.ndarray, str | None]:
+    """A number for each row's group, and whether the rates hold in each "group", in each "class" or over all rows."""
+    if groups is None:
+        return np.zeros(len(labels), dtype=int), None
+    codes, names = encode(groups, len(labels), "groups")
+    are_classes = -1 not in codes and [names[code] for code in codes] == labels.tolist()
+    return codes, "class" if are_classes else "group"
 
 
 def sides_without_scores(
@@ -135,13 +148,20 @@ class Counted(NamedTuple):
 
 def count_constraints(budget: Budget, class_sizes: np.ndarray, each_class: bool = False) -> list[Counted]:
     """The constraints of `split_into_sides`, in its order, for independent rows that are known by their numbers."""
-    cuts, found = range(len(class_sizes) - 1), []
-    for is_miss, name in enumerate(("fpr", "fnr")):
-        rates = per_cut(getattr(budget, name), len(cuts), name).tolist()
-        for cut in (cut for cut in cuts[:: -1 if is_miss else 1] if rates[cut] > 0):
-            side = range(cut + 1, len(class_sizes)) if is_miss else range(cut + 1)
-            parts = [range(one, one + 1) for one in side[:: -1 if is_miss else 1]] if each_class else [side]
-            found += [Counted(cut, bool(is_miss), part, rates[cut], class_sizes[part].sum()) for part in parts]
+    num_classes = len(class_sizes)
+    found = []
+
+    def add(cut: int, is_miss: bool, rate: float, classes: range) -> None:
+        parts = [range(one, one + 1) for one in classes] if each_class else [classes]
+        for part in reversed(parts) if is_miss else parts:
+            found.append(Counted(cut, is_miss, part, rate, class_sizes[part].sum()))
+
+    for cut, rate in enumerate(per_cut(budget.fpr, num_classes - 1, "fpr").tolist()):
+        if rate > 0:
+            add(cut, False, rate, range(cut + 1))
+    for cut, rate in reversed(list(enumerate(per_cut(budget.fnr, num_classes - 1, "fnr").tolist()))):
+        if rate > 0:
+            add(cut, True, rate, range(cut + 1, num_classes))
     return found
 
 

@@ -154,7 +154,7 @@ def rank_as_cuts(labels: np.ndarray, scores: np.ndarray) -> bool:
         lead_of_higher_classes = scores[:, cut + 1 :].max(axis=1) - scores[:, : cut + 1].max(axis=1)
         as_cuts.append(_auc(scores[:, cut], is_positive))
         as_classes.append(_auc(lead_of_higher_classes, is_positive))
-    return bool(as_cuts) and bool(np.mean(as_cuts) > max(np.mean(as_classes), 0.5) + _CLEAR_GAIN_IN_AUC)
+    return bool(as_cuts) and bool(np.mean(as_cuts) > max(float(np.mean(as_classes)), 0.5) + _CLEAR_GAIN_IN_AUC)
 
 
 def _auc(scores: np.ndarray, is_positive: np.ndarray) -> float:

@@ -30,8 +30,12 @@ def falling_shares(demand: Demand, first: float, least: float) -> list[tuple[flo
     """Some ways to hold out a share of each class, from `first` down. A class that no promise needs gives `least`."""
     fewest = np.full(len(demand.class_sizes), np.inf)
     np.minimum.at(fewest, demand.highest, (demand.claims.sizes + 1e-9) * demand.claims.rates)
-    wanted = (np.where(fewest < np.inf, first * (fewest.min() / fewest) ** slope, 0).clip(least) for slope in _SLOPES)
-    return list(dict.fromkeys(tuple(np.maximum.accumulate(own[::-1])[::-1].round(2).tolist()) for own in wanted))
+    ways = []
+    for slope in _SLOPES:
+        wanted = np.where(fewest < np.inf, first * (fewest.min() / fewest) ** slope, 0).clip(least)
+        never_rising = np.maximum.accumulate(wanted[::-1])[::-1]
+        ways.append(tuple(never_rising.round(2).tolist()))
+    return list(dict.fromkeys(ways))
 
 
 def worth_of_shares(demand: Demand, shares: tuple[float, ...], confidence: float, worth: float) -> tuple[int, float]:
@@ -61,11 +65,17 @@ def least_factor(suffices: Callable[[float], bool | np.bool_], most: float) -> f
 
 def least_count(suffices: Callable[[int], bool | np.bool_], start: int) -> int:
     """A count from `start` on that suffices, while the one before it does not."""
-    low, high = start, start
+    low = start
+    high = start
     while not suffices(high):
-        low, high = high, 2 * high
+        low = high
+        high *= 2
     while high - low > 1:
-        low, high = (low, middle) if suffices(middle := (low + high) // 2) else (middle, high)
+        middle = (low + high) // 2
+        if suffices(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 

@@ -45,8 +45,14 @@ class SplitPlan:
 
     @property
     def calibrating_splits(self) -> list[str]:
-        pooled = [*["validation"] * (not self.selects), *["test"] * (not self.has_given_test), NEGATIVES]
-        return ["calibration", *(pooled if self.pools else ())]
+        splits = ["calibration"]
+        if not self.pools:
+            return splits
+        if not self.selects:
+            splits.append("validation")
+        if not self.has_given_test:
+            splits.append("test")
+        return [*splits, NEGATIVES]
 
 
 class RowCounts(NamedTuple):
@@ -74,29 +80,36 @@ def choose_plan(
         worth: That of training rows, such as `FOR_A_NETWORK`.
         falls: Whether higher classes may give up less. An unfinished run of release 2 held out one share of all.
     """
-    given, demand, confidence = counts.given, counts.demand, budget.confidence
+    given = counts.given
+    demand = counts.demand
+    confidence = budget.confidence
     assert confidence is not None
-    drawn = HELD_OUT_SHARE * len({"test", *["validation"] * validates} - set(given))
+    draws_validation = validates and "validation" not in given
+    drawn_splits = int("test" not in given) + int(draws_validation)
+    drawn = HELD_OUT_SHARE * drawn_splits
 
     def plans(selects: bool, levels: Collection[float]) -> list[SplitPlan]:
         """Those whose lowest class gives up one of the `levels`."""
-        choosing = HELD_OUT_SHARE * (selects and validates and "validation" not in given)
+        choosing = HELD_OUT_SHARE if selects and draws_validation else 0
         least = max(drawn - choosing + _LEAST_CALIBRATION_SIZE, min(_SHARES))
         most = (MOST_HELD_OUT if falls else _MOST_SHARE_OF_RELEASE_2) - choosing
-        return [
-            SplitPlan(round(size, 4), selects, True, "test" in given, shares, validates)
-            for level in levels
-            if least - 1e-9 <= level <= most + 1e-9
-            for shares in (falling_shares(demand, level, least) if falls else [(level,) * len(demand.class_sizes)])
-            for size in [(shares[-1] - drawn + choosing) * int(demand.class_sizes.sum()) / counts.rows]
-        ]
+        found = []
+        for level in levels:
+            if not least - 1e-9 <= level <= most + 1e-9:
+                continue
+            for shares in falling_shares(demand, level, least) if falls else [(level,) * len(demand.class_sizes)]:
+                size = (shares[-1] - drawn + choosing) * int(demand.class_sizes.sum()) / counts.rows
+                found.append(SplitPlan(round(size, 4), selects, True, "test" in given, shares, validates))
+        return found
 
     def best(among: list[SplitPlan]) -> SplitPlan:
         return max(among, key=lambda plan: worth_of_shares(demand, plan.shares, confidence, worth))
 
-    if (will_select := selects) is None:
+    will_select = selects
+    if will_select is None:
         will_select = best(plans(False, _SHARES) + plans(True, _SHARES)).shares[0] <= _MOST_SHARE_WITH_SELECTION
-    chosen = best(options := plans(will_select, _SHARES))
+    options = plans(will_select, _SHARES)
+    chosen = best(options)
     if budget.if_short == "allow":
         return chosen
     # The estimate can be off by a few subjects, and the run would then stop.
