@@ -216,7 +216,8 @@ def label_rows(
     if links_all_likeness:
         groups = link_subjects(named, copies)
     else:
-        groups = find_split_groups(named, copies, _are_records(listing))
+        are_records = _are_records(listing) if link_copies else [True] * len(named)
+        groups = find_split_groups(named, copies, are_records)
     ranks = [rank_of[row.label] for row in listing.rows]
     if options.reverse:
         names = names[::-1]
@@ -230,7 +231,7 @@ def label_rows(
         reverse=options.reverse,
         seed=options.split_seed,
         split_groups=groups,
-        common=frozenset() if links_all_likeness else common_inputs(named, groups),
+        common=common_inputs(named, groups) if link_copies and not links_all_likeness else frozenset(),
         has_subjects=all(named),
     )
 

@@ -19,9 +19,9 @@ SKETCH_LENGTH = SKETCH_SIDE**2 + 8
 MOST_DIFFERENCE, MOST_RATIO = 4.0, 0.25
 NEIGHBOURS = 24
 _CHUNK = 2048
-# Under a fixed camera, most images have three others within the first distance, and a tenth of all within the second.
-# In sets of faces, knees, retinas and solar cells, those distances are at least 9 and 16.
-_FIXED_CAMERA_DISTANCES = (6.0, 12.0)
+# Under a fixed camera, most images have one other, three others and a tenth of all within these distances.
+# In sets of faces, knees, retinas and solar cells, they are at least 7, 9 and 16.
+_FIXED_CAMERA_DISTANCES = (MOST_DIFFERENCE, 6.0, 12.0)
 _LEAST_LOOK_ALIKES = 8
 _MOST_ROWS_TO_COMPARE = 1000
 # What tools leave in place of a patient's id.
@@ -101,7 +101,7 @@ def all_look_alike(sketches: np.ndarray) -> bool:
     ordered = sketches[np.lexsort(sketches.T[:16])]
     sample = ordered[:: len(ordered) // _MOST_ROWS_TO_COMPARE + 1]
     distances = np.sort(cdist(sample, sample), axis=1) / np.sqrt(SKETCH_LENGTH)
-    typical = np.median(distances[:, [3, max(_LEAST_LOOK_ALIKES, len(sample) // 10)]], axis=0)
+    typical = np.median(distances[:, [1, 3, max(_LEAST_LOOK_ALIKES, len(sample) // 10)]], axis=0)
     return bool((typical <= _FIXED_CAMERA_DISTANCES).all())
 
 

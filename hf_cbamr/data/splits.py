@@ -28,6 +28,7 @@ NEGATIVES = "negatives"
 RECORDED_SPLITS = (*SPLITS, NEGATIVES)
 CHOSEN = "chosen"  # In place of a split: a model chose the row, so it may only train.
 HELD_OUT_SHARE = 0.15
+DEFAULT_SEED = 42
 SPLIT_LIST_VERSION = 3
 SPLIT_GROUP_COLUMN = "split_group"  # Present only where it differs from `subject`.
 _SPLIT_LIST_COLUMNS = ("id", "split", "label", "subject", "format_version")
@@ -113,7 +114,7 @@ def assign_splits(
     shares = shares_to_draw(calibration_size, {*given, *["validation"] * (not validates)}, len(given), len(free))
     sizes = _weights([subjects[index] for index in free], common)
     drawn: dict[str, str] = {}
-    for stratum in _strata([labels[i] for i in free], [subjects[i] for i in free], f"split:{seed}"):
+    for stratum in order_of_drawing([labels[i] for i in free], [subjects[i] for i in free], seed):
         for split, places in divide_stratum([0, *accumulate(map(sizes.__getitem__, stratum))], shares).items():
             drawn |= dict.fromkeys(stratum[places.start : places.stop], split)
     return [
@@ -132,11 +133,16 @@ def positions_in_strata(
     sizes = _weights(subjects, common)
     left = set(compress(subjects, is_left))
     positions: dict[str, float] = {}
-    for stratum in _strata(labels, subjects, f"split:{seed}"):
+    for stratum in order_of_drawing(labels, subjects, seed):
         total, own = sum(map(sizes.__getitem__, stratum)), [name for name in stratum if name in left][:-1]
         ends = accumulate(map(sizes.__getitem__, own))
         positions |= {name: (end - sizes[name] / 2) / total for name, end in zip(own, ends, strict=True)}
     return positions
+
+
+def order_of_drawing(labels: Sequence[int], subjects: Sequence[str], seed: int) -> list[list[str]]:
+    """For each stratum, its subjects in the order in which the splits take them."""
+    return _strata(labels, subjects, f"split:{seed}")
 
 
 def _weights(subjects: Sequence[str], common: Collection[str]) -> dict[str, int]:

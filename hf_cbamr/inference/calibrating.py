@@ -18,9 +18,9 @@ from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from ..provenance.rows import Rows
-from ..provenance.sample import Score
+from ..provenance.sample import Ranking, Score
 from ..provenance.splits import recurring_in_training
-from ..provenance.usable import Purpose, Ranking, usable_rows
+from ..provenance.usable import Purpose, usable_rows
 from .exported import record_rows, seen_by
 from .input_statistics import FLOORS, measures_of
 from .ranker import Ranker

@@ -2,18 +2,42 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from ..data.splits import DEFAULT_SEED, order_of_drawing
 from ..metrics.staircase import Staircase
 from .overlap import Overlap
 from .rows import Rows
 from .seen import DISPLACED, LEARNT, SUBJECT
-from .thinning import Comparison, remaining_shares, spread_evenly, strata_of, were_chosen
+from .thinning import Comparison, lie_in_blocks, remaining_shares, spread_evenly, strata_of, were_chosen
 
 Score = Callable[[np.ndarray], np.ndarray]
+# A table holds only strays if it has less than this share of the learnt rows, and they are so small a share of it.
+_LEAST_SHARE_PRESENT = 0.5
+_MOST_SHARE_OF_STRAYS = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """How a model decides on some rows.
+
+    Attributes:
+        decide_per: With "subject", each row has its subject's highest label.
+        reverse: Whether the classes run from the highest down.
+        caps_misses: Whether the positives set thresholds too.
+        score: Gives the cut scores of the rows at some positions, which show whether its own rows were chosen by score.
+        blind_order: The rows in a random order from whose ends its own may have been drawn.
+    """
+
+    num_classes: int
+    decide_per: str = "row"
+    reverse: bool = False
+    caps_misses: bool = False
+    score: Score | None = None
+    blind_order: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +87,65 @@ class Sample:
         """Whether the run took its rows from among others, in a way that the record does not tell."""
         return bool(self.is_taken.any() and (self.is_new & ~self.overlap.is_known).any())
 
-    def places(self, score: Score | None, *, caps_misses: bool, labelled: bool) -> Places:
+    def places(self, ranking: Ranking, *, labelled: bool) -> Places:
         if not self.is_mixed:
             return self._as_drawn()
-        if not were_chosen(self._comparisons(score, caps_misses, labelled)):
+        if not (self.overlap.rows_are_new or self._was_blind(ranking)):
+            problem = "These rows include the model's own, and nothing shows how those were picked from among them."
+            advice = (
+                " If its rows were drawn at random or by class, say so with --rows_are_new (rows_are_new=True in "
+                "Python)."
+            )
+        elif were_chosen(self._comparisons(ranking.score, ranking.caps_misses, labelled)):
+            problem = (
+                "These rows include the model's own, which score higher than the others or have more rows for each "
+                "subject, and so seem to have been chosen."
+            )
+            advice = ""
+        else:
             return self.thinned()
-        problem = (
-            "These rows include the model's own, which score higher than the others or have more rows for each "
-            "subject. They seem to have been chosen, so the rest is no random sample."
-        )
-        if not (self.is_new & self.overlap.is_known).any():
-            raise ValueError(f"{problem} Give a random sample that was drawn apart from the training rows.")
+
+        # However the run came by its rows, those that it held out are a random part of them.
+        sample = self if (self.is_new & self.overlap.is_known).any() else self._with_test_rows()
+        if not (sample.is_new & self.overlap.is_known).any():
+            raise ValueError(
+                f"{problem} The rest may be no random sample. Give rows that were drawn apart from them.{advice}"
+            )
         warnings.warn(
-            f"{problem} Only as large a share of the others is used as the run held out of its own. If they are a "
-            "random sample by themselves, give them alone.",
+            f"{problem} Of the others, only as large a share is used as the run held out of its own. If they are a "
+            f"random sample by themselves, give them alone.{advice}",
             stacklevel=4,
         )
-        return self.thinned(by_origin=True)
+        return sample.thinned(by_origin=True)
+
+    def _was_blind(self, ranking: Ranking) -> bool:
+        """Whether the table itself shows that no score had a part in which of its rows the run got."""
+        overlap = self.overlap
+        is_known = self._of_subjects(overlap.is_known)
+        is_learnt = overlap.seen.used_as(LEARNT)
+        share_present = np.isin(overlap.seen_inputs[is_learnt], overlap.inputs).sum() / max(is_learnt.sum(), 1)
+        if share_present < _LEAST_SHARE_PRESENT and self._of_subjects(self.is_taken).mean() < _MOST_SHARE_OF_STRAYS:
+            return True  # The run had another table, of which a few rows have strayed into this one.
+
+        # The other rows were added later, or the run's were drawn by one of this package's hashes.
+        numbers = overlap.rows.subject_numbers
+        as_listed = np.argsort(np.unique(numbers, return_index=True)[1])
+        lowest = -self._of_subjects(-self.labels)
+        number_of = dict(zip(overlap.rows.subjects, numbers.tolist(), strict=True))
+        as_drawn = order_of_drawing(self.labels.tolist(), overlap.rows.subjects, DEFAULT_SEED)
+        orders = [
+            [as_listed[lowest[as_listed] == label] for label in np.unique(lowest)],
+            [np.array([number_of[name] for name in stratum]) for stratum in as_drawn],
+        ]
+        if ranking.blind_order is not None:
+            orders.append([numbers[ranking.blind_order]])
+        return any(lie_in_blocks([is_known[subjects] for subjects in order]) for order in orders)
+
+    def _with_test_rows(self) -> "Sample":
+        """A run that kept all of its held-out rows for a test has no others to stand for those that it learnt."""
+        is_learnt = self.overlap.among(self.overlap.seen.used_as(LEARNT))
+        is_spare = self.is_taken & ~is_learnt
+        return replace(self, is_new=self.is_new | is_spare, is_taken=self.is_taken & ~is_spare)
 
     def thinned(self, *, by_origin: bool = False, is_taken: np.ndarray | None = None) -> Places:
         """Give each stratum positions up to its remaining share. `by_origin` keeps the run's rows apart."""

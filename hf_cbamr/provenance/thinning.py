@@ -13,6 +13,8 @@ _LEAST_STRATUM = 20
 _CHANCE = 0.001
 _MOST_COMPARED = 500
 _TAIL = 0.1
+_CHANGES_PER_SEQUENCE = 3
+_SHARE_OF_STRAYS = 0.1
 
 
 def strata_of(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
@@ -38,6 +40,13 @@ def spread_evenly(strata: np.ndarray, is_member: np.ndarray, order: np.ndarray) 
         own = members[strata[members] == stratum]
         positions[own] = np.arange(len(own)) / len(own)
     return positions
+
+
+def lie_in_blocks(sequences: list[np.ndarray]) -> bool:
+    """Whether the marked subjects of these sequences follow each other, but for a few strays."""
+    changes = sum(np.count_nonzero(marks[1:] != marks[:-1]) for marks in sequences)
+    if_scattered = sum(2 * marks.sum() * (1 - marks.mean()) for marks in sequences if len(marks))
+    return changes <= _CHANGES_PER_SEQUENCE * len(sequences) + _SHARE_OF_STRAYS * if_scattered
 
 
 Comparison = tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]

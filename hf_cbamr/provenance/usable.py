@@ -15,7 +15,7 @@ from ..metrics.actions import labels_as_decided
 from ..metrics.staircase import Staircase
 from .overlap import Overlap
 from .rows import Rows
-from .sample import Sample, Score
+from .sample import Ranking, Sample
 from .seen import CONTENT, KEPT_APART, LEARNT, SET_THRESHOLDS, SeenRows
 
 # Figures are weighted back to the whole table only where its classes have lost plainly different shares.
@@ -29,24 +29,6 @@ class Purpose(Enum):
     EMPIRICAL_THRESHOLDS = auto()  # which may fall back on rows that only chose the model
     CERTIFYING_FROM_A_POOL = auto()  # whose rows have no labels yet
     MEASURING = auto()
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """How a model decides on some rows.
-
-    Attributes:
-        decide_per: With "subject", each row has its subject's highest label.
-        reverse: Whether the classes run from the highest down.
-        caps_misses: Whether the positives set thresholds too.
-        score: Gives the cut scores of the rows at some positions, which show whether its own rows were chosen by score.
-    """
-
-    num_classes: int
-    decide_per: str = "row"
-    reverse: bool = False
-    caps_misses: bool = False
-    score: Score | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +123,11 @@ def usable_rows(
         return UsableRows(overlap, is_new, np.zeros_like(is_new), is_evidence, None if is_even else staircase, basis)
 
     is_pool = purpose is Purpose.CERTIFYING_FROM_A_POOL
-    places = sample.places(ranking.score, caps_misses=ranking.caps_misses, labelled=not is_pool)
+    places = sample.places(ranking, labelled=not is_pool)
     staircase, is_possible_error = places.with_recurring(rows, recurs, is_returning)
     is_new = places.is_kept
+    is_possible_error &= ~is_new
+    is_evidence |= rows.is_evidence & is_new & is_taken  # test rows that stand for the learnt ones
     if is_pool and staircase:  # which has one class as far as anybody knows
         is_new = is_new & staircase.samples()
         is_possible_error &= staircase.samples()

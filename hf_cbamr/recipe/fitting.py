@@ -28,8 +28,9 @@ from ..losses import read_out
 from ..metrics.budget import Budget
 from ..models.channels import as_rgb_model
 from ..provenance.rows import Rows
+from ..provenance.sample import Ranking
 from ..provenance.seen import LEARNT, SeenRows
-from ..provenance.usable import Ranking, usable_rows
+from ..provenance.usable import usable_rows
 from ..training.export_check import check_weights
 from ..training.frozen import FrozenBackbone, StandardizedHead
 from ..training.inspection import few_rows

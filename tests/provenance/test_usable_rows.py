@@ -13,10 +13,11 @@ from support.runs import write_blocks
 from hf_cbamr import load_data
 from hf_cbamr.provenance.overlap import Overlap
 from hf_cbamr.provenance.rows import Rows
+from hf_cbamr.provenance.sample import Ranking
 from hf_cbamr.provenance.score_tables import find_known_rows
 from hf_cbamr.provenance.seen import LEARNT, SeenRows
 from hf_cbamr.provenance.splits import recurring_in_training
-from hf_cbamr.provenance.usable import Purpose, Ranking, usable_rows
+from hf_cbamr.provenance.usable import Purpose, usable_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -57,10 +58,10 @@ def test_rows_that_were_taken_by_class_leave_the_natural_mix():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_rows_that_were_taken_at_random_cost_little(seed):
+def test_rows_that_are_said_to_be_taken_at_random_cost_little(seed):
     table = sample(3000, seed)
     taken = table.sample(1200, random_state=seed)
-    found = usable(table, record(taken[:900], taken[900:]))
+    found = usable(table, record(taken[:900], taken[900:]), rows_are_new=True)
     assert (used_at_cut_1(found) & (table["label"] < 2)).sum() > 0.92 * 0.7 * (table["label"] < 2).sum()
 
 
@@ -68,8 +69,8 @@ def test_rows_that_were_chosen_by_score_are_refused_or_weighed_in():
     table = sample(4000)
     scores = table["text"].astype(float)
     taken = table[scores > 1].sample(frac=1, random_state=0)
-    with pytest.raises(ValueError, match="no random sample"):
-        usable(table, record(taken))
+    with pytest.raises(ValueError, match="seem to have been chosen"):
+        usable(table, record(taken), rows_are_new=True)
     found = usable(table, record(taken[::2], taken[1::2]))
     is_negative = table["label"] < 2
     assert (scores > 1)[used_at_cut_1(found) & is_negative].mean() == pytest.approx(
@@ -77,11 +78,30 @@ def test_rows_that_were_chosen_by_score_are_refused_or_weighed_in():
     )
 
 
+def test_rows_that_were_picked_in_an_unknown_way_are_never_just_dropped():
+    table = sample(3000)
+    taken = table.sample(1200, random_state=0)
+    with pytest.raises(ValueError, match=r"nothing shows how.*--rows_are_new"):
+        usable(table, record(taken))
+    is_used = used_at_cut_1(usable(table, record(taken[:600], taken[600:])))
+    shares = is_used[table["label"] < 2].mean(), is_used[taken.index[taken["label"] < 2]].mean()
+    assert shares == pytest.approx((0.5, 0.5), abs=0.05)
+
+
+def test_a_table_that_has_grown_or_that_load_data_has_split_needs_no_word():
+    table = sample(3000)
+    assert usable(table, record(table[:1000])).is_new.sum() == 2000
+    splits = load_data(table)
+    everyone = Rows.of(load_data(table, split=False)["test"])
+    found = usable_rows(everyone, SeenRows.of(splits["train"], "train", LEARNT), Purpose.CERTIFYING, Ranking(3))
+    assert used_at_cut_1(found).sum() == pytest.approx(900, abs=5)
+
+
 def test_subjects_that_were_taken_through_their_rows_leave_no_sample_of_small_ones():
     table = sample(4000)
     table["subject"] = np.repeat(np.arange(4000), np.random.default_rng(0).geometric(0.2, 4000))[:4000].astype(str)
     with pytest.raises(ValueError, match="no random sample"):
-        usable(table, record(table.sample(600, random_state=0)))
+        usable(table, record(table.sample(600, random_state=0)), rows_are_new=True)
 
 
 def with_stock_phrases(count, seed):

@@ -51,6 +51,7 @@ class Pool:
         records: A number that the rows of a subject share, and so do rows that may be duplicates of one record.
         digest: Of the ids, subjects and contents.
         digest_with_copies_joined: What `digest` would be if the copies of an input were one subject.
+        order_for_training: The `order` from which rows are selected for training, in a pool of inputs.
         subjects: The names that the user's data gives, if it has a column of them.
     """
 
@@ -63,6 +64,7 @@ class Pool:
     digest_with_copies_joined: str
     subjects: list[str | None] | None
     source: "Dataset | ScoreTable"
+    order_for_training: np.ndarray | None = None
 
     @classmethod
     def of_inputs(cls, data: DataOptions, ranker: Ranker | None, purpose: str) -> "Pool":
@@ -87,6 +89,7 @@ class Pool:
             digest_with_copies_joined=_Shuffled.of(ids, joined, contents, salt).digest,
             subjects=named if column and not is_switched_off(column) else None,
             source=rows,
+            order_for_training=_Shuffled.of(ids, subjects, contents, f"train:{data.split_seed}").order,
         )
 
     @classmethod
@@ -133,6 +136,7 @@ class Pool:
         if isinstance(self.source, ScoreTable):
             return None
         ranking = ranking_of(ranker, score=lambda rows: self.score(ranker, rows, batch_size).cut_scores)
+        ranking = replace(ranking, blind_order=self.order_for_training)
         purpose = Purpose.CERTIFYING_FROM_A_POOL
         return usable_rows(Rows.of(self.source), seen_by(ranker), purpose, ranking, rows_are_new=rows_are_new)
 
