@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ..artifacts.digests import digest_of_json
-from ..data.labels import fold
 from ..data.spreadsheet import as_text
 from ..inference.decisions import Prediction
 from ..inference.exported import in_service
 from ..inference.input_statistics import NAMES
 from ..inference.ranker import Ranker
 from ..inference.scorer import Scored
+from ..inference.subjects import paired_with_subjects
 
 FORMAT_VERSION = 2
 MARK = "log_version"
@@ -94,8 +94,8 @@ class Log:
         subjects = request.subjects or no_subjects
         predictions = request.predictions
         if self._decides_per_subject:
-            by_subject = {fold(str(one["id"])): one for one in predictions}
-            predictions = [by_subject[fold(str(subject))] for subject in subjects]
+            by_subject = {one["id"]: one for one in predictions}
+            predictions = [by_subject[subject] for subject, _ in paired_with_subjects(subjects, request.rows)]
         fields = self._layout.fields(with_subject=True)
         for row, subject, prediction in zip(request.rows, subjects, predictions, strict=True):
             record: dict[str, Any] = dict.fromkeys(fields)

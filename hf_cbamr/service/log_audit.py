@@ -11,6 +11,7 @@ from ..data.label_store import Draw, Entry, LabelStore, RowKey, Sheet
 from ..data.labels import column_key, fold
 from ..data.options import DataOptions
 from ..data.rows import SKIP, UNKNOWN, some_of
+from ..data.subject_names import is_nobody
 from ..data.subjects import find_subject_column, is_switched_off
 from ..inference.ranker import Ranker
 from ..metrics.calibration import Calibration
@@ -217,7 +218,7 @@ class LogAudit:
                 labels.update(dict.fromkeys(keys_by_unit[unit], Label(ranks.get(entry.key), group)))
             else:
                 # The sheet may name a subject that the log lacks.
-                named_unit = unit_of(fold(subject)) if subject and unit == key else None
+                named_unit = unit_of(fold(subject)) if subject and not is_nobody(subject) and unit == key else None
                 labels[key] = Label(ranks.get(entry.key), group, named_unit)
         return labels
 

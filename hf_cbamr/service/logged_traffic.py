@@ -8,6 +8,7 @@ from typing import Any
 
 from ..data.fingerprints import digest
 from ..data.rows import Row
+from ..data.subject_names import tidy_subjects
 from ..inference.ranker import Ranker
 from .log_reader import Entry, is_log, read_log
 from .state import State
@@ -53,7 +54,8 @@ def _as_observed(entries: list[Entry], ranker: Ranker) -> list[Observed]:
     if ranker.manifest.decide_per == "subject":
         # Format 1 has a line for each subject, whose highest scores are not those of an input.
         entries = [one._replace(subject=one.id, statistics=None) if one.version == 1 else one for one in entries]
-    rows = [Row(one.id, None, "", one.subject, named_by="id") for one in entries]
+    subjects = tidy_subjects([one.subject for one in entries])
+    rows = [Row(one.id, None, "", subject, named_by="id") for one, subject in zip(entries, subjects, strict=True)]
     arrivals = as_arrivals(rows, [_content_of(one) for one in entries])
     return [
         Observed(arrival, one.time[:13], one.action, one.is_unusual, one.scores, one.statistics)

@@ -150,6 +150,15 @@ def test_a_draw_takes_subjects_alike_whatever_their_size(rankers, tmp_path):
     assert counts(tmp_path / "watch")[1] == len(drawn)
 
 
+def test_subjects_are_read_as_in_a_table(rankers, tmp_path):
+    rows = visits(1, 6, prevalence=0).assign(patient=["007", "7", "P1", "p1", "unknown", "unknown"])
+    log = write_log(tmp_path / "log.jsonl", rankers["row"], rows)
+    rows[["id", "label"]].to_csv(tmp_path / "mine.csv", index=False)
+    workflows.monitor(rankers["row"], log, audited=tmp_path / "mine.csv", output_dir=tmp_path / "a")
+    workflows.monitor(rankers["row"], rows, subject_column="patient", output_dir=tmp_path / "b")
+    assert counts(tmp_path / "a") == counts(tmp_path / "b") == (0, 4)
+
+
 def test_a_newer_log_is_refused(rankers, tmp_path):
     record = json.loads(write_log(tmp_path / "log.jsonl", rankers["row"], visits(1, 1)).read_text())
     (tmp_path / "log.jsonl").write_text(json.dumps(record | {"log_version": 9}) + "\n")
