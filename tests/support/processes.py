@@ -40,7 +40,9 @@ def run_scenarios(folder, processes):
         trainer = trainer_for(splits, folder, name, processes, rows, max_steps=3, save_strategy="no", **options)
         trainer.train()
         results[name] = state_of(trainer)
-    results["evaluation"] = torch.from_numpy(trainer.predict(splits["train"].select(by_class[::6][:21])).predictions)
+    untrained = trainer_for(splits, folder, "evaluation", processes, by_class)  # free of training's rounding
+    output = untrained.predict(splits["train"].select(by_class[::6][:21]))
+    results["evaluation"] = [torch.from_numpy(output.predictions), output.metrics["test_auc"]]
     return results
 
 
