@@ -31,6 +31,8 @@ class ModelScorer:
     With `mirror`, they are the mean of those for an image and for its mirror image.
     """
 
+    grey_bytes = True  # as in `Preprocessor`: a stored model of one channel was calibrated so
+
     def __init__(self, model: Any, processor: Any, *, reduced_jpegs: bool = False, mirror: bool = False) -> None:
         self.mirror = mirror
         model = merged_copy(model) if has_adapters(model) else model
@@ -50,7 +52,7 @@ class ModelScorer:
         self.width = model.config.num_labels
 
     def _follow_processor(self) -> None:
-        self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs, grey_bytes=True)
+        self._preprocessor = Preprocessor(self.processor, reduced_jpegs=self.reduced_jpegs, grey_bytes=self.grey_bytes)
         self._described = repr(describe_processor(self.processor))
 
     @property
