@@ -161,6 +161,8 @@ def _stacked(entries: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _FeatureScorer(ModelScorer):
+    grey_bytes = False  # a model of one channel is exported as RGB, which mixes the colours exactly
+
     def __init__(self, model: Any, processor: Any, mean_tokens: bool) -> None:
         super().__init__(model, processor)
         self.mean_tokens = mean_tokens and self.modality == "text"
