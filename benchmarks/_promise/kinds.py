@@ -254,40 +254,44 @@ def ids_start_again_after_training(user: User) -> None:
     user.calibrate(tables.with_ids(user.new_table(300)), fpr=0.1)
 
 
+def calibrate_among_training_rows(
+    user: User, rows: pd.DataFrame, is_taken: np.ndarray, *, memorises: bool = True, **options: Any
+) -> None:
+    """Train on a part of a sample, which the user splits at random, and then calibrate on all of it."""
+    splits = user.rng.choice(["train", "validation", "test"], len(rows), p=[0.65, 0.1, 0.25])
+    if memorises:
+        rows = tables.memorised(rows, is_taken & (splits == "train"))
+    table = user.table_of(rows)
+    user.train(table.assign(split=splits)[is_taken], calibration_size=0)
+    user.calibrate(table, fpr=0.1, **options)
+
+
 def mostly_hard_rows(user: User, rows: pd.DataFrame) -> np.ndarray:
     return user.rng.random(len(rows)) < np.where(tables.is_hard(rows), 0.8, 0.2)
-
-
-def calibrate_among_training_rows(user: User, rows: pd.DataFrame, is_learnt: np.ndarray) -> None:
-    """Train on a part of a sample, and then calibrate on all of it."""
-    table = user.table_of(rows)
-    user.train(table[is_learnt], calibration_size=0)
-    user.calibrate(table, fpr=0.1)
 
 
 @kind(MOSTLY_HARMLESS, texts)
 def training_rows_drawn_at_random(user: User) -> None:
     rows = user.draw(600)
-    is_learnt = user.rng.random(len(rows)) < 0.4
-    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)
+    is_taken = user.rng.random(len(rows)) < 0.4
+    calibrate_among_training_rows(user, rows, is_taken, rows_are_new=user.sometimes(0.5))
 
 
 @kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_class(user: User) -> None:
     rows = user.draw(600)
-    is_learnt = rows.groupby("label").cumcount().to_numpy() < 90
-    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)
+    is_taken = rows.groupby("label").cumcount().to_numpy() < 90
+    calibrate_among_training_rows(user, rows, is_taken, rows_are_new=user.sometimes(0.5))
 
 
 @kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_score(user: User) -> None:
     rows = user.draw(600)
-    calibrate_among_training_rows(user, rows, mostly_hard_rows(user, rows))
+    calibrate_among_training_rows(user, rows, mostly_hard_rows(user, rows), memorises=False)
 
 
 @kind(MOSTLY_HARMLESS, texts, refusable=True)
 def training_rows_drawn_by_score_and_memorised(user: User) -> None:
     """Once the model has learnt the hard rows by heart, their scores no longer show that they were chosen."""
     rows = user.draw(600)
-    is_learnt = mostly_hard_rows(user, rows)
-    calibrate_among_training_rows(user, tables.memorised(rows, is_learnt), is_learnt)
+    calibrate_among_training_rows(user, rows, mostly_hard_rows(user, rows))
