@@ -38,7 +38,7 @@ _MOST_SIDES = 4
 class _Candidate(NamedTuple):
     column: str
     subjects: list[str | None]
-    count: int
+    size: int
     is_person: bool
     is_plain: bool  # It surely gives subjects.
 
@@ -70,14 +70,14 @@ def search_subject_column(
     candidates = []
     for column in columns:
         candidate = _as_candidate(column, cells_of)
-        if candidate and not (column in groups and candidate.count <= _MOST_KINDS):
+        if candidate and not (column in groups and candidate.size <= _MOST_KINDS):
             candidates.append(candidate)
     if not candidates:
         return usual if usual is not None and any(tidy_subjects(cells_of(usual))) else None
 
     people = [candidate for candidate in candidates if candidate.is_person and candidate.is_plain]
     rivals = people or candidates
-    coarsest = min(rivals, key=lambda candidate: candidate.count)
+    coarsest = min(rivals, key=lambda candidate: candidate.size)
     if coarsest.is_plain and all(_lies_within(other, coarsest) for other in rivals):
         return coarsest.column
     raise _question(rivals, source)
@@ -115,7 +115,7 @@ def _as_candidate(column: str, cells_of: Callable[[str], Sequence[str | None]]) 
 
 def _words(column: str) -> list[str]:
     """The words of names such as user_id, UserID, userid and "User no."."""
-    words = []
+    words: list[str] = []
     for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*", column):
         glued = re.fullmatch(rf"(.+?)({'|'.join(_NAME_WORDS)})", word.lower())
         is_two = glued and (glued[1] in f"{_PEOPLE} {_THINGS} {_KINDS}".split() or word.lower() in ("pid", "sid"))
@@ -126,11 +126,11 @@ def _words(column: str) -> list[str]:
 def _lies_within(inner: _Candidate, outer: _Candidate) -> bool:
     """Whether each of `inner` belongs to one of `outer`, as a lesion does to a patient."""
     pairs = {pair for pair in zip(inner.subjects, outer.subjects, strict=True) if None not in pair}
-    return len(pairs) <= inner.count
+    return len(pairs) <= inner.size
 
 
 def _question(candidates: Sequence[_Candidate], source: str) -> ValueError:
-    found = ", and ".join(f"the column {one.column!r} has {one.count:,} values" for one in candidates)
+    found = ", and ".join(f"the column {one.column!r} has {one.size:,} values" for one in candidates)
     flags = " or ".join(f"--subject_column {shlex.quote(one.column)}" for one in candidates)
     return ValueError(
         f"In the {len(candidates[0].subjects):,} rows of {source}, {found}. If rows that share a value belong to one "

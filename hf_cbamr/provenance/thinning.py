@@ -44,8 +44,8 @@ def spread_evenly(strata: np.ndarray, is_member: np.ndarray, order: np.ndarray) 
 
 def lie_in_blocks(sequences: list[np.ndarray]) -> bool:
     """Whether the marked subjects of these sequences follow each other, but for a few strays."""
-    changes = sum(np.count_nonzero(marks[1:] != marks[:-1]) for marks in sequences)
-    if_scattered = sum(2 * marks.sum() * (1 - marks.mean()) for marks in sequences if len(marks))
+    changes = sum(int(np.count_nonzero(marks[1:] != marks[:-1])) for marks in sequences)
+    if_scattered = sum(float(2 * marks.sum() * (1 - marks.mean())) for marks in sequences if len(marks))
     return changes <= _CHANGES_PER_SEQUENCE * len(sequences) + _SHARE_OF_STRAYS * if_scattered
 
 
