@@ -7,6 +7,7 @@ The exit status is 1 if a kind breaks the promise.
 """
 
 import argparse
+import gc
 import json
 import sys
 from dataclasses import asdict
@@ -46,6 +47,7 @@ def main() -> None:
     args.output.touch()
     verdicts = []
     with without_presentation():
+        gc.freeze()  # Otherwise each collection of garbage walks through all of torch and transformers.
         for kind in args.kinds:
             run_missing_trials(args.output, kind, args.trials or KINDS[kind].full_trials)
             baseline = read_outcomes(args.baseline, kind) if args.baseline else []
