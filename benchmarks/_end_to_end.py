@@ -18,9 +18,9 @@ from filelock import FileLock, Timeout
 
 from hf_cbamr import Ranker, cut_scores, tpr_at_fpr, workflows
 from hf_cbamr.data.splits import assign_folds, modality_of_data, read_column
+from hf_cbamr.fitting.presets import PRESETS
 from hf_cbamr.metrics import partial_auc
 from hf_cbamr.metrics.read_outs import log_probabilities
-from hf_cbamr.recipe.presets import PRESETS
 
 OTHER_PRESETS = ["fast", "accurate"]
 ENTRANTS = ["auto", "regression", "trainer", *OTHER_PRESETS]

@@ -16,8 +16,8 @@ from transformers import PrinterCallback, TrainerCallback
 
 from hf_cbamr import CBAMRTrainer, workflows
 from hf_cbamr.cli.train_flags import parse_training
+from hf_cbamr.fitting.settings import RunOptions, build_model
 from hf_cbamr.models.forward import evaluating
-from hf_cbamr.recipe.settings import RunOptions, build_model
 
 ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
 

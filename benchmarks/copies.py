@@ -9,10 +9,10 @@ from _timing import print_table
 from PIL import Image
 
 from hf_cbamr.data.checks import fingerprints_of
-from hf_cbamr.data.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
-from hf_cbamr.data.images import open_image
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import read_column
+from hf_cbamr.modalities.fingerprints import Fingerprint, group_copies, of_image, stack_sketches
+from hf_cbamr.modalities.images import open_image
 from hf_cbamr.provenance.sketch_hashes import hash_sketches, match_sketches
 
 COPIES = 300

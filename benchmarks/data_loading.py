@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hf_cbamr.data.images import open_image
+from hf_cbamr.modalities.images import open_image
 
 CAMERA_SIZES = ((2592, 1944), (3888, 2592), (4752, 3168))
 TRAINING_SIZE = 224

@@ -28,8 +28,8 @@ from hf_cbamr.data.splits import assign_folds, read_column
 from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.orders import OtherScores
-from hf_cbamr.recipe.planning import plan_split
-from hf_cbamr.recipe.split_plan import FOR_A_HEAD
+from hf_cbamr.planning.split_plan import FOR_A_HEAD
+from hf_cbamr.planning.splits import plan_split
 
 RIVALS = ("Borrow first, grades", "Chained grades", "MAPIE, grades", "Ceiling")
 # Other promises, on the same rows and scores: the change to the budget, and what is certified on its own.

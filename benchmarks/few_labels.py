@@ -22,7 +22,7 @@ from hf_cbamr import Ranker, calibrate, workflows
 from hf_cbamr.data.checks import paths_of
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.splits import read_column
-from hf_cbamr.recipe.selecting import pool
+from hf_cbamr.selection import pool
 from hf_cbamr.training.frozen import FrozenBackbone
 
 # The highest class that is a negative: ages up to 45, sentiment up to positive, and levels up to B2.

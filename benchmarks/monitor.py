@@ -10,9 +10,9 @@ from mapie.exchangeability_testing import RiskMonitoring
 from PIL import Image, ImageEnhance, ImageFilter
 
 from hf_cbamr import load_benchmark
-from hf_cbamr.inference.input_statistics import FLOORS, NAMES, of_pixels, of_text
 from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.metrics.sequential import RateTest
+from hf_cbamr.modalities.input_statistics import FLOORS, NAMES, of_pixels, of_text
 from hf_cbamr.service.checks import BUDGET_LEVEL
 from hf_cbamr.service.input_drift import DRIFT_LEVEL
 

@@ -11,8 +11,8 @@ import pandas as pd
 from _timing import print_table
 
 from hf_cbamr import Ranker, workflows
-from hf_cbamr.inference.ranker import decider_of
-from hf_cbamr.inference.scorer import score_each
+from hf_cbamr.ranker.ranker import decider_of
+from hf_cbamr.scorers.scorer import score_each
 from hf_cbamr.service.log import Answered, Log
 
 ROUNDS = 3

@@ -13,9 +13,9 @@ import numpy as np
 from _timing import print_table
 
 from hf_cbamr import Ranker, calibrate
-from hf_cbamr.inference.column_scorer import ColumnScorer
 from hf_cbamr.metrics.calibration import Calibration
 from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.scorers.column_scorer import ColumnScorer
 from hf_cbamr.service.audited_rates import audits_of
 from hf_cbamr.service.checks import check_budget
 from hf_cbamr.service.input_drift import compare_waiting

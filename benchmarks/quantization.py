@@ -53,7 +53,7 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("hf_cbamr.inference.quantize").setLevel(logging.INFO)
+    logging.getLogger("hf_cbamr.scorers.quantize").setLevel(logging.INFO)
     table = [measure(name, args.output_dir / name) for name in args.models]
     print_table(["Model", "Recall in float32", "Recall in int8", "Times as fast"], table)
 

@@ -20,8 +20,8 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 
 from hf_cbamr.pairs import PairRankLoss, PointwiseROCLoss, evaluate_pairs, load_identities
 from hf_cbamr.pairs.identities import locate
-from hf_cbamr.pairs.run import RunArguments, build_trainer, untrained_verifier
 from hf_cbamr.pairs.whitening import whiten
+from hf_cbamr.research.similarity import RunArguments, build_trainer, untrained_verifier
 from hf_cbamr.training.frozen import Features
 
 LEARNING_RATES = (1e-3, 3e-4)

@@ -16,11 +16,11 @@ from torch import nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_benchmark
+from hf_cbamr.fitting.options import FitSpec
+from hf_cbamr.fitting.presets import preset_settings
 from hf_cbamr.models.devices import default_workers, gpu_precision, has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.preprocessing import AUGMENTATIONS
-from hf_cbamr.recipe.options import FitSpec
-from hf_cbamr.recipe.presets import preset_settings
 
 BATCH = 64
 

@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from .data.saving import save_benchmark
     from .data.sources import load_benchmark, load_data
     from .evaluate_module import register_metric
-    from .inference.ranker import Ranker
     from .losses.baselines import FrankHallLoss
     from .losses.cbamr import CBAMRLoss
     from .losses.criterion import CBAMRCriterion
     from .metrics import calibrate, cut_scores, tpr_at_fpr
     from .metrics.summary import compute_metrics
+    from .ranker.ranker import Ranker
     from .training.config import CBAMRConfig
     from .training.trainer import CBAMRTrainer
 
@@ -42,7 +42,7 @@ _MODULES = {
     "CBAMRLoss": ".losses.cbamr",
     "CBAMRTrainer": ".training.trainer",
     "FrankHallLoss": ".losses.baselines",
-    "Ranker": ".inference.ranker",
+    "Ranker": ".ranker.ranker",
     "calibrate": ".metrics",
     "compute_metrics": ".metrics.summary",
     "cut_scores": ".metrics",

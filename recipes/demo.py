@@ -6,8 +6,8 @@ from pathlib import Path
 from hf_cbamr import Ranker, load_benchmark, workflows
 from hf_cbamr.cli.main import run
 from hf_cbamr.data.splits import read_column
-from hf_cbamr.evidence.summary import sentences
-from hf_cbamr.evidence.tables import headline
+from hf_cbamr.report.summary import sentences
+from hf_cbamr.report.tables import headline
 
 FOLDER, CELLS_PER_GRADE = "runs/demo", 15
 

@@ -15,7 +15,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace results already in --output_dir.")
     arguments = parser.parse_args(argv)
 
-    from hf_cbamr.fairness.experiment import run_experiment  # After parsing, so that --help is quick.
+    from hf_cbamr.research.fair_scoring import run_experiment  # After parsing, so that --help is quick.
 
     for name, value in run_experiment(**vars(arguments)).items():
         if isinstance(value, float):

@@ -16,8 +16,8 @@ from hf_cbamr.cli.main import run
 from hf_cbamr.cli.train_flags import parse_training
 from hf_cbamr.data.benchmarks import BENCHMARKS
 from hf_cbamr.evidence.results import read_results
-from hf_cbamr.recipe.record import describe_command, differing_flags
-from hf_cbamr.recipe.settings import RunOptions
+from hf_cbamr.fitting.record import describe_command, differing_flags
+from hf_cbamr.fitting.settings import RunOptions
 
 NAMES = ("utkface", "dr", "nsfw", "age_prediction")
 START_AGAIN = "Choose another --output_dir, or add --overwrite to train anew."

@@ -9,7 +9,7 @@ from transformers import HfArgumentParser
 
 from hf_cbamr.cli.main import run
 from hf_cbamr.pairs import PairRankLoss, PointwiseROCLoss
-from hf_cbamr.pairs.run import RunArguments, train_and_export
+from hf_cbamr.research.similarity import RunArguments, train_and_export
 from hf_cbamr.training.config import option
 
 

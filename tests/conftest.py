@@ -30,7 +30,7 @@ def reports_without_plots(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name != "evidence" and request.path.stem != "test_docs":
             for name in ("plot_budgets", "plot_recall", "plot_roc", "plot_scores", "plot_group_roc", "_embed"):
-                patch.setattr(f"hf_cbamr.evidence.page.{name}", lambda *_, **__: "data:,")
+                patch.setattr(f"hf_cbamr.report.page.{name}", lambda *_, **__: "data:,")
         yield
 
 

@@ -22,7 +22,7 @@ from transformers import AutoConfig
 
 from hf_cbamr.cli import commands
 from hf_cbamr.cli.main import NAMES, main
-from hf_cbamr.recipe.auto.candidates import LADDERS, Backbone, Candidate
+from hf_cbamr.fitting.auto.candidates import LADDERS, Backbone, Candidate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "metrics/tpr_at_fpr/README.md", ROOT / "model_cards/README.md"]

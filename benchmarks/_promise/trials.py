@@ -17,8 +17,8 @@ from unittest import mock
 import numpy as np
 
 from hf_cbamr import Ranker, workflows
-from hf_cbamr.evidence.page import write_report
 from hf_cbamr.metrics.intervals import resample_tpr
+from hf_cbamr.report.page import write_report
 
 from .kinds import KINDS
 from .truth import Certificate, Decisions

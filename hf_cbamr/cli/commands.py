@@ -16,8 +16,8 @@ def _call(workflow: Callable[..., Any], argv: list[str]) -> Any:
     positional = [options.pop("ranker"), *options.pop("inputs")] if "inputs" in options else []
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         return workflow(*positional, **options)
-    from ..inference.shared_scoring import on_first_process
     from ..models.devices import start_processes
+    from ..scorers.shared_scoring import on_first_process
 
     start_processes()
     with on_first_process() as is_first:

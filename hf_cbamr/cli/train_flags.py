@@ -33,7 +33,7 @@ options:
 
 
 def build_parser(workflow: Callable[..., Any]) -> argparse.ArgumentParser:
-    from ..recipe.flags import settings_parser  # as slow to import as transformers
+    from ..fitting.flags import settings_parser  # as slow to import as transformers
 
     names, command = inspect.signature(workflow).parameters, workflow.__name__
     parser = settings_parser(
@@ -52,7 +52,7 @@ def build_parser(workflow: Callable[..., Any]) -> argparse.ArgumentParser:
 
 def parse_training(workflow: Callable[..., Any], argv: list[str]) -> dict[str, Any]:
     """The options that were given. A file's become flags, to be typed and checked alike: YAML reads 1e-4 as text."""
-    from ..recipe.flags import as_flags
+    from ..fitting.flags import as_flags
 
     parser = build_parser(workflow)
     options = given_options(parser.parse_args(argv))

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image, Value, concatenate_datasets
 
+from ..modalities.fingerprints import Fingerprint, first_of_copies, patients_of
 from .checks import check_rows
-from .fingerprints import Fingerprint, first_of_copies, patients_of
 from .labels import named_by_numbers, rank_labels
 from .origin import ORIGIN_COLUMN, Origin
 from .placeholders import find_placeholders

@@ -14,10 +14,10 @@ from filelock import FileLock
 from pyarrow import feather
 from tqdm.auto import tqdm
 
+from ..modalities.fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
+from ..modalities.images import decode_image
 from .cache import cache_entry, read_entry, write_entry
 from .files import file_stamp, shared_folders
-from .fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
-from .images import decode_image
 from .rows import Listing, Row, some_of
 from .splits import read_column
 

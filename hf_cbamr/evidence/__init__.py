@@ -1,1 +1,1 @@
-"""Typed results, and their tables, plots, card and page."""
+"""Measure scored rows, and hold the results."""

@@ -12,7 +12,7 @@ import numpy as np
 from ..artifacts.staging import RESULTS_FILE, check_version, read_json, to_json
 from ..metrics import Calibration, GroupRate, Interval
 from ..metrics.summary import tpr_key
-from .table import Printed, with_bounds
+from ..report.table import Printed, with_bounds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -235,24 +235,24 @@ class Results(Printed):
     ranker: Any = field(default=None, compare=False, repr=False)  # The `Ranker` that was measured, if there is one.
 
     def __str__(self) -> str:
-        from .tables import format_results
+        from ..report.tables import format_results
 
         return format_results(self)
 
     def _repr_html_(self) -> str:
-        from .page import render_summary
+        from ..report.page import render_summary
 
         return render_summary(self)
 
     def to_frame(self) -> "DataFrame":
         """A row for each cut in use, named by the lowest class that it flags, with what is known of it."""
-        from .frame import results_frame
+        from ..report.frame import results_frame
 
         return results_frame(self)
 
     def plot(self) -> "Figure":
         """The recall of each grade with its interval; without thresholds, the TPR at each rate."""
-        from .plots import plot_results
+        from ..report.plots import plot_results
 
         return plot_results(self)
 

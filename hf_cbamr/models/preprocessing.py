@@ -12,8 +12,8 @@ from PIL import Image
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase, TimmWrapperImageProcessor
 
-from ..data.images import open_image, within_aspect
-from ..data.texts import exceeds, shortened, text_parts, window_overlap
+from ..modalities.images import open_image, within_aspect
+from ..modalities.texts import exceeds, shortened, text_parts, window_overlap
 
 # Options of `timm.data.create_transform`. "light" keeps most of the picture, since what is graded may be small.
 AUGMENTATIONS: dict[str, dict[str, Any] | None] = {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.images import deep_values
+from ..modalities.images import deep_values
 from .image_processors import with_input_of, without_cropping
 from .preprocessing import as_processor, data_config_of, modality_of
 from .vocabulary import refuse_unreadable_texts

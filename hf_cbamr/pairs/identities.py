@@ -10,11 +10,11 @@ import numpy as np
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, Value
 
 from ..data.checks import check_rows
-from ..data.fingerprints import SKETCH_SIDE, first_of_copies, stack_sketches
 from ..data.readers.archives import is_archive
 from ..data.readers.sources import Reader
 from ..data.rows import Row, some_of
 from ..data.split_groups import link_subjects
+from ..modalities.fingerprints import SKETCH_SIDE, first_of_copies, stack_sketches
 
 _LEAST_CONTRAST = 16  # in grey levels
 

@@ -21,12 +21,12 @@ from ..artifacts.staging import (
     write_json,
 )
 from ..evidence.guarantee import NOT_A_CHECK, UNCHECKED, VOID, percent
-from ..inference.exported import Exported, in_service, staged
-from ..inference.scorer import BATCH_SIZE, all_readable, score_all, score_each
-from ..inference.torch_scorer import ModelScorer
 from ..metrics.calibration import Calibration, is_certified, rates_of
 from ..metrics.summary import tpr_key
 from ..models.plain import load_saved
+from ..ranker.exported import Exported, in_service, staged
+from ..scorers.scorer import BATCH_SIZE, all_readable, score_all, score_each
+from ..scorers.torch_scorer import ModelScorer
 from .evaluation import describe_shortage
 from .items import check_count, check_features
 from .scoring import cosine_rows

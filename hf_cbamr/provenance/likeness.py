@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from ..data.fingerprints import SKETCH_SIDE
 from ..data.labels import fold
+from ..modalities.fingerprints import SKETCH_SIDE
 
 NUM_BITS = 128
 _SIDE = SKETCH_SIDE // 2

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.fingerprints import all_look_alike, group_copies
 from ..data.splits import read_column
 from ..metrics.certification import decide_basis
+from ..modalities.fingerprints import all_look_alike, group_copies
 from .names import digest_of_name
 from .rows import Rows, connected
 from .seen import CONTENT, FILE, SUBJECT, SeenRows

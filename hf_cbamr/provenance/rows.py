@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.fingerprints import Fingerprint, group_copies, patients_of, stack_sketches
 from ..data.origin import Origin, origin_of
 from ..data.split_groups import is_record
 from ..data.splits import read_column
+from ..modalities.fingerprints import Fingerprint, group_copies, patients_of, stack_sketches
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.fingerprints import SKETCH_LENGTH, all_look_alike, digest, stack_sketches
 from ..data.splits import NEGATIVES, RECORDED_SPLITS, read_split_list
 from ..data.subject_names import subject_keys
+from ..modalities.fingerprints import SKETCH_LENGTH, all_look_alike, digest, stack_sketches
 from .names import LearntNames, digest_of_name
 from .rows import Rows
 from .sketch_hashes import NUM_HASHES, hash_sketches

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ..data.fingerprints import MOST_DIFFERENCE, MOST_RATIO, NEIGHBOURS, SKETCH_LENGTH
+from ..modalities.fingerprints import MOST_DIFFERENCE, MOST_RATIO, NEIGHBOURS, SKETCH_LENGTH
 
 NUM_HASHES, _LEAST_SHARED_HASHES = 48, 4
 _PROJECTIONS, _PROJECTIONS_PER_HASH = 1024, 32

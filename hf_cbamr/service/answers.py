@@ -6,10 +6,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from ..inference.decisions import Prediction
-from ..inference.ranker import Ranker, decider_of
-from ..inference.scorer import Scored, score_each
-from ..inference.subjects import paired_with_subjects
+from ..ranker.decisions import Prediction
+from ..ranker.ranker import Ranker, decider_of
+from ..ranker.subjects import paired_with_subjects
+from ..scorers.scorer import Scored, score_each
 from .log import Answered, Log
 from .refusals import RefusedError
 from .request_bodies import Inputs

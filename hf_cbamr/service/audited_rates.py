@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..evidence.guarantee import sides_of
-from ..inference.ranker import Ranker
 from ..metrics.calibration import Calibration, cuts_in_use, rates_of
 from ..metrics.sequential import RateTest
+from ..ranker.ranker import Ranker
 from .state import AuditedRow
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.fingerprints import digest
 from ..data.labels import fold
-from ..inference.ranker import Ranker
 from ..metrics.calibration import Calibration
+from ..modalities.fingerprints import digest
+from ..ranker.ranker import Ranker
 from .state import AuditedRow, MonitorRun, State
 from .traffic import Arrival, Observed, decided_scores, unit_of
 

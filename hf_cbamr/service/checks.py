@@ -4,8 +4,8 @@ from collections import Counter
 
 from ..data.rows import some_of
 from ..evidence.guarantee import percent
-from ..inference.ranker import Ranker
 from ..metrics.calibration import Calibration
+from ..ranker.ranker import Ranker
 from .audited_rates import Audit, count_tests, mistakes_in, run_tests
 from .state import MonitorRun, State
 from .traffic import Observed

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ..data.dicom import is_dicom
-from ..data.images import is_deep, open_undecoded
-from ..data.texts import MOST_CHARACTERS
-from ..inference.scorer import BATCH_SIZE
+from ..modalities.dicom import is_dicom
+from ..modalities.images import is_deep, open_undecoded
+from ..modalities.texts import MOST_CHARACTERS
+from ..scorers.scorer import BATCH_SIZE
 from .refusals import RefusedError
 from .request_bodies import MAX_INPUTS, Inputs
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from ..inference.scorer import Scorer
+from ..scorers.scorer import Scorer
 from .costs import Weighed
 from .lanes import TURN, Lane
 from .refusals import RefusedError

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..evidence.guarantee import percent
-from ..inference.input_statistics import NAMES
-from ..inference.ranker import Ranker
 from ..metrics.calibration import Calibration, rates_of
 from ..metrics.drift import LEAST_ROWS, Reference, design_effect, same_shares
+from ..modalities.input_statistics import NAMES
+from ..ranker.ranker import Ranker
 from .state import MonitorRun, State, Tally
 from .traffic import Observed, decided_scores
 

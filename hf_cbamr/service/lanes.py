@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 
-from ..inference.decisions import Prediction
-from ..inference.scorer import Scored
+from ..ranker.decisions import Prediction
+from ..scorers.scorer import Scored
 from .answers import Answerer, Outcome
 from .costs import Weighed
 from .refusals import RefusedError

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ..artifacts.digests import digest_of_json
 from ..data.spreadsheet import as_text
-from ..inference.decisions import Prediction
-from ..inference.exported import in_service
-from ..inference.input_statistics import NAMES
-from ..inference.ranker import Ranker
-from ..inference.scorer import Scored
-from ..inference.subjects import paired_with_subjects
+from ..modalities.input_statistics import NAMES
+from ..ranker.decisions import Prediction
+from ..ranker.exported import in_service
+from ..ranker.ranker import Ranker
+from ..ranker.subjects import paired_with_subjects
+from ..scorers.scorer import Scored
 
 FORMAT_VERSION = 2
 MARK = "log_version"

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from ..data.spreadsheet import from_text
-from ..inference.ranker import Ranker
 from ..metrics.actions import ACTIONS
+from ..ranker.ranker import Ranker
 from .log import FORMAT_VERSION, MARK, Layout
 
 _GZIP_START = b"\x1f\x8b"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..data.fingerprints import digest
 from ..data.rows import Row
 from ..data.subject_names import tidy_subjects
-from ..inference.ranker import Ranker
+from ..modalities.fingerprints import digest
+from ..ranker.ranker import Ranker
 from .log_reader import Entry, is_log, read_log
 from .state import State
 from .traffic import Observed, as_arrivals

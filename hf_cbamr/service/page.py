@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..evidence.guarantee import percent
-from ..evidence.listing import write_listing
-from ..evidence.table import Table
+from ..report.listing import write_listing
+from ..report.table import Table
 from .audited_rates import Mistakes
 from .state import State
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import BodyPartReader, web
 
-from ..inference.scorer import Scorer
+from ..scorers.scorer import Scorer
 from .refusals import RefusedError
 from .uploads import Upload
 

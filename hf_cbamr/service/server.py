@@ -11,9 +11,9 @@ from typing import Any
 import prometheus_client as prometheus
 from aiohttp import web
 
-from ..inference.ranker import Ranker
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import is_certified
+from ..ranker.ranker import Ranker
 from .answers import Answerer
 from .costs import Costs, Weighed
 from .health import find_model_fault, trial_request

@@ -7,16 +7,16 @@ from itertools import accumulate
 from pathlib import Path
 
 from ..data.files import file_stamp
-from ..data.fingerprints import digest
 from ..data.labels import named_by_numbers, parse_number, rank_labels
 from ..data.options import DataOptions
 from ..data.rows import Row, join_repeated_ids
 from ..data.subjects import is_switched_off
-from ..inference.input_statistics import NAMES
-from ..inference.inputs import reader_for
-from ..inference.ranker import Ranker, decider_of
-from ..inference.scorer import score_each
 from ..metrics.calibration import Calibration
+from ..modalities.fingerprints import digest
+from ..modalities.input_statistics import NAMES
+from ..ranker.ranker import Ranker, decider_of
+from ..scorers.inputs import reader_for
+from ..scorers.scorer import score_each
 from .audited_rows import Label, give_labels, keep_rows, newly_audited_units, sampled_rows
 from .state import MonitorRun, State
 from .traffic import Arrival, Observed, as_arrivals, in_terms_of, ranks_of

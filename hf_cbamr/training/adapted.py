@@ -17,11 +17,11 @@ from transformers.trainer_pt_utils import LabelSmoother
 
 from ..models.adapter import ModelAdapter
 from ..models.plain import is_timm_model
+from ..provenance.history import learnt_by
 from .collating import CollatingTrainer
 from .collator import has_labels, own_randomness
 from .defaults import first_set_metric
 from .evaluation import Evaluation, OutputView, with_own_metrics
-from .history import learnt_by
 from .inspection import first_set, undecoded
 from .overriding import overriding
 from .saved_config import write_config

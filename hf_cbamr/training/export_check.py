@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.ranker import Ranker
+from ..ranker.ranker import Ranker
 
 # Of the scores' size. Merging adapters, or folding a head, rounds differently.
 _TOLERANCE = 2e-3

@@ -19,15 +19,15 @@ from ..data.cache import cache_entry
 from ..data.checks import fingerprints_of
 from ..data.splits import read_column
 from ..evidence.scored_rows import ScoredRows
-from ..inference.ranker import Ranker
-from ..inference.scorer import BATCH_SIZE, Scored, all_readable, score_each
-from ..inference.torch_scorer import ModelScorer
 from ..losses import read_out
 from ..metrics.inputs import encode
 from ..models.adapter import ModelAdapter
 from ..models.devices import without_tf32
 from ..models.digests import digest_of_model
 from ..models.forward import scoring
+from ..ranker.ranker import Ranker
+from ..scorers.scorer import BATCH_SIZE, Scored, all_readable, score_each
+from ..scorers.torch_scorer import ModelScorer
 from .head import moments, unstandardized
 from .inspection import find_groups
 from .teacher import TEACHER_COLUMN

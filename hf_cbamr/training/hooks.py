@@ -23,11 +23,11 @@ from ..models.devices import without_hub_kernels
 from ..models.lora import complete_adapter_file, has_adapters, load_adapter_weights
 from ..models.plain import quiet
 from ..models.processes import is_shared, refuse_mismatch, stopping_together
+from ..provenance.history import learnt_at, learnt_by, rows_of
 from ..provenance.seen import SeenRows
 from . import checkpoints
 from .batch_splitting import BatchSplittingTrainer, advice_on_memory
 from .defaults import loss_beside
-from .history import learnt_at, learnt_by, rows_of
 from .inspection import undecoded
 from .overriding import overriding
 from .uploading import UploadingTrainer

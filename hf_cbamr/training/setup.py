@@ -24,9 +24,9 @@ from ..models.lora import add_adapters, base_of, refuse_unmergeable
 from ..models.plain import find_processor
 from ..models.preprocessing import as_processor, modality_of
 from ..models.processors import fit_processor, keep_crop, prepare_tokenizer
+from ..provenance.history import learnt_at
 from .collator import model_input_names
 from .config import CBAMRConfig
-from .history import learnt_at
 from .inspection import few_rows
 from .timm_transforms import data_config_of_transform, is_transform
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..data.splits import modality_of_data, read_column
-from ..inference.ranker import Ranker
-from ..inference.shared_scoring import from_first_process
 from ..metrics.read_outs import fit_guess_thresholds
+from ..ranker.ranker import Ranker
+from ..scorers.shared_scoring import from_first_process
 
 TEACHER_COLUMN = "_teacher_scores"
 _TEMPERATURE = 2.0

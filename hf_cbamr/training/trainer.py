@@ -17,10 +17,6 @@ from transformers import TrainingArguments
 from ..data.origin import is_reversed, subject_column_of
 from ..data.raw_rows import as_raw_rows
 from ..fairness.penalties import build_penalty
-from ..inference.calibrating import calibrate_ranker, read_by_windows
-from ..inference.evidence import measure_on_calibration_rows
-from ..inference.exported import adopt_results, record_rows
-from ..inference.ranker import Ranker
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import class_indices, full_precision, smoothed
@@ -34,6 +30,10 @@ from ..models.cpu_routes import fast_routes
 from ..models.devices import without_tf32
 from ..models.forward import compute_logits, evaluating
 from ..models.plain import is_timm_model, lay_out
+from ..ranker.calibrating import calibrate_ranker, read_by_windows
+from ..ranker.evidence import measure_on_calibration_rows
+from ..ranker.exported import adopt_results, record_rows
+from ..ranker.ranker import Ranker
 from .accumulation import JointStep, Scored
 from .adapted import AdaptedTrainer
 from .collating import InputSettings

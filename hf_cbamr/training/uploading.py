@@ -9,8 +9,8 @@ from transformers import PreTrainedConfig, Trainer, TrainingArguments
 
 from ..artifacts.push import check_before_training
 from ..artifacts.staging import RANKER_FILE
-from ..inference.exported import Exported
-from ..inference.publishing import push_folder
+from ..ranker.exported import Exported
+from ..ranker.publishing import push_folder
 from .overriding import overriding
 
 

@@ -10,20 +10,20 @@ import numpy as np
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.audit_list import AUDIT_SHEET, write_audit_list
 from ..data.checks import fingerprints_of
-from ..data.fingerprints import group_copies
 from ..data.label_store import STORE_FILE, LabelStore, RowKey
 from ..data.options import DataOptions
 from ..data.splits import assign_folds, modality_of_data, read_column
-from ..evidence.listing import preview, write_listing
-from ..evidence.table import Printed
+from ..fitting.presets import SMALL_IMAGE_MODEL
+from ..fitting.unused import warn_of_unused
 from ..metrics.label_noise import find_outliers, suspect_labels
+from ..modalities.fingerprints import group_copies
 from ..models.devices import choose_device
 from ..models.loading import load_model
 from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from ..provenance.seen import SeenRows
-from ..recipe.presets import SMALL_IMAGE_MODEL
-from ..recipe.unused import warn_of_unused
+from ..report.listing import preview, write_listing
+from ..report.table import Printed
 from ..signatures import PathLike, workflow
 from ..training.frozen import FrozenBackbone
 

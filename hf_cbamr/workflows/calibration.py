@@ -15,20 +15,20 @@ from ..data.readers.sources import is_table
 from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
-from ..inference.calibrating import calibrate_ranker, give_thresholds
-from ..inference.evidence import WITHOUT_TEST, measure_on_calibration_rows, measure_ranker, write_rows
-from ..inference.exported import seen_by
-from ..inference.ranker import Ranker, open_ranker, staged_ranker
-from ..inference.score_table import read_predictions
-from ..inference.scorer import BATCH_SIZE
+from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration
 from ..metrics.certification import advice_as_flags
 from ..provenance.overlap import Overlap
 from ..provenance.seen import SET_THRESHOLDS
-from ..recipe.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
-from ..recipe.kept_budget import kept_budget, without_unseen_classes
-from ..recipe.unused import FOR_DATA_SETS, warn_of_unused
+from ..ranker.calibrating import calibrate_ranker, give_thresholds
+from ..ranker.evidence import WITHOUT_TEST, measure_on_calibration_rows, measure_ranker, write_rows
+from ..ranker.exported import seen_by
+from ..ranker.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
+from ..ranker.kept_budget import kept_budget, without_unseen_classes
+from ..ranker.ranker import Ranker, open_ranker, staged_ranker
+from ..ranker.score_table import read_predictions
+from ..scorers.scorer import BATCH_SIZE
 from ..signatures import Names, PathLike, Rates, workflow
 
 

@@ -10,18 +10,18 @@ import numpy as np
 
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
+from ..fitting.flags import SETTINGS, typed_settings
+from ..fitting.options import NEVER_USED, OF_THE_RANKER, WIDER_TYPES, RecipeArguments
+from ..fitting.settings import RunOptions
+from ..fitting.unused import unused_in_training, warn_of_unused
 from ..losses import resolve_head
 from ..metrics.budget import per_cut
 from ..metrics.summary import PAPER_FPRS
 from ..models.devices import describe_hardware
-from ..recipe.comparing.folds import make_folds
-from ..recipe.comparing.output import Comparison, refuse_others_files, write_comparison
-from ..recipe.comparing.runs import Runs
-from ..recipe.comparing.study import Entry, grid, run_study
-from ..recipe.flags import SETTINGS, typed_settings
-from ..recipe.options import NEVER_USED, OF_THE_RANKER, WIDER_TYPES, RecipeArguments
-from ..recipe.settings import RunOptions
-from ..recipe.unused import unused_in_training, warn_of_unused
+from ..research.comparing.folds import make_folds
+from ..research.comparing.output import Comparison, refuse_others_files, write_comparison
+from ..research.comparing.runs import Runs
+from ..research.comparing.study import Entry, grid, run_study
 from ..signatures import workflow
 from ..training.config import CBAMRConfig, budget_for
 from ..training.trainer import CBAMRTrainer

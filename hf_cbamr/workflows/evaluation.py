@@ -15,15 +15,15 @@ from ..evidence.gate import CHANGES_FILE, Shipped, compare_rankers, write_change
 from ..evidence.measure import NUM_RESAMPLES, measure
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
-from ..inference.calibrating import as_decided, score_rows
-from ..inference.evidence import measure_ranker, write_rows
-from ..inference.exported import in_service
-from ..inference.ranker import Ranker, open_ranker
-from ..inference.score_table import pair_with
-from ..inference.scorer import BATCH_SIZE
+from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.inputs import check_rate
-from ..recipe.held_out import load_rows, load_score_table, new_rows, rows_that_set_thresholds
-from ..recipe.unused import FOR_DATA_SETS, warn_of_unused
+from ..ranker.calibrating import as_decided, score_rows
+from ..ranker.evidence import measure_ranker, write_rows
+from ..ranker.exported import in_service
+from ..ranker.held_out import load_rows, load_score_table, new_rows, rows_that_set_thresholds
+from ..ranker.ranker import Ranker, open_ranker
+from ..ranker.score_table import pair_with
+from ..scorers.scorer import BATCH_SIZE
 from ..signatures import Names, PathLike, Rates, workflow
 
 

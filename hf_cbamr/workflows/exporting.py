@@ -14,12 +14,7 @@ from ..data.options import DataOptions
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
-from ..inference.calibrating import as_decided, purpose_of, ranking_of, score_rows
-from ..inference.exported import in_service, record_rows, seen_by
-from ..inference.inputs import name_inputs
-from ..inference.onnx_scorer import OnnxScorer
-from ..inference.ranker import Ranker, open_ranker, staged_ranker
-from ..inference.scorer import ROUNDING_FACTOR
+from ..fitting.unused import warn_of_unused
 from ..metrics.budget import Budget
 from ..metrics.calibration import budget_of, cuts_in_use, with_basis, with_margin
 from ..metrics.operating_point import mean_over_cuts
@@ -27,8 +22,13 @@ from ..provenance.overlap import Overlap
 from ..provenance.rows import Rows
 from ..provenance.seen import LEARNT, SeenRows
 from ..provenance.usable import usable_rows
-from ..recipe.held_out import load_rows
-from ..recipe.unused import warn_of_unused
+from ..ranker.calibrating import as_decided, purpose_of, ranking_of, score_rows
+from ..ranker.exported import in_service, record_rows, seen_by
+from ..ranker.held_out import load_rows
+from ..ranker.ranker import Ranker, open_ranker, staged_ranker
+from ..scorers.inputs import name_inputs
+from ..scorers.onnx_scorer import OnnxScorer
+from ..scorers.scorer import ROUNDING_FACTOR
 from ..signatures import PathLike, workflow
 from .calibration import calibrate
 
@@ -63,8 +63,8 @@ def export(
         rows_are_new: Vouch that the model has not learnt these rows, where that cannot be checked.
         revision: A branch, tag or commit of a ranker on the Hub.
     """
-    from ..inference.export import probe_inputs, write_onnx
-    from ..inference.torch_scorer import CutScorer
+    from ..scorers.export import probe_inputs, write_onnx
+    from ..scorers.torch_scorer import CutScorer
 
     if quantize and dataset is None:
         raise ValueError("A quantised model scores differently, so it needs new thresholds. Give rows with --dataset.")
@@ -143,7 +143,7 @@ def _compare_recall(original: Ranker, exported: Ranker, dataset: Any, options: d
 
 def _quantize(original: Ranker, folder: Path, dataset: Any, options: dict[str, Any]) -> SeenRows:
     """Returns the record of seen rows. The examples shape the model, so they count as learnt."""
-    from ..inference.quantize import quantize
+    from ..scorers.quantize import quantize
 
     seen = seen_by(original)
     with warnings.catch_warnings(action="ignore"):  # calibration reads the rows again, and warns

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
-from ..inference.exported import in_service
-from ..inference.ranker import Ranker, open_ranker
-from ..inference.scorer import BATCH_SIZE
+from ..ranker.exported import in_service
+from ..ranker.ranker import Ranker, open_ranker
+from ..scorers.scorer import BATCH_SIZE
 from ..service.audited_rates import audits_of, mistakes_in
 from ..service.checks import check_budget, count_arrivals
 from ..service.input_drift import compare_inputs

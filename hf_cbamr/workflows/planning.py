@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..metrics.budget import DEFAULT_FPR, Budget, rates_by_name
-from ..recipe.label_plan import LabelPlan, plan_labels
+from ..planning.label_plan import LabelPlan, plan_labels
 from ..signatures import Names, Rates, workflow
 
 

@@ -17,14 +17,14 @@ from ..data.rows import Row
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
 from ..data.writers import format_for, is_stream, write_records
 from ..evidence.guarantee import VOID, state_guarantee
-from ..evidence.summary import grade_meaning
-from ..inference.decisions import columns_of, flattened
-from ..inference.inputs import reader_for
-from ..inference.ranker import Ranker, decider_of, open_ranker
-from ..inference.scorer import BATCH_SIZE, score_each
-from ..inference.subjects import paired_with_subjects, subject_of_row
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import is_certified
+from ..ranker.decisions import columns_of, flattened
+from ..ranker.ranker import Ranker, decider_of, open_ranker
+from ..ranker.subjects import paired_with_subjects, subject_of_row
+from ..report.summary import grade_meaning
+from ..scorers.inputs import reader_for
+from ..scorers.scorer import BATCH_SIZE, score_each
 from ..signatures import Names, PathLike, workflow
 
 logger = logging.getLogger(__name__)

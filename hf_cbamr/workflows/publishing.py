@@ -5,8 +5,8 @@ from pathlib import Path
 from ..artifacts.manifest import read_manifest
 from ..artifacts.staging import RANKER_FILE, check_export
 from ..evidence.guarantee import state_guarantee
-from ..inference.publishing import push_folder
-from ..inference.ranker import Ranker
+from ..ranker.publishing import push_folder
+from ..ranker.ranker import Ranker
 from ..signatures import PathLike, workflow
 
 

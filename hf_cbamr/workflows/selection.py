@@ -12,17 +12,17 @@ from ..data.label_sheet import SHEET_FILE
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
 from ..evidence.results import Results
-from ..evidence.table import Printed, wrapped
-from ..inference.calibrating import read_by_windows
-from ..inference.ranker import Ranker, open_ranker
-from ..inference.scorer import BATCH_SIZE
+from ..fitting.unused import warn_of_unused
 from ..metrics.calibration import asked_budget
-from ..recipe.held_out import in_classes_of, open_score_table
-from ..recipe.kept_budget import kept_budget
-from ..recipe.selecting.certifying import RANKER_FOLDER, certify_from_pool
-from ..recipe.selecting.pool import Pool
-from ..recipe.selecting.session import PAGE_FILE, Session, how_to_label
-from ..recipe.unused import warn_of_unused
+from ..ranker.calibrating import read_by_windows
+from ..ranker.held_out import in_classes_of, open_score_table
+from ..ranker.kept_budget import kept_budget
+from ..ranker.ranker import Ranker, open_ranker
+from ..report.table import Printed, wrapped
+from ..scorers.scorer import BATCH_SIZE
+from ..selection.certifying import RANKER_FOLDER, certify_from_pool
+from ..selection.pool import Pool
+from ..selection.session import PAGE_FILE, Session, how_to_label
 from ..signatures import Names, PathLike, Rates, workflow
 
 _LEAST_CAP = 20
@@ -145,7 +145,7 @@ def select(
             pool = Pool.of_inputs(data, loaded, "train" if rows else "certify")
         classes = _classes_as_typed(loaded) if loaded else data.labels
         if rows:
-            from ..recipe.selecting.teaching import select_for_training
+            from ..selection.teaching import select_for_training
 
             session, files = select_for_training(loaded, pool, rows, data, folder, **how)
             session.save(classes, files)

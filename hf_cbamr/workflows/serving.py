@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..evidence.guarantee import state_guarantee
-from ..inference.exported import in_service
-from ..inference.ranker import Ranker, open_ranker
-from ..inference.scorer import BATCH_SIZE
+from ..ranker.exported import in_service
+from ..ranker.ranker import Ranker, open_ranker
+from ..scorers.scorer import BATCH_SIZE
 from ..service.log import Log
 from ..signatures import PathLike, workflow
 

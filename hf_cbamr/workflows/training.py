@@ -17,26 +17,26 @@ from ..data.splits import read_column, split_list, write_split_list
 from ..evidence.delivery import check_prevalence
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
-from ..inference.evidence import WITHOUT_TEST, measure_ranker, write_rows
-from ..inference.exported import seen_by
-from ..inference.ranker import staged_ranker
-from ..inference.shared_scoring import on_first_process
+from ..fitting.auto.search import Search
+from ..fitting.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
+from ..fitting.options import NEVER_USED, WIDER_TYPES, RecipeArguments
+from ..fitting.record import describe_run
+from ..fitting.runs import drop_training_state, push_run, refuse_other_runs, running
+from ..fitting.settings import RunOptions
+from ..fitting.unused import refuse_idle_weights, unused_in_training, warn_of_unused
 from ..metrics.budget import per_cut
 from ..models.processes import stopping_together
+from ..planning.splits import draw_planned, plan_run, record_of, uses_of_splits
+from ..provenance.history import learnt_at
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
 from ..provenance.splits import never_learnt, with_learnt_rows_in_train, without_shared_negatives
-from ..recipe.auto.search import Search
-from ..recipe.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
-from ..recipe.options import NEVER_USED, WIDER_TYPES, RecipeArguments
-from ..recipe.planning import draw_planned, plan_run, record_of, uses_of_splits
-from ..recipe.record import describe_run
-from ..recipe.runs import drop_training_state, push_run, refuse_other_runs, running
-from ..recipe.selecting.teaching import with_chosen_rows
-from ..recipe.settings import RunOptions
-from ..recipe.unused import refuse_idle_weights, unused_in_training, warn_of_unused
+from ..ranker.evidence import WITHOUT_TEST, measure_ranker, write_rows
+from ..ranker.exported import seen_by
+from ..ranker.ranker import staged_ranker
+from ..scorers.shared_scoring import on_first_process
+from ..selection.teaching import with_chosen_rows
 from ..signatures import workflow
 from ..training.config import CBAMRConfig, budget_for
-from ..training.history import learnt_at
 from ..training.teacher import load_teacher
 
 logger = logging.getLogger(__name__)

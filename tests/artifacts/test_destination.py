@@ -5,7 +5,7 @@ from huggingface_hub import ModelCard, constants
 from support.hub_server import Repo, running_hub
 
 from hf_cbamr.artifacts.push import check_before_training, check_credentials, push_space
-from hf_cbamr.inference.publishing import push_folder
+from hf_cbamr.ranker.publishing import push_folder
 
 
 @pytest.fixture

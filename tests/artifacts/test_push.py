@@ -8,7 +8,7 @@ from transformers import pipeline
 
 from hf_cbamr import Ranker
 from hf_cbamr.artifacts.push import check_credentials
-from hf_cbamr.inference.publishing import push_folder
+from hf_cbamr.ranker.publishing import push_folder
 
 PUBLIC = {"ranker.json", "config.json", "model.safetensors", "README.md", "results.json"}
 

@@ -12,7 +12,7 @@ from hf_cbamr import calibrate
 from hf_cbamr.artifacts.redaction import redact_results
 from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.results import Results
-from hf_cbamr.inference.publishing import push_folder
+from hf_cbamr.ranker.publishing import push_folder
 
 
 def members(sizes):

@@ -24,7 +24,7 @@ from transformers import TrainingArguments
 
 from hf_cbamr.cli import commands
 from hf_cbamr.cli.main import NAMES, main
-from hf_cbamr.recipe.options import OF_THE_RANKER
+from hf_cbamr.fitting.options import OF_THE_RANKER
 
 pytestmark = pytest.mark.slow
 
@@ -259,10 +259,8 @@ def outcome(command, flags):
 def test_each_flag_has_an_effect_or_a_message(command, home, monkeypatch):
     monkeypatch.chdir(home)
     quick_reports(monkeypatch)
-    monkeypatch.setattr(
-        "hf_cbamr.inference.evidence.write_report", lambda p, *_, **o: p.write_text(str(o["thumbnails"]))
-    )
-    monkeypatch.setattr("hf_cbamr.recipe.comparing.output.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("hf_cbamr.ranker.evidence.write_report", lambda p, *_, **o: p.write_text(str(o["thumbnails"])))
+    monkeypatch.setattr("hf_cbamr.research.comparing.output.Figure.savefig", lambda *_, **__: None)
     call, flags = CALLS[command]
     plain, threads, dropped = {}, torch.get_num_threads(), []
     for flag, value in flags.items():

@@ -15,9 +15,9 @@ from support.tiny import LABELS, save_base_model, text_rows, write_photos
 from hf_cbamr import Ranker, tpr_at_fpr, workflows
 from hf_cbamr.cli.main import main
 from hf_cbamr.cli.train_flags import parse_training
-from hf_cbamr.recipe import fitting
-from hf_cbamr.recipe.presets import preset_settings
-from hf_cbamr.recipe.settings import RunOptions
+from hf_cbamr.fitting import fitting
+from hf_cbamr.fitting.presets import preset_settings
+from hf_cbamr.fitting.settings import RunOptions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
 

@@ -18,8 +18,8 @@ from support.pictures import rows_of, write_classes, write_picture
 from support.tiny import text_rows
 
 from hf_cbamr import load_data
-from hf_cbamr.data.images import open_image
 from hf_cbamr.data.readers import delimited, json_records, tables, text
+from hf_cbamr.modalities.images import open_image
 from hf_cbamr.pairs import load_identities
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -9,8 +9,8 @@ from support.pictures import labels_of, rows_of, write_picture
 
 from hf_cbamr import load_data, workflows
 from hf_cbamr.cli.flags import given_options, parser_for
-from hf_cbamr.data.images import open_image
 from hf_cbamr.data.options import DataOptions
+from hf_cbamr.modalities.images import open_image
 
 
 def reviews(count=30, start=0):

@@ -5,8 +5,8 @@ import pytest
 from PIL import ExifTags, Image
 from support.pictures import write_picture
 
-from hf_cbamr.data import images
-from hf_cbamr.data.images import open_image
+from hf_cbamr.modalities import images
+from hf_cbamr.modalities.images import open_image
 
 
 def encoded(image, kind, **options):

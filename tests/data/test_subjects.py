@@ -12,7 +12,7 @@ from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.origin import origin_of
 from hf_cbamr.data.split_groups import find_split_groups
 from hf_cbamr.data.subject_names import tidy_subjects
-from hf_cbamr.inference.score_table import read_scores
+from hf_cbamr.ranker.score_table import read_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

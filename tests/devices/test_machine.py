@@ -11,8 +11,8 @@ from support.runs import quick_reports, train, write_blocks
 from support.tiny import text_rows
 
 from hf_cbamr import CBAMRConfig
+from hf_cbamr.fitting.settings import RunOptions
 from hf_cbamr.models.devices import decoding_threads, gpu_precision, warn_of_unusable_gpu
-from hf_cbamr.recipe.settings import RunOptions
 
 GPU, CPU = (SimpleNamespace(device=torch.device(kind)) for kind in ("cuda", "cpu"))
 

@@ -14,17 +14,17 @@ from support.rankers import random_rows, read_csv
 from hf_cbamr import calibrate, workflows
 from hf_cbamr.evidence.delivery import measure_delivery
 from hf_cbamr.evidence.measure import measure
-from hf_cbamr.evidence.plots import plot_budgets
 from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.evidence.shortfalls import find_shortfalls
 from hf_cbamr.metrics import tpr_interval
+from hf_cbamr.report.plots import plot_budgets
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(autouse=True)
 def without_pages(monkeypatch):
-    monkeypatch.setattr("hf_cbamr.inference.evidence.write_report", lambda *_, **__: None)
+    monkeypatch.setattr("hf_cbamr.ranker.evidence.write_report", lambda *_, **__: None)
 
 
 def binary_rows(labels, scores, subjects=None):

@@ -8,8 +8,8 @@ from support.rankers import random_rows
 
 from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.results import Results
-from hf_cbamr.evidence.tables import format_results, group_tables
 from hf_cbamr.metrics import UndefinedCutWarning, calibrate, paired_interval, tpr_at_fpr, tpr_interval
+from hf_cbamr.report.tables import format_results, group_tables
 
 
 def interval(results, key):

@@ -11,8 +11,8 @@ from support.rankers import random_rows
 
 from hf_cbamr import calibrate
 from hf_cbamr.evidence.measure import measure
-from hf_cbamr.evidence.page import write_report
-from hf_cbamr.evidence.plots import plot_roc
+from hf_cbamr.report.page import write_report
+from hf_cbamr.report.plots import plot_roc
 
 
 class Page(HTMLParser):

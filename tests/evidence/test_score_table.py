@@ -8,7 +8,7 @@ from support.rankers import random_rows
 
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.spreadsheet import as_text, from_text
-from hf_cbamr.inference.score_table import pair_with, read_predictions, read_scores
+from hf_cbamr.ranker.score_table import pair_with, read_predictions, read_scores
 
 
 @pytest.fixture

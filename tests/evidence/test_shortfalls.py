@@ -7,9 +7,9 @@ import pytest
 
 from hf_cbamr import calibrate, workflows
 from hf_cbamr.artifacts.manifest import Manifest
-from hf_cbamr.evidence.card import build_card
 from hf_cbamr.evidence.results import Results
 from hf_cbamr.evidence.shortfalls import stale_grades_advice
+from hf_cbamr.report.card import build_card
 
 
 def ties(rng):

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hf_cbamr.fairness import FairScorer, experiment
-from hf_cbamr.fairness.tables import load_adult, load_compas
+from hf_cbamr.fairness import FairScorer
+from hf_cbamr.research import fair_scoring as experiment
+from hf_cbamr.research.fair_tables import load_adult, load_compas
 
 recipe = runpy.run_path(str(Path(__file__).parents[2] / "recipes" / "fair_scoring.py"))["main"]
 

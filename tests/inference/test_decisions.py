@@ -13,8 +13,8 @@ from support.tiny import WORDS, text_rows
 
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.inference.input_statistics import FLOORS, of_pixels
 from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.modalities.input_statistics import FLOORS, of_pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

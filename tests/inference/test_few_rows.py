@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hf_cbamr.inference.input_statistics import FLOORS, of_pixels
 from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.modalities.input_statistics import FLOORS, of_pixels
 
 
 def smooth_pictures(count):

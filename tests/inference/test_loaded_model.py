@@ -16,11 +16,11 @@ from PIL import Image
 from support.rankers import LABELS, tiny_ranker
 
 from hf_cbamr import Ranker, calibrate
-from hf_cbamr.inference.onnx_scorer import OnnxScorer
-from hf_cbamr.inference.ranker import open_ranker
 from hf_cbamr.models import cores
 from hf_cbamr.models.plain import wrap_timm
 from hf_cbamr.pairs import Verifier
+from hf_cbamr.ranker.ranker import open_ranker
+from hf_cbamr.scorers.onnx_scorer import OnnxScorer
 
 IMAGE = Image.linear_gradient("L").convert("RGB")
 CUDA = "CUDAExecutionProvider"
@@ -60,7 +60,7 @@ def test_weights_that_arrive_between_the_check_and_the_load_are_refused(tmp_path
         shutil.copyfile(tmp_path / "next/model.safetensors", folder / "model.safetensors")
         return load(folder, device)
 
-    monkeypatch.setattr("hf_cbamr.inference.exported.check_export", lambda *_: None)
+    monkeypatch.setattr("hf_cbamr.ranker.exported.check_export", lambda *_: None)
     monkeypatch.setattr(Ranker, "_load", load_after_a_copy)
     with pytest.raises(ValueError, match="changed while it was being loaded"):
         Ranker.from_pretrained(tmp_path / "live")

@@ -15,10 +15,10 @@ from support.tiny import tiny_model
 
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.inference import export
-from hf_cbamr.inference.light_preprocessing import ImageSteps
-from hf_cbamr.inference.onnx_scorer import OnnxScorer
-from hf_cbamr.inference.quantize import quantize
+from hf_cbamr.scorers import export
+from hf_cbamr.scorers.light_preprocessing import ImageSteps
+from hf_cbamr.scorers.onnx_scorer import OnnxScorer
+from hf_cbamr.scorers.quantize import quantize
 
 pytestmark = pytest.mark.slow
 

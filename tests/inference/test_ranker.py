@@ -17,8 +17,8 @@ from support.rankers import LABELS, random_rows, read_csv, tiny_ranker
 from support.tiny import tiny_model
 
 from hf_cbamr import Ranker, calibrate
-from hf_cbamr.inference.calibrating import score_rows
 from hf_cbamr.models.processors import fit_processor
+from hf_cbamr.ranker.calibrating import score_rows
 
 
 def plain_logits(ranker, paths):

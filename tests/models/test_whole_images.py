@@ -9,13 +9,13 @@ from PIL import Image
 from support.tiny import LABELS, tiny_model
 
 from hf_cbamr import Ranker
-from hf_cbamr.inference.export import describe_preprocessing
-from hf_cbamr.inference.light_preprocessing import ImageSteps
-from hf_cbamr.inference.torch_scorer import CutScorer
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.plain import find_processor, wrap_timm
 from hf_cbamr.models.preprocessing import Preprocessor, data_config_of
 from hf_cbamr.models.processors import fit_processor
+from hf_cbamr.scorers.export import describe_preprocessing
+from hf_cbamr.scorers.light_preprocessing import ImageSteps
+from hf_cbamr.scorers.torch_scorer import CutScorer
 
 FIXED = {"dynamic_img_size": False}
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.3}

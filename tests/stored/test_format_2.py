@@ -11,8 +11,8 @@ from support.stored import FORMAT_2, picture, restore, write_inputs, write_photo
 from hf_cbamr import Ranker, load_data, workflows
 from hf_cbamr.data.corrections import with_corrections
 from hf_cbamr.data.splits import read_split_list
-from hf_cbamr.inference.light_preprocessing import ImageSteps
 from hf_cbamr.pairs import Verifier
+from hf_cbamr.scorers.light_preprocessing import ImageSteps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

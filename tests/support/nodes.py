@@ -12,7 +12,7 @@ import torch
 
 from hf_cbamr import CBAMRTrainer, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.inference.torch_scorer import ModelScorer
+from hf_cbamr.scorers.torch_scorer import ModelScorer
 
 from .runs import quick_reports, tiny_options, write_blocks
 from .tiny import timm_model

@@ -58,10 +58,10 @@ def _write_run(folder):
 
     from hf_cbamr import load_data
     from hf_cbamr.evidence.results import RunInfo
-    from hf_cbamr.inference.calibrating import calibrate_ranker, score_rows
-    from hf_cbamr.inference.exported import record_rows
     from hf_cbamr.metrics.budget import Budget
     from hf_cbamr.provenance.seen import KEPT_APART, LEARNT, SeenRows
+    from hf_cbamr.ranker.calibrating import calibrate_ranker, score_rows
+    from hf_cbamr.ranker.exported import record_rows
 
     photos, run = write_photos(folder / "photos", per_class=40), folder / "run"
     splits = load_data(photos, labels=LABELS, calibration_size=0.4)
@@ -80,8 +80,8 @@ def _write_run(folder):
 def write_run(folder, ranker, test, info, splits=None):
     from hf_cbamr.data.splits import split_list, write_split_list
     from hf_cbamr.evidence.measure import measure
-    from hf_cbamr.inference.evidence import write_rows
-    from hf_cbamr.inference.ranker import staged_ranker
+    from hf_cbamr.ranker.evidence import write_rows
+    from hf_cbamr.ranker.ranker import staged_ranker
 
     results = replace(measure(test, ranker.calibration, [0.1]), run=info)
     with staged_ranker(ranker, folder, results, overwrite=False) as staging:

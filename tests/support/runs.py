@@ -37,7 +37,7 @@ def train(dataset, output_dir, **options):
 
 def quick_reports(monkeypatch):
     """Plots and resamples take most of a tiny run's time."""
-    monkeypatch.setattr("hf_cbamr.inference.evidence.write_report", lambda path, *_, **__: path.write_text("page"))
+    monkeypatch.setattr("hf_cbamr.ranker.evidence.write_report", lambda path, *_, **__: path.write_text("page"))
     from hf_cbamr.evidence.measure import measure
 
     monkeypatch.setitem(measure.__kwdefaults__, "num_resamples", 3)

@@ -9,7 +9,7 @@ import aiohttp
 import numpy as np
 
 from hf_cbamr import Ranker, calibrate
-from hf_cbamr.inference.column_scorer import ColumnScorer
+from hf_cbamr.scorers.column_scorer import ColumnScorer
 from hf_cbamr.service.running import serve_until
 from hf_cbamr.service.server import Server
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hf_cbamr import workflows
-from hf_cbamr.inference.ranker import decider_of
-from hf_cbamr.inference.scorer import score_each
+from hf_cbamr.ranker.ranker import decider_of
+from hf_cbamr.scorers.scorer import score_each
 from hf_cbamr.service.log import Answered, Log
 
 

@@ -1,6 +1,6 @@
 from support.tiny import write_photos
 
-from hf_cbamr.data.images import open_image
+from hf_cbamr.modalities.images import open_image
 from hf_cbamr.training import decoded
 
 

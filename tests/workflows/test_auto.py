@@ -17,10 +17,10 @@ from transformers import pipeline
 
 from hf_cbamr import Ranker, load_data, workflows
 from hf_cbamr.cli.main import main
-from hf_cbamr.recipe.auto import search, sizing
-from hf_cbamr.recipe.auto.candidates import ALL, LADDERS, Backbone, Candidate, ladders_for
-from hf_cbamr.recipe.auto.sizing import Sizing, Speed, Timed
-from hf_cbamr.recipe.options import FitSpec
+from hf_cbamr.fitting.auto import search, sizing
+from hf_cbamr.fitting.auto.candidates import ALL, LADDERS, Backbone, Candidate, ladders_for
+from hf_cbamr.fitting.auto.sizing import Sizing, Speed, Timed
+from hf_cbamr.fitting.options import FitSpec
 from hf_cbamr.training.watched import WatchedTrainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]
@@ -271,7 +271,7 @@ def test_a_cpu_trains_in_bf16_where_a_timing_shows_that_it_pays(pays, train, mon
     ],
 )
 def test_other_languages_and_pairs_get_models_of_their_own(text, family, monkeypatch):
-    monkeypatch.setattr("hf_cbamr.recipe.auto.candidates.model_that_reads", lambda default, _: default)
+    monkeypatch.setattr("hf_cbamr.fitting.auto.candidates.model_that_reads", lambda default, _: default)
     assert ladders_for(Dataset.from_dict({"text": [text]})) == LADDERS[family]
     pairs = Dataset.from_dict({"text": [text], "text_pair": [text]})
     assert ladders_for(pairs) == LADDERS["pairs" if family == "english" else family]

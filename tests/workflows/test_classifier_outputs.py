@@ -10,8 +10,8 @@ from PIL import Image
 from support.tiny import WORDS, tiny_model
 
 from hf_cbamr import Ranker, workflows
-from hf_cbamr.inference.classifiers import ranker_from_classifier
 from hf_cbamr.models.plain import save_model
+from hf_cbamr.ranker.classifiers import ranker_from_classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

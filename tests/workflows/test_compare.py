@@ -10,9 +10,9 @@ from support.training import small_splits
 from hf_cbamr import load_data, tpr_at_fpr
 from hf_cbamr.cli.main import main
 from hf_cbamr.data.cache import read_entry
-from hf_cbamr.recipe.comparing.folds import make_folds
-from hf_cbamr.recipe.comparing.runs import Runs
-from hf_cbamr.recipe.comparing.study import Entry, run_study
+from hf_cbamr.research.comparing.folds import make_folds
+from hf_cbamr.research.comparing.runs import Runs
+from hf_cbamr.research.comparing.study import Entry, run_study
 from hf_cbamr.training.frozen import FrozenBackbone
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.FewNegativesWarning")]

@@ -14,7 +14,7 @@ from hf_cbamr.data.rows import Listing, Row
 from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.results import Results
 from hf_cbamr.metrics.budget import Budget
-from hf_cbamr.recipe.planning import plan_split
+from hf_cbamr.planning.splits import plan_split
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     quick_reports(monkeypatch)
-    monkeypatch.setattr("hf_cbamr.inference.evidence.write_report", lambda *_, **__: None)
+    monkeypatch.setattr("hf_cbamr.ranker.evidence.write_report", lambda *_, **__: None)
 
 
 def negatives_in(table, folder, **options):

@@ -15,9 +15,9 @@ from support.runs import quick_reports
 from support.traffic import rate_tests, score_ranker, visits
 
 from hf_cbamr import Ranker, calibrate, workflows
-from hf_cbamr.inference.input_statistics import measures_of
-from hf_cbamr.inference.scorer import score_each
 from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.modalities.input_statistics import measures_of
+from hf_cbamr.scorers.scorer import score_each
 from hf_cbamr.service.log import Log
 from hf_cbamr.service.server import Server
 

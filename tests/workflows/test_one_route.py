@@ -15,9 +15,9 @@ from support.runs import quick_reports, tiny_options, write_blocks
 from support.tiny import WORDS
 
 from hf_cbamr import Ranker, workflows
-from hf_cbamr.data.fingerprints import digest
 from hf_cbamr.data.readers import delimited
 from hf_cbamr.data.spreadsheet import from_text
+from hf_cbamr.modalities.fingerprints import digest
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 CONTAINERS = ["folder", "csv", "jsonl", "parquet", "xlsx", "DataFrame", "Dataset", "pipe"]

@@ -10,7 +10,7 @@ from support.training import small_trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hf_cbamr import Ranker, load_data
-from hf_cbamr.recipe import settings
+from hf_cbamr.fitting import settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -34,7 +34,7 @@ def test_a_hub_that_is_down_ends_no_training(tmp_path):
 
 
 def test_a_push_that_would_be_refused_stops_a_run_before_it_trains(blocks, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_cbamr.recipe.fitting.run_trainer", None)
+    monkeypatch.setattr("hf_cbamr.fitting.fitting.run_trainer", None)
     with running_hub(tmp_path) as hub:
         hub.repos["model", "owner/private"] = Repo(private=True)
         hub.repos["model", "owner/taken"] = Repo(commits={"a" * 40: {"pytorch_model.bin": b"weights"}})

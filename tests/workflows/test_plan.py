@@ -11,12 +11,12 @@ from hf_cbamr import calibrate, workflows
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.constraints import count_constraints, sides_without_scores, sizes_and_rates
+from hf_cbamr.planning.split_plan import worth_for_auto
+from hf_cbamr.planning.splits import draw_planned, plan_split, record_of, settle_budget
 from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.sample import Ranking
 from hf_cbamr.provenance.seen import LEARNT
 from hf_cbamr.provenance.usable import Purpose, usable_rows
-from hf_cbamr.recipe.planning import draw_planned, plan_split, record_of, settle_budget
-from hf_cbamr.recipe.split_plan import worth_for_auto
 
 SHARES = [0.625, 0.25, 0.125]
 

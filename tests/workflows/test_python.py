@@ -12,7 +12,7 @@ from support.tiny import text_rows
 
 from hf_cbamr import CBAMRConfig, CBAMRTrainer, load_data, workflows
 from hf_cbamr.cli.main import run as run_command
-from hf_cbamr.recipe.options import OF_THE_RANKER, FitSpec, RecipeArguments
+from hf_cbamr.fitting.options import OF_THE_RANKER, FitSpec, RecipeArguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -11,13 +11,13 @@ from support.sheets import label_all
 
 from hf_cbamr import workflows
 from hf_cbamr.data.options import DataOptions
-from hf_cbamr.inference.score_table import read_scores
 from hf_cbamr.metrics.from_the_top import PoolBudget, descend
 from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.seen import LEARNT
 from hf_cbamr.provenance.usable import Purpose, Ranking, usable_rows
-from hf_cbamr.recipe.selecting.draws import Draws
-from hf_cbamr.recipe.selecting.pool import Pool
+from hf_cbamr.ranker.score_table import read_scores
+from hf_cbamr.selection.draws import Draws
+from hf_cbamr.selection.pool import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -15,7 +15,7 @@ from support.tiny import tiny_model
 from transformers import ConvNextImageProcessor
 
 from hf_cbamr import Ranker, load_data, workflows
-from hf_cbamr.data.images import open_image
+from hf_cbamr.modalities.images import open_image
 from hf_cbamr.models.preprocessing import Preprocessor
 from hf_cbamr.models.processors import fit_processor
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ..fingerprints import digest
+from ...modalities.fingerprints import digest
 from .journal import Event
 
 # What a person has typed beside a row, by column. The label is under None, which no column can be called.

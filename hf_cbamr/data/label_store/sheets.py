@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...modalities.fingerprints import digest
 from ..files import SHEET_SUFFIXES, is_clutter
-from ..fingerprints import digest
 from ..labels import column_key, fold
 from ..spreadsheet import from_text, write_csv
 from .history import MARK_LENGTH, Draw, Entry, as_read_back

@@ -1,0 +1,183 @@
+"""Train the model of a run: all of it, or a head on frozen features; once, or once per fold."""
+
+import copy
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from datasets import Dataset, DatasetDict, concatenate_datasets
+from transformers import TrainingArguments
+
+from ..data.origin import is_reversed, subject_column_of
+from ..data.splits import assign_folds
+from ..evidence.scored_rows import ScoredRows
+from ..losses import read_out
+from ..metrics.budget import Budget
+from ..models.channels import as_rgb_model
+from ..planning.splits import settle_budget
+from ..provenance.rows import Rows
+from ..provenance.sample import Ranking
+from ..provenance.seen import LEARNT, SeenRows
+from ..provenance.usable import usable_rows
+from ..ranker.calibrating import calibrate_ranker, give_thresholds, purpose_of, read_by_windows, score_rows
+from ..ranker.exported import record_rows
+from ..ranker.ranker import Ranker
+from ..scorers.scorer import Scorer, score_all
+from ..scorers.shared_scoring import from_first_process, on_first_process
+from ..scorers.torch_scorer import CutScorer, ModelScorer
+from ..training.export_check import check_weights
+from ..training.frozen import FrozenBackbone, StandardizedHead
+from ..training.inspection import few_rows
+from ..training.last_blocks import only_last_blocks
+from ..training.teacher import with_teacher_scores
+from ..training.trainer import CBAMRTrainer
+from .options import FitSpec
+from .runs import run_trainer
+from .settings import build_model
+
+logger = logging.getLogger(__name__)
+
+_SLOW_RUN_HOURS, _STEP_COST_IN_FORWARDS = 12, 3
+
+
+class Fitted(NamedTuple):
+    """`spec` is what gave the `ranker`, `extra` goes into results.json, and `score` gives scored rows."""
+
+    ranker: Ranker
+    extra: dict[str, Any]
+    steps: int
+    precision: str
+    spec: FitSpec
+    score: Callable[[Ranker, Dataset], ScoredRows] = score_rows
+
+
+Fit = Callable[[DatasetDict, FitSpec, SeenRows], Fitted]
+
+
+def fit(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
+    """`learnt` are the rows that the model will have learnt from, for its checkpoints."""
+    recipe, args = spec.recipe, spec.trainer_args()
+    train, validation = splits["train"], splits.get("validation")
+    model, processor = build_model(spec, train)
+    labels, score = train.features["label"].names, score_rows
+    if recipe.frozen:
+        backbone = FrozenBackbone(model.to(args.device), processor, mirror=recipe.mirror)
+        train, validation = from_first_process(
+            lambda: [rows and backbone.features(rows) for rows in (train, validation)]
+        )
+        if args.fairness:
+            train.add_groups(splits["train"], args.fairness_column)
+        head, score = StandardizedHead(backbone.head, train.features), backbone.score_rows  # type: ignore[assignment]
+        trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
+    else:
+        trainer = CBAMRTrainer(model, args, None, train, validation, processor, labels=labels)
+        _warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
+    with only_last_blocks(
+        model, recipe.trainable_blocks, repeats=args.augment == "none" or "text" in splits["train"].features
+    ):
+        fixed = {"trainable_blocks": recipe.trainable_blocks, "a teacher": bool(recipe.teacher)}
+        metrics = run_trainer(trainer, splits, learnt, recipe.overwrite, fixed)
+    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    if recipe.frozen:
+        sample = few_rows(splits["train"])
+        expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
+        head.fold()
+        ranker = ranker_of(model, processor, labels, spec)
+        check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
+    else:
+        ranker = trainer.to_ranker()
+        cast(CutScorer, ranker.scorer).mirror = recipe.mirror
+    if args.device.type == "cuda":
+        logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
+    speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
+    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, spec, score)
+
+
+def ranker_of(model: Any, processor: Any, labels: list[str], spec: FitSpec) -> Ranker:
+    model, processor = as_rgb_model(model, processor)
+    scorer = CutScorer(model, processor, len(labels), spec.args.loss, spec.args.head, mirror=spec.recipe.mirror)
+    return Ranker(scorer, None, labels=labels, loss=spec.args.loss)
+
+
+def taught_by(teacher: Ranker, fit: Fit) -> Fit:
+    def fit_student(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
+        return fit(DatasetDict(splits | {"train": with_teacher_scores(splits["train"], teacher)}), spec, learnt)
+
+    return fit_student
+
+
+def fit_and_calibrate(
+    fit: Fit, splits: DatasetDict, spec: FitSpec, budget: Budget, seen: SeenRows, uses: dict[str, int]
+) -> tuple[Fitted, Any]:
+    """The calibrated fit, and the scored rows that set its thresholds. It stops first if they would be too few."""
+    sources, each = [name for name in splits if not uses[name]] or ["validation"], spec.recipe.certify_each
+    rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
+    ranking = Ranking(len(rows.features["label"].names), spec.recipe.decide_per, is_reversed(rows))
+    # Rows that an earlier model may have met were checked when the splits were drawn.
+    usable = usable_rows(Rows.of(rows), seen, purpose_of(budget), ranking, rows_are_new=True, quiet=True)
+    logger.info("The thresholds will be set on %s rows: %s.", f"{usable.is_new.sum():,}", ", ".join(sources))
+    budget = settle_budget(usable, budget, each, spec.recipe.decide_per)
+    fitted = _described(fit(splits, spec, seen.learnt()), rows)
+    record_rows(fitted.ranker, seen)
+    with on_first_process() as is_first:
+        options: dict[str, Any] = {"each": each, "quiet": True, "rows_are_new": True, "score": fitted.score}
+        return fitted, calibrate_ranker(fitted.ranker, rows, budget, **options) if is_first else None
+
+
+def cross_fit(
+    fit: Fit, splits: DatasetDict, spec: FitSpec, budget: Budget, seen: SeenRows, uses: dict[str, int], seed: int
+) -> tuple[Fitted, ScoredRows]:
+    """A fit on all rows, with thresholds from each row's scores by a model that trained on the other folds."""
+    rows = concatenate_datasets([splits[name] for name in splits if uses[name] == LEARNT])
+    logger.info("The thresholds will be estimated from all %s training rows, and not certified.", f"{len(rows):,}")
+    labels, folds = rows.features["label"].names, assign_folds(rows, spec.recipe.cross_fit or 0, seed)
+    scores = np.empty((len(rows), len(labels) - 1))
+    for fold in range(folds.max() + 1):
+        logger.info("Cross-fitting: fold %d of %d.", fold + 1, folds.max() + 1)
+        with tempfile.TemporaryDirectory() as folder:
+            own = spec.replace(output_dir=folder, save_strategy="no", resume_from_checkpoint=None)
+            others = DatasetDict(train=rows.select(np.flatnonzero(folds != fold)))
+            ranker = _described(fit(others, own, SeenRows()), rows).ranker
+        scores[folds == fold] = from_first_process(partial(ranker.score, rows.select(np.flatnonzero(folds == fold))))
+    scored = ScoredRows.from_dataset(rows, scores, labels)
+    fitted = _described(fit(DatasetDict(train=rows), spec, seen.learnt()), rows)
+    record_rows(fitted.ranker, seen)
+    give_thresholds(fitted.ranker, scored, budget, "cross-fitted", spec.recipe.certify_each)
+    return fitted, scored
+
+
+def _described(fitted: Fitted, rows: Dataset) -> Fitted:
+    """Tell the ranker its direction and what it decides on, which its scores and its thresholds depend on."""
+    ranker, unit = fitted.ranker, fitted.spec.recipe.decide_per
+    ranker.manifest = replace(
+        ranker.manifest, reverse=is_reversed(rows), subject_column=subject_column_of(rows), decide_per=unit
+    )
+    read_by_windows(ranker)
+    return fitted
+
+
+def _warn_if_slow(scorer: Scorer, rows: Dataset, args: TrainingArguments) -> None:
+    """Time a forward pass, and warn if the whole run would hold a CPU for more than half a day."""
+    if args.device.type != "cpu":
+        return
+    sample = rows.select(range(min(len(rows), 8)))
+    for _ in range(2):  # the first pass warms up
+        start = time.perf_counter()
+        score_all(scorer, sample, progress=False)
+    seconds_per_row = _STEP_COST_IN_FORWARDS * (time.perf_counter() - start) / len(sample)
+    seen = len(rows) * args.num_train_epochs / args.world_size
+    if args.max_steps > 0:
+        seen = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps
+    if (hours := seconds_per_row * seen / 3600) > _SLOW_RUN_HOURS:
+        warnings.warn(
+            f"There is no GPU, and this run will take at least {hours / 24:.1f} days on this CPU. For minutes instead, "
+            "stop it and add --preset fast.",
+            stacklevel=2,
+        )

@@ -1,0 +1,1 @@
+"""How many rows a budget needs, and how many of them to hold out."""

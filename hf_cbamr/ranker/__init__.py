@@ -1,0 +1,1 @@
+"""A scorer with its classes and thresholds: calibrating it, deciding with it, saving and loading it."""

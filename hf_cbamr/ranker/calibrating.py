@@ -1,0 +1,198 @@
+"""The one route from labelled rows to a ranker's thresholds, which keeps out the rows that the model has learnt."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.splits import read_column
+from ..data.subjects import is_switched_off
+from ..evidence.scored_rows import ScoredRows
+from ..metrics.budget import Budget
+from ..metrics.calibration import Calibration, for_float32, with_basis, with_margin
+from ..metrics.drift import Reference
+from ..metrics.orders import OtherScores
+from ..metrics.read_outs import fit_guess_thresholds
+from ..modalities.input_statistics import FLOORS, measures_of
+from ..provenance.rows import Rows
+from ..provenance.sample import Ranking, Score
+from ..provenance.splits import recurring_in_training
+from ..provenance.usable import Purpose, usable_rows
+from ..scorers.scorer import BATCH_SIZE, DEVICE_ROUNDING, ROUNDING_FACTOR, all_readable, score_all, score_each
+from .exported import record_rows, seen_by
+from .ranker import Ranker
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+_ROWS_TO_RESCORE = 16
+
+
+def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SIZE) -> ScoredRows:
+    """The rows of a split from `load_data` with the scores that `predict` gives them."""
+    if (names := getattr(dataset.features["label"], "names", ranker.labels)) != ranker.labels:
+        raise ValueError(f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order.")
+    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_statistics=True)))
+    rows = ScoredRows.from_dataset(dataset, np.array([one.scores for one in scored]), ranker.labels)
+    return (
+        rows if scored[0].statistics is None else replace(rows, statistics=np.array([one.statistics for one in scored]))
+    )
+
+
+def as_decided(ranker: Ranker, rows: ScoredRows) -> ScoredRows:
+    """The rows as they are, or their subjects if the ranker decides per subject."""
+    return rows.per_subject(ranker.manifest.reverse) if ranker.manifest.decide_per == "subject" else rows
+
+
+def read_by_windows(ranker: Ranker) -> None:
+    """Let a new ranker of single texts read long ones to their end. One with thresholds stays as it is."""
+    scorer: Any = ranker.scorer
+    can_split = scorer.modality == "text" and getattr(ranker.processor, "is_fast", False) and not scorer.takes_pairs
+    if can_split and ranker.calibration is None and not scorer.windows:
+        seen, ranker.scorer = seen_by(ranker), copy.copy(scorer)
+        vars(ranker.scorer)["windows"] = "lowest" if ranker.manifest.reverse else "highest"
+        record_rows(ranker, seen)
+
+
+def refuse_without_subjects(subjects: Sequence[str] | None, subject_column: str | None) -> None:
+    if not subjects or is_switched_off(subject_column) or len(set(subjects)) == len(subjects):
+        raise ValueError(
+            "--decide_per subject needs subjects with several rows. Name their column with --subject_column."
+        )
+
+
+def calibrate_ranker(
+    ranker: Ranker,
+    dataset: "Dataset",
+    budget: Budget,
+    *,
+    each: str | None = None,
+    batch_size: int = BATCH_SIZE,
+    quiet: bool = False,
+    rows_are_new: bool = False,
+    score: Callable[[Ranker, "Dataset"], ScoredRows] | None = None,
+    training_rows: "Dataset | None" = None,
+) -> ScoredRows:
+    """Set the thresholds on the rows that are new to the model and not kept apart, and return these, scored.
+
+    `score` is a quicker way to the scores of `score_rows`. `training_rows` are those that `dataset` was split from,
+    if it does not hold them.
+    """
+    read_by_windows(ranker)
+    score_some = partial(score or partial(score_rows, batch_size=batch_size), ranker)
+    ranking = ranking_of(ranker, budget, lambda rows: score_some(dataset.select(rows)).cut_scores)
+    usable = usable_rows(
+        Rows.of(dataset), seen_by(ranker), purpose_of(budget), ranking, rows_are_new=rows_are_new, quiet=quiet
+    )
+    rows = score_some(dataset.select(np.flatnonzero(usable.is_new)))
+    rows = replace(rows, staircase=usable.staircase_of(usable.is_new), is_evidence=usable.is_evidence[usable.is_new])
+
+    errors_only = []
+    if usable.is_possible_error.any():
+        recurring = score_some(dataset.select(np.flatnonzero(usable.is_possible_error)))
+        errors_only.append(replace(recurring, staircase=usable.staircase_of(usable.is_possible_error)))
+    if training_rows is not None:
+        missing = recurring_in_training(Rows.of(training_rows), usable.overlap.rows)
+        if len(missing):
+            errors_only.append(score_some(training_rows.select(missing)))
+    other_scores = _scores_on_demand(score_some, dataset.select(usable.learnt_rows()))
+    give_thresholds(ranker, rows, budget, usable.basis, each, errors_only, other_scores)
+    record_rows(ranker, usable.record_after_calibration(usable.is_new))
+    return rows
+
+
+def purpose_of(budget: Budget) -> Purpose:
+    return Purpose.EMPIRICAL_THRESHOLDS if budget.confidence is None else Purpose.CERTIFYING
+
+
+def ranking_of(ranker: Ranker, budget: Budget | None = None, score: Score | None = None) -> Ranking:
+    caps_misses = budget is not None and budget.fnr is not None
+    return Ranking(len(ranker.labels), ranker.manifest.decide_per, ranker.manifest.reverse, caps_misses, score)
+
+
+def give_thresholds(
+    ranker: Ranker,
+    rows: ScoredRows,
+    budget: Budget,
+    basis: str,
+    each: str | None,
+    errors_only: Sequence[ScoredRows] = (),
+    other_scores: OtherScores | None = None,
+) -> None:
+    if basis == "cross-fitted":  # which certifies nothing, however many rows there are
+        budget = replace(budget, if_short="allow")
+    units, subject_rows = as_decided(ranker, rows), None
+    if units is not rows:
+        refuse_without_subjects(rows.subjects, ranker.manifest.subject_column)
+        errors_only = [as_decided(ranker, part) for part in errors_only]
+        sizes = list(Counter(rows.subjects or ()).values())
+        # A few subjects with unusual numbers of rows say little about others like them.
+        subject_rows = [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
+    ranker.manifest = replace(ranker.manifest, subject_rows=subject_rows)
+    install_thresholds(ranker, units.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
+    sample = units.is_random_sample
+    if (fitted := fit_guess_thresholds(units.labels[sample], units.cut_scores[sample])) is not None:
+        ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
+
+
+def install_thresholds(
+    ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str, each: str | None = None
+) -> None:
+    """Give the ranker thresholds that `rows` have set, with a margin for rounding and a reference of inputs."""
+    if ranker.scorer.modality == "scores":  # which no batch or device rounds
+        calibration = for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
+    else:
+        measured = 0 if basis == "cross-fitted" else _rounding(ranker, rows)  # whose scores came from other models
+        least = DEVICE_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
+        calibration = with_margin(calibration, float(max(least, ROUNDING_FACTOR * measured)))
+    ranker.calibration = with_basis(calibration, basis)
+    groups = rows.groups[each] if each and calibration.each == "group" else None
+    ranker.manifest = replace(
+        ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
+    )
+    if rows.statistics is not None:
+        measures = measures_of(rows.statistics, rows.cut_scores, modality := ranker.scorer.modality)
+        reference = Reference.of(rows.statistics, measures[rows.is_random_sample], FLOORS[modality])
+        if reference is not None:
+            reference = _with_decisions(reference, ranker, calibration, rows)
+        ranker.manifest = replace(ranker.manifest, reference=reference)
+
+
+def _with_decisions(reference: Reference, ranker: Ranker, calibration: Calibration, rows: ScoredRows) -> Reference:
+    """A monitor also compares the share of flags, and must know how far the rows share subjects."""
+    units = as_decided(ranker, rows)
+    grades = calibration.grades(units.cut_scores[units.is_random_sample])
+    return reference.with_decisions(grades, len(ranker.labels), rows[rows.is_random_sample].subjects)
+
+
+def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Dataset") -> OtherScores:
+    """Scores the first rows of the classes that are asked for, and none twice."""
+    labels, known = read_column(dataset, "label"), dict[int, np.ndarray]()
+
+    def scores_of(classes: range, most: int) -> np.ndarray:
+        rows = [row for row, label in enumerate(labels) if label in classes][:most]
+        if missing := [row for row in rows if row not in known]:
+            known.update(zip(missing, score(dataset.select(missing)).cut_scores, strict=True))
+        return np.array([known[row] for row in rows], ndmin=2)[: len(rows)]
+
+    return scores_of
+
+
+def _rounding(ranker: Ranker, rows: ScoredRows) -> float:
+    """How far scores move when inputs go through the model alone, without a batch or padding, and on a CPU."""
+    assert rows.inputs is not None
+    sample = np.unique(np.linspace(0, len(rows.labels) - 1, _ROWS_TO_RESCORE).astype(int))
+    scorer = getattr(ranker.scorer, "on_cpu", lambda: ranker.scorer)()
+    alone = score_all(scorer, rows.inputs.select(sample), batch_size=1, progress=False)
+    return float(np.abs(alone - rows.cut_scores[sample]).max())
+
+
+def _were_float32(scores: np.ndarray) -> bool:
+    """Whether the scores have no more digits than a float32 is written with."""
+    sample = scores.ravel()[:: scores.size // 1000 + 1]
+    with np.errstate(over="ignore"):
+        return bool((sample.astype(np.float32).astype(str).astype(float) == sample).all())

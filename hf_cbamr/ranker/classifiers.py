@@ -1,0 +1,132 @@
+"""Make a ranker of any transformers or timm classifier, without training."""
+
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from scipy.stats import mannwhitneyu
+
+from ..data.splits import read_column
+from ..losses import output_names
+from ..models.adapter import ModelAdapter
+from ..models.devices import choose_device
+from ..models.plain import load_config, load_saved, name_outputs, timm_model_in
+from ..models.preprocessing import Preprocessor, modality_of
+from ..models.processors import fit_processor, prepare_tokenizer
+from ..provenance.stored import UNKNOWN
+from ..scorers.classifier_outputs import Outputs, in_rank_order, match_outputs, reading_for
+from .ranker import Ranker
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+__all__ = ["check_direction", "classes_of", "in_rank_order", "match_outputs", "ranker_from_classifier"]
+
+logger = logging.getLogger(__name__)
+
+_ROWS_TO_CHECK = 200
+# Scores run backwards if their AUC is this low, and chance would hardly make it so.
+_BACKWARDS_AUC = 0.4
+_SIGNIFICANCE = 0.001
+
+
+def classes_of(name: str | os.PathLike[str], revision: str | None) -> list[str] | None:
+    """A classifier's class names, in the order of its outputs, or None if it has no real ones."""
+    return _outputs_of(name, revision).classes
+
+
+def ranker_from_classifier(
+    name: str | os.PathLike[str], labels: Sequence[str], *, reverse: bool, revision: str | None, device: Any
+) -> Ranker:
+    """`labels`, lowest first, match a classifier's outputs as `reading_for` says."""
+    device = choose_device(device)
+    reading = reading_for(_outputs_of(name, revision), labels)
+    logger.info("Reading the classifier's %s.", reading.description)
+    if reverse:
+        reading = reading.reversed()
+        labels = labels[::-1]
+    loss = "ce" if reading.gives == "classes" else "cbamr"
+    head = "shared" if reading.gives == "shared" else "per_cut"
+
+    model, processor = load_saved(name, revision=revision, use_safetensors=None)
+    model = model.float()
+    if modality_of(processor) == "image":
+        processor = fit_processor(processor, None, None, whole_image=True, model=model)
+    else:
+        prepare_tokenizer(processor, model.config)
+    _mix_outputs(model, processor, reading.mix)
+    name_outputs(model.config, output_names(loss, list(labels), head))
+    model.seen_rows = UNKNOWN
+    ranker = Ranker(model.to(device), processor, labels=labels, loss=loss, head=head)
+    ranker.manifest = replace(ranker.manifest, reverse=reverse)
+    return ranker
+
+
+def check_direction(name: str | os.PathLike[str], revision: str | None, ranker: Ranker, rows: "Dataset") -> None:
+    """Say so if the classifier's scores run backwards on the labelled `rows`, and stop if a guess has caused it."""
+    aucs = _clear_aucs(ranker, rows)
+    backwards = aucs[aucs < _BACKWARDS_AUC]
+    if not len(backwards):
+        return
+    labels = ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
+    reading = reading_for(_outputs_of(name, revision), labels)
+    problem = (
+        f"The scores run backwards: their AUC is {backwards.min():.2f}, which is worse than chance. The classifier's "
+        f"outputs were read so: {reading.description}."
+    )
+    if reading.guess == "order":
+        raise ValueError(f"{problem} List its own names with --labels, lowest first, and use them in the data.")
+    advice = "Give its outputs the names of their classes, under id2label in its config.json."
+    if reading.guess == "cuts" and (aucs > 0.5).any():  # as the two outputs of a softmax do
+        raise ValueError(f"{problem} {advice}")
+    warnings.warn(f"{problem} If that is wrong, the ranker will miss most cases. {advice}", stacklevel=2)
+
+
+def _outputs_of(name: str | os.PathLike[str], revision: str | None) -> Outputs:
+    try:
+        return Outputs.of(load_config(name, revision))
+    except (OSError, ValueError) as error:
+        raise FileNotFoundError(
+            f"{name} is neither a ranker nor a transformers or timm classifier: {str(error).splitlines()[0]}"
+        ) from None
+
+
+def _clear_aucs(ranker: Ranker, rows: "Dataset") -> np.ndarray:
+    """On some rows of each class, the AUC of every cut at which it differs from chance."""
+    labels = np.array(read_column(rows, "label"))
+    rng = np.random.default_rng(0)
+    classes = np.unique(labels)
+    per_class = max(1, _ROWS_TO_CHECK // len(classes))
+    sample = np.concatenate([rng.permutation(np.flatnonzero(labels == one))[:per_class] for one in classes])
+    with warnings.catch_warnings(action="ignore"):  # calibration reads these rows again, and warns
+        scores = ranker.score(rows.select(sample), progress=False)
+    aucs = []
+    for cut in range(classes[0], classes[-1]):
+        is_case = labels[sample] > cut
+        test = mannwhitneyu(scores[is_case, cut], scores[~is_case, cut])
+        if test.pvalue < _SIGNIFICANCE:
+            aucs.append(test.statistic / (is_case.sum() * (~is_case).sum()))
+    return np.array(aucs)
+
+
+def _mix_outputs(model: Any, processor: Any, mix: np.ndarray) -> None:
+    """Change the head itself, so that the ranker is still a plain checkpoint."""
+    if np.array_equal(mix, np.eye(mix.shape[1])):
+        return
+    adapter = ModelAdapter(model, Preprocessor(processor).example(model.device))
+    adapter.require_head("reading its outputs in another way")
+    for layer in adapter.head_layers:
+        for name, values in list(layer.named_parameters()):
+            mixed = torch.tensordot(torch.tensor(mix.copy()), values.detach().double(), dims=1)
+            setattr(layer, name, torch.nn.Parameter(mixed.float()))
+        setattr(layer, "out_channels" if isinstance(layer, torch.nn.Conv2d) else "out_features", len(mix))
+    model.num_labels = len(mix)
+    timm_model: Any = timm_model_in(model)
+    if timm_model is not None:
+        timm_model.num_classes = len(mix)
+        vars(model.config).pop("num_classes", None)

@@ -1,0 +1,184 @@
+"""Load the labelled rows that `calibrate`, `evaluate` and `export` give to a ranker."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..artifacts.staging import PREDICTIONS_FILE, SPLIT_LIST_FILE
+from ..data.options import DataOptions
+from ..data.splits import read_split_list
+from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
+from ..evidence.scored_rows import ScoredRows
+from ..metrics.staircase import Staircase
+from ..provenance.rows import Rows
+from ..provenance.score_tables import find_known_rows
+from ..provenance.usable import Purpose, usable_rows
+from .calibrating import ranking_of
+from .exported import record_rows, seen_by
+from .ranker import Ranker
+from .score_table import ScoreTable, read_predictions, read_scores
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+# In the results.json of a ranker of score columns: a digest of the rows that set its thresholds.
+TABLE_DIGEST = "calibration_table_digest"
+
+
+def in_classes_of(ranker: Ranker, data: DataOptions) -> DataOptions:
+    """The options with the ranker's classes, which already run in its direction, and with its subject column."""
+    if data.dataset is None:
+        raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
+    if data.labels and [*map(str, data.labels)] not in (ranker.labels, ranker.labels[:: -1 if data.reverse else 1]):
+        raise ValueError(f"The ranker's classes are {', '.join(ranker.labels)}. Leave out --labels.")
+    if data.reverse and not ranker.manifest.reverse:
+        raise ValueError(
+            "This ranker was not trained with --reverse, and keeps its direction. To cap its missed cases, calibrate "
+            "it with --fnr."
+        )
+    subject_column = subject_column_for(ranker.manifest.subject_column, data.subject_column)
+    return replace(data, labels=ranker.labels, reverse=False, subject_column=subject_column)
+
+
+def load_score_table(
+    data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None
+) -> tuple[Ranker, ScoredRows]:
+    """A table's scored rows, and a ranker of its columns that has no thresholds yet. An `old` one names the columns."""
+    ranker, table = open_score_table(data, score_columns, old)
+    return ranker, table.rows
+
+
+def open_score_table(
+    data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None, *, labelled: bool = True
+) -> tuple[Ranker, ScoreTable]:
+    if old is not None:
+        data = replace(in_classes_of(old, data), labels=old.labels[:: -1 if old.manifest.reverse else 1])
+    named = [score_columns] if isinstance(score_columns, str) else score_columns
+    data = replace(data, reverse=old.manifest.reverse) if old else data
+    table = read_scores(data, named, old.scorer if old and not named else None, labelled=labelled)  # type: ignore[arg-type]
+    rows, scorer, layout, _ = table
+    ranker = Ranker(scorer, labels=rows.label_names, loss="none")
+    subject_column = layout.subject or (NO_SUBJECTS if is_switched_off(data.subject_column) else None)
+    ranker.manifest = replace(ranker.manifest, reverse=scorer.reverse, subject_column=subject_column)
+    return ranker, table
+
+
+def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numbers: bool = True) -> "Dataset":
+    """The rows that the data flags name, in a ranker's classes. With `takes_numbers`, 0 may stand for the lowest."""
+    is_whole = split in (None, "all")
+    if is_whole and data.split_seed != DataOptions.split_seed:
+        warnings.warn("--split_seed will have no effect without --split.", stacklevel=3)
+    splits = in_classes_of(first, data).load(
+        split=not is_whole,
+        random_only=is_whole,
+        modality=first.scorer.modality,
+        numbered=first.labels[:: -1 if first.manifest.reverse else 1] if takes_numbers else (),
+        link_copies=not first.manifest.reduced_jpegs,  # such a ranker's splits were drawn without
+    )
+    dataset = splits["test" if is_whole else split]
+    if first.scorer.modality not in dataset.column_names:
+        raise ValueError(f"The ranker reads {first.scorer.modality}s, and {data.name} has none.")
+    if first.scorer.modality == "text" and first.processor is not None:
+        from ..models.vocabulary import refuse_unreadable_texts  # an ONNX ranker runs without torch
+
+        refuse_unreadable_texts(first.processor, dataset)
+    return dataset
+
+
+class NewRows(NamedTuple):
+    """Rows to measure rankers on.
+
+    Attributes:
+        have_set: For each ranker, whether each row has set its thresholds.
+        staircase: Present if the rows that were left out have tilted the mix of the classes.
+    """
+
+    dataset: "Dataset"
+    have_set: list[np.ndarray]
+    staircase: Staircase | None
+
+
+def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> NewRows:
+    """The rows that are new to every ranker, or among its test rows."""
+    rows = Rows.of(dataset)
+    usable = [
+        usable_rows(rows, seen_by(ranker), Purpose.MEASURING, ranking_of(ranker), rows_are_new=rows_are_new)
+        for ranker in rankers
+    ]
+    if not rows_are_new and any(one.basis == "assumed" for one in usable):
+        warnings.warn(
+            "There is no full record of the rows that this model has learnt from. Every figure assumes that these "
+            "rows are new to it.",
+            stacklevel=3,
+        )
+    is_new = np.logical_and.reduce([one.is_new for one in usable])
+    if not is_new.any():
+        raise ValueError("One ranker or the other has already used all of these rows. Give rows that are new to both.")
+    have_set = [one.has_set_thresholds[is_new] for one in usable]
+    return NewRows(dataset.select(np.flatnonzero(is_new)), have_set, usable[0].staircase_of(is_new))
+
+
+def rows_that_set_thresholds(ranker: Ranker, rows: ScoredRows) -> np.ndarray:
+    """For a ranker of score columns: whether each row, or another row of its subject, has set its thresholds."""
+    path = ranker.folder / PREDICTIONS_FILE if ranker.folder else None
+    digest = ranker.results.extra.get(TABLE_DIGEST)
+    if digest is not None and path is not None and path.is_file():
+        known = read_predictions(path, ranker.labels)
+        has_set = find_known_rows(known.ids, known.cut_scores, rows.ids, rows.cut_scores)
+    else:  # A copy or a download knows only the whole table, which may be the start or the end of this one.
+        has_set = np.zeros(len(rows.ids), dtype=bool)
+        count = sum(ranker.results.ranking.class_rows) if ranker.results.ranking else 0
+        places = np.arange(len(rows.ids))
+        for is_part in (places >= 0, places < count, places >= len(places) - count):
+            if rows[is_part].digest() == digest:
+                has_set |= is_part
+    return has_set if rows.subjects is None else np.isin(rows.subjects, np.compress(has_set, rows.subjects))
+
+
+def load_classifier(
+    name: str, data: DataOptions, split: str | None, revision: str | None, device: str | None
+) -> tuple[Ranker, "Dataset"]:
+    """A plain classifier as a ranker, and the rows in its classes. Without --labels, its own names give the order."""
+    from ..provenance.history import learnt_at
+    from .classifiers import (
+        check_direction,
+        classes_of,
+        in_rank_order,
+        match_outputs,
+        ranker_from_classifier,
+    )
+
+    own = classes_of(name, revision)
+    labels = [*map(str, data.labels or ())] or (in_rank_order(own) if own else [])
+    if not labels:
+        labels = replace(data, reverse=False).load(split=False)["test"].features["label"].names
+    ranker = ranker_from_classifier(name, labels, reverse=data.reverse, revision=revision, device=device)
+    if len(learnt := learnt_at(name)):
+        record_rows(ranker, learnt)
+    # If the outputs had to be reordered, a number in the data could stand for either order.
+    is_reordered = len(own or ()) == len(labels) and match_outputs(own, labels) != list(range(len(labels)))
+    rows = load_rows(data, split, ranker, takes_numbers=not is_reordered)
+    if "text_pair" in rows.column_names:
+        seen = seen_by(ranker)
+        ranker.processor.text_pairs = True
+        record_rows(ranker, seen)
+    check_direction(name, revision, ranker, rows)
+    return ranker, rows
+
+
+def listed_rows(folder: Path | None, rows: ScoredRows) -> list[Mapping[str, str]]:
+    """The split list in a ranker's folder, if it has one, with the new calibration `rows`."""
+    if folder is None or not (folder / SPLIT_LIST_FILE).is_file():
+        return []
+    listed = read_split_list(folder / SPLIT_LIST_FILE)
+    known = {(row["id"], row["subject"]) for row in listed}
+    added = [
+        {"id": name, "split": "calibration", "label": rows.label_names[label], "subject": subject}
+        for name, label, subject in zip(rows.ids, rows.labels, rows.subjects or rows.ids, strict=True)
+        if (name, subject) not in known
+    ]
+    return [*listed, *added]

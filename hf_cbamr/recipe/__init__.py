@@ -1,1 +1,0 @@
-"""What `train` and `compare` do: options and presets, the split plan, and fitting."""

@@ -1,0 +1,112 @@
+"""The model card, drawn from ranker.json and results.json alone."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from ..artifacts.manifest import Manifest
+from ..artifacts.push import LOCAL_NAME, LOCAL_SNIPPET
+from ..artifacts.staging import CARD_FILE, RESULTS_FILE, read_json, write_json
+from ..data.benchmarks import BENCHMARKS
+from ..evidence.guarantee import assumptions, percent
+from ..evidence.results import Results
+from ..metrics.calibration import unless_void
+from . import tables
+from .summary import grade_meaning, sentences
+
+_MARKUP = re.compile(r"([\\`*_\[\]|~$])")
+
+
+def write_card_and_results(folder: Path, manifest: Manifest, results: Results, *, is_onnx: bool) -> None:
+    config = read_json(path) if (path := folder / "config.json").is_file() else {}
+    (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx, config)), encoding="utf-8")
+    write_json(folder / RESULTS_FILE, results.to_dict())
+
+
+def model_name(results: Results) -> str:
+    run = results.run
+    return (
+        f"{run.base_model.split('/')[-1]} ranker for {run.dataset}"
+        if run
+        else f"{results.extra.get('classifier', '').split('/')[-1]} Ranker".strip()
+    )
+
+
+def build_card(
+    manifest: Manifest, results: Results, is_onnx: bool, config: Mapping[str, Any] | None = None
+) -> ModelCard:
+    """`config` is the checkpoint's, which says what other libraries can do with it."""
+    config = config or {}
+    run, task = results.run, f"{manifest.modality}-classification"
+    name = model_name(results)
+    parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
+    card_data = ModelCardData(
+        model_name=name,
+        library_name="onnx" if is_onnx else "transformers",
+        pipeline_tag=task,
+        base_model=parent if parent.count("/") == 1 else None,
+        license=BENCHMARKS[run.dataset].license if run and run.terms and run.dataset in BENCHMARKS else None,
+        tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
+        eval_results=_eval_results(results, task) or None,
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters["plain"] = _as_plain_text
+    body = environment.get_template("card.md.jinja").render(
+        name=name,
+        task=task,
+        is_onnx=is_onnx,
+        ranker=manifest,
+        run=run,
+        recalibrated_on=results.recalibrated_on,
+        load=LOCAL_SNIPPET,
+        name_line=LOCAL_NAME,
+        has_thresholds=unless_void(manifest.calibration) is not None,
+        read_out=None if config.get("pixel_window") else _read_out(manifest),
+        takes_pairs=config.get("text_pairs"),
+        is_timm=config.get("model_type") == "timm_wrapper",
+        guarantee=tables.headline(results),
+        assumptions=assumptions(manifest.calibration),
+        sentences=sentences(results),
+        meaning=grade_meaning(manifest.reverse),
+        tables=tables.main_tables(results),
+        detail_tables=tables.detail_tables(results),
+        group_tables=[table for own in tables.group_tables(results).values() for table in own],
+    )
+    return ModelCard(f"---\n{card_data.to_yaml()}\n---\n\n{body}\n")
+
+
+def _read_out(manifest: Manifest) -> str | None:
+    """The code that turns one input's `outputs` into its scores, where that takes one line."""
+    size, is_shared = len(manifest.labels), manifest.head == "shared"
+    if manifest.loss in ("ce", "soft_label"):
+        per_cut = f"torch.stack([outputs[k:].logsumexp(0) - outputs[:k].logsumexp(0) for k in range(1, {size})])"
+        return f"(outputs.softmax(0) * torch.arange({size})).sum()" if is_shared else per_cut
+    if manifest.loss in ("fh", "nnrank") and is_shared:
+        return "outputs.sigmoid().sum()"
+    return None if manifest.loss.endswith("ddag") else "outputs"
+
+
+def _eval_results(results: Results, task: str) -> list[EvalResult]:
+    if not (results.run and (ranking := results.ranking)):
+        return []
+    dataset = results.run.dataset
+    dataset_id = re.sub(r"[^\w./-]", "-", dataset.partition(":")[0], flags=re.ASCII)  # a folder's name may be no id
+    metrics = [("tpr_at_fpr", f"TPR at FPR {percent(fpr)}", ranking.tpr(fpr).estimate) for fpr in ranking.fprs]
+    return [
+        EvalResult(task, dataset_id, dataset, kind, round(value, 4), dataset_split="test", metric_name=name)
+        for kind, name, value in [*metrics, ("roc_auc", "AUC, mean over pairs of classes", ranking.aucs["test"])]
+        if not math.isnan(value)
+    ]
+
+
+def _as_plain_text(text: Any) -> str:
+    """Users' words on one line, with nothing left that Markdown, HTML or a table would act on."""
+    escaped = _MARKUP.sub(r"\\\1", " ".join(str(text).split()))
+    return re.sub(r"<(?=[A-Za-z/!?])", "&lt;", re.sub(r"&(?=#?\w+;)", "&amp;", escaped))

@@ -1,0 +1,69 @@
+"""Self-contained pages of tables and thumbnails, and what the report shares with them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from .. import __version__
+from ..evidence.guarantee import percent
+from ..modalities.images import decode_image, is_deep, to_rgb
+from .table import Table
+
+_THUMBNAIL_SIZE = 160
+
+
+def write_listing(
+    path: Path,
+    title: str,
+    lines: Sequence[str],
+    *,
+    is_alarm: bool,
+    tables: Sequence[Table] = (),
+    galleries: Mapping[str, Any] | None = None,
+    large: bool = False,
+    charts: Sequence[Mapping[str, Any]] = (),
+) -> None:
+    page = render(
+        "listing.html.jinja",
+        title=title,
+        lines=lines,
+        is_alarm=is_alarm,
+        tables=tables,
+        galleries=galleries or {},
+        large=large,
+        charts=charts,
+    )
+    path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template(template).render(version=__version__, **values)
+
+
+def data_url(content: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def preview(rows: Any, row: int) -> dict[str, str]:
+    [record] = rows.with_format("arrow")[row].to_pylist()
+    if "text" in record:
+        return {"text": " / ".join(filter(None, [record["text"], record.get("text_pair")]))}
+    return {"image": thumbnail(record["image"])}
+
+
+def thumbnail(item: Any, side: int = _THUMBNAIL_SIZE) -> str:
+    """An image as a data URL."""
+    image, content = decode_image(item, side), io.BytesIO()
+    image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
+    image.thumbnail((side, side))
+    image.save(content, "JPEG", quality=85, comment=b"")
+    return data_url(content, "jpeg")

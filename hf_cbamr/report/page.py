@@ -1,0 +1,139 @@
+"""The report: one HTML page with no scripts and no links to other files."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from ..data.describe import cut_names
+from ..evidence.guarantee import assumptions
+from ..evidence.scored_rows import ScoredRows
+from ..fairness import plot_group_roc
+from ..metrics.calibration import is_certified, rates_of
+from . import tables
+from .explanation import Explanation
+from .listing import data_url, preview, render
+from .plots import MAX_PANELS, plot_budgets, plot_recall, plot_roc, plot_scores
+from .summary import recall_rows, sentences
+
+if TYPE_CHECKING:
+    from ..evidence.results import Results
+
+_ERRORS_SHOWN, _ERRORS_EXPLAINED = 6, 3
+
+
+def write_report(
+    path: Path,
+    results: Results,
+    rows: ScoredRows | None,
+    *,
+    title: str,
+    baseline: ScoredRows | None = None,
+    thumbnails: bool = False,
+) -> None:
+    """Write the page for `results`, which were measured on `rows`. `thumbnails` adds their inputs and ids."""
+    details = _details_of(results, rows, baseline, thumbnails) if rows and results.outcome else {}
+    budgets = _embed(plot_budgets(results)) if results.delivery and results.delivery.by_budget else None
+    parts = {"title": title, "has_inputs": thumbnails, "details": details, "budgets": budgets}
+    page = render("page.html.jinja", **parts, **_summary_of(results))
+    path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+
+
+def render_summary(results: Results) -> str:
+    """The report's first part, for a notebook."""
+    return render("notebook.html.jinja", **_summary_of(results))
+
+
+def _summary_of(results: Results) -> dict[str, Any]:
+    has_recall = results.delivery is not None and bool(recall_rows(results))
+    return {
+        "results": results,
+        "guarantee": tables.headline(results),
+        "certified": is_certified(results.calibration) and not tables.cuts_over_budget(results),
+        "assumptions": assumptions(results.calibration),
+        "recall": tables.recall_table(results) if has_recall else None,
+        "sentences": sentences(results, with_recall=not has_recall),
+        "picture": _embed(plot_recall(results)) if has_recall else None,
+        "tables": tables.main_tables(results),
+        "detail_tables": tables.detail_tables(results),
+    }
+
+
+def _details_of(results: Results, rows: ScoredRows, baseline: ScoredRows | None, thumbnails: bool) -> dict[str, Any]:
+    assert results.outcome
+    calibration, thresholds = results.calibration, results.outcome.thresholds
+    flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
+    rates = rates_of(calibration) if calibration else np.full(len(thresholds), results.outcome.target_fpr)
+    grades = (
+        calibration.grades(rows.cut_scores) if calibration else np.logical_and.accumulate(flags, axis=1).sum(axis=1)
+    )
+    explain = getattr(results.ranker, "explain", None)
+    kinds = {"Worst misses": True, "Worst false alarms": False}
+    return {
+        "roc": _embed(plot_roc(rows, flags, rates, baseline)),
+        "scores": _embed(plot_scores(rows, thresholds)),
+        "shown_cuts": min(MAX_PANELS, len(rates)),
+        "errors": {
+            title: _worst_errors(rows, grades, ~np.isnan(rates), are_cases != results.reverse, thumbnails, explain)
+            for title, are_cases in kinds.items()
+        },
+        "groups": [
+            {"column": column, "tables": own, "roc": _group_roc(rows, column)}
+            for column, own in tables.group_tables(results).items()
+        ],
+    }
+
+
+def _embed(figure: Figure) -> str:
+    content = io.BytesIO()
+    # The browser draws the text, so labels show in scripts that matplotlib's own font lacks.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "hf-cbamr"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    # XML has no way to write these characters.
+    return data_url(io.BytesIO(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())), "svg+xml")
+
+
+def _group_roc(rows: ScoredRows, column: str) -> str | None:
+    names = cut_names(rows.label_names)
+    if len(names) > MAX_PANELS:
+        return None
+    return _embed(plot_group_roc(rows.labels, rows.cut_scores, rows.groups[column], cut_names=names))
+
+
+def _worst_errors(
+    rows: ScoredRows,
+    grades: np.ndarray,
+    is_on: np.ndarray,
+    are_positives: bool,
+    thumbnails: bool,
+    explain: Callable[..., Explanation] | None,
+) -> list[dict[str, Any]]:
+    """The rows on one side of a cut that lie deepest among those on its other side, wrong grades first."""
+    depths, sign = np.full(rows.cut_scores.shape, -1.0), -1 if are_positives else 1
+    for cut in np.flatnonzero(is_on).tolist():
+        is_own, scores = (rows.labels > cut) == are_positives, sign * rows.cut_scores[:, cut]
+        passed = np.searchsorted(np.sort(scores[~is_own]), scores[is_own]) / max(1, np.sum(~is_own))
+        depths[is_own, cut] = passed + ((grades[is_own] > cut) != are_positives)
+    cuts, cards = depths.argmax(axis=1), list[dict[str, Any]]()
+    depth = depths[np.arange(len(cuts)), cuts]
+    worst = np.flatnonzero(depth >= max(0, np.sort(depth)[-_ERRORS_SHOWN:][0]))
+    order = worst[np.lexsort((-sign * rows.cut_scores[worst, cuts[worst]], -depth[worst]))]
+    for row in order[:_ERRORS_SHOWN].tolist():
+        cut, names = int(cuts[row]), rows.label_names
+        card = {"label": names[rows.labels[row]], "grade": names[grades[row]], "cut": names[cut + 1]}
+        card |= {"score": f"{rows.cut_scores[row, cut]:.4g}"} | ({"id": rows.ids[row]} if thumbnails else {})
+        if thumbnails and rows.inputs:
+            card |= preview(rows.inputs, row)
+            if explain and len(cards) < _ERRORS_EXPLAINED:
+                card |= explain(rows.inputs.select([row]), cut).as_card()
+        cards.append(card)
+    return cards

@@ -1,0 +1,167 @@
+"""What the grades deliver, in plain sentences."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..evidence.shortfalls import LEAST_CASES, describe_shortfall, stale_grades_advice
+from ..metrics import Interval
+from ..metrics.calibration import Calibration, rates_of
+
+if TYPE_CHECKING:
+    from ..evidence.results import Delivery, Results, TopLabels
+
+
+def grade_meaning(reverse: bool) -> str:
+    return "at most" if reverse else "at least"
+
+
+def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
+    """What is delivered. A page shows the recall as a table, and takes only the rest from here."""
+    calibration, delivery = results.calibration, results.delivery
+    if calibration is not None and results.top_labels:
+        return _of_top_labels(results, calibration, results.top_labels)
+    if calibration is None or delivery is None:
+        return []
+    reverse = results.reverse
+    verb = "cleared" if reverse else "caught"
+    lines = _of_recalls(results, calibration, delivery) if with_recall else []
+    if calibration.misses:
+        lines += _of_misses(results, calibration.misses, delivery)
+    lines.append(_of_reviews(results, calibration, delivery))
+    lines.append(f'A grade means "{grade_meaning(reverse)}": where the model is unsure, it says less.')
+    if results.decide_per == "subject":
+        lines.append("Each subject is graded by its highest scores, and every figure counts subjects.")
+    per_row = [recall for recall in delivery.per_row if recall is not None]
+    if per_row:
+        now = np.nanmean([recall.estimate for _, recall, _ in recall_rows(results)])
+        lines.append(
+            f"The rates count subjects with any error. With --rate_per row they would count rows, and of 100 cases "
+            f"{100 * np.mean(per_row):.0f} would be {verb} on average, in place of {100 * now:.0f}."
+        )
+    for found in delivery.shortfalls:
+        lines.append(describe_shortfall(found, beyond(results, found["cut"]), delivery.recall[found["cut"]].estimate))
+    return lines + stale_grades_advice(calibration, results.labels)
+
+
+def _of_recalls(results: Results, calibration: Calibration, delivery: Delivery) -> list[str]:
+    confusion = np.array(delivery.confusion)
+    verb = "cleared" if results.reverse else "caught"
+    errors = "missed" if results.reverse else "false alarms"
+    lines = []
+    for cut, (recall, low, high), cases in recall_rows(results):
+        which = beyond(results, cut)
+        if np.isnan(recall):
+            line = f"No case {which} was there to measure."
+        elif confusion[cut + 1 :].sum() < LEAST_CASES:
+            line = f"Of 100 cases {which}, between {100 * low:.0f} and {100 * high:.0f} are {verb}: "
+            line += f"{cases} cannot say more."
+        else:
+            line = f"Of 100 cases {which}, {100 * recall:.0f} are {verb}"
+            line += f" ({100 * low:.0f} to {100 * high:.0f}, from {cases})."
+        count = error_count(calibration, cut, delivery, false_rate(confusion, cut))
+        lines.append(f"{line} Of 100 others, {count} are {errors}.")
+    return lines
+
+
+def _of_misses(results: Results, misses: Calibration, delivery: Delivery) -> list[str]:
+    errors = "false alarms" if results.reverse else "missed"
+    lines = []
+    for mirrored_cut in reversed(cuts_on(misses)):
+        cut = len(results.labels) - 2 - mirrored_cut
+        positives = np.sum(delivery.confusion[cut + 1 :])
+        rate = delivery.missed[cut] / positives if positives else np.nan
+        count = error_count(misses, mirrored_cut, delivery, rate)
+        lines.append(f"Of 100 cases {beyond(results, cut)}, {count} are {errors}.")
+    return lines
+
+
+def _of_reviews(results: Results, calibration: Calibration, delivery: Delivery) -> str:
+    measured = np.sum(delivery.confusion)
+    reviewed = round(100 * delivery.weighted.get("review", delivery.review / measured))
+    if not reviewed and not calibration.misses:
+        return "Nothing goes to review but unusual or unreadable inputs, as only one kind of error is capped."
+    sentence = f"Of 100 {units_of(results)}, {reviewed} go to review."
+    if sum(delivery.set_aside) >= measured / 100:
+        sentence += (
+            f" {sum(delivery.set_aside):,} of these {measured:,} do so whatever their grade, because they are too long "
+            "or unlike the calibration rows."
+        )
+    return sentence
+
+
+def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -> list[str]:
+    lines = [
+        f"The thresholds rest on {top.labels:,} labels: {top.sample:,} random rows, and the top of a pool of "
+        f"{top.pool:,}."
+    ]
+    for cut in cuts_on(calibration):
+        lines.append(
+            f"In the pool, {top.flagged[cut]:,} rows are flagged as cases {beyond(results, cut)}. By their labels, "
+            f"{top.right[cut]:,} of them are right and {top.wrong[cut]:,} are wrong."
+        )
+        if top.stopped[cut] > top.flagged[cut] / 2:
+            lines.append(f"A lower cut keeps {top.stopped[cut]:,} of them from that grade. --cuts leaves it out.")
+    if top.skipped:
+        lines.append(
+            f"{top.skipped:,} rows have no label, and count against the certificate. Labelling them can only help."
+        )
+    if top.is_capped:
+        lines.append(
+            "The cap on labels was reached. With a higher --max_labels, the thresholds would come down further."
+        )
+    return [*lines, "These labels cannot show how many cases are caught. For that, evaluate on a random sample."]
+
+
+def recall_rows(results: Results) -> list[tuple[int, Interval, str]]:
+    """Each cut that caps false positives, with its recall and with the cases behind that in words."""
+    if (delivery := results.delivery) is None or results.calibration is None:
+        return []
+    found = []
+    for cut in cuts_on(results.calibration):
+        cases = int(np.sum(delivery.confusion[cut + 1 :]))
+        subjects = delivery.case_subjects[cut] if delivery.case_subjects else cases
+        words = f"{cases:,} cases in {subjects:,} subjects" if subjects < cases else f"{cases:,} cases"
+        found.append((cut, delivery.recall[cut], words))
+    return found
+
+
+def units_of(results: Results) -> str:
+    return "subjects" if results.decide_per == "subject" else "inputs"
+
+
+def grade_name(results: Results, cut: int) -> str:
+    return results.labels[cut + 1] + _further(results, cut)
+
+
+def cuts_on(calibration: Calibration) -> list[int]:
+    return np.flatnonzero(~np.isnan(rates_of(calibration))).tolist()
+
+
+def _further(results: Results, cut: int) -> str:
+    if cut == len(results.labels) - 2:
+        return ""
+    return " or lower" if results.reverse else " or higher"
+
+
+def beyond(results: Results, cut: int) -> str:
+    return f'of "{results.labels[cut + 1]}"{_further(results, cut)}'
+
+
+def false_rate(confusion: np.ndarray, cut: int) -> float:
+    negatives = confusion[: cut + 1].sum()
+    return confusion[: cut + 1, cut + 1 :].sum() / negatives if negatives else np.nan
+
+
+def promised_rate(side: Calibration, cut: int) -> float:
+    return side.certified_fpr[cut] if side.basis in ("assumed", "checked") else np.nan
+
+
+def error_count(side: Calibration, cut: int, delivery: Delivery, measured: float) -> str:
+    """The promise, and the count where it is an independent check."""
+    is_check, promised = not delivery.shared_rows and not np.isnan(measured), promised_rate(side, cut)
+    if np.isnan(promised):
+        return f"about {100 * measured:.2g}" if is_check else f"an estimated {100 * rates_of(side)[cut]:.3g}"
+    return f"at most {100 * promised:.3g}" + (f" (measured: {100 * measured:.1f})" if is_check else "")

@@ -1,0 +1,276 @@
+"""The tables of results.json, worded once for the terminal, the model card and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..data.describe import cut_names
+from ..evidence.guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee
+from ..metrics import Calibration, GroupRate, Interval
+from ..metrics.calibration import cuts_in_use, rates_of
+from ..metrics.intervals import binomial_bounds
+from ..metrics.operating_point import false_positive_budget
+from . import delivery_tables as delivered
+from .summary import error_count, false_rate, grade_name, recall_rows, sentences, units_of
+from .table import UNDEFINED, Table, format_interval, format_number, format_table, wrapped
+
+if TYPE_CHECKING:
+    from ..evidence.results import Gate, Outcome, Ranking, Results
+
+_GAPS = {
+    "roc_gap_negatives": "FPR gap",
+    "roc_gap_positives": "TPR gap",
+    "intra_group": "Intra-group",
+    "bnsp": "BNSP",
+    "bpsn": "BPSN",
+    "xauc": "xAUC",
+    "equality_gap": "Equality",
+}
+OVER_BUDGET = "over budget"
+
+
+def cuts_over_budget(results: Results) -> list[int]:
+    if not (outcome := results.outcome):
+        return []
+    return [rate.cut for rate in outcome.rates[None] if _verdict(rate, results) == OVER_BUDGET]
+
+
+def headline(results: Results) -> str:
+    """The guarantee, and whether the measured rows speak against it."""
+    guarantee = state_guarantee(results.calibration, results.reverse)
+    if results.calibration and (cuts := cuts_over_budget(results)):
+        return (
+            f"{guarantee} On the rows measured here, the rate is clearly over budget at cut "
+            f"{', '.join(map(str, cuts))}: calibrate on more rows like these."
+        )
+    return guarantee
+
+
+def recall_table(results: Results) -> Table:
+    """The first screen's table."""
+    calibration, delivery = results.calibration, results.delivery
+    assert calibration and delivery
+    confusion = np.array(delivery.confusion)
+    rows = [
+        [
+            grade_name(results, cut),
+            format_interval(recall, digits=0),
+            cases.replace(" cases", ""),
+            error_count(calibration, cut, delivery, false_rate(confusion, cut)),
+        ]
+        for cut, recall, cases in recall_rows(results)
+    ]
+    found, errors = ("Cleared", "Missed") if results.reverse else ("Caught", "False alarms")
+    note = f"{found} is the recall: the share of the cases that get this grade, with its 95% interval."
+    return Table("What the grades deliver", note, ["Grade", f"{found}, %", "Cases", f"{errors}, %"], rows)
+
+
+def main_tables(results: Results) -> list[Table]:
+    """What a reviewer reads after the recall. Without thresholds, that is the ranking."""
+    if not results.calibration:
+        return _of_ranking(results)
+    builders = (delivered.actions, delivered.accuracy, delivered.by_budget, delivered.by_review, delivered.rows_used)
+    return [*([_gate(results, results.gate)] if results.gate else []), *_of_delivery(results, builders)]
+
+
+def detail_tables(results: Results) -> list[Table]:
+    tables = _of_delivery(results, (delivered.confusion, delivered.class_rates, delivered.precision))
+    if results.calibration:
+        tables.append(_thresholds(results.calibration, _numbered_cuts(results), results.reverse))
+    if results.outcome and not (results.delivery and results.delivery.shared_rows):
+        tables.append(_rates(results, results.outcome, None))
+    return tables + (_of_ranking(results) if results.calibration else [])
+
+
+def group_tables(results: Results) -> dict[str, list[Table]]:
+    if not (outcome := results.outcome):
+        return {}
+    cuts = _numbered_cuts(results)
+    return {column: [_rates(results, outcome, column), _gaps(outcome, column, cuts)] for column in outcome.fairness}
+
+
+def format_results(results: Results) -> str:
+    """The report's text, in its order, for a terminal."""
+    of_groups = group_tables(results).values()
+    tables = [*main_tables(results), *(own[0] for own in of_groups), *detail_tables(results)]
+    blocks = [wrapped(headline(results)), "\n".join(sentences(results))]
+    blocks += map(format_table, [*tables, *(own[1] for own in of_groups)])
+    return "\n\n".join(
+        filter(None, [*blocks, wrapped(_verdict_of(results.gate)) if results.gate else "", results.footer])
+    )
+
+
+def _of_delivery(results: Results, builders: Iterable[Callable[..., Table]]) -> list[Table]:
+    if results.calibration is None or results.delivery is None:
+        return []
+    return [table for build in builders if (table := build(results, results.calibration, results.delivery)).rows]
+
+
+def _of_ranking(results: Results) -> list[Table]:
+    if not (ranking := results.ranking):
+        return []
+    return [
+        _operating_points(ranking, _numbered_cuts(results)),
+        *([_comparison(ranking)] if "baseline" in ranking.aucs else []),
+    ]
+
+
+def _gate(results: Results, gate: Gate) -> Table:
+    rows = [
+        [grade_name(results, cut), format_interval(recall, sign="+"), format_interval(errors, sign="+", digits=2)]
+        for cut, (recall, errors) in enumerate(zip(gate.recall, gate.false_alarms, strict=True))
+        if not np.isnan([recall.estimate, errors.estimate]).all()
+    ]
+    note = (
+        f"Each ranker has its own thresholds, and the 95% intervals are paired by subject. Of {gate.rows:,} "
+        f"{units_of(results)} that set neither's thresholds, {gate.raised:,} get a higher grade than from the "
+        f"baseline, and {gate.lowered:,} a lower one. {_verdict_of(gate)}"
+    )
+    header = ["Grade", "Recall", "Missed" if results.reverse else "False alarms"]
+    for cut, cleared in enumerate(gate.cleared):
+        if not np.isnan(cleared.estimate):
+            rows.append([f"The other side of cut {cut}", format_interval(cleared, sign="+"), ""])
+    rows.append(["Mean", format_interval(gate.mean_recall, sign="+"), ""])
+    return Table("The grades less the baseline's, in points", note, header, rows)
+
+
+def _verdict_of(gate: Gate) -> str:
+    test = f"one-sided p = {gate.p_value:.2g}"
+    if gate.is_better:
+        return f"Better than the baseline: its mean recall is higher ({test}), and no rate is clearly over its budget."
+    if gate.obstacles:
+        return f"Not shown to be better: {'; '.join(gate.obstacles)}."
+    if gate.over_budget:
+        return f"Not shown to be better: it is over its budget at cut {', '.join(map(str, gate.over_budget))}."
+    return f"Not shown to be better: these rows do not show a higher mean recall than the baseline's ({test})."
+
+
+def _numbered_cuts(results: Results) -> list[str]:
+    return [f"{cut}: {name}" for cut, name in enumerate(cut_names(results.labels))]
+
+
+def _thresholds(calibration: Calibration, cuts: list[str], reverse: bool) -> Table:
+    rows = []
+    for side, name, places in sides_of(calibration, reverse):
+        for entry in sorted(np.flatnonzero(~np.isnan(rates_of(side))).tolist(), key=places.__getitem__):
+            borrows = side.borrowed is not None and np.isfinite(side.borrowed[entry]).any()
+            shown = f"{side.thresholds[entry] * (1 if side is calibration else -1):.6g}"
+            if np.isinf(side.thresholds[entry]):
+                shown = "higher cuts only" if borrows else "never decides"
+            rows.append([cuts[places[entry]], name, shown, f"{side.negatives[entry]:,}", _status(side, entry)])
+    note = "An input is flagged at a cut when its score there is strictly above the threshold"
+    note += ", or when a higher cut finds it." if calibration.borrowed is not None else "."
+    if calibration.misses:
+        note += " It is ruled out when its score is strictly below the second one."
+    if not cuts_in_use(calibration).all():
+        note += " The other cuts are off."
+    header = ["Cut", "Caps the", "Threshold", "Calibration rows", "Status"]
+    return Table("Thresholds", f"{note} ranker.json has all digits.", header, rows)
+
+
+def _status(side: Calibration, entry: int) -> str:
+    kept = percent(side.certified_fpr[entry])
+    if side.confidence is None or side.basis in ("void", "cross-fitted"):
+        return "not certified: " + {"void": "model changed", "cross-fitted": "estimated"}.get(side.basis, "empirical")
+    if not is_short(side)[entry]:
+        return f"certified at {kept}"
+    return f"not certified: needs {side.negatives_needed:,}" + (f", keeps {kept}" if side.negatives[entry] else "")
+
+
+def _budget_at(results: Results, cut: int) -> float:
+    assert results.outcome
+    return rates_of(results.calibration)[cut] if results.calibration else results.outcome.target_fpr
+
+
+def _verdict(rate: GroupRate, results: Results) -> str:
+    fpr = _budget_at(results, rate.cut)
+    if results.delivery and results.delivery.shared_rows:
+        return NOT_A_CHECK
+    if not rate.negatives:
+        return "no negatives"
+    if rate.fpr.low > fpr:
+        return OVER_BUDGET
+    if rate.fpr.high <= fpr:
+        return "within budget"
+    return "undecided" if binomial_bounds(0, rate.negatives).high <= fpr else "too few to judge"
+
+
+def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
+    """The false positive rates against the budget. Groups also get their recall, or without grades their TPR."""
+    delivery, digits = results.delivery, 2 if outcome.target_fpr >= 0.001 else 4
+    is_shared, has_recall = bool(delivery and delivery.shared_rows), column is not None or delivery is None
+    of_grades = {
+        (one["group"], one["cut"]): one for one in (delivery.by_group if delivery else ()) if one["column"] == column
+    }
+    rows = []
+    for rate in sorted(outcome.rates[column], key=lambda rate: rate.cut):
+        own = of_grades.get((rate.group, rate.cut), {"cases": rate.positives, "recall": rate.tpr})
+        row = {"Cut": _numbered_cuts(results)[rate.cut]}
+        row |= {} if column is None else {"Group": "(unknown)" if rate.group is None else str(rate.group)}
+        row["Negatives"] = f"{rate.negatives:,}"
+        row["Missed, %" if results.reverse else "FPR, %"] = format_interval(rate.fpr, digits=digits)
+        if has_recall:
+            recall = format_interval(Interval(*np.array(own["recall"], dtype=float)))
+            row |= {"Cases": f"{own['cases']:,}", "Recall, %" if of_grades else "TPR, %": recall}
+        row |= {} if is_shared else {"Against the budget": _verdict(rate, results)}
+        rows += [] if np.isnan(_budget_at(results, rate.cut)) else [row]
+    note = "95% binomial bounds, each on its own."
+    if results.ranking and results.ranking.subjects < results.ranking.rows:
+        is_per_row = results.calibration is not None and results.calibration.rate_per == "row"
+        how = "by the share of its rows that is flagged" if is_per_row else "as flagged if any of its rows there is"
+        note += f" A subject counts once among the negatives, {how}."
+    if not results.calibration:
+        note += " These same rows set the thresholds, so expect a higher FPR on new ones."
+    if is_shared:
+        note += f" These rows also set the thresholds, so the capped rate is {NOT_A_CHECK}. New rows can check it."
+    title = "Rates at the thresholds" if column is None else f"Rates by {column}"
+    return Table(title, note, list(rows[0] if rows else ["Cut"]), [list(row.values()) for row in rows])
+
+
+def _operating_points(ranking: Ranking, cuts: list[str]) -> Table:
+    fprs, parts = ranking.fprs, [*enumerate(cuts), (None, "Mean")]
+    rows = [[name, *(format_interval(ranking.tpr(fpr, cut)) for fpr in fprs)] for cut, name in parts]
+    note = (
+        f"Each threshold is set on these {ranking.rows:,} rows, so this is the ceiling of the ranking, and "
+        f"promises nothing. 95% intervals from {ranking.num_resamples:,} resamples of {ranking.subjects:,} subjects. "
+        f"AUC: {format_number(ranking.aucs['test'], '.4f')}."
+    )
+    negatives = np.cumsum(ranking.class_rows)[:-1].tolist()
+    if thin := [percent(fpr) for fpr in fprs if any(n and not false_positive_budget(fpr, n) for n in negatives)]:
+        note += f" At {', '.join(thin)}, a cut has too few negatives to allow one false positive."
+    return Table("TPR at fixed FPR, %", note, ["Cut", *(f"FPR {percent(fpr)}" for fpr in fprs)], rows)
+
+
+def _comparison(ranking: Ranking) -> Table:
+    signs = {"test": "", "baseline": "", "difference": "+"}
+    rows = [
+        [percent(fpr), *(format_interval(ranking.tpr(fpr, None, model), sign=sign) for model, sign in signs.items())]
+        for fpr in ranking.fprs
+    ]
+    note = (
+        "Both models are measured on each resample, so the difference has its own 95% interval; one that holds zero "
+        f"settles nothing. Baseline AUC: {format_number(ranking.aucs['baseline'], '.4f')}."
+    )
+    return Table("Mean TPR against the baseline, %", note, ["FPR", "Model", "Baseline", "Difference"], rows)
+
+
+def _gaps(outcome: Outcome, column: str, cuts: list[str]) -> Table:
+    summary = outcome.fairness[column]
+    rows = [
+        [
+            cuts[row["cut"]],
+            f"{row['group']} against {row['reference']}",
+            *(format_number(row[gap], "+.3f") for gap in _GAPS),
+        ]
+        for row in summary["comparisons"]
+    ]
+    notes = [
+        "Zero is fair. The FPR gap is how much more often the group's negatives are flagged at the threshold that "
+        f"flags {percent(summary['fpr'])} of the reference's; the TPR gap is the same among positives, at the cut's "
+        f"TPR. The other five are differences of AUCs. {UNDEFINED}: too few rows to judge.",
+        *summary["notes"],
+    ]
+    return Table(f"Gaps by {column}", " ".join(notes), ["Cut", "Group", *_GAPS.values()], rows)

@@ -1,0 +1,1 @@
+"""The experiments: comparisons of losses, similarity ranking and fair scoring."""

@@ -1,0 +1,65 @@
+"""Open a selection of format 1, whose labels were in selection.json, and whose pool took copies for one subject."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..data.label_store import Draw, Entry, LabelStore, RowKey
+from ..data.label_store.history import LABEL
+from ..data.label_store.sheets import read_rows
+from ..data.labels import fold
+from ..data.rows import SELECTION_COLUMN
+from .sheet_rows import SheetRows
+from .state import State
+
+
+def from_format_1(stored: dict[str, Any], path: Path, rows: SheetRows, store: LabelStore) -> State:
+    """The state in today's format. Its labels are in the store when this returns, whatever the pool."""
+    labels = stored.pop("labels", {})
+    state = State.from_dict(stored, path)
+    pool = rows.pool
+    random = _marked_as_random(store)
+    if state.is_for_training:
+        state.chosen = [name for name in state.asked if name not in random]
+    if state.pool != pool.digest_with_copies_joined:
+        _keep_without_pool(labels, store)
+        return state
+
+    names = list(dict.fromkeys([*state.asked, *labels]))
+    numbers = [pool.row_of[name] for name in names]
+    entries = []
+    for name, row, shown in zip(names, numbers, rows.cells(numbers, store.folder), strict=True):
+        drawn = Draw.TOP
+        if state.is_for_training:
+            drawn = Draw.RANDOM if name in random else Draw.CHOSEN
+            shown[SELECTION_COLUMN] = drawn
+        entries.append(Entry(rows.key_of(row), drawn, shown, typed={LABEL: labels.get(name, "")}))
+    store.start_from(entries, read_until=path.stat().st_mtime_ns)
+    if state.pool == pool.digest or state.is_for_training:
+        return replace(state, pool=pool.digest)
+    warnings.warn(
+        f"The pool has recurring inputs, which {store.folder} has counted only once. Its rows are drawn again, and "
+        "all labels are kept. Do not rely on its earlier certificate.",
+        stacklevel=2,
+    )
+    return replace(state, pool=pool.digest, pool_size=None, rounds=[])
+
+
+def _marked_as_random(store: LabelStore) -> set[str]:
+    """Only the sheets say how a row was drawn."""
+    random = set()
+    for path in filter(store.sheet.is_named_by, store.sheet.copies_in(store.folder)):
+        for row in read_rows(path, store.sheet, store.encoding, is_required=True):
+            if fold(row.cells.get(SELECTION_COLUMN, "")) == Draw.RANDOM:
+                random.add(row.id)
+    return random
+
+
+def _keep_without_pool(labels: dict[str, str], store: LabelStore) -> None:
+    """The sheets show the inputs of their rows. Of a row that was deleted from them, only the id is left."""
+    store.read_sheets()
+    listed = {key.id for key in store.entries}
+    deleted = {RowKey(name): label for name, label in labels.items() if name not in listed}
+    store.ask({key: {} for key in deleted}, Draw.CHOSEN)
+    store.add(deleted)

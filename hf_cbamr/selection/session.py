@@ -1,0 +1,164 @@
+"""One run in a selection's folder: take in what was typed, and ask for more rows.
+
+The state is saved first, and the sheet and its page follow from it. So a run that stops anywhere can be run again.
+"""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.staging import check_version, read_json
+from ..artifacts.writing import refuse_existing, staged_files
+from ..data.label_sheet import SELECTION_SHEET, SHEET_FILE, STATE_FILE
+from ..data.label_store import Draw, LabelStore, RowKey
+from ..data.rows import SELECTION_COLUMN, some_of
+from ..report.listing import thumbnail, write_listing
+from .migrations import from_format_1
+from .pool import Pool
+from .sheet_rows import SheetRows
+from .state import FORMAT_VERSION, State
+
+PAGE_FILE = "to_label.html"
+_MOST_THUMBNAILS = 2000
+_THUMBNAIL_SIDE = 256
+
+
+class Session:
+    """It raises if the folder was begun with other settings than the `wanted` ones."""
+
+    def __init__(self, folder: Path, pool: Pool, wanted: State, encoding: str | None) -> None:
+        self.folder = folder
+        self.pool = pool
+        self.store = LabelStore(folder, SELECTION_SHEET, encoding)
+        self._rows = SheetRows(pool)
+        self.state = self._read_state() or wanted
+        self.store.read_sheets()
+        objection = self.state.objection_to(wanted, folder)
+        if objection:
+            self.store.write_sheet()  # so that a copy of it holds every label
+            raise ValueError(objection)
+        self._tie_labels_to_pool()
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """What was typed, by the pool's row. This selection draws its own rows, so any label of an input serves."""
+        rows = {self._rows.row_of(key): label for key, label in self.store.labels(*Draw).items()}
+        return {row: label for row, label in rows.items() if row is not None}
+
+    @property
+    def unlabelled(self) -> list[str]:
+        labels = self.labels
+        return [name for name in self.state.asked if self.pool.row_of[name] not in labels]
+
+    @property
+    def is_unfinished(self) -> bool:
+        """A few empty cells are skipped rows. If most of the last round is empty, its labeller is still at work."""
+        entries = self.store.entries
+        last = [entries.get(self._rows.key_of(self.pool.row_of[name])) for name in self.state.rounds[-1]]
+        # Once there is a certificate, an erased label must reach it, however small the last round was.
+        done = [entry for entry in last if entry and (entry.label or (entry.was_labelled and self.state.is_certified))]
+        return len(done) < len(last) / 2
+
+    def ask(self, rows: Sequence[int]) -> None:
+        """Add a round of rows, shuffled so that their order says nothing."""
+        shuffled = np.random.default_rng(len(self.state.rounds)).permutation(rows).tolist()
+        self.state.rounds.append([self.pool.ids[row] for row in shuffled])
+
+    def save(self, classes: Sequence[str] | None, files: dict[str, bytes] | None = None) -> None:
+        """Write the state with other `files`, and then the sheet and its page."""
+        self.state.save(self.folder, files)
+        keys = self._store_asked_rows()
+        self.store.write_sheet(keys)
+        sheet = self.store.view(keys)
+        if any(row.get("image") for row in sheet[: len(keys)]):
+            with staged_files(self.folder, PAGE_FILE, overwrite=True) as staging:
+                _write_page(staging / PAGE_FILE, sheet, classes)
+
+    def _read_state(self) -> State | None:
+        path = self.folder / STATE_FILE
+        if not path.exists():
+            refuse_existing(self.folder / PAGE_FILE, overwrite=(self.folder / SHEET_FILE).exists())
+            return None
+        stored = read_json(path)
+        check_version(stored, path, FORMAT_VERSION)
+        if stored["format_version"] == 1:
+            return from_format_1(stored, path, self._rows, self.store)
+        return State.from_dict(stored, path)
+
+    def _tie_labels_to_pool(self) -> None:
+        """Give labels that came under other ids to the rows that have their inputs."""
+        entries = self.store.entries
+        asked = set(self.state.asked)
+        taken = set(self.labels)
+        moves = {}
+        strays = []
+        for key, entry in entries.items():
+            if not entry.typed or self._rows.row_of(key) is not None:
+                continue
+            candidates = self._rows.candidates_for(entry, asked)
+            free = [row for row in candidates if row not in taken]
+            if free or len(candidates) == 1:
+                row = (free or candidates)[0]
+                moves[key] = self._rows.key_of(row)
+                taken.add(row)
+            elif entry.label and not candidates:
+                strays.append(key.id)
+        self.store.move(moves)
+        if strays:
+            warnings.warn(
+                f"{len(strays):,} labels are of inputs that are not in the pool: {some_of(map(repr, strays))}. They "
+                f"stay at the end of {SHEET_FILE}, and this selection does not use them.",
+                stacklevel=2,
+            )
+
+    def _store_asked_rows(self) -> list[RowKey]:
+        """Returns the keys of the rows that were asked for, in their order."""
+        asked = [self.pool.row_of[name] for name in self.state.asked]
+        # A label that came from elsewhere is shown with this pool's cells too.
+        rows = list(dict.fromkeys([*asked, *self.labels]))
+        cells = dict(zip(map(self._rows.key_of, rows), self._rows.cells(rows, self.folder), strict=True))
+        for key, entry in self.store.entries.items():
+            if key in cells:  # Its other sheet may have shown more of it, such as a comment.
+                for name, text in SELECTION_SHEET.inputs_among(entry.shown).items():
+                    cells[key].setdefault(name, text)
+        if self.state.is_for_training:
+            draws = self._draws_for_training()
+            for drawn in (Draw.RANDOM, Draw.CHOSEN):
+                own = {key: cells[key] | {SELECTION_COLUMN: drawn} for key in cells if draws[key] == drawn}
+                self.store.ask(own, drawn)
+        else:
+            self.store.ask(cells, Draw.TOP)
+        return [self._rows.key_of(row) for row in asked]
+
+    def _draws_for_training(self) -> dict[RowKey, Draw]:
+        """A row from another sheet is random only if that sheet says so."""
+        draws = {}
+        for key, entry in self.store.entries.items():
+            draws[key] = Draw.RANDOM if entry.shown.get(SELECTION_COLUMN) == Draw.RANDOM else Draw.CHOSEN
+        chosen = set(self.state.chosen)
+        for name in self.state.asked:
+            draws[self._rows.key_of(self.pool.row_of[name])] = Draw.CHOSEN if name in chosen else Draw.RANDOM
+        return draws
+
+
+def how_to_label(classes: Sequence[str] | None) -> str:
+    named = f" ({some_of(classes, 12)})" if classes else ""
+    return f"Write each row's class{named} into the column label, or skip if it has none."
+
+
+def _write_page(path: Path, sheet: list[dict[str, Any]], classes: Sequence[str] | None) -> None:
+    waiting = [(line, row) for line, row in enumerate(sheet, start=2) if not row["label"]]
+    cards = []
+    for line, row in waiting[:_MOST_THUMBNAILS]:
+        card = {"id": row["id"], "caption": f"Line {line}"}
+        with suppress(ValueError):  # a table of scores may name images that are elsewhere
+            card["image"] = thumbnail(row["image"], _THUMBNAIL_SIDE)
+        cards.append(card)
+    lines = [f"{len(waiting):,} rows of {SHEET_FILE} have no label.", how_to_label(classes)]
+    if len(waiting) > len(cards):
+        lines.append(f"The first {len(cards):,} are shown. Run the command again for the next.")
+    write_listing(path, "Rows to label", lines, is_alarm=False, galleries={"Images": cards}, large=True)
