@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .lazy import lazy_names
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .data.saving import save_benchmark
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from .ranker.ranker import Ranker
     from .training.config import CBAMRConfig
     from .training.trainer import CBAMRTrainer
-
-__version__ = "0.3.0"
 
 __all__ = [
     "CBAMRConfig",

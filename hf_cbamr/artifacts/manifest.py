@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
 from ..metrics import Calibration
 from ..metrics.drift import Reference
+from ..version import __version__
 from .migrations import migrate_export
 from .staging import RANKER_FILE, read_marker
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from .. import __version__
+from ..version import __version__
 
 COMMANDS = {
     "Get labels": {

@@ -2,12 +2,12 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..modalities.texts import fold
 from .rows import some_of
 
 MAX_CLASSES = 1000
@@ -29,11 +29,6 @@ class _Range(NamedTuple):
 
     def holds(self, number: float) -> bool:
         return self.low <= number <= self.high and number != self.excluded
-
-
-def fold(name: str) -> str:
-    """The form in which names are compared: without regard to case, spacing or Unicode spelling."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("\N{MINUS SIGN}", "-").split())
 
 
 def column_key(name: str) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..metrics.inputs import PLACEHOLDERS, is_placeholder
-from .labels import fold, parse_number, parts_of
+from ..modalities.texts import fold
+from .labels import parse_number, parts_of
 from .rows import some_of
 
 _WORDS = {"?", "??", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "null", "tbd", "unk", "unknown", "missing"}

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from .labels import fold
+from ..modalities.texts import fold
 from .rows import UNKNOWN, some_of
 
 _NOBODY = {*UNKNOWN, "-", "--", "?", "na", "<na>", "none", "unknown", "missing", "anonymous", "[deleted]", "[removed]"}

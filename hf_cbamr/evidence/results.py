@@ -12,7 +12,6 @@ import numpy as np
 from ..artifacts.staging import RESULTS_FILE, check_version, read_json, to_json
 from ..metrics import Calibration, GroupRate, Interval
 from ..metrics.summary import tpr_key
-from ..report.table import Printed, with_bounds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,6 +19,17 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _TPR_KEY = re.compile(r"(test|baseline|difference)_tpr@([^_]+)(?:_cut_(\d+))?")
+
+
+class Printed:
+    """A result that shows its text at a prompt and in a notebook, as it does when printed."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def with_bounds(key: str, interval: Interval) -> dict[str, float]:
+    return {key: interval.estimate, f"{key}_low": interval.low, f"{key}_high": interval.high}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from datasets import DatasetDict
 from transformers import TrainingArguments
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
-from .. import __version__
 from ..artifacts.digests import digest_of_json
 from ..artifacts.push import check_before_training
 from ..artifacts.staging import SEEN_FILE, refuse_others_files
@@ -31,6 +30,7 @@ from ..training.checkpoints import (
 )
 from ..training.hooks import StatefulLossTrainer
 from ..training.uploading import repo_id_of
+from ..version import __version__
 from .migrations import CONVENTIONS, checkpoint_to_resume, migrate_checkpoint
 from .options import FitSpec
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..data.labels import fold
 from .images import is_deep, to_rgb
+from .texts import fold
 
 DIGEST_LENGTH = 20
 SKETCH_SIDE = 16

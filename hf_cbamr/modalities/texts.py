@@ -1,6 +1,7 @@
 """A text input: one text, or a pair of them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ _MOST_TOKENS_PER_BYTE, _MOST_SPECIAL_TOKENS = 2, 8
 # A text that is read by windows is truncated beyond this many characters. Windows overlap by this share.
 MOST_CHARACTERS, _WINDOW_OVERLAP = 100_000, 0.25
 _LEAST_WINDOWS_AT_ONCE = 4
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: without regard to case, spacing or Unicode spelling."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("\N{MINUS SIGN}", "-").split())
 
 
 def text_parts(item: Any, needs_pair: bool) -> list[str]:

@@ -11,13 +11,14 @@ import numpy as np
 
 from ..data.splits import NEGATIVES, divide_stratum, shares_to_draw
 from ..evidence.guarantee import percent
+from ..evidence.results import Printed
 from ..metrics.allotment import Claims, allot, is_kept, lowest_rates
 from ..metrics.budget import Budget, per_cut
 from ..metrics.constraints import Counted, claims_of_counts, count_constraints
 from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
 from ..metrics.risk import most_errors, negatives_needed
 from ..metrics.split_plan import Demand, least_count, least_lasting_count
-from ..report.table import Printed, Table, format_table, wrapped
+from ..report.table import Table, format_table, wrapped
 from .split_plan import RowCounts, SplitPlan, choose_plan, largest_plan, worth_for_auto
 
 # A threshold is useful once it is expected to spend this much of its rate.

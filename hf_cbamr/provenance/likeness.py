@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from ..data.labels import fold
 from ..modalities.fingerprints import SKETCH_SIDE
+from ..modalities.texts import fold
 
 NUM_BITS = 128
 _SIDE = SKETCH_SIDE // 2

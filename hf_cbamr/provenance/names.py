@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..data.files import is_image
-from ..data.labels import fold
 from ..data.splits import read_column
 from ..modalities.fingerprints import digest, stack_sketches
+from ..modalities.texts import fold
 from .likeness import NUM_BITS, bits_of_views, image_bits, text_bits
 from .rows import Rows
 

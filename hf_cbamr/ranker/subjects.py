@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from ..data.labels import fold
 from ..data.options import DataOptions
 from ..data.rows import UNKNOWN, Row
 from ..data.subjects import subject_column_for
 from ..modalities.images import decode_image
+from ..modalities.texts import fold
 from ..scorers.inputs import reader_for
 from ..scorers.scorer import Scored, Scorer
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..evidence.results import with_bounds
 from ..metrics.calibration import cuts_in_use, rates_of
-from .table import with_bounds
 
 if TYPE_CHECKING:
     from ..evidence.results import Results

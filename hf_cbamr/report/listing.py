@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from .. import __version__
 from ..evidence.guarantee import percent
 from ..modalities.images import decode_image, is_deep, to_rgb
+from ..version import __version__
 from .table import Table
 
 _THUMBNAIL_SIZE = 160

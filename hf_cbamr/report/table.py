@@ -10,13 +10,6 @@ from ..metrics import Interval
 UNDEFINED = "n/a"
 
 
-class Printed:
-    """A result that shows its text at a prompt and in a notebook, as it does when printed."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -46,7 +39,3 @@ def format_interval(interval: Interval, *, sign: str = "", digits: int = 1) -> s
 
 def format_number(value: float | None, spec: str) -> str:
     return UNDEFINED if value is None or np.isnan(value) else format(value, spec)
-
-
-def with_bounds(key: str, interval: Interval) -> dict[str, float]:
-    return {key: interval.estimate, f"{key}_low": interval.low, f"{key}_high": interval.high}

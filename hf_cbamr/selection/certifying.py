@@ -11,7 +11,7 @@ import numpy as np
 from ..artifacts.staging import REPORT_FILE
 from ..data.files import is_clutter
 from ..data.label_sheet import SHEET_FILE
-from ..data.labels import fold, named_by_numbers, rank_labels
+from ..data.labels import named_by_numbers, rank_labels
 from ..data.options import DataOptions
 from ..data.placeholders import find_placeholders
 from ..data.rows import SKIP
@@ -19,6 +19,7 @@ from ..evidence.guarantee import percent
 from ..evidence.results import Results, TopLabels
 from ..metrics.budget import Budget, per_cut
 from ..metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, PoolBudget, descend, merge_wanted
+from ..modalities.texts import fold
 from ..ranker.calibrating import install_thresholds
 from ..ranker.exported import record_rows
 from ..ranker.ranker import Ranker, staged_ranker

@@ -8,8 +8,8 @@ from typing import Any
 from ..data.label_store import Draw, Entry, LabelStore, RowKey
 from ..data.label_store.history import LABEL
 from ..data.label_store.sheets import read_rows
-from ..data.labels import fold
 from ..data.rows import SELECTION_COLUMN
+from ..modalities.texts import fold
 from .sheet_rows import SheetRows
 from .state import State
 

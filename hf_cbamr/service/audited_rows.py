@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.labels import fold
 from ..metrics.calibration import Calibration
 from ..modalities.fingerprints import digest
+from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
 from .state import AuditedRow, MonitorRun, State
 from .traffic import Arrival, Observed, decided_scores, unit_of

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ..data.label_store import Draw, Entry, LabelStore, RowKey, Sheet
-from ..data.labels import column_key, fold
+from ..data.labels import column_key
 from ..data.options import DataOptions
 from ..data.rows import SKIP, UNKNOWN, some_of
 from ..data.subject_names import is_nobody
 from ..data.subjects import find_subject_column, is_switched_off
 from ..metrics.calibration import Calibration
 from ..modalities.fingerprints import digest
+from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
 from .audited_rows import Label, blind_order, give_labels, keep_rows, newly_audited_units, sampled_rows
 from .logged_traffic import observe_rotated_logs

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.labels import fold, named_by_numbers, rank_labels
+from ..data.labels import named_by_numbers, rank_labels
 from ..data.options import DataOptions
 from ..data.placeholders import find_placeholders
 from ..data.rows import Row
 from ..data.subjects import RememberedColumn, subject_column_for
 from ..metrics.actions import highest_per_subject
 from ..modalities.fingerprints import digest
+from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
 
 

@@ -13,6 +13,7 @@ from ..data.checks import fingerprints_of
 from ..data.label_store import STORE_FILE, LabelStore, RowKey
 from ..data.options import DataOptions
 from ..data.splits import assign_folds, modality_of_data, read_column
+from ..evidence.results import Printed
 from ..fitting.presets import SMALL_IMAGE_MODEL
 from ..fitting.unused import warn_of_unused
 from ..metrics.label_noise import find_outliers, suspect_labels
@@ -23,7 +24,6 @@ from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from ..provenance.seen import SeenRows
 from ..report.listing import preview, write_listing
-from ..report.table import Printed
 from ..signatures import PathLike, workflow
 from ..training.frozen import FrozenBackbone
 

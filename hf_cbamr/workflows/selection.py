@@ -11,14 +11,14 @@ from ..artifacts.writing import writing_to
 from ..data.label_sheet import SHEET_FILE
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
-from ..evidence.results import Results
+from ..evidence.results import Printed, Results
 from ..fitting.unused import warn_of_unused
 from ..metrics.calibration import asked_budget
 from ..ranker.calibrating import read_by_windows
 from ..ranker.held_out import in_classes_of, open_score_table
 from ..ranker.kept_budget import kept_budget
 from ..ranker.ranker import Ranker, open_ranker
-from ..report.table import Printed, wrapped
+from ..report.table import wrapped
 from ..scorers.scorer import BATCH_SIZE
 from ..selection.certifying import RANKER_FOLDER, certify_from_pool
 from ..selection.pool import Pool

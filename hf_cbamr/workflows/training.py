@@ -21,12 +21,13 @@ from ..fitting.auto.search import Search
 from ..fitting.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
 from ..fitting.options import NEVER_USED, WIDER_TYPES, RecipeArguments
 from ..fitting.record import describe_run
+from ..fitting.run_plan import plan_run, uses_of_splits
 from ..fitting.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..fitting.settings import RunOptions
 from ..fitting.unused import refuse_idle_weights, unused_in_training, warn_of_unused
 from ..metrics.budget import per_cut
 from ..models.processes import stopping_together
-from ..planning.splits import draw_planned, plan_run, record_of, uses_of_splits
+from ..planning.splits import draw_planned, record_of
 from ..provenance.history import learnt_at
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
 from ..provenance.splits import never_learnt, with_learnt_rows_in_train, without_shared_negatives

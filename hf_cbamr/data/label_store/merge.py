@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..labels import fold, parse_number
+from ...modalities.texts import fold
+from ..labels import parse_number
 from ..rows import some_of
 from .history import LABEL, Cell, Entry, History, RowKey, Typed, asked_event, typed_event
 from .journal import Event

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...modalities.fingerprints import digest
+from ...modalities.texts import fold
 from ..files import SHEET_SUFFIXES, is_clutter
-from ..labels import column_key, fold
+from ..labels import column_key
 from ..spreadsheet import from_text, write_csv
 from .history import MARK_LENGTH, Draw, Entry, as_read_back
 

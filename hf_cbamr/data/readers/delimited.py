@@ -10,7 +10,8 @@ from itertools import chain, islice
 
 import pandas as pd
 
-from ..labels import column_key, fold, parse_number
+from ...modalities.texts import fold
+from ..labels import column_key, parse_number
 from ..rows import some_of
 from .text import MAX_LINE_CHARACTERS
 

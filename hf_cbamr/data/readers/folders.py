@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...modalities.texts import fold
 from ..files import SHEET_SUFFIXES, TABLE_SUFFIXES, is_image, is_image_file, list_files
-from ..labels import fold
 from ..rows import Row, some_of
 from ..splits import split_in_name, split_named
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from ..labels import fold
+from ...modalities.texts import fold
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 

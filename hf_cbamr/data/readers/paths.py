@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from ...modalities.texts import fold
 from ..files import is_clutter, is_image, shared_folders
-from ..labels import fold
 from ..rows import some_of
 
 _SAMPLE = 50

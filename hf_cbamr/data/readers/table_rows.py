@@ -12,8 +12,8 @@ from typing import Any
 
 import pandas as pd
 
+from ...modalities.texts import fold
 from ..groups import refuse_measurements
-from ..labels import fold
 from ..origin import ORIGIN_COLUMN, Origin, origin_in
 from ..rows import SELECTION_COLUMN, SKIP, UNKNOWN, Listing, Row, join_repeated_ids, some_of
 from ..splits import CHOSEN, SPLITS, split_in_name, split_named
