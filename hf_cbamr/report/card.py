@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,7 @@ def build_card(
         tags=["hf-cbamr", "ordinal-classification", "low-fpr"],
         eval_results=_eval_results(results, task) or None,
     )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    environment.filters["plain"] = _as_plain_text
-    body = environment.get_template("card.md.jinja").render(
+    body = _template().render(
         name=name,
         task=task,
         is_onnx=is_onnx,
@@ -110,3 +107,12 @@ def _as_plain_text(text: Any) -> str:
     """Users' words on one line, with nothing left that Markdown, HTML or a table would act on."""
     escaped = _MARKUP.sub(r"\\\1", " ".join(str(text).split()))
     return re.sub(r"<(?=[A-Za-z/!?])", "&lt;", re.sub(r"&(?=#?\w+;)", "&amp;", escaped))
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters["plain"] = _as_plain_text
+    return environment.get_template("card.md.jinja")
