@@ -1,7 +1,7 @@
 """ranker.json: what turns a plain checkpoint into a ranker. docs/formats.md describes the format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,9 @@ class Manifest:
     windows: str | None = None  # whether a long text gets the "highest" or "lowest" scores of its parts
     decide_per: str = "row"
     subject_rows: list[int] | None = None  # the fewest and the most rows of the subjects that set the thresholds
+    kind: str = "transformers"  # the scorer's key in the registry
+    scorer: dict[str, Any] = field(default_factory=dict)  # the settings that only this kind of scorer has
+    link_copies: bool = True  # whether its run kept the copies of an input on one side of a split
 
     def to_dict(self) -> dict[str, Any]:
         header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
@@ -40,7 +43,7 @@ class Manifest:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Manifest":
-        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values = {one.name: stored[one.name] for one in fields(cls) if one.name in stored}
         values["calibration"] = stored["calibration"] and Calibration.from_dict(stored["calibration"])
         values["reference"] = stored.get("reference") and Reference(**stored["reference"])
         values["labels"] = list(stored["labels"])

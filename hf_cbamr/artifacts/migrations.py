@@ -8,6 +8,9 @@ from typing import Any
 from ..metrics import Calibration
 from .staging import RESULTS_FILE, read_json
 
+# Release 1 decoded large JPEGs at a fraction of their size, and its thresholds hold only for those pixels.
+_SCORER_OF_RELEASE_1 = {"decode_scale": 1}
+
 
 def migrate_export(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The content of a marker or of results.json with today's keys. The seal is checked on the file as it is."""
@@ -20,7 +23,26 @@ def migrate_export(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
         stored |= {"subject_column": named, "reverse": stored.get("reverse") or "--reverse" in words}
     if "loss" in stored and stored["format_version"] == 1:
         stored |= {"reduced_jpegs": True}
+    if "loss" in stored and "kind" not in stored:
+        stored["kind"] = _kind_of_scorer(stored)
+        if stored.get("reduced_jpegs"):  # the mark of a model that release 1 trained
+            stored["scorer"] = dict(_SCORER_OF_RELEASE_1)
+            stored["link_copies"] = False
     return stored
+
+
+def migrate_verifier(stored: dict[str, Any]) -> dict[str, Any]:
+    """The content of verifier.json with today's keys."""
+    if "scorer" in stored:
+        return stored
+    is_of_release_1 = stored.get("reduced_jpegs", True)
+    return stored | {"scorer": dict(_SCORER_OF_RELEASE_1) if is_of_release_1 else {}}
+
+
+def _kind_of_scorer(stored: dict[str, Any]) -> str:
+    if "scorer" in stored:
+        return "columns"
+    return "onnx" if "model.onnx" in stored["files"] else "transformers"
 
 
 def _command_in(folder: Path) -> list[str]:
