@@ -3,6 +3,7 @@ import json
 import os
 import random
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -82,8 +83,128 @@ def test_two_people_may_save_their_halves_under_one_name(sheet, tmp_path):
 def test_copies_that_disagree_are_named(sheet, tmp_path):
     save(tmp_path / "to_label.xlsx", read(sheet), {0: "b"})
     save(sheet, read(sheet), {0: "a"})
-    with pytest.raises(ValueError, match=r"'a' in .*csv and 'b' in .*xlsx"):
+    with pytest.raises(ValueError, match=r"'a' in .*csv, line 2 and 'b' in .*xlsx"):
         run(tmp_path)
+
+
+def test_copies_that_disagree_on_different_days_stop_until_they_agree(sheet, tmp_path):
+    rows = read(sheet)
+    save(tmp_path / "to_label_ann.csv", rows, {0: "a"})
+    run(tmp_path)
+    save(tmp_path / "to_label_bob.csv", rows, {0: "b", 1: "b"})
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"'000' is 'b' in .*bob.csv, line 2, but 'a' .* both there and in"):
+            run(tmp_path)
+    save(sheet, read(sheet), {0: "b"})
+    assert run(tmp_path) == {0: "b", 1: "b"}
+
+
+@pytest.mark.parametrize("new", [{}, {5: "b"}])
+def test_a_sheet_from_the_middle_of_the_work_erases_nothing(new, sheet, tmp_path):
+    rows = read(sheet)
+    typed = dict.fromkeys(range(5), "a")
+    save(sheet, rows, typed)
+    run(tmp_path)
+    save(sheet, rows, dict.fromkeys(range(3), "a") | new)
+    with pytest.warns(UserWarning, match="was kept: '003', '004'"):
+        assert run(tmp_path) == typed | new
+
+
+def test_a_second_person_who_saves_over_the_first_does_not_overrule_them(sheet, tmp_path):
+    rows = read(sheet)
+    save(sheet, rows, {0: "a", 1: "a", 2: "a"})
+    run(tmp_path)
+    save(sheet, rows, {2: "b", 3: "b"})
+    with pytest.raises(ValueError, match=r"'002' is 'b' .* Type 'a' there"):
+        run(tmp_path)
+    save(sheet, rows, {2: "a", 3: "b"})
+    assert run(tmp_path) == {0: "a", 1: "a", 2: "a", 3: "b"}
+
+
+@pytest.mark.parametrize("old_label", ["a", ""])
+def test_a_backup_under_a_new_name_undoes_nothing_and_is_named(old_label, sheet, tmp_path):
+    rows = read(sheet)
+    for label in ("a", "b"):
+        save(tmp_path / "to_label_ann.csv", rows, {0: label, 1: "a"})
+        run(tmp_path)
+    save(tmp_path / "to_label_ann (Monday).csv", rows, {0: old_label, 1: "a"})
+    with pytest.warns(UserWarning, match=r"Monday.* was kept: '000'\."):
+        assert run(tmp_path) == {0: "b", 1: "a"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_label_goes_unless_it_was_changed_in_the_fresh_sheet_or_is_named(seed, sheet, tmp_path, monkeypatch):
+    """Any earlier version of any file is edited, and saved under any name."""
+    monkeypatch.setattr("hf_cbamr.data.label_store.merge.some_of", ", ".join)
+    rng = random.Random(seed)
+    versions = [read(sheet)]
+    stored = {}
+    for _ in range(20):
+        path = tmp_path / rng.choice([sheet.name, "to_label_ann.csv", "to_label_bo.csv"])
+        place = rng.randrange(6)
+        original = rng.choice(versions)
+        save(path, original, {place: rng.choice(["", "a", "b"])})
+        versions.append(read(path))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                labels = run(tmp_path)
+            except ValueError as error:
+                assert "was typed in another copy" in str(error)
+                path.unlink()
+                labels = run(tmp_path)
+                assert labels == stored
+        said = " ".join(str(warning.message) for warning in caught)
+        for changed in (row for row, label in stored.items() if labels.get(row) != label):
+            code = original[changed]["row_code"]
+            first_with_code = next(rows[changed] for rows in versions if rows[changed]["row_code"] == code)
+            was_shown = first_with_code["label"] == stored[changed]
+            assert was_shown or f"'{KEYS[changed].id}' from '{stored[changed]}'" in said
+        stored = labels
+        versions.append(read(sheet))
+
+
+@pytest.mark.parametrize("name", ["to_labelAnn.csv", "TO LABELS.csv", "to_label.txt"])
+def test_a_copy_is_found_by_any_name_that_holds_the_sheets(name, sheet, tmp_path):
+    pd.DataFrame(read(sheet)).assign(label="a").to_csv(tmp_path / name, sep="\t", encoding="utf-16", index=False)
+    (tmp_path / "to_label notes.txt").write_text("Label them, please,\nby Friday")
+    (tmp_path / "to_label.numbers").write_bytes(b"PK")
+    with pytest.warns(UserWarning, match="numbers cannot be read"):
+        assert run(tmp_path) == dict.fromkeys(range(6), "a")
+
+
+def test_a_refused_label_is_named_and_leaves_nothing_behind(sheet, tmp_path):
+    def check_labels(labels):
+        if "typo" in labels:
+            raise ValueError("No such class.")
+
+    store = LabelStore(tmp_path, SHEET, check_labels=check_labels)
+    before = (tmp_path / STORE_FILE).read_bytes()
+    copy = tmp_path / "to_label_ann.csv"
+    save(copy, read(sheet), {0: "a", 1: "typo"})
+    for take_in in (store.read_sheets, store.write_sheet, lambda: store.import_sheet(copy, Draw.RANDOM)):
+        with pytest.raises(ValueError, match=r"ann.csv, line 3 \('001'\): No such class"):
+            take_in()
+    assert (tmp_path / STORE_FILE).read_bytes() == before
+
+
+def test_what_a_table_has_said_follows_its_rows_to_their_inputs(tmp_path):
+    store = LabelStore(tmp_path, SHEET)
+    table = tmp_path / "mine.csv"
+    table.write_text("id,label\n000,a\n001,a\n002,a\n")
+    store.import_sheet(table, Draw.RANDOM)
+    store.move({RowKey(key.id): key for key in KEYS[:3]})
+    store.add({KEYS[0]: "b"})
+    table.write_text("id,label\n000,a\n001,\n002,a\n")
+    for path in (table, shutil.copy(table, tmp_path / "mine again.csv")):
+        store.import_sheet(path, Draw.RANDOM)
+        assert store.labels(Draw.RANDOM) == {KEYS[0]: "b", KEYS[2]: "a"}
+
+
+def test_a_label_does_not_move_over_another(sheet, tmp_path):
+    store = LabelStore(tmp_path, SHEET)
+    store.add({KEYS[0]: "a", KEYS[1]: "b"})
+    with pytest.raises(ValueError, match="'a' as '000' and 'b' as '001'"):
+        store.move({KEYS[0]: KEYS[1]})
 
 
 def test_deleted_rows_and_added_columns_come_back(sheet, tmp_path):

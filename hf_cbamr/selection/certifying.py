@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def certify_from_pool(
     confidence = budget.confidence or 0.95
     stored_rates = [None if math.isnan(rate) else rate for rate in rates.tolist()]
     wanted = State(pool.digest, identity_of(ranker), stored_rates, confidence, int(min(SAMPLE_SIZE, max_labels / 2)))
-    session = Session(folder, pool, wanted, data.encoding)
+    session = Session(folder, pool, wanted, data.encoding, partial(_ranks_by_label, ranker=ranker, data=data))
     state = session.state
     labels = _typed_ranks(session, ranker, data)
 
@@ -126,25 +127,34 @@ def _typed_ranks(session: Session, ranker: Ranker, data: DataOptions) -> np.ndar
     """Each row's class, from what was typed for it or for an identical input. Of several, the lowest counts."""
     pool = session.pool
     typed = session.labels
+    try:
+        rank_of = _ranks_by_label(list(typed.values()), ranker, data)
+    except ValueError as error:
+        # The labels were stored without this check, by a run with other classes. Show them where they can be changed.
+        session.store.write_sheet()
+        raise ValueError(f"In {session.folder / SHEET_FILE}: {error}") from None
+    unlabelled = len(ranker.labels)  # above every class
+    of_input = np.full(len(pool.ids), unlabelled)
+    for row, label in typed.items():
+        number = pool.inputs[row]
+        of_input[number] = min(of_input[number], rank_of[label])
+    of_input[of_input == unlabelled] = NOT_ASKED
+    return of_input[pool.inputs]
+
+
+def _ranks_by_label(labels: list[str], ranker: Ranker, data: DataOptions) -> dict[str, int]:
+    """The rank of each typed label, or `SKIPPED`. It raises if one is no class of the ranker."""
     classes = ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
     with warnings.catch_warnings(action="ignore"):
-        skips = find_placeholders(list(typed.values()), classes, data.bins, skip=True)
+        skips = find_placeholders(labels, classes, data.bins, skip=True)
     if SKIP not in map(fold, classes):
-        skips |= {value for value in typed.values() if fold(value) == SKIP}
-    known = sorted(set(typed.values()) - skips)
-    try:
-        named = named_by_numbers(known, classes if data.bins is None else ())
-        _, ranks = rank_labels(named, labels=classes, bins=data.bins)
-    except ValueError as error:
-        raise ValueError(f"In {session.folder / SHEET_FILE}: {error} Nothing was changed.") from None
+        skips |= {label for label in labels if fold(label) == SKIP}
+    known = sorted(set(labels) - skips)
+    named = named_by_numbers(known, classes if data.bins is None else ())
+    _, ranks = rank_labels(named, labels=classes, bins=data.bins)
     if ranker.manifest.reverse:
         ranks = [len(classes) - 1 - rank for rank in ranks]
-    rank_of = dict(zip(known, ranks, strict=True)) | dict.fromkeys(skips, SKIPPED)
-    of_input = np.full(len(pool.ids), len(classes))
-    for row, value in typed.items():
-        number = pool.inputs[row]
-        of_input[number] = min(of_input[number], rank_of[value])
-    return np.where(of_input == len(classes), NOT_ASKED, of_input)[pool.inputs]
+    return dict(zip(known, ranks, strict=True)) | dict.fromkeys(skips, SKIPPED)
 
 
 def _refuse_small_pool(allowed: PoolBudget, size: int, labels: list[str]) -> None:

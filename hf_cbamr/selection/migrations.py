@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.label_store import Draw, Entry, LabelStore, RowKey
-from ..data.label_store.history import LABEL
+from ..data.label_store import LABEL, Draw, Entry, LabelStore, RowKey
 from ..data.label_store.sheets import read_rows
 from ..data.rows import SELECTION_COLUMN
 from ..modalities.texts import fold

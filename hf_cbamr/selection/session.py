@@ -15,6 +15,7 @@ from ..artifacts.staging import check_version, read_json
 from ..artifacts.writing import refuse_existing, staged_files
 from ..data.label_sheet import SELECTION_SHEET, SHEET_FILE, STATE_FILE
 from ..data.label_store import Draw, LabelStore, RowKey
+from ..data.label_store.merge import LabelCheck
 from ..data.rows import SELECTION_COLUMN, some_of
 from ..report.listing import thumbnail, write_listing
 from .migrations import from_format_1
@@ -30,17 +31,20 @@ _THUMBNAIL_SIDE = 256
 class Session:
     """It raises if the folder was begun with other settings than the `wanted` ones."""
 
-    def __init__(self, folder: Path, pool: Pool, wanted: State, encoding: str | None) -> None:
+    def __init__(
+        self, folder: Path, pool: Pool, wanted: State, encoding: str | None, check_labels: LabelCheck | None = None
+    ) -> None:
         self.folder = folder
         self.pool = pool
         self.store = LabelStore(folder, SELECTION_SHEET, encoding)
         self._rows = SheetRows(pool)
         self.state = self._read_state() or wanted
-        self.store.read_sheets()
         objection = self.state.objection_to(wanted, folder)
         if objection:
             self.store.write_sheet()  # so that a copy of it holds every label
             raise ValueError(objection)
+        self.store.check_labels = check_labels
+        self.store.read_sheets()
         self._tie_labels_to_pool()
 
     @property

@@ -12,7 +12,7 @@ import xxhash
 from ..data.checks import fingerprints_of, paths_of
 from ..data.label_sheet import SELECTION_SHEET
 from ..data.label_store import Entry, RowKey
-from ..data.label_store.merge import SHOWN_PREFIX
+from ..data.label_store.recognise import SHOWN_PREFIX
 from ..data.label_store.sheets import digest_of_inputs, is_same_input
 from ..data.readers.columns import IMAGE_NAMES, TEXT_NAMES
 from ..data.readers.paths import locate_images

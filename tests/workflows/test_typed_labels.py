@@ -64,6 +64,41 @@ def test_select_goes_on_after_a_fault_at_any_write_of_any_round(faults, tmp_path
 
 
 @pytest.mark.slow
+@each_fault
+def test_selecting_rows_to_train_on_goes_on_after_a_fault_at_any_write(faults, ranker, tmp_path):
+    pool = write_blocks(tmp_path / "pool", (40,))
+    start = tmp_path / "start"
+    start.mkdir()
+    for turn, model in enumerate([None, ranker]):
+
+        def choose(folder, model=model):
+            return workflows.select(model, pool, rows=8, output_dir=folder)
+
+        before = shutil.copytree(start, tmp_path / f"before-{turn}")
+        expected = choose(start)
+        stopped = list(faults(choose, before, tmp_path / f"round-{turn}"))
+        assert len(stopped) > 10
+        for folder in stopped:
+            assert choose(folder).to_label == expected.to_label
+            assert read_sheet(folder / "to_label.csv").equals(read_sheet(expected.sheet))
+            assert (folder / "to_label.html").read_text() == (start / "to_label.html").read_text()
+            if model:
+                assert (folder / "_chosen_from.npz").read_bytes() == (start / "_chosen_from.npz").read_bytes()
+        read_sheet(expected.sheet).assign(label="ok").to_csv(expected.sheet, index=False)
+
+
+def test_a_typo_is_found_in_its_own_file_and_blocks_nothing_once_its_row_is_gone(tmp_path):
+    rows = read_sheet(certify(tmp_path).sheet).assign(label="ok")
+    rows.loc[0, "label"] = "okk"
+    rows.to_csv(tmp_path / "to_label_ann.csv", index=False)
+    with pytest.raises(ValueError, match=r"to_label_ann\.csv, line 2 .*okk"):
+        certify(tmp_path)
+    rows[1:].to_csv(tmp_path / "to_label_ann.csv", index=False)
+    certify(tmp_path)
+    assert list(labels_in(tmp_path).values()) == ["ok"] * 29
+
+
+@pytest.mark.slow
 def test_labels_that_are_typed_after_a_kill_count(tmp_path, monkeypatch):
     quick_reports(monkeypatch)
     fill_in(certify(tmp_path / "start").sheet, TRUTH, "text")

@@ -30,6 +30,14 @@ class Draw(StrEnum):
     TOP = "top"  # For a certificate from the top of a pool: it serves only that selection.
 
 
+@dataclass
+class Readings:
+    """What copies have changed a cell to: the `latest` value in each file, and all values that any has `ever` had."""
+
+    latest: dict[str, str] = field(default_factory=dict)
+    ever: set[str] = field(default_factory=set)
+
+
 @dataclass(eq=False)
 class Entry:
     """A row of the store.
@@ -39,6 +47,7 @@ class Entry:
         shown_before: Earlier values of `shown`, which old copies of the sheet still have.
         mark: Names the present revision of `typed`. A sheet carries it, so that an edit can be told from an old copy.
         written: `typed` as the sheet was last written.
+        readings: For each mark and column, what the copies have made of that cell.
         moved_to: The row that has taken over its label, after its id changed.
     """
 
@@ -50,6 +59,7 @@ class Entry:
     revision: int = 0
     mark: str = ""
     written: Typed = field(default_factory=dict)
+    readings: dict[tuple[str, str | None], Readings] = field(default_factory=dict)
     was_labelled: bool = False
     moved_to: "Entry | None" = None
 
@@ -67,12 +77,31 @@ class Entry:
         return self.moved_to.current if self.moved_to else self
 
 
-class Cell(NamedTuple):
-    """A cell of the sheet, in one revision of its row. Every copy of that revision has it."""
+class Revision(NamedTuple):
+    """A row, and what was typed in it when it had a certain mark."""
 
-    key: RowKey
+    entry: Entry
+    typed: Typed
+
+
+class Cell(NamedTuple):
+    """A cell of the sheet, in one revision of its row. Every copy of that revision has it.
+
+    `mark` is empty in a table that has no codes.
+    """
+
+    entry: Entry
     mark: str
     column: str | None
+
+    @property
+    def stored(self) -> str:
+        """What the store holds for it now."""
+        return self.entry.current.typed.get(self.column, "")
+
+    @property
+    def readings(self) -> Readings:
+        return self.entry.readings.get((self.mark, self.column)) or Readings()
 
 
 @dataclass
@@ -80,15 +109,13 @@ class History:
     """The state after some events.
 
     Attributes:
-        revisions: The row and what was typed in it, for every mark that a sheet may carry.
-        readings: For each cell that a copy has changed, its last value in each file.
+        revisions: One for every mark that a sheet may carry.
         added_columns: The user's own columns, in their order.
     """
 
     entries: dict[RowKey, Entry] = field(default_factory=dict)
     by_id: dict[str, list[Entry]] = field(default_factory=dict)
-    revisions: dict[str, tuple[Entry, Typed]] = field(default_factory=dict)
-    readings: dict[Cell, dict[str, str]] = field(default_factory=dict)
+    revisions: dict[str, Revision] = field(default_factory=dict)
     added_columns: list[str] = field(default_factory=list)
     _unwritten: set[Entry] = field(default_factory=set)
 
@@ -102,8 +129,7 @@ class History:
             case "moved":
                 self._move(self.entries[RowKey(*event["row"])], self.entries[RowKey(*event["to"])])
             case "read":
-                cell = Cell(RowKey(*event["row"]), event["mark"], event["column"])
-                self.readings.setdefault(cell, {})[event["file"]] = event["value"]
+                self._note_reading(event)
             case "column":
                 self.added_columns.append(event["name"])
             case "written":
@@ -128,7 +154,7 @@ class History:
         entry.revision += 1
         entry.mark = digest(json.dumps([entry.key, entry.revision, list(entry.typed.items())]).encode())[:MARK_LENGTH]
         entry.was_labelled = entry.was_labelled or bool(entry.label)
-        self.revisions[entry.mark] = (entry, entry.typed)
+        self.revisions[entry.mark] = Revision(entry, entry.typed)
         self._unwritten.add(entry)
 
     def _move(self, source: Entry, target: Entry) -> None:
@@ -137,15 +163,30 @@ class History:
         self._revise(target, typed)
         target.moved_to = None
         source.moved_to = target
+        # A table without codes finds the target from now on, and must be compared with what it said before.
+        target.written = target.written | source.written
+        for mark, column in list(source.readings):
+            if not mark:
+                moved = source.readings.pop((mark, column))
+                readings = target.readings.setdefault((mark, column), Readings())
+                readings.latest |= moved.latest
+                readings.ever |= moved.ever
+
+    def _note_reading(self, event: Event) -> None:
+        entry = self.entries[RowKey(*event["row"])]
+        readings = entry.readings.setdefault((event["mark"], event["column"]), Readings())
+        readings.latest[event["file"]] = event["value"]
+        readings.ever.add(event["value"])
 
     def _note_written(self, file: str) -> None:
         for entry in self._unwritten:
             entry.written = entry.typed
         self._unwritten.clear()
         # Rows without a mark are compared with what was written, from now on.
-        for cell, values in self.readings.items():
-            if not cell.mark:
-                values.pop(file, None)
+        for entry in self.entries.values():
+            for (mark, _), readings in entry.readings.items():
+                if not mark:
+                    readings.latest.pop(file, None)
 
 
 def as_read_back(text: str) -> str:

@@ -1,243 +1,153 @@
-"""Find what a person has changed in the copies of a sheet.
+"""Decide what the edits in some copies of a sheet change in the store.
 
-Each cell is compared with what that very copy held before. So an old copy undoes nothing, and no file's time matters.
+A stored value gives way only to someone who has seen it. Anything else that contradicts it stops the command, or is
+named in a warning. All edits are checked before any is stored, so a refused file leaves nothing behind.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 from ...modalities.texts import fold
-from ..labels import parse_number
 from ..rows import some_of
-from .history import LABEL, Cell, Entry, History, RowKey, Typed, asked_event, typed_event
+from .edits import CopyReading, Edit
+from .history import LABEL, Entry, History, typed_event
 from .journal import Event
-from .sheets import Copy, Sheet, SheetRow, digest_of_inputs, header_key, is_same_input
+from .recognise import RowFinder
+from .sheets import Copy
 
-SHOWN_PREFIX = "shown"  # Starts the content of a row that came without a code, and is known only by what it shows.
-
-
-class _Edit(NamedTuple):
-    """A cell that a copy has changed."""
-
-    copy: Copy
-    cell: Cell
-    before: str
-    value: str
+# Takes distinct labels, and raises ValueError unless the command can use them together.
+LabelCheck = Callable[[list[str]], object]
+_MOST_CONFLICTS_NAMED = 10
 
 
 class Merge:
     """Works out the events that bring some copies into a store. It changes nothing itself."""
 
-    def __init__(self, history: History, sheet: Sheet, keys: Mapping[str, RowKey] | None = None) -> None:
-        self.history = history
-        self.sheet = sheet
-        self.keys = keys or {}
-        self._adopted: dict[RowKey, Entry] = {}
-        self._columns: list[str] = []
+    def __init__(self, history: History, finder: RowFinder, copies: Sequence[Copy]) -> None:
+        self._history = history
+        self._finder = finder
+        self._sheet_name = finder.sheet.name
+        self._readings = [CopyReading(copy, finder, history, self._sheet_name) for copy in copies]
 
-    def events_of(self, copies: Sequence[Copy], *, were_read: bool = False) -> list[Event]:
-        """With `were_read`, the store has the copies' labels already, and only notes what they hold."""
-        readings = []
-        proposals: dict[tuple[RowKey, str | None], list[_Edit]] = {}
-        for copy in copies:
-            values = self._values_in(copy)
-            edits = self._edits_in(copy, values)
-            readings += [_read_event(edit) for edit in edits]
-            for edit in self._without_parallel_blanks(copy, values, edits):
-                is_known = were_read and edit.cell.column is LABEL
-                if not is_known and not self._is_old_news(edit):
-                    row = self._entry(edit.cell.key).current.key
-                    proposals.setdefault((row, edit.cell.column), []).append(edit)
-        events = [asked_event(entry.key, entry.drawn, entry.shown) for entry in self._adopted.values()]
-        events += [{"event": "column", "name": name} for name in self._columns]
-        return events + readings + self._changes(proposals)
-
-    def _values_in(self, copy: Copy) -> dict[Cell, str]:
-        values: dict[Cell, str] = {}
-        for row in copy.rows:
-            entry = self._entry_of(row, copy)
-            if entry is None:
-                continue
-            for column, value in self._typed_in(row, entry).items():
-                cell = Cell(entry.key, row.code.mark if row.code else "", column)
-                # Of a row that is listed twice, the changed one counts.
-                changed = {values.get(cell, value), value} - {self._as_written(cell, copy)}
-                if len(changed - {""}) > 1:
-                    raise ValueError(
-                        f"{copy.path} lists {row.id!r} twice, with different {column or 'labels'}. Keep one of them."
-                    )
-                values[cell] = max(changed, default=value)
-        return values
-
-    def _edits_in(self, copy: Copy, values: dict[Cell, str]) -> list[_Edit]:
-        edits = []
-        for cell, value in values.items():
-            before = self.history.readings.get(cell, {}).get(copy.name, self._as_written(cell, copy))
-            if value != before:
-                edits.append(_Edit(copy, cell, before, value))
-        return edits
-
-    def _as_written(self, cell: Cell, copy: Copy) -> str:
-        if cell.mark in self.history.revisions:
-            return self.history.revisions[cell.mark][1].get(cell.column, "")
-        if not cell.mark and copy.name == self.sheet.name:
-            return self._entry(cell.key).written.get(cell.column, "")
-        return ""
-
-    def _was_typed_in(self, cell: Cell, copy: Copy) -> bool:
-        """Whether a file of this name has brought the cell's value, which its mark therefore does not vouch for."""
-        unmarked = "" if cell.mark else self._as_written(cell, copy)
-        return bool(self.history.readings.get(cell, {}).get(copy.name, unmarked))
-
-    def _without_parallel_blanks(self, copy: Copy, values: dict[Cell, str], edits: list[_Edit]) -> list[_Edit]:
-        """The edits, less the empty cells of a second person's copy that was saved over the first one's."""
-        earlier = [value for cell, value in values.items() if cell.column is LABEL and self._was_typed_in(cell, copy)]
-        brings_labels = any(edit.cell.column is LABEL and not edit.before for edit in edits)
-        # Someone who erases goes on from their own work, and so keeps some of it.
-        if not earlier or any(earlier) or (len(earlier) == 1 and not brings_labels):
-            return edits
-        warnings.warn(
-            f"{copy.path} lacks all {len(earlier):,} labels that were typed into it before. It was taken for another "
-            f"person's copy, and they were kept. To erase them, open {self.sheet.name} anew.",
-            stacklevel=2,
-        )
-        return [edit for edit in edits if edit.value or not self._was_typed_in(edit.cell, copy)]
-
-    def _typed_in(self, row: SheetRow, entry: Entry) -> Typed:
-        typed: Typed = {LABEL: row.label}
-        filled = {header_key(name): name for shown in [*entry.shown_before, entry.shown] for name in shown}
-        for name, value in row.cells.items():
-            own = filled.get(header_key(name))
-            if own is None:
-                typed[self._added_column(name)] = value
-            elif isinstance(entry.shown.get(own), str) and not self.sheet.is_input(own):
-                typed[own] = value if _is_edited(entry, own, value) else ""
-        return typed
-
-    def _added_column(self, name: str) -> str:
-        # An imported table may have its labels in another column, and still one of this name.
-        column = f"{name} (own)" if header_key(name) == header_key(self.sheet.label_column) else name
-        if column not in self.history.added_columns and column not in self._columns:
-            self._columns.append(column)
-        return column
-
-    def _entry(self, key: RowKey) -> Entry:
-        return self.history.entries.get(key) or self._adopted[key]
-
-    def _entry_of(self, row: SheetRow, copy: Copy) -> Entry | None:
-        """The row that the labeller had before them. One that the store does not know is adopted."""
-        if row.code and row.code.mark in self.history.revisions:
-            entry = self.history.revisions[row.code.mark][0]
-            self._refuse_mixed_row(row, entry, copy)
-            return entry
-        if row.code:
-            self._refuse_mixed_foreign_row(row, copy)
-            return self._adopt(RowKey(row.id, row.code.content), row)
-        content = row.cells.get(self.sheet.content_column or "", "")
-        if content:
-            return self._adopt(RowKey(row.id, content), row)
-        if row.id in self.keys:
-            return self._adopt(self.keys[row.id], row)
-        if not row.id and not row.inputs:
-            if row.label or any(row.cells.values()):
-                raise ValueError(f"{copy.path}, line {row.line} has no id. Restore it, or take the row out.")
-            return None
-        return self._entry_by_id(row, copy)
-
-    def _entry_by_id(self, row: SheetRow, copy: Copy) -> Entry:
-        namesakes = self.history.by_id.get(row.id, [])
-        if row.inputs:
-            namesakes = [entry for entry in namesakes if self._shows(row, entry)]
-        if not row.inputs and row.label and len({entry.current for entry in namesakes}) > 1:
-            raise ValueError(
-                f"{copy.path}, line {row.line}: several inputs have the id {row.id!r}. Type this label into a row of "
-                f"{self.sheet.name} that has all of its columns."
-            )
-        if namesakes:
-            return namesakes[-1]
-        content = SHOWN_PREFIX + digest_of_inputs(row.inputs) if row.inputs else ""
-        return self._adopt(RowKey(row.id, content), row)
-
-    def _adopt(self, key: RowKey, row: SheetRow) -> Entry:
-        if key not in self.history.entries and key not in self._adopted:
-            drawn = row.code.drawn if row.code else self.sheet.drawn
-            own = {name: value for name, value in row.cells.items() if name in self.sheet.own_columns}
-            self._adopted[key] = Entry(key, drawn, row.inputs | own)
-        return self._entry(key)
-
-    def _shows(self, row: SheetRow, entry: Entry) -> bool | None:
-        """Whether the row shows the entry's input. None if they have no filled column of inputs in common."""
-        cells = {header_key(name): value for name, value in row.cells.items() if value}
-        verdicts = []
-        for shown in [entry.shown, *entry.shown_before]:
-            inputs = {header_key(name): value for name, value in self.sheet.inputs_among(shown).items()}
-            if inputs.keys() & cells.keys():
-                verdicts.append(all(is_same_input(inputs[name], cells[name]) for name in inputs.keys() & cells.keys()))
-        return any(verdicts) if verdicts else None
-
-    def _refuse_mixed_row(self, row: SheetRow, entry: Entry, copy: Copy) -> None:
-        """A label goes with the input that its row shows, so a wrong id matters only where it is all there is."""
-        shows_input = self._shows(row, entry)
-        if shows_input is False:
-            raise _mixed_row_error(row, copy, f"its input is not that of {entry.key.id!r}")
-        if shows_input is None and entry not in self.history.by_id.get(row.id, []):
-            raise _mixed_row_error(row, copy, f"its id is {row.id!r}, and was {entry.key.id!r}")
-
-    def _refuse_mixed_foreign_row(self, row: SheetRow, copy: Copy) -> None:
-        assert row.code
-        entry = self.history.entries.get(RowKey(row.id, row.code.content))
-        if entry and self._shows(row, entry) is False:
-            raise _mixed_row_error(row, copy, f"its input is not that of {row.id!r}")
-
-    def _is_old_news(self, edit: _Edit) -> bool:
-        """Whether a new file only repeats what the file that it was saved from has said."""
-        readings = self.history.readings.get(edit.cell, {})
-        return bool(edit.cell.mark) and edit.copy.name not in readings and edit.value in readings.values()
-
-    def _changes(self, proposals: dict[tuple[RowKey, str | None], list[_Edit]]) -> list[Event]:
-        events = []
-        overruled = []
-        for (key, column), edits in proposals.items():
-            current = self._entry(key).typed.get(column, "")
+    def events(self, check_labels: LabelCheck | None, *, may_overrule: bool = False) -> list[Event]:
+        """With `may_overrule`, the user has named the copies as corrections, so they replace what is stored."""
+        changes = []
+        conflicts = []
+        for edits in self._edits_by_cell():
+            # An erasure is no opinion on the class, so a typed value comes first.
             filled = [edit for edit in edits if edit.value]
-            if len({fold(edit.value) for edit in filled}) > 1:
-                said = " and ".join(f"{edit.value!r} in {edit.copy.path}" for edit in filled)
-                raise ValueError(f"The {column or 'label'} of {key.id!r} was changed to {said}. Make them agree.")
-            is_informed = any(edit.before == current for edit in filled or edits)
-            value = filled[0].value if filled else ""
-            # Whoever erased an older value has not seen the present one.
-            if value == current or not (value or is_informed):
-                continue
-            if current and not is_informed and fold(value) != fold(current):
-                overruled.append(f"{key.id!r} from {current!r} to {value!r}")
-            events.append(typed_event(key, column, value))
-        if overruled:
+            conflict = self._conflict_among(filled, may_overrule)
+            if conflict:
+                conflicts.append(conflict)
+            else:
+                changes.append(max(filled or edits, key=_has_seen_stored_value))
+        _refuse_conflicts(conflicts)
+        changes = self._without_blind_erasures([edit for edit in changes if edit.value != edit.cell.stored])
+        if check_labels:
+            self._refuse_unusable_labels(changes, check_labels)
+        self._warn_of_unproven(changes)
+        return self._events_with(changes)
+
+    def events_without_labels(self) -> list[Event]:
+        """For copies whose labels the store has already."""
+        edits = [edits[0] for edits in self._edits_by_cell()]
+        return self._events_with([edit for edit in edits if edit.cell.column is not LABEL])
+
+    def _events_with(self, changes: list[Edit]) -> list[Event]:
+        events = self._finder.adoptions()
+        for reading in self._readings:
+            events += reading.events()
+        return events + [typed_event(edit.cell.entry.current.key, edit.cell.column, edit.value) for edit in changes]
+
+    def _edits_by_cell(self) -> list[list[Edit]]:
+        by_cell: dict[tuple[Entry, str | None], list[Edit]] = defaultdict(list)
+        for reading in self._readings:
+            for edit in reading.edits():
+                by_cell[edit.cell.entry.current, edit.cell.column].append(edit)
+        return list(by_cell.values())
+
+    def _conflict_among(self, filled: list[Edit], may_overrule: bool) -> str | None:
+        """What to tell the user, if the edits of one cell contradict each other or a value that none has seen."""
+        if not filled:
+            return None
+        first = filled[0]
+        cell = first.cell
+        subject = f"The {cell.column or 'label'} of {cell.entry.key.id!r}"
+        if len({fold(edit.value) for edit in filled}) > 1:
+            said = " and ".join(f"{edit.value!r} in {edit.place}" for edit in filled)
+            return f"{subject} was changed to {said}. Make them agree."
+        is_contradicted = bool(cell.stored) and fold(cell.stored) != fold(first.value)
+        if may_overrule or not is_contradicted or any(map(_has_seen_stored_value, filled)):
+            return None
+        if first.copy.name == self._sheet_name:
+            fix = f"Type {cell.stored!r} there, and run this again. If that is wrong, correct it afterwards."
+        else:
+            fix = f"Type the right one both there and in {self._sheet_name}."
+        return f"{subject} is {first.value!r} in {first.place}, but {cell.stored!r} was typed in another copy. {fix}"
+
+    def _without_blind_erasures(self, changes: list[Edit]) -> list[Edit]:
+        """Whoever erased an older value has not seen the present one."""
+        blind = [edit for edit in changes if not edit.value and not _has_seen_stored_value(edit)]
+        if blind:
+            kept = [f"{edit.cell.stored!r} for {edit.cell.entry.key.id!r} ({edit.place})" for edit in blind]
             warnings.warn(
-                f"A copy of {self.sheet.name} has replaced what was typed elsewhere: {some_of(overruled)}.",
+                f"Some emptied cells had been corrected in another copy, and the corrections were kept: "
+                f"{some_of(kept)}. To erase them, open {self._sheet_name} anew.",
                 stacklevel=2,
             )
-        return events
+        return [edit for edit in changes if edit.value or _has_seen_stored_value(edit)]
+
+    def _warn_of_unproven(self, changes: list[Edit]) -> None:
+        """Where only a file's name says that its author had seen a label, the user must learn what it was."""
+        replaced = defaultdict(list)
+        for edit in changes:
+            stored = edit.cell.stored
+            is_proven = edit.is_proven and _has_seen_stored_value(edit)
+            if edit.cell.column is LABEL and stored and fold(stored) != fold(edit.value) and not is_proven:
+                replaced[edit.copy.path].append(f"{edit.cell.entry.key.id!r} from {stored!r} to {edit.value!r}")
+        for path, said in replaced.items():
+            warnings.warn(
+                f"{path} has replaced or erased {len(said):,} labels: {some_of(said)}. If it is an old copy, type "
+                f"them into {self._sheet_name} again.",
+                stacklevel=2,
+            )
+
+    def _refuse_unusable_labels(self, changes: list[Edit], check_labels: LabelCheck) -> None:
+        edits = {edit.cell.entry.current: edit for edit in changes if edit.cell.column is LABEL}
+        new = {edit.value: edit for edit in edits.values() if edit.value}
+        if not new:
+            return
+        accepted = {entry.label for entry in self._history.entries.values() if entry.label and entry not in edits}
+        # A stored label that is unusable must not keep the others from being corrected.
+        if accepted and _problem_with(accepted, check_labels):
+            accepted = set()
+        if not _problem_with(accepted.union(new), check_labels):
+            return
+        for label, edit in new.items():
+            accepted.add(label)
+            problem = _problem_with(accepted, check_labels)
+            if problem:
+                raise ValueError(f"{edit.place} ({edit.row.id!r}): {problem} Nothing was changed.")
 
 
-def _is_edited(entry: Entry, column: str, value: str) -> bool:
-    """Whether a person has typed over a cell that the command had filled, such as a wrong subject."""
-    for shown in [entry.shown, *entry.shown_before]:
-        written = str(shown.get(column, ""))
-        if written == value or is_same_input(written, value):
-            return False
-        if parse_number(value) is not None and parse_number(value) == parse_number(written):
-            return False
-    return True
+def _has_seen_stored_value(edit: Edit) -> bool:
+    return edit.before == edit.cell.stored
 
 
-def _read_event(edit: _Edit) -> Event:
-    key, mark, column = edit.cell
-    return {"event": "read", "file": edit.copy.name, "row": key, "mark": mark, "column": column, "value": edit.value}
+def _refuse_conflicts(conflicts: list[str]) -> None:
+    if not conflicts:
+        return
+    lines = conflicts[:_MOST_CONFLICTS_NAMED]
+    if len(conflicts) > len(lines):
+        lines.append(f"The copies disagree in {len(conflicts) - len(lines):,} more cells.")
+    raise ValueError("\n".join([*lines, "Nothing was changed."]))
 
 
-def _mixed_row_error(row: SheetRow, copy: Copy, problem: str) -> ValueError:
-    return ValueError(
-        f"{copy.path}, line {row.line}: {problem}. Was a cell edited, or were only some columns sorted? Undo that, or "
-        "delete the rows that it has mixed up: the labels that earlier runs have read are kept. Nothing was changed."
-    )
+def _problem_with(labels: set[str], check_labels: LabelCheck) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            check_labels(sorted(labels))
+    except ValueError as error:
+        return str(error)
+    return None

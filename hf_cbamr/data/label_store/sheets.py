@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,9 @@ from .history import MARK_LENGTH, Draw, Entry, as_read_back
 
 CODE_COLUMN = "row_code"
 _CODE = re.compile(rf"({'|'.join(Draw)})-([0-9a-f]{{{MARK_LENGTH}}})-(.*)")
-_SUFFIXES = (".csv", ".tsv", *SHEET_SUFFIXES)
+_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".jsonl", *SHEET_SUFFIXES)
+_UNREADABLE_SUFFIXES = (".numbers", ".xlsb", ".fods", ".gsheet")
+_LONGEST_HEADER = 2**16
 _OFFICE_LOCK_PREFIX = "~$"
 _COMPARED_CHARACTERS = 1000  # A spreadsheet cuts off a very long cell.
 header_key = cache(column_key)  # It is asked for every cell.
@@ -68,11 +71,31 @@ class Sheet:
     def is_input(self, column: str) -> bool:
         return header_key(column) in map(header_key, self.input_columns)
 
-    def _is_copy(self, path: Path) -> bool:
+    def warn_of_unreadable_copies(self, folder: Path) -> None:
+        for path in sorted(folder.iterdir()):
+            if self._has_its_name(path) and path.suffix.lower() in _UNREADABLE_SUFFIXES:
+                warnings.warn(f"{path} cannot be read. For its labels to count, export it as CSV.", stacklevel=2)
+
+    def _has_its_name(self, path: Path) -> bool:
         if is_clutter(path.name) or path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name == self.replaced_name:
             return False
-        has_stem = re.search(rf"(?<![a-z]){re.escape(self.stem)}(?![a-z])", path.stem.casefold())
-        return bool(has_stem) and path.suffix.lower() in _SUFFIXES and path.is_file()
+        return self.stem in re.sub("[ -]", "_", path.stem.casefold())
+
+    def _is_copy(self, path: Path) -> bool:
+        if not self._has_its_name(path) or not path.is_file():
+            return False
+        if path.suffix.lower() == ".txt":
+            return self._starts_with_its_header(path)
+        return path.suffix.lower() in _SUFFIXES
+
+    def _starts_with_its_header(self, path: Path) -> bool:
+        """Tells the sheet that a spreadsheet has saved as text from a person's notes."""
+        with path.open("rb") as file:
+            first_line = file.readline(_LONGEST_HEADER)
+        # Dropping all but ASCII reads the names in any encoding, also in UTF-16.
+        header = first_line.replace(b"\0", b"").decode("ascii", errors="ignore")
+        names = {column_key(name.strip('"\r\n ')) for name in re.split("[\t,;]", header)}
+        return column_key(CODE_COLUMN) in names or {"id", column_key(self.label_column)} <= names
 
 
 class Code(NamedTuple):

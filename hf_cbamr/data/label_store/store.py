@@ -10,9 +10,11 @@ from typing import Any
 
 from filelock import FileLock
 
+from ...modalities.texts import fold
 from .history import LABEL, Draw, Entry, History, RowKey, asked_event, typed_event
 from .journal import Event, Journal
-from .merge import Merge
+from .merge import LabelCheck, Merge
+from .recognise import RowFinder
 from .sheets import CODE_COLUMN, Code, Copy, Sheet, read_rows, write_rows
 
 STORE_FILE = "labels.store"
@@ -24,13 +26,22 @@ class LabelStore:
     """Several processes may use one folder at once. Each method that changes it is on disk when it returns.
 
     A command calls `read_sheets`, uses the labels, calls `ask` for new rows, and ends with `write_sheet`. With
-    `read_only`, it gets the same labels and writes nothing.
+    `read_only`, it gets the same labels and writes nothing. Labels that `check_labels` refuses are never stored.
     """
 
-    def __init__(self, folder: Path, sheet: Sheet, encoding: str | None = None, *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        sheet: Sheet,
+        encoding: str | None = None,
+        *,
+        check_labels: LabelCheck | None = None,
+        read_only: bool = False,
+    ) -> None:
         self.folder = folder
         self.sheet = sheet
         self.encoding = encoding
+        self.check_labels = check_labels
         self.read_only = read_only
         self._journal = Journal(folder / STORE_FILE)
         self._lock = FileLock(folder / _LOCK_FILE)
@@ -64,8 +75,9 @@ class LabelStore:
     def add(self, labels: Mapping[RowKey, str | None]) -> None:
         """Label rows that were asked for. None erases a label."""
         with self._transaction():
-            for key in labels.keys() - self._history.entries.keys():
-                raise ValueError(f"{self.folder} has not asked for a label of {key.id!r}.")
+            unknown = [key for key in labels if key not in self._history.entries]
+            if unknown:
+                raise ValueError(f"{self.folder} has not asked for a label of {unknown[0].id!r}.")
             self._commit([typed_event(key, LABEL, label or "") for key, label in labels.items()])
 
     def move(self, new_keys: Mapping[RowKey, RowKey]) -> None:
@@ -76,7 +88,9 @@ class LabelStore:
             events = []
             for old, new in new_keys.items():
                 entry = self._history.entries[old]
-                if new not in self._history.entries:
+                if new in self._history.entries:
+                    self._refuse_to_move_over(entry, self._history.entries[new])
+                else:
                     events.append(asked_event(new, entry.drawn, entry.shown))
                 events.append({"event": "moved", "row": old, "to": new})
             self._commit(events)
@@ -88,18 +102,23 @@ class LabelStore:
             return  # without leaving a lock in a folder that may stay empty
         with self._transaction():
             self._read_replaced_sheet()
-            self._commit(Merge(self._history, self.sheet).events_of(self._read_copies()))
+            self._commit(self._merge_of(self._read_copies()).events(self.check_labels))
 
     def import_sheet(
         self, path: Path, drawn: Draw, *, label_column: str | None = None, keys: Mapping[str, RowKey] | None = None
     ) -> None:
-        """Take in a table of the user's own, which is never written. `keys` says which rows its ids stand for now."""
+        """Take in a table of the user's own, which is never written. `keys` says which rows its ids stand for now.
+
+        Unlike a copy that merely lies in the folder, it may correct labels that were typed elsewhere.
+        """
         form = replace(self.sheet, drawn=drawn, label_column=label_column or self.sheet.label_column)
         rows = read_rows(path, form, self.encoding, is_required=True)
         is_in_folder = path.resolve().parent == self.folder.resolve()
         copy = Copy(path, path.name if is_in_folder else str(path.resolve()), rows)
         with self._transaction():
-            self._commit(Merge(self._history, replace(self.sheet, drawn=drawn), keys).events_of([copy]))
+            finder = RowFinder(self._history, replace(self.sheet, drawn=drawn), keys)
+            merge = Merge(self._history, finder, [copy])
+            self._commit(merge.events(self.check_labels, may_overrule=True))
 
     def start_from(self, entries: Sequence[Entry], read_until: int) -> None:
         """Begin with rows and labels from before there was a store, which were taken from sheets at `read_until`."""
@@ -114,7 +133,8 @@ class LabelStore:
                 history.apply(event)
             others = [copy for copy in self._read_copies() if copy.name != self.sheet.name]
             known = [copy for copy in others if self.sheet.is_named_by(copy.path) and _saved_at(copy) < read_until]
-            self._commit(events + Merge(history, self.sheet).events_of(known, were_read=True))
+            merge = Merge(history, RowFinder(history, self.sheet), known)
+            self._commit(events + merge.events_without_labels())
 
     def view(self, first: Sequence[RowKey] | None = None) -> list[dict[str, Any]]:
         """The sheet's rows: all of them, or else the `first` ones and any other in which something is typed."""
@@ -179,11 +199,22 @@ class LabelStore:
         if not path.exists():
             return
         copy = Copy(path, self.sheet.name, read_rows(path, self.sheet, self.encoding, is_required=True))
-        self._commit(Merge(self._history, self.sheet).events_of([copy]))
+        self._commit(self._merge_of([copy]).events(self.check_labels))
         if not self.read_only:
             path.unlink()
 
+    def _merge_of(self, copies: Sequence[Copy]) -> Merge:
+        return Merge(self._history, RowFinder(self._history, self.sheet), copies)
+
+    def _refuse_to_move_over(self, source: Entry, target: Entry) -> None:
+        if source.label and target.label and fold(source.label) != fold(target.label):
+            raise ValueError(
+                f"One input is labelled {source.label!r} as {source.key.id!r} and {target.label!r} as "
+                f"{target.key.id!r}. Make them agree in {self.sheet_path}, or in the copies that list them."
+            )
+
     def _read_copies(self) -> list[Copy]:
+        self.sheet.warn_of_unreadable_copies(self.folder)
         copies = []
         for path in self.sheet.copies_in(self.folder):
             rows = read_rows(path, self.sheet, self.encoding, is_required=self.sheet.is_named_by(path))
