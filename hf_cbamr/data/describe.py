@@ -20,24 +20,33 @@ def cut_names(labels: Sequence[str]) -> list[str]:
 
 def describe_cuts(splits: Mapping[str, "Dataset"], rates: np.ndarray) -> str:
     """The text that is printed before training. A cut whose rate is NaN is off."""
-    labels = (train := splits["train"]).features["label"].names
-    negatives = {
-        name: np.cumsum(np.bincount(np.array(read_column(dataset, "label"), dtype=int), minlength=len(labels)))
-        for name, dataset in splits.items()
-    }
-    held_out = sum(negatives.values(), -negatives["train"])
-    start, error = ("highest", "miss") if is_reversed(train) else ("lowest", "false positive")
+    train = splits["train"]
+    labels = train.features["label"].names
+    negatives = {name: _negatives_per_cut(dataset, len(labels)) for name, dataset in splits.items()}
+    held_out = np.sum(list(negatives.values()), axis=0) - negatives["train"]
+    if is_reversed(train):
+        start = "highest"
+        error = "miss"
+    else:
+        start = "lowest"
+        error = "false positive"
     lines = [
         f"Classes, {start} first: {', '.join(labels)}",
         "Rows: " + ", ".join(f"{name} {len(dataset):,}" for name, dataset in splits.items()),
     ]
     for cut in np.flatnonzero(~np.isnan(rates)):
-        below, above = _either(labels[: cut + 1]), _either(labels[cut + 1 :])
+        below = _either(labels[: cut + 1])
+        above = _either(labels[cut + 1 :])
         lines += [
             f"  Cut {cut} flags {above}. A {error} is a flagged {below}, and at most {rates[cut] * 100:g}% may be.",
             f"    Negatives: {negatives['train'][cut]:,} to train on, and {held_out[cut]:,} held out.",
         ]
     return "\n".join(lines)
+
+
+def _negatives_per_cut(dataset: "Dataset", num_classes: int) -> np.ndarray:
+    ranks = np.array(read_column(dataset, "label"), dtype=int)
+    return np.cumsum(np.bincount(ranks, minlength=num_classes))
 
 
 def _either(labels: Sequence[str]) -> str:

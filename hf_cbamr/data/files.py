@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 from pathlib import Path
 
 from ..modalities.images import has_image_content
@@ -25,10 +24,15 @@ def file_stamp(path: str | Path) -> str:
 
 def shared_folders(paths: Iterable[str]) -> list[str]:
     """The leading folders that paths with forward slashes all have."""
-    folders = [folder.split("/") for folder in {path.rpartition("/")[0] for path in paths if path}]
-    if [""] in folders:
+    folders = {path.rpartition("/")[0] for path in paths if path}
+    if "" in folders:
         return []
-    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))]
+    shared = []
+    for names_at_depth in zip(*(folder.split("/") for folder in folders), strict=False):
+        if len(set(names_at_depth)) > 1:
+            break
+        shared.append(names_at_depth[0])
+    return shared
 
 
 def is_image(name: str) -> bool:
@@ -39,7 +43,11 @@ def is_image_file(path: str | Path) -> bool:
     """Whether a file is an image, by its suffix or else by its content: scanners name theirs as they like."""
     if not os.path.isfile(path):
         return False
-    return is_image(name := os.fspath(path)) or (not name.lower().endswith(TABLE_SUFFIXES) and has_image_content(name))
+    name = os.fspath(path)
+    if is_image(name):
+        return True
+    is_table = name.lower().endswith(TABLE_SUFFIXES)
+    return not is_table and has_image_content(name)
 
 
 def is_clutter(name: str) -> bool:
@@ -51,7 +59,7 @@ def list_files(folder: str | Path) -> list[str]:
     """Every file below ``folder`` but clutter, as sorted relative paths with forward slashes."""
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"{folder} is not a folder.")
-    return sorted(_walk(os.fspath(folder), "", ()))
+    return sorted(_walk(os.fspath(folder), prefix="", ancestors=()))
 
 
 def list_images(folder: str | Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,10 +16,19 @@ _SCALES = (
     ("verynegative", "negative", "neutral", "positive", "verypositive"),
     ("none", "minimal", "mild", "moderate", "severe"),
     ("none", "verylow", "low", "medium", "high", "veryhigh"),
-    *(("neg", "neu", "pos"), ("no", "yes"), ("false", "true")),
+    ("neg", "neu", "pos"),
+    ("no", "yes"),
+    ("false", "true"),
 )
+_NEGATIONS = ("no", "non", "not")
 _UNSIGNED = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _NUMBER = rf"([-+]?{_UNSIGNED})"
+# As in 1.250,5. The groups are the whole part, the mark between its thousands, and the decimals with their mark.
+_WITH_THOUSANDS = re.compile(r"([-+]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)")
+# 1,234 could be either of two numbers.
+_AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# The words that lead up to a name's first number, and that number.
+_FIRST_NUMBER = re.compile(r"(\D*?)((?:(?<![^ _])-)?\d+(?:\.\d+)?)(?![,.]?\d)")
 
 
 class _Range(NamedTuple):
@@ -44,9 +53,10 @@ def is_alphabetical(names: Sequence[str]) -> bool:
 def order_shown_by(names: Sequence[str]) -> list[str] | None:
     """The names, lowest first, if their numbers or a usual scale (negative to positive, not x and x) show that."""
     by_key = {column_key(name): name for name in names}
-    scales = [*_SCALES, *((no + key, key) for key in by_key for no in ("no", "non", "not"))]
-    if scale := next((scale for scale in scales if by_key.keys() <= set(scale)), None):
-        return [by_key[key] for key in scale if key in by_key]
+    negated_scales = [(negation + key, key) for key in by_key for negation in _NEGATIONS]
+    for scale in [*_SCALES, *negated_scales]:
+        if by_key.keys() <= set(scale):
+            return [by_key[key] for key in scale if key in by_key]
     return _in_order_of_numbers(list(names))
 
 
@@ -59,28 +69,32 @@ def rank_labels(
 ) -> tuple[list[str], list[int]]:
     """Return the class names, lowest first, and each value's rank among them.
 
-    ``declared`` are the names of the source's own ClassLabel. They give the order unless they are alphabetical, which
-    is what tools produce when nobody chose one.
+    Args:
+        values: Each row's label, as text.
+        labels: The classes that the user named, lowest first.
+        bins: The edges that turn numbers into classes.
+        declared: The names of the source's own ClassLabel. They give the order unless they are alphabetical, which
+            is what tools produce when nobody chose one.
     """
     counts = Counter(values)
-    names = None if labels is None else _given_names(labels)
+    given = None if labels is None else _given_names(labels)
     if bins is not None:
-        ranges = _bin_names(bins)
-        names, matched = _name_bins(ranges, names)
+        names, definitions = _name_bins(_bin_names(bins), given)
     else:
-        if names is None and declared and not is_alphabetical(declared):
-            names = _given_names(declared)
-        names = matched = names or _evident_order(counts)
+        names = given or _order_in_the_data(counts, declared)
+        definitions = names
     _check_count(len(names))
-    ranks = _match(counts, matched)
+    ranks = _rank_values(counts, definitions)
     return names, [ranks[value] for value in values]
 
 
 def named_by_numbers(values: list[str], classes: Sequence[str]) -> list[str]:
     """The values, with 0, 1, ... replaced by the `classes` if all are such numbers and no class has one in its name."""
     names = {str(number): name for number, name in enumerate(classes)}
-    is_numbered = not any(map(str.isdigit, "".join(classes))) and set(values) <= names.keys()
-    return [names[value] for value in values] if is_numbered else values
+    has_digits = any(character.isdigit() for character in "".join(classes))
+    if has_digits or not set(values) <= names.keys():
+        return values
+    return [names[value] for value in values]
 
 
 def parts_of(name: str) -> list[str]:
@@ -91,35 +105,56 @@ def parts_of(name: str) -> list[str]:
 def parse_number(text: str) -> float | None:
     """The finite number that a text spells, with either decimal mark, or None."""
     text = fold(text)
-    if grouped := re.fullmatch(r"([-+]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):  # 1.250,5
-        text = grouped[1].replace(grouped[2], "") + grouped[3].replace(",", ".")
-    elif not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 could be either of two numbers.
+    grouped = _WITH_THOUSANDS.fullmatch(text)
+    if grouped:
+        whole, thousands_mark, decimals = grouped.groups()
+        text = whole.replace(thousands_mark, "") + decimals.replace(",", ".")
+    elif not _AMBIGUOUS_COMMA.fullmatch(text):
         text = text.replace(",", ".")
-    return float(text) if re.fullmatch(_NUMBER, text) and math.isfinite(float(text)) else None
+    if not re.fullmatch(_NUMBER, text):
+        return None
+    number = float(text)
+    return number if math.isfinite(number) else None
 
 
 def _format_number(number: float) -> str:
-    return f"{number + 0.0:.15g}"
+    return f"{number + 0.0:.15g}"  # Adding zero turns -0.0 into 0.0.
 
 
 def _key(name: str) -> str:
+    """What the spellings of one label have in common: 1 and 1.0, or Mild and mild."""
     number = parse_number(name)
     return fold(name) if number is None else _format_number(number)
 
 
 def _parse_range(name: str) -> _Range | None:
+    """The numbers that a name such as 5, 4-12, under 4 or 61+ stands for."""
     text = fold(name).replace("\N{EN DASH}", "-").replace("≤", "<=").replace("≥", ">=")
-    if (number := parse_number(text)) is not None:
+    number = parse_number(text)
+    if number is not None:
         return _Range(number, number)
-    if match := re.fullmatch(rf"{_NUMBER} ?(?:-|to) ?(<)?{_NUMBER}", text):
-        low, high = float(match[1]), float(match[3])
-        return _Range(low, high, high if match[2] else None) if low <= high else None
-    if match := re.fullmatch(rf"(<=|<|under)[ _]?{_NUMBER}", text):
-        return _Range(-math.inf, float(match[2]), None if match[1] == "<=" else float(match[2]))
-    if match := re.fullmatch(rf"(>=|>|over)[ _]?{_NUMBER}", text):
-        return _Range(float(match[2]), math.inf, None if match[1] == ">=" else float(match[2]))
-    if match := re.fullmatch(rf"{_NUMBER} ?\+", text):
-        return _Range(float(match[1]), math.inf)
+
+    between = re.fullmatch(rf"{_NUMBER} ?(?:-|to) ?(<)?{_NUMBER}", text)
+    if between:
+        low = float(between[1])
+        high = float(between[3])
+        if low > high:
+            return None
+        return _Range(low, high, excluded=high if between[2] else None)
+
+    below = re.fullmatch(rf"(<=|<|under)[ _]?{_NUMBER}", text)
+    if below:
+        high = float(below[2])
+        return _Range(-math.inf, high, excluded=None if below[1] == "<=" else high)
+
+    above = re.fullmatch(rf"(>=|>|over)[ _]?{_NUMBER}", text)
+    if above:
+        low = float(above[2])
+        return _Range(low, math.inf, excluded=None if above[1] == ">=" else low)
+
+    and_up = re.fullmatch(rf"{_NUMBER} ?\+", text)
+    if and_up:
+        return _Range(float(and_up[1]), math.inf)
     return None
 
 
@@ -128,7 +163,8 @@ def _given_names(labels: Sequence[object]) -> list[str]:
         raise ValueError(f"labels must be a list of class names, lowest first; found {labels!r}.")
     names = [str(label).strip() for label in labels]
     _check_count(len(names), names)
-    if repeated := [key for key, count in Counter(map(_key, names)).items() if count > 1]:
+    repeated = [key for key, count in Counter(map(_key, names)).items() if count > 1]
+    if repeated:
         raise ValueError(f"--labels names {some_of(repeated)} more than once. Name each class once, lowest first.")
     return names
 
@@ -144,12 +180,15 @@ def _check_count(count: int, names: Sequence[str] = ()) -> None:
 
 def _bin_names(bins: Sequence[float]) -> list[str]:
     """Names that spell out their ranges, so that a ranker's labels alone can classify new numbers."""
-    edges = [] if isinstance(bins, str | int | float) else [parse_number(str(edge)) for edge in bins]
-    numbers = [edge for edge in edges if edge is not None]
-    if not edges or len(numbers) < len(edges) or any(low >= high for low, high in pairwise(numbers)):
+    is_list = not isinstance(bins, str | int | float)
+    parsed = [parse_number(str(edge)) for edge in bins] if is_list else []
+    edges = [edge for edge in parsed if edge is not None]
+    are_increasing = all(low < high for low, high in pairwise(edges))
+    if not edges or None in parsed or not are_increasing:
         raise ValueError(f"--bins takes increasing numbers, each the start of a class, such as 13 20 61; found {bins}.")
-    shown = [_format_number(number) for number in numbers]
-    return [f"<{shown[0]}", *(f"{low} to <{high}" for low, high in pairwise(shown)), f"{shown[-1]}+"]
+    shown = [_format_number(edge) for edge in edges]
+    inner = [f"{low} to <{high}" for low, high in pairwise(shown)]
+    return [f"<{shown[0]}", *inner, f"{shown[-1]}+"]
 
 
 def _name_bins(ranges: list[str], names: list[str] | None) -> tuple[list[str], list[str]]:
@@ -166,16 +205,30 @@ def _name_bins(ranges: list[str], names: list[str] | None) -> tuple[list[str], l
     return names, ranges
 
 
-def _evident_order(counts: Counter[str]) -> list[str]:
+def _order_in_the_data(counts: Counter[str], declared: Sequence[str] | None) -> list[str]:
+    if declared and not is_alphabetical(declared):
+        return _given_names(declared)
+    return _evident_order(counts)
+
+
+def _commonest_spellings(counts: Counter[str]) -> dict[str, str]:
+    """The name of each class, by its key."""
     spellings: dict[str, str] = {}
     for value in sorted(counts, key=lambda value: (-counts[value], value)):
         key = _key(value)
-        spellings.setdefault(key, " ".join(value.split()) if parse_number(value) is None else key)
+        is_number = parse_number(value) is not None
+        spellings.setdefault(key, key if is_number else " ".join(value.split()))
+    return spellings
+
+
+def _evident_order(counts: Counter[str]) -> list[str]:
+    spellings = _commonest_spellings(counts)
     names = sorted(spellings.values(), key=fold)
     _check_count(len(names), names)
     if spellings.keys() == {"false", "true"}:
         return names
-    if ordered := _in_order_of_numbers(names):
+    ordered = _in_order_of_numbers(names)
+    if ordered:
         return ordered
     raise ValueError(
         f"The classes {some_of(map(repr, names), 30)} have no evident order. List them from lowest to highest with "
@@ -191,35 +244,53 @@ def _in_order_of_numbers(names: list[str]) -> list[str] | None:
 
 
 def _range_positions(names: list[str]) -> list[tuple[float, ...]]:
-    return [found[:2] for name in names if (found := _parse_range(name))]
+    ranges = [_parse_range(name) for name in names]
+    return [(span.low, span.high) for span in ranges if span]
 
 
 def _number_positions(names: list[str]) -> list[tuple[float, ...]]:
     """The first number of each name, if the same words lead up to it in all: grade_2, grade_10; 0_none, 1_mild."""
-    found = [re.match(r"(\D*?)((?:(?<![^ _])-)?\d+(?:\.\d+)?)(?![,.]?\d)", fold(name)) for name in names]
-    matches = [match for match in found if match]
-    return [(float(match[2]),) for match in matches] if len({match[1] for match in matches}) == 1 else []
+    searches = [_FIRST_NUMBER.match(fold(name)) for name in names]
+    matches = [match for match in searches if match]
+    leading_words = {match[1] for match in matches}
+    if len(leading_words) != 1:
+        return []
+    return [(float(match[2]),) for match in matches]
 
 
-def _match(counts: Counter[str], names: list[str]) -> dict[str, int]:
+def _class_members(names: list[str], values: Iterable[str]) -> list[tuple[int, str]]:
+    """Each class's rank with its name, and with each label that it merges. A name that the data spells merges none."""
+    in_the_data = {_key(value) for value in values}
+    members = []
+    for rank, name in enumerate(names):
+        parts = parts_of(name)
+        if len(parts) > 1 and _key(name) not in in_the_data:
+            members += [(rank, part) for part in parts]
+    return [*members, *enumerate(names)]
+
+
+def _rank_values(counts: Counter[str], names: list[str]) -> dict[str, int]:
     """Each value's class: the one of that name, or else the only one whose range holds that number."""
-    merged = [(rank, part) for rank, name in enumerate(names) if len(parts := parts_of(name)) > 1 for part in parts]
-    spelled = {_key(value) for value in counts}
-    merged = [(rank, part) for rank, part in merged if _key(names[rank]) not in spelled]
-    members = [*merged, *enumerate(names)]
-    by_key = {_key(name): rank for rank, name in members}
-    if twice := [name for rank, name in members if by_key[_key(name)] != rank]:
-        raise ValueError(f"--labels has {some_of(twice)} in more than one class. Name each once.")
-    ranges = [(rank, found) for rank, name in members if (found := _parse_range(name))]
+    members = _class_members(names, counts)
+    rank_by_key = {_key(name): rank for rank, name in members}
+    named_twice = [name for rank, name in members if rank_by_key[_key(name)] != rank]
+    if named_twice:
+        raise ValueError(f"--labels has {some_of(named_twice)} in more than one class. Name each once.")
+
+    ranges = [(rank, _parse_range(name)) for rank, name in members]
     ranks = {}
     for value in counts:
-        if (key := _key(value)) in by_key:
-            ranks[value] = by_key[key]
-        elif (number := parse_number(value)) is not None:
-            holders = list({rank for rank, found in ranges if found.holds(number)})
+        key = _key(value)
+        number = parse_number(value)
+        if key in rank_by_key:
+            ranks[value] = rank_by_key[key]
+        elif number is not None:
+            holders = {rank for rank, span in ranges if span and span.holds(number)}
             if len(holders) == 1:
-                ranks[value] = holders[0]
-    if unknown := [f"{value!r} ({counts[value]:,} rows)" for value in sorted(counts) if value not in ranks]:
+                ranks[value] = holders.pop()
+
+    unknown = [f"{value!r} ({counts[value]:,} rows)" for value in sorted(counts) if value not in ranks]
+    if unknown:
         raise ValueError(
             f"The labels {some_of(unknown, 10)} fit none of the classes {some_of(map(repr, names), 30)}. "
             "Correct the data or --labels; --bins groups plain numbers."

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -24,23 +24,19 @@ def find_placeholders(
     values: Sequence[str], labels: Sequence[object] | None, bins: Sequence[float] | None, *, skip: bool
 ) -> set[str]:
     """The values to leave out, with `skip`; without it, they raise. A value that `labels` names is a class."""
-    named = {fold(part) for label in labels or () for part in (str(label), *parts_of(str(label)))}
+    named = _named_labels(labels)
     counts = Counter(values)
-    _refuse_garbled([value for value in counts if fold(value) not in named], set(counts) | named, bins is not None)
-    numbers = {value: parse_number(value) for value in counts}
-    usual = {number for number in numbers.values() if number is not None and number not in (*PLACEHOLDERS, -1)}
-    has_negative_bin = any((edge := parse_number(str(one))) is not None and edge <= 0 for one in np.ravel(bins or ()))
-    # Beside 1 alone, -1 is the usual name of the negative class.
-    is_minus_one_unknown = min(usual, default=-1) >= 0 and usual != {1} and not has_negative_bin
+    unnamed = [value for value in counts if fold(value) not in named]
+    _refuse_dates(unnamed)
+    if bins is None:
+        _refuse_lists_of_classes(unnamed, classes=set(counts) | named)
 
-    def is_unknown(value: str) -> bool:
-        if (number := numbers[value]) is None:
-            return fold(value) in _WORDS
-        return is_minus_one_unknown if number == -1 else is_placeholder(number, usual)
-
-    if not (found := [value for value in counts if fold(value) not in named and is_unknown(value)]):
+    placeholders = _placeholders_among(counts, bins)
+    found = [value for value in unnamed if value in placeholders]
+    if not found:
         return set()
-    problem = f"The labels {some_of(f'{value!r} ({counts[value]:,} rows)' for value in found)} look like placeholders"
+    listed = some_of(f"{value!r} ({counts[value]:,} rows)" for value in found)
+    problem = f"The labels {listed} look like placeholders"
     if not skip:
         raise ValueError(
             f"{problem} for unknown ones. Fill in such rows, or leave them out with --skip_unreadable. If one is a "
@@ -50,17 +46,57 @@ def find_placeholders(
     return set(found)
 
 
-def _refuse_garbled(values: list[str], all_values: set[str], are_measurements: bool) -> None:
-    if dates := [value for value in values if _DATE.fullmatch(fold(value))]:
+def _named_labels(labels: Sequence[object] | None) -> set[str]:
+    """The classes that the user named, and the labels that those merge."""
+    named = set()
+    for label in labels or ():
+        named.add(fold(str(label)))
+        named.update(fold(part) for part in parts_of(str(label)))
+    return named
+
+
+def _placeholders_among(values: Iterable[str], bins: Sequence[float] | None) -> set[str]:
+    numbers = {value: parse_number(value) for value in values}
+    usual = {number for number in numbers.values() if number is not None and number not in (*PLACEHOLDERS, -1)}
+    placeholders = set()
+    for value, number in numbers.items():
+        if number is None:
+            is_unknown = fold(value) in _WORDS
+        elif number == -1:
+            is_unknown = not _is_minus_one_a_grade(usual, bins)
+        else:
+            is_unknown = is_placeholder(number, usual)
+        if is_unknown:
+            placeholders.add(value)
+    return placeholders
+
+
+def _is_minus_one_a_grade(other_numbers: set[float], bins: Sequence[float] | None) -> bool:
+    if other_numbers == {1}:  # Beside 1 alone, -1 is the usual name of the negative class.
+        return True
+    if not other_numbers or min(other_numbers) < 0:
+        return True
+    edges = [parse_number(str(edge)) for edge in np.ravel(bins or ())]
+    return any(edge is not None and edge <= 0 for edge in edges)
+
+
+def _refuse_dates(values: list[str]) -> None:
+    dates = [value for value in values if _DATE.fullmatch(fold(value))]
+    if dates:
         raise ValueError(
             f"The labels {some_of(map(repr, dates))} are dates. A spreadsheet turns a range such as 4-12 into one: "
             "format the column as text, and enter those labels again."
         )
-    lists = [value for value in values if re.fullmatch(r"\d+(, ?\d+)+", value)]
-    # Beside the classes 0 and 1, 0,1 is likelier two labels than a number. A scale in half steps has 0,5 and 1,5.
-    is_in_half_steps = len(lists) > 1 and all(value.endswith(",5") for value in lists)
-    lists = [value for value in lists if {part.strip() for part in value.split(",")} <= all_values]
-    if lists and not are_measurements and not is_in_half_steps:
+
+
+def _refuse_lists_of_classes(values: list[str], classes: set[str]) -> None:
+    """Beside the classes 0 and 1, 0,1 is likelier two labels than a number."""
+    with_commas = [value for value in values if re.fullmatch(r"\d+(, ?\d+)+", value)]
+    is_in_half_steps = len(with_commas) > 1 and all(value.endswith(",5") for value in with_commas)
+    if is_in_half_steps:
+        return
+    lists = [value for value in with_commas if all(part.strip() in classes for part in value.split(","))]
+    if lists:
         raise ValueError(
             f"The labels {some_of(map(repr, lists))} list several classes. Give each row one; if they are numbers with "
             "a decimal comma, name the classes with --labels or --bins."

@@ -17,11 +17,23 @@ _ROWS_PER_GROUP = 100
 
 
 def save_benchmark(name: str, folder: str | os.PathLike[str], **options: Any) -> None:
-    """Write a Parquet file per split, with the images inside, and a data set card. Options are `load_benchmark`'s.
+    """Write a benchmark as a Parquet file per split, with the images inside, and a data set card.
 
-    The folder must be new or empty. Most benchmarks' terms do not allow publishing it.
+    Most benchmarks' terms do not allow publishing the folder.
+
+    Args:
+        name: The benchmark, as in `load_benchmark`.
+        folder: Where to write. It must be new or empty.
+        **options: The other arguments of `load_benchmark`, except `split`.
+
+    Example:
+        ```python
+        save_benchmark("elpv", "elpv_parquet")
+        splits = datasets.load_dataset("elpv_parquet")
+        ```
     """
-    if any((folder := Path(folder)).glob("*")):
+    folder = Path(folder)
+    if any(folder.glob("*")):
         raise FileExistsError(f"{folder} is not empty. Choose a new folder.")
     if "split" in options:
         raise ValueError("save_benchmark writes all splits. Leave out split.")
@@ -34,7 +46,8 @@ def save_benchmark(name: str, folder: str | os.PathLike[str], **options: Any) ->
 
 def _write_parquet(rows: Dataset, path: Path) -> None:
     """A few rows at a time: a benchmark's images need not fit in memory."""
-    with parquet.ParquetWriter(path, schema := rows.features.arrow_schema) as writer:
+    schema = rows.features.arrow_schema
+    with parquet.ParquetWriter(path, schema) as writer:
         for table in rows.with_format("arrow").iter(_ROWS_PER_GROUP):
             writer.write_table(embed_table_storage(table.cast(schema)))
 

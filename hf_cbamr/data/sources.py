@@ -21,11 +21,27 @@ def load_benchmark(
     skip_unreadable: bool = False,
     link_copies: bool = True,
 ) -> DatasetDict | Dataset | list[Dataset]:
-    """Load ``utkface``, ``dr``, ``nsfw``, ``age_prediction``, ``elpv`` or ``retinamnist``.
+    """Load a public benchmark, in the splits that this package reports on.
 
-    ``data_dir`` is the publisher's folder or archive, and may be read-only. Without it the data is looked for in
-    ``$HF_CBAMR_DATA/<name>``, and then downloaded if there is a public copy. ``split`` is as in ``load_dataset``,
-    such as ``"test"`` or ``"train[:10%]"``. The other options and the result are those of :func:`load_data`.
+    Args:
+        name: ``utkface``, ``dr``, ``nsfw``, ``age_prediction``, ``elpv`` or ``retinamnist``.
+        data_dir: The publisher's folder or archive, which may be read-only. Without it the data is looked for in
+            ``$HF_CBAMR_DATA/<name>``, and then downloaded if there is a public copy.
+        split: What to return, as in ``load_dataset``: ``"test"``, ``"train[:10%]"``, or a list of those.
+        seed: Chooses the splits.
+        calibration_size: The share of all rows to move from train to a ``calibration`` split.
+        reverse: Rank from the highest class down, so that the capped error is a missed case.
+        skip_unreadable: Leave out unreadable images, with a warning.
+        link_copies: Keep in one split an image's resized and re-encoded copies, and not only identical ones.
+
+    Returns:
+        All splits, as from `load_data`. With `split`, that Dataset or a list of them.
+
+    Example:
+        ```python
+        splits = load_benchmark("elpv")
+        sample = load_benchmark("utkface", "data/utkface", split="train[:10%]")
+        ```
     """
     if name not in BENCHMARKS:
         raise ValueError(f"There is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}, or use load_data.")
@@ -33,11 +49,15 @@ def load_benchmark(
     splits = options.load(calibration_size=calibration_size, link_copies=link_copies)
     if split is None:
         return splits
-    return [_slice(splits, one) for one in split] if isinstance(split, list | tuple) else _slice(splits, str(split))
+    if isinstance(split, list | tuple):
+        return [_slice(splits, wanted) for wanted in split]
+    return _slice(splits, str(split))
 
 
 def _slice(splits: DatasetDict, wanted: str) -> Dataset:
-    parts = ReadInstruction.from_spec("+".join(splits) if wanted == "all" else wanted).to_absolute(splits.num_rows)
+    if wanted == "all":
+        wanted = "+".join(splits)
+    parts = ReadInstruction.from_spec(wanted).to_absolute(splits.num_rows)
     return concatenate_datasets([splits[part.splitname].select(range(part.from_, part.to)) for part in parts])
 
 
@@ -85,23 +105,34 @@ def load_data(
     Returns:
         ``train``, ``validation`` and ``test`` (70/15/15 unless the source has its own), with the columns ``image`` or
         ``text``, ``label``, ``id``, ``subject``, and the group columns.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"text": [f"Review {row}" for row in range(60)], "label": ["bad", "good"] * 30})
+        >>> splits = load_data(table, labels=["good", "bad"])
+        >>> list(splits)
+        ['train', 'validation', 'test']
+        >>> splits["train"].features["label"].names
+        ['good', 'bad']
     """
-    if isinstance(source, str) and source in BENCHMARKS and not os.path.exists(source):
-        raise FileNotFoundError(
-            f"There is no file or folder {source}. For the benchmark, call load_benchmark({source!r})."
-        )
+    if isinstance(source, str) and source in BENCHMARKS:
+        if not os.path.exists(source):
+            raise FileNotFoundError(
+                f"There is no file or folder {source}. For the benchmark, call load_benchmark({source!r})."
+            )
+        source = Path(source)  # A path is never taken for a benchmark's name.
     options = DataOptions(
-        Path(source) if isinstance(source, str) and source in BENCHMARKS else source,
-        data_dir,
-        labels,
-        bins,
-        label_column,
-        input_column,
-        subject_column,
-        group_columns,
-        reverse,
-        skip_unreadable,
-        seed,
-        encoding,
+        source,
+        data_dir=data_dir,
+        labels=labels,
+        bins=bins,
+        label_column=label_column,
+        input_column=input_column,
+        subject_column=subject_column,
+        group_columns=group_columns,
+        reverse=reverse,
+        skip_unreadable=skip_unreadable,
+        split_seed=seed,
+        encoding=encoding,
     )
     return options.load(split=split, calibration_size=calibration_size, link_copies=link_copies)

@@ -6,14 +6,16 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from .spreadsheet import write_csv
 
 _FORMATS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".parquet": "parquet"}
+_DELIMITERS = {"csv": ",", "tsv": "\t"}
 _PARQUET_ROWS = 10_000
+_TEXT_OPTIONS: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
 
 
 def format_for(path: Path | None, named: str | None) -> str:
@@ -28,9 +30,10 @@ def format_for(path: Path | None, named: str | None) -> str:
 
 def is_stream(path: Path) -> bool:
     """Whether this is a pipe, a device or an open descriptor, where writing replaces no file."""
-    return path.exists() and (
-        not (path.is_file() or path.is_dir()) or path.as_posix().startswith(("/dev/fd", "/dev/std"))
-    )
+    if not path.exists():
+        return False
+    is_descriptor = path.as_posix().startswith(("/dev/fd", "/dev/std"))
+    return is_descriptor or not (path.is_file() or path.is_dir())
 
 
 def write_records(
@@ -38,18 +41,24 @@ def write_records(
 ) -> None:
     """Write records as they come; without a path, to standard output. JSON has them whole, a table their `columns`."""
     with _opened(path, overwrite) as file:
-        if format in ("csv", "tsv"):
-            write_csv(
-                file, list(columns), ([*map(one.get, columns)] for one in records), "\t" if format == "tsv" else ","
-            )
+        if format in _DELIMITERS:
+            rows = ([record.get(name) for name in columns] for record in records)
+            write_csv(file, list(columns), rows, _DELIMITERS[format])
         elif format == "jsonl":
             file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
         elif format == "json":
-            file.write("[")
-            file.writelines("," * bool(i) + "\n" + json.dumps(one, ensure_ascii=False) for i, one in enumerate(records))
-            file.write("\n]\n")
+            _write_json_list(file, records)
         else:
             _write_parquet(file.buffer, columns, iter(records))
+
+
+def _write_json_list(file: IO[str], records: Iterable[Mapping[str, Any]]) -> None:
+    file.write("[")
+    separator = "\n"
+    for record in records:
+        file.write(separator + json.dumps(record, ensure_ascii=False))
+        separator = ",\n"
+    file.write("\n]\n")
 
 
 def _write_parquet(file: IO[bytes], columns: Mapping[str, type], records: Iterator[Mapping[str, Any]]) -> None:
@@ -57,28 +66,41 @@ def _write_parquet(file: IO[bytes], columns: Mapping[str, type], records: Iterat
     from pyarrow.parquet import ParquetWriter
 
     kinds = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-    with ParquetWriter(file, schema := pa.schema({name: kinds[kind] for name, kind in columns.items()})) as writer:
-        while chunk := list(islice(records, _PARQUET_ROWS)):
+    schema = pa.schema({name: kinds[kind] for name, kind in columns.items()})
+    with ParquetWriter(file, schema) as writer:
+        while True:
+            chunk = list(islice(records, _PARQUET_ROWS))
+            if not chunk:
+                break
             writer.write_table(pa.Table.from_pylist(chunk, schema))
 
 
 @contextmanager
 def _opened(path: Path | None, overwrite: bool) -> Iterator[Any]:
     """A file takes its name only once it is whole. What an interrupted command had scored stays in NAME.partial."""
-    text: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(**text)
+            sys.stdout.reconfigure(**_TEXT_OPTIONS)
         yield sys.stdout
     elif is_stream(path):
-        with path.open("a", **text) as file:
+        with path.open("a", **_TEXT_OPTIONS) as file:
             yield file
     else:
-        (path := path.resolve()).parent.mkdir(parents=True, exist_ok=True)  # a link stays, and its target is written
-        names = (f"{path.name}{f'.{number}' if number else ''}.partial" for number in count())
-        partial = next(free for name in names if not os.path.lexists(free := path.with_name(name)))
-        with partial.open("x", **text) as file:
+        target = path.resolve()  # A link stays, and its target is written.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = _free_partial_path(target)
+        with partial.open("x", **_TEXT_OPTIONS) as file:
             yield file
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"Another command has written {path} meanwhile. These rows are in {partial}.")
-        partial.replace(path)
+        if target.exists() and not overwrite:
+            raise FileExistsError(f"Another command has written {target} meanwhile. These rows are in {partial}.")
+        partial.replace(target)
+
+
+def _free_partial_path(target: Path) -> Path:
+    """NAME.partial, or NAME.1.partial and so on if interrupted commands have left theirs."""
+    partial = target.with_name(f"{target.name}.partial")
+    number = 0
+    while os.path.lexists(partial):
+        number += 1
+        partial = target.with_name(f"{target.name}.{number}.partial")
+    return partial
