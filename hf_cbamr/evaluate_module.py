@@ -18,17 +18,19 @@ def metric_folder() -> Path:
 def space_files() -> dict[str, bytes]:
     """The metric with the modules that it imports, so that it loads without this package."""
     script = (metric_folder() / f"{NAME}.py").read_text(encoding="utf-8")
-    modules = [
-        Path(__file__).parent / f"metrics/{name}.py" for name in re.findall(r"from hf_cbamr\.metrics\.(\w+)", script)
-    ]
-    files = {path.name: path.read_bytes() for path in (metric_folder() / "README.md", *modules)}
-    return files | {f"{NAME}.py": script.replace("from hf_cbamr.metrics.", "from .").encode()}
+    files = {"README.md": (metric_folder() / "README.md").read_bytes()}
+    for module in re.findall(r"from hf_cbamr\.metrics\.(\w+)", script):
+        path = Path(__file__).parent / "metrics" / f"{module}.py"
+        files[path.name] = path.read_bytes()
+    files[f"{NAME}.py"] = script.replace("from hf_cbamr.metrics.", "from .").encode()
+    return files
 
 
 def metric_class() -> type:
     spec = importlib.util.spec_from_file_location(NAME, metric_folder() / f"{NAME}.py")
     assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module.TprAtFpr
 
 
@@ -37,6 +39,13 @@ def register_metric() -> None:
 
     `evaluate` has no plugin registry. This process is served directly. Later ones find the copy that this leaves in
     `evaluate`'s module cache, after `evaluate` has asked the Hub for the name.
+
+    Example:
+        ```python
+        register_metric()
+        metric = evaluate.load("tpr_at_fpr")
+        metric.compute(predictions=[0.1, 0.6, 0.4, 0.9], references=[0, 0, 1, 1], fpr=0.5)
+        ```
     """
     from evaluate import loading
 
@@ -46,7 +55,8 @@ def register_metric() -> None:
     cached.get_module()
 
     find_module = loading.evaluation_module_factory
-    if getattr(find_module, "serves", None) == NAME:
+    is_already_ours = getattr(find_module, "serves", None) == NAME
+    if is_already_ours:
         return
 
     @functools.wraps(find_module)

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
 from functools import wraps
@@ -39,14 +39,11 @@ def workflow(
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         own = inspect.signature(function)
-        parameters = {name: one for name, one in own.parameters.items() if one.kind != one.VAR_KEYWORD}
+        parameters = {name: one for name, one in own.parameters.items() if one.kind != Parameter.VAR_KEYWORD}
         for options in option_classes:
-            hints = get_type_hints(options) | dict(types or {})  # a field's own `type` is changed by HfArgumentParser
-            for field in (one for one in fields(options) if one.init and one.name not in (*parameters, *without)):
-                default = None if field.default is MISSING else field.default
-                parameters[field.name] = Parameter(
-                    field.name, Parameter.KEYWORD_ONLY, default=default, annotation=hints[field.name]
-                )
+            for parameter in _as_parameters(options, types or {}):
+                if parameter.name not in without:
+                    parameters.setdefault(parameter.name, parameter)
         signature = own.replace(parameters=list(parameters.values()))
 
         @wraps(function)
@@ -54,16 +51,29 @@ def workflow(
             check_call(function.__name__, signature, positional, named)
             return function(*positional, **named)
 
-        vars(checked).update(__signature__=signature, option_classes=option_classes)
+        checked.__signature__ = signature  # type: ignore[attr-defined]
+        checked.option_classes = option_classes  # type: ignore[attr-defined]
         return checked
 
     return decorate
 
 
+def _as_parameters(options: type, types: Mapping[str, Any]) -> Iterator[Parameter]:
+    """A keyword parameter for each field that the dataclass `options` takes."""
+    hints = get_type_hints(options) | dict(types)  # a field's own `type` is changed by HfArgumentParser
+    for field in fields(options):
+        if field.init:
+            default = None if field.default is MISSING else field.default
+            yield Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=hints[field.name])
+
+
 def check_call(name: str, signature: inspect.Signature, positional: Sequence[Any], named: Mapping[str, Any]) -> None:
-    for unknown in sorted(named.keys() - signature.parameters.keys()):
-        close = "".join(f" Did you mean {one}?" for one in get_close_matches(unknown, signature.parameters, 1, 0.8))
-        raise ValueError(f"{name} has no option {unknown!r}.{close} The names are those of `hf-cbamr {name} --help`.")
+    """Raise a ValueError if the workflow `name` does not take these arguments."""
+    unknown = sorted(named.keys() - signature.parameters.keys())
+    if unknown:
+        close = get_close_matches(unknown[0], signature.parameters, n=1, cutoff=0.8)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise ValueError(f"{name} has no option {unknown[0]!r}.{hint} The names are those of `hf-cbamr {name} --help`.")
     try:
         given = signature.bind(*positional, **named).arguments
     except TypeError as error:
@@ -82,16 +92,23 @@ def described(documented: Any) -> dict[str, str]:
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or else the annotation alone."""
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    if len(options := alternatives(annotation)) > 1:
+    """Whether `value` has the annotated type. NumPy's numbers pass for Python's, and a path for a string."""
+    options = alternatives(annotation)
+    if len(options) > 1:
         return any(_fits(value, option) for option in options)
-    origin, inner = get_origin(annotation) or annotation, get_args(annotation)
+    origin = get_origin(annotation) or annotation
+    arguments = get_args(annotation)
     if origin is Literal:
-        return isinstance(value, str) and value in inner
+        return isinstance(value, str) and value in arguments
     if origin in (list, Sequence):
-        is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping | set)
-        return is_list and all(_fits(item, inner[0]) for item in (value if inner else ()))
-    return isinstance(value, _KINDS.get(origin, origin)) if isinstance(origin, type) and origin is not Any else True
+        if not isinstance(value, Iterable) or isinstance(value, str | Mapping | set):
+            return False
+        return not arguments or all(_fits(item, arguments[0]) for item in value)
+    if origin is Any or not isinstance(origin, type):
+        return True
+    return isinstance(value, _KINDS.get(origin, origin))

@@ -3,6 +3,7 @@
 import bisect
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ def encode_groups(groups: Any, num_rows: int) -> tuple[np.ndarray, list[str]]:
     """Return each row's index into the sorted group names (-1 for None or NaN), and those names."""
     if hasattr(groups, "to_numpy"):
         groups = groups.to_numpy()
-    values = np.array(groups.tolist() if hasattr(groups, "tolist") else list(groups), dtype=object)
+    listed = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+    values = np.array(listed, dtype=object)
     if values.shape not in {(num_rows,), (num_rows, 1)}:
         raise ValueError(f"Pass one group for each of the {num_rows} rows; the groups have shape {values.shape}.")
     codes, names = encode(values.ravel(), num_rows, "groups")
@@ -33,7 +35,9 @@ def encode_groups(groups: Any, num_rows: int) -> tuple[np.ndarray, list[str]]:
 
 def _name(value: Any) -> str:
     # One missing value turns a column of integer codes into floats.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def compared_groups(num_groups: int) -> list[int]:
@@ -53,24 +57,33 @@ class Cell:
     def __len__(self) -> int:
         return len(self.kept) - len(self.removed)
 
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        repeats = np.arange(len(self.removed)) - np.searchsorted(self.removed, self.removed)
-        return np.delete(self.kept, np.searchsorted(self.kept, self.removed) + repeats)
+    def to_array(self) -> np.ndarray:
+        first_places = np.searchsorted(self.kept, self.removed)
+        # Equal scores are removed from consecutive places.
+        earlier_equals = np.arange(len(self.removed)) - np.searchsorted(self.removed, self.removed)
+        return np.delete(self.kept, first_places + earlier_equals)
+
+    def count_up_to(self, score: float) -> int:
+        return int(self.kept.searchsorted(score, "right") - self.removed.searchsorted(score, "right"))
 
     def share_above(self, score: float) -> float:
-        return 1 - int(self.kept.searchsorted(score, "right") - self.removed.searchsorted(score, "right")) / len(self)
+        return 1 - self.count_up_to(score) / len(self)
 
     def threshold(self, allowed: int) -> float:
         """The lowest score with at most `allowed` above it."""
-        place = bisect.bisect_left(self.kept, -allowed - 0.5, key=lambda score: -len(self) * self.share_above(score))
-        return self.kept[place] if allowed < len(self) else -np.inf
+        if allowed >= len(self):
+            return -np.inf
+        place = bisect.bisect_left(self.kept, len(self) - allowed, key=self.count_up_to)
+        return self.kept[place]
 
 
 def _wins(low: np.ndarray, high: np.ndarray) -> float:
     """The pairs in which the score from `high` is the greater, ties counting half. Both are sorted."""
     if len(high) > len(low):
         return len(low) * len(high) - _wins(high, low)
-    return float(low.searchsorted(high, "left").sum() + low.searchsorted(high, "right").sum()) / 2
+    below = low.searchsorted(high, "left").sum()
+    below_or_equal = low.searchsorted(high, "right").sum()
+    return float(below + below_or_equal) / 2
 
 
 @dataclass(frozen=True)
@@ -89,24 +102,31 @@ class Comparison:
 
     @cached_property
     def _centred_aucs(self) -> np.ndarray:
+        """Entry (i, j), for i < j, is AUC(cell i, cell j) - 1/2. It is zero where a cell is too small."""
         aucs = np.zeros((4, 4))
-        for low, high in zip(*np.triu_indices(4, 1), strict=True):
-            if min(self.counts[[low, high]]) >= MIN_ROWS:
-                first, second = self.cells[low], self.cells[high]
-                wins = self.wins_of_all if (low, high) == (H0, G0) else _wins(first.kept, second.kept)
-                wins += _wins(first.removed, second.removed)
-                wins -= _wins(first.kept, second.removed) + _wins(first.removed, second.kept)
-                aucs[low, high] = wins / (len(first) * len(second)) - 0.5
+        for low, high in combinations(range(4), 2):
+            if min(self.counts[low], self.counts[high]) >= MIN_ROWS:
+                aucs[low, high] = self._auc(low, high) - 0.5
         return aucs
+
+    def _auc(self, low: int, high: int) -> float:
+        """Counts the wins among the kept scores, and takes out those of the removed ones by inclusion-exclusion."""
+        first = self.cells[low]
+        second = self.cells[high]
+        is_between_everyone = low == H0 and high == G0
+        wins = self.wins_of_all if is_between_everyone else _wins(first.kept, second.kept)
+        wins += _wins(first.removed, second.removed)
+        wins -= _wins(first.kept, second.removed) + _wins(first.removed, second.kept)
+        return wins / (len(first) * len(second))
 
     def require(self, cells: Any, needed: int = MIN_ROWS) -> None:
         """Raise TooFewRowsError unless each of these cells has `needed` rows."""
         for cell in cells:
             if self.counts[cell] < needed:
                 owner = self.group if cell in (H1, G1) else self.reference
+                side = "negatives" if cell in CELLS_AMONG["negatives"] else "positives"
                 raise TooFewRowsError(
-                    f"'{owner}' has {self.counts[cell]} {'negatives' if cell < G0 else 'positives'} at cut {self.cut}, "
-                    f"too few to judge (needs {needed})."
+                    f"'{owner}' has {self.counts[cell]} {side} at cut {self.cut}, too few to judge (needs {needed})."
                 )
 
     def auc_gap(self, constraint: Constraint) -> float:
@@ -117,11 +137,22 @@ class Comparison:
     def roc_gap(self, among: str, alpha: float) -> float:
         cells = CELLS_AMONG[among]
         # Each side must expect at least one row above the threshold.
-        self.require(cells, max(MIN_ROWS, int(np.ceil(round(1 / alpha, 6)))))
+        rows_for_one_above = int(np.ceil(round(1 / alpha, 6)))
+        self.require(cells, max(MIN_ROWS, rows_for_one_above))
         reference, group = (self.cells[cell] for cell in cells)
         threshold = reference.threshold(false_positive_budget(alpha, len(reference)))
         # Subtracting the rate reached rather than alpha keeps ties from showing as a gap.
         return group.share_above(threshold) - reference.share_above(threshold)
+
+
+@dataclass(frozen=True)
+class _AllRows:
+    """The sorted scores of all groups at one cut, which every comparison at that cut shares."""
+
+    cut: int
+    negatives: np.ndarray
+    positives: np.ndarray
+    wins: float
 
 
 class GroupedScores:
@@ -133,23 +164,35 @@ class GroupedScores:
         self.num_cuts = self.scores.shape[1]
         self._by_group = np.argsort(self.codes, kind="stable")
         self._starts = np.searchsorted(self.codes[self._by_group], np.arange(len(self.names) + 1))
-        self._everyone: dict[int, tuple[list[np.ndarray], float]] = {}
+        self._latest_cut: _AllRows | None = None  # Only one cut's sorted scores are held at a time.
 
     def compare(self, cut: int, code: int) -> Comparison:
-        if cut not in self._everyone:
-            sides = self._sides(cut, self._by_group[self._starts[0] :])
-            self._everyone = {cut: (sides, _wins(*sides))}
-        everyone, wins = self._everyone[cut]
-        own = self._sides(cut, self._by_group[self._starts[code] : self._starts[code + 1]])
-        cells = tuple(
-            cell for all_, mine in zip(everyone, own, strict=True) for cell in (Cell(all_, mine), Cell(mine, mine[:0]))
+        """Set the group `code` against all other rows that have a group."""
+        everyone = self._all_rows(cut)
+        rows = self._by_group[self._starts[code] : self._starts[code + 1]]
+        negatives, positives = self._sorted_sides(cut, rows)
+        nothing = negatives[:0]
+        cells = (
+            Cell(everyone.negatives, removed=negatives),
+            Cell(negatives, removed=nothing),
+            Cell(everyone.positives, removed=positives),
+            Cell(positives, removed=nothing),
         )
         reference = self.names[1 - code] if len(self.names) == 2 else "the rest"
-        return Comparison(cut, self.names[code], reference, cells, wins)
+        return Comparison(cut, self.names[code], reference, cells, everyone.wins)
 
-    def _sides(self, cut: int, rows: np.ndarray) -> list[np.ndarray]:
+    def _all_rows(self, cut: int) -> _AllRows:
+        if self._latest_cut is None or self._latest_cut.cut != cut:
+            rows_with_a_group = self._by_group[self._starts[0] :]
+            negatives, positives = self._sorted_sides(cut, rows_with_a_group)
+            self._latest_cut = _AllRows(cut, negatives, positives, _wins(negatives, positives))
+        return self._latest_cut
+
+    def _sorted_sides(self, cut: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of the negatives and of the positives among `rows`."""
+        scores = self.scores[rows, cut]
         is_positive = self.labels[rows] > cut
-        return [np.sort(self.scores[rows[side], cut]) for side in (~is_positive, is_positive)]
+        return np.sort(scores[~is_positive]), np.sort(scores[is_positive])
 
     def select(self, cut: int | None, group: Any) -> Comparison:
         """Return the comparison that a user's arguments name; either may be None when there is no choice."""

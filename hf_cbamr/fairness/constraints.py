@@ -17,9 +17,12 @@ H0, H1, G0, G1 = range(4)
 ELEMENTARY = np.zeros((5, 4, 4))
 ELEMENTARY[0, H0, H1] = 1
 ELEMENTARY[1, G0, G1] = -1
-ELEMENTARY[2, H0, G0], ELEMENTARY[2, H0, G1] = 1, -1
-ELEMENTARY[3, H0, G1], ELEMENTARY[3, H1, G0] = 1, -1
-ELEMENTARY[4, H1, G0], ELEMENTARY[4, H1, G1] = 1, -1
+ELEMENTARY[2, H0, G0] = 1
+ELEMENTARY[2, H0, G1] = -1
+ELEMENTARY[3, H0, G1] = 1
+ELEMENTARY[3, H1, G0] = -1
+ELEMENTARY[4, H1, G0] = 1
+ELEMENTARY[4, H1, G1] = -1
 
 # Γ depends linearly on the group's shares h1 of the negatives and g1 of the positives. Rows: constant, h1, g1.
 _ZERO = (0, 0, 0, 0, 0)
@@ -37,23 +40,42 @@ DEFAULT_AUC_CONSTRAINT = "bpsn"
 def constraint_from_mixtures(
     p: Sequence[float], q: Sequence[float], p_other: Sequence[float], q_other: Sequence[float]
 ) -> tuple[float, ...]:
-    """Return the Γ whose gap is AUC(p, q) - AUC(p_other, q_other).
+    """Build the constraint whose gap is AUC(p, q) - AUC(p_other, q_other).
 
-    Each argument mixes the four cells (reference's negatives, group's negatives, reference's positives, group's
-    positives) with weights that sum to 1. Raises ValueError if even identically distributed groups would show a gap.
+    Each argument mixes the four cells with weights that sum to 1, in this order: the reference's negatives, the
+    group's negatives, the reference's positives and the group's positives.
+
+    Args:
+        p: The rows that should score low in the first AUC.
+        q: The rows that should score high in it.
+        p_other: The rows that should score low in the second AUC.
+        q_other: The rows that should score high in it.
+
+    Returns:
+        Five weights Γ on the elementary measures, which `auc_gap`, `AUCPenalty` and `FairScorer` take as `constraint`.
+
+    Raises:
+        ValueError: If even identically distributed groups would show a gap.
+
+    Example:
+        The AUC within the reference, less the AUC within the group:
+
+        >>> constraint_from_mixtures([1, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1])
+        (0.0, 0.0, 1.0, 1.0, 1.0)
     """
     mixtures = [np.asarray(mixture, dtype=np.float64) for mixture in (p, q, p_other, q_other)]
     for mixture in mixtures:
         if mixture.shape != (4,) or (mixture < 0).any() or not np.isclose(mixture.sum(), 1):
             raise ValueError(f"A mixture is four non-negative weights that sum to 1; got {mixture.tolist()}.")
     weights = np.outer(*mixtures[:2]) - np.outer(*mixtures[2:])
-    weights -= weights.T
-    if not np.isclose(weights[:2, 2:].sum(), 0):
+    weights -= weights.T  # AUC(j, i) - 1/2 is minus AUC(i, j) - 1/2.
+    negatives_against_positives = weights[:G0, G0:]
+    if not np.isclose(negatives_against_positives.sum(), 0):
         raise ValueError(
             "These two AUCs differ even when the groups are identically distributed, so their gap does not measure "
             "fairness. Give both the same balance of negatives and positives."
         )
-    gamma = (weights[H0, H1], -weights[G0, G1], weights[H0, G0], weights[H0, 2:].sum(), -weights[H1, G1])
+    gamma = (weights[H0, H1], -weights[G0, G1], weights[H0, G0], weights[H0, G0:].sum(), -weights[H1, G1])
     return tuple(float(value) + 0.0 for value in gamma)  # Adding zero turns -0.0 into 0.0.
 
 
@@ -85,4 +107,5 @@ def pair_weights(terms: Any, counts: Any) -> Any:
     """Return the weights (..., 4, 4) of the AUCs given the cells' sizes (..., 4), as arrays or tensors."""
     h1 = counts[..., H1] / (counts[..., H0] + counts[..., H1]).clip(min=1)
     g1 = counts[..., G1] / (counts[..., G0] + counts[..., G1]).clip(min=1)
-    return terms[0] + h1[..., None, None] * terms[1] + g1[..., None, None] * terms[2]
+    constant, per_h1, per_g1 = terms
+    return constant + h1[..., None, None] * per_h1 + g1[..., None, None] * per_g1

@@ -10,7 +10,7 @@ import numpy as np
 from ..metrics.inputs import check_rate
 from ..metrics.operating_point import tpr_at_fpr
 from .comparisons import CELLS_AMONG, Comparison, GroupedScores, TooFewRowsError, compared_groups
-from .constraints import NAMED_CONSTRAINTS, Constraint
+from .constraints import G1, H1, NAMED_CONSTRAINTS, Constraint
 
 _ELEMENTARY_CONSTRAINTS = {f"c{index + 1}": gamma for index, gamma in enumerate(np.eye(5).tolist())}
 
@@ -18,7 +18,30 @@ _ELEMENTARY_CONSTRAINTS = {f"c{index + 1}": gamma for index, gamma in enumerate(
 def elementary_measures(
     y_true: Any, y_score: Any, groups: Any, *, cut: int | None = None, group: Any = None, num_classes: int | None = None
 ) -> np.ndarray:
-    """Return the five measures C1 to C5 of which every AUC gap is a weighted sum. Arguments as in `auc_gap`."""
+    """Compute the five measures of which every AUC gap is a weighted sum.
+
+    With H0 and G0 the reference's negatives and positives, and H1 and G1 the group's, they are AUC(H0, H1) - 1/2,
+    1/2 - AUC(G0, G1), AUC(H0, G0) - AUC(H0, G1), AUC(H0, G1) - AUC(H1, G0) and AUC(H1, G0) - AUC(H1, G1).
+
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: Scores, shape (N,) or (N, M-1).
+        groups: One group per row. Rows with None or NaN are left out with a warning.
+        cut: The cut to measure. Needed with more than two classes.
+        group: The group to set against the rest. With two groups it defaults to the one that sorts last.
+        num_classes: M, for when the highest classes are absent.
+
+    Returns:
+        The measures C1 to C5. All are zero for identically distributed groups.
+
+    Example:
+        Every negative of group b scores above those of group a, and all positives score alike:
+
+        >>> labels = np.repeat([0, 1, 0, 1], 20)
+        >>> scores = np.repeat([0.1, 0.9, 0.2, 0.9], 20)
+        >>> elementary_measures(labels, scores, np.repeat(["a", "b"], 40)).tolist()
+        [0.5, 0.0, 0.0, 0.0, 0.0]
+    """
     comparison = _select(GroupedScores(y_true, y_score, groups, num_classes), cut, group)
     return np.array([comparison.auc_gap(gamma) for gamma in _ELEMENTARY_CONSTRAINTS.values()])
 
@@ -44,8 +67,19 @@ def auc_gap(
         group: The group to set against the rest. With two groups it defaults to the one that sorts last.
         num_classes: M, for when the highest classes are absent.
 
+    Returns:
+        The gap, which is zero for identically distributed groups.
+
     Raises:
         ValueError: If a group has fewer than 20 of the negatives or positives that the constraint reads.
+
+    Example:
+        The scores rank group a perfectly, and group b no better than chance:
+
+        >>> labels = np.repeat([0, 1, 0, 1], 20)
+        >>> scores = np.repeat([0.1, 0.9, 0.5, 0.5], 20)
+        >>> auc_gap(labels, scores, np.repeat(["a", "b"], 40), "intra_group")
+        0.5
     """
     return _select(GroupedScores(y_true, y_score, groups, num_classes), cut, group).auc_gap(constraint)
 
@@ -63,8 +97,30 @@ def roc_gap(
 ) -> float:
     """Return how much more often the group is flagged, at the threshold that flags a share `alpha` of the reference.
 
-    Among "negatives" that is a gap in FPR, among "positives" in TPR. Each side needs 20 such rows, and 1 / alpha.
-    The other arguments are as in `auc_gap`.
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: Scores, shape (N,) or (N, M-1).
+        groups: One group per row. Rows with None or NaN are left out with a warning.
+        alpha: The share of the reference that is flagged.
+        among: "negatives" for a gap in FPR, or "positives" for one in TPR.
+        cut: The cut to measure. Needed with more than two classes.
+        group: The group to set against the rest. With two groups it defaults to the one that sorts last.
+        num_classes: M, for when the highest classes are absent.
+
+    Returns:
+        The group's rate less the reference's.
+
+    Raises:
+        ValueError: If a side has fewer than 20 such rows, or fewer than 1 / alpha.
+
+    Example:
+        Group b's negatives score 10 higher, so 20% of them are flagged where 10% of group a's are:
+
+        >>> scores = np.concatenate([np.arange(100), np.arange(100) + 10, [200, 200]])
+        >>> labels = [0] * 200 + [1, 1]
+        >>> groups = ["a"] * 100 + ["b"] * 100 + ["a", "b"]
+        >>> round(roc_gap(labels, scores, groups, alpha=0.1), 3)
+        0.1
     """
     alpha = check_rate(alpha, "alpha")
     if among not in CELLS_AMONG:
@@ -75,12 +131,28 @@ def roc_gap(
 def fairness_summary(
     y_true: Any, y_score: Any, groups: Any, *, fpr: float, num_classes: int | None = None
 ) -> dict[str, Any]:
-    """Return every measure for every cut and group, ready for JSON.
+    """Compute every measure for every cut and group.
 
-    "comparisons" lists one flat dict per cut and group: `cut`, `group`, `reference`, the group's `negatives` and
-    `positives`, the cut's overall `tpr` at `fpr`, `roc_gap_negatives` (at alpha = fpr), `roc_gap_positives` (at
-    alpha = tpr), the five named AUC gaps, `c1` to `c5`, and `notes`. A measure that cannot be judged is None and
-    `notes` says why. "unknown_rows" counts the rows without a group, and "notes" holds remarks on the whole.
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: Scores, shape (N,) or (N, M-1).
+        groups: One group per row, or None or NaN where it is unknown.
+        fpr: The false positive rate at which the ROC gaps are measured.
+        num_classes: M, for when the highest classes are absent.
+
+    Returns:
+        A dict that is ready for JSON. "unknown_rows" counts the rows without a group, and "notes" holds remarks on
+        the whole. "comparisons" lists one flat dict per cut and group: `cut`, `group`, `reference`, the group's
+        `negatives` and `positives`, the cut's overall `tpr` at `fpr`, `roc_gap_negatives` (at alpha = fpr),
+        `roc_gap_positives` (at alpha = tpr), the five named AUC gaps, `c1` to `c5`, and `notes`. A measure that
+        cannot be judged is None, and `notes` says why.
+
+    Example:
+        >>> labels = np.repeat([0, 1, 0, 1], 20)
+        >>> scores = np.repeat([0.1, 0.9, 0.5, 0.5], 20)
+        >>> [row] = fairness_summary(labels, scores, np.repeat(["a", "b"], 40), fpr=0.1)["comparisons"]
+        >>> row["group"], row["reference"], row["intra_group"], row["roc_gap_negatives"]
+        ('b', 'a', 0.5, 1.0)
     """
     fpr = check_rate(fpr, "fpr")
     data = GroupedScores(y_true, y_score, groups, num_classes)
@@ -118,9 +190,14 @@ def _measure_all(comparison: Comparison, fpr: float, tpr: float) -> dict[str, An
         "roc_gap_positives": positives_gap,
         **{name: partial(comparison.auc_gap, constraint) for name, constraint in constraints.items()},
     }
-    _, negatives, _, positives = comparison.counts.tolist()
-    row: dict[str, Any] = {"cut": comparison.cut, "group": comparison.group, "reference": comparison.reference}
-    row |= {"negatives": negatives, "positives": positives, "tpr": None if np.isnan(tpr) else tpr}
+    row: dict[str, Any] = {
+        "cut": comparison.cut,
+        "group": comparison.group,
+        "reference": comparison.reference,
+        "negatives": len(comparison.cells[H1]),
+        "positives": len(comparison.cells[G1]),
+        "tpr": None if np.isnan(tpr) else tpr,
+    }
     notes = []
     for name, measure in measures.items():
         try:

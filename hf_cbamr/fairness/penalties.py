@@ -51,7 +51,10 @@ class _AdaptivePenalty(nn.Module):
             raise ValueError(f"step must be above 0 and at most 1; got {step}.")
         if memory_size < 1:
             raise ValueError(f"memory_size must be at least 1; got {memory_size}.")
-        self.num_cuts, self.num_groups, self.weight, self.step = num_classes - 1, num_groups, weight, step
+        self.num_cuts = num_classes - 1
+        self.num_groups = num_groups
+        self.weight = weight
+        self.step = step
         self.register_buffer("compared", torch.tensor(compared_groups(num_groups)), persistent=False)
         self.register_buffer("c", torch.zeros(self.num_cuts, len(self.compared), num_constraints))
         self.register_buffer("summed_steps", torch.zeros_like(self.c))
@@ -67,6 +70,9 @@ class _AdaptivePenalty(nn.Module):
             scores: Shape (N,), (N, 1) or (N, M-1), on any scale.
             labels: Class indices, shape (N,).
             groups: Group indices, shape (N,); -1 where unknown.
+
+        Returns:
+            A float32 scalar to add to the loss.
         """
         with full_precision(scores.device):
             scores, labels, groups = self._checked(scores, labels, groups)
@@ -77,47 +83,57 @@ class _AdaptivePenalty(nn.Module):
             return self.weight * (self.c * usable * gaps).sum(dim=-1).mean()
 
     def adapt(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
-        """Adapt once to these rows. To steer by held-out rows alone, call this and keep the module in eval mode."""
+        """Adapt c once to these rows. To steer by held-out rows alone, call this and keep the module in eval mode.
+
+        Args:
+            scores: Shape (N,), (N, 1) or (N, M-1), on any scale.
+            labels: Class indices, shape (N,).
+            groups: Group indices, shape (N,); -1 where unknown.
+        """
         with full_precision(scores.device):
             self._adapt(*self._checked(scores.detach(), labels, groups))
 
     def _checked(self, scores: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if scores.shape[1:] not in {(), (1,), (self.num_cuts,)} or not labels.shape == groups.shape == scores.shape[:1]:
+        is_one_per_row = labels.shape == groups.shape == scores.shape[:1]
+        if not is_one_per_row or scores.shape[1:] not in {(), (1,), (self.num_cuts,)}:
             raise ValueError(
                 f"Expected scores of shape (N,) or (N, {self.num_cuts}), and labels and groups of shape (N,); "
                 f"got {tuple(scores.shape)}, {tuple(labels.shape)} and {tuple(groups.shape)}."
             )
-        for name, values, low, high in (
-            ("labels", labels, 0, self.num_cuts),
-            ("groups", groups, -1, self.num_groups - 1),
-        ):
-            # Reading values from an accelerator would stall every step.
-            if values.is_cpu and not ((values >= low) & (values <= high) & (values == values.long())).all():
-                raise ValueError(f"{name} must be integers from {low} to {high}; got {values.unique().tolist()}.")
-        scores = (scores[:, None] if scores.ndim == 1 else scores).float().expand(-1, self.num_cuts)
+        _check_indices(labels, "labels", 0, self.num_cuts)
+        _check_indices(groups, "groups", -1, self.num_groups - 1)
+        if scores.ndim == 1:
+            scores = scores[:, None]
+        scores = scores.float().expand(-1, self.num_cuts)
         # A step that overflows in half precision is skipped by the scaler and must not spoil the state.
-        return scores, torch.where(scores.isfinite().all(dim=1), labels.long(), -1), groups.long()
+        labels = torch.where(scores.isfinite().all(dim=1), labels.long(), -1)
+        return scores, labels, groups.long()
 
     def _remember(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
-        for recent, new in ((self.recent_scores, scores), (self.recent_labels, labels), (self.recent_groups, groups)):
-            recent.copy_(torch.cat([recent, new])[-len(recent) :])
+        _shift_in(self.recent_scores, scores)
+        _shift_in(self.recent_labels, labels)
+        _shift_in(self.recent_groups, groups)
 
     def _sides(self, labels: Tensor) -> Tensor:
         """Return (N, K, 2): is the row a negative, a positive of each cut."""
-        positive = labels[:, None] > torch.arange(self.num_cuts, device=labels.device)
-        return torch.stack([~positive & (labels[:, None] >= 0), positive], dim=-1)
+        is_positive = labels[:, None] > torch.arange(self.num_cuts, device=labels.device)
+        is_negative = ~is_positive & (labels[:, None] >= 0)
+        return torch.stack([is_negative, is_positive], dim=-1)
 
     def _cells(self, labels: Tensor, groups: Tensor) -> Tensor:
         """Return (N, K, P, 4): is the row in H0, H1, G0, G1."""
-        member = groups[:, None] == self.compared
-        membership = torch.stack([~member & (groups[:, None] >= 0), member], dim=-1)
-        return (self._sides(labels)[:, :, None, :, None] & membership[:, None, :, None, :]).flatten(-2).float()
+        in_group = groups[:, None] == self.compared
+        in_reference = ~in_group & (groups[:, None] >= 0)
+        membership = torch.stack([in_reference, in_group], dim=-1)
+        by_side_and_group = self._sides(labels)[:, :, None, :, None] & membership[:, None, :, None, :]
+        return by_side_and_group.flatten(-2).float()
 
     def _adapt(self, scores: Tensor, labels: Tensor, groups: Tensor) -> None:
         filled = labels[:, None] >= 0
         scores = torch.where(filled, scores, 0)
         count = filled.sum().clamp(min=1)
-        spread = ((scores - scores.sum(dim=0) / count).square().mul(filled).sum(dim=0) / count).sqrt()
+        deviations = torch.where(filled, scores - scores.sum(dim=0) / count, 0)
+        spread = (deviations.square().sum(dim=0) / count).sqrt()
         self.scale.copy_(torch.where(spread > 1e-6, spread, self.scale))
         gaps = self._standardized_gaps(scores, labels, self._cells(labels, groups))
         steps = self.step * (gaps / _CLEAR_GAP).clamp(-1, 1)
@@ -146,6 +162,14 @@ class ROCPenalty(_AdaptivePenalty):
         memory_size: Recent rows kept to place the thresholds t and to measure the hard gaps.
         shift_both_classes: Push all of a group's rows near a threshold, not only the constrained class. A network
             that can fit its rows then has to learn a shift for the group, which carries over to new rows.
+
+    Example:
+        >>> penalty = ROCPenalty(fprs=[0.1])
+        >>> scores = torch.randn(64, requires_grad=True)
+        >>> labels = torch.arange(64) % 2
+        >>> groups = torch.arange(64) // 32
+        >>> loss = nn.functional.binary_cross_entropy_with_logits(scores, labels.float())
+        >>> (loss + penalty(scores, labels, groups)).backward()
     """
 
     t: Tensor
@@ -164,17 +188,16 @@ class ROCPenalty(_AdaptivePenalty):
         memory_size: int = 1024,
         shift_both_classes: bool = False,
     ) -> None:
-        points = [
-            (among, check_rate(rate, name))
-            for among, name, rates in (("negatives", "fprs", fprs), ("positives", "tprs", tprs))
-            for rate in to_numpy(rates, name).ravel()
-        ]
+        points = [("negatives", check_rate(rate, "fprs")) for rate in to_numpy(fprs, "fprs").ravel()]
+        points += [("positives", check_rate(rate, "tprs")) for rate in to_numpy(tprs, "tprs").ravel()]
         if not points:
             raise ValueError("A ROC penalty needs at least one rate in fprs or tprs.")
         super().__init__(len(points), num_classes, num_groups, weight, step, memory_size)
-        self.points, self.shift_both_classes = points, shift_both_classes
+        self.points = points
+        self.shift_both_classes = shift_both_classes
         self.register_buffer("alphas", torch.tensor([alpha for _, alpha in points]), persistent=False)
-        self.register_buffer("side", torch.tensor([int(among == "positives") for among, _ in points]), persistent=False)
+        sides = [1 if among == "positives" else 0 for among, _ in points]
+        self.register_buffer("side", torch.tensor(sides), persistent=False)
         self.register_buffer("t", torch.zeros(self.num_cuts, len(points)))
 
     def _rate_gaps(self, flags: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
@@ -184,18 +207,26 @@ class ROCPenalty(_AdaptivePenalty):
         rates = (flags[:, :, None, :, None] * rows).sum(dim=0) / counts.clamp(min=1)
         return rates[..., 1] - rates[..., 0], counts
 
-    def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
+    def _move_thresholds(self, scores: Tensor, labels: Tensor) -> None:
+        """Set each t to the score that a share alpha of its side exceeds. Without rows of that side, it stays."""
         sides = self._sides(labels)
-        ranked = torch.where(sides, scores[..., None], -torch.inf).permute(1, 2, 0).sort(descending=True).values
+        by_cut_and_side = torch.where(sides, scores[..., None], -torch.inf).permute(1, 2, 0)
+        descending = by_cut_and_side.sort(descending=True).values[:, self.side]
         sizes = sides.sum(dim=0)[:, self.side]
         ranks = (self.alphas * sizes).long().clamp(max=len(scores) - 1)
-        self.t.copy_(torch.where(sizes > 0, ranked[:, self.side].gather(2, ranks[..., None])[..., 0], self.t))
-        gaps, counts = self._rate_gaps((scores[..., None] > self.t).float(), cells)
-        return gaps / (self.alphas * (1 - self.alphas) * counts.reciprocal().sum(dim=-1)).sqrt()
+        quantiles = descending.gather(2, ranks[..., None])[..., 0]
+        self.t.copy_(torch.where(sizes > 0, quantiles, self.t))
+
+    def _standardized_gaps(self, scores: Tensor, labels: Tensor, cells: Tensor) -> Tensor:
+        self._move_thresholds(scores, labels)
+        flags = (scores[..., None] > self.t).float()
+        gaps, counts = self._rate_gaps(flags, cells)
+        variances = self.alphas * (1 - self.alphas) * counts.reciprocal().sum(dim=-1)
+        return gaps / variances.sqrt()
 
     def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         if self.shift_both_classes:
-            cells = cells + cells.roll(2, dims=-1)
+            cells = cells + cells.roll(2, dims=-1)  # Each cell gains its group's other class.
         flags = torch.sigmoid((scores[..., None] - self.t) / (_ROC_WIDTH * self.scale[:, None]))
         gaps, counts = self._rate_gaps(flags, cells)
         return gaps, (counts > 0).all(dim=-1)
@@ -205,7 +236,20 @@ class AUCPenalty(_AdaptivePenalty):
     """Close the gap of an AUC constraint.
 
     Args:
-        constraint: A name or five weights, as in `auc_gap`. The other arguments are as in `ROCPenalty`.
+        constraint: "intra_group", "bnsp", "bpsn", "xauc", "equality_gap", or five weights on the elementary measures.
+        num_classes: Ordered classes. The penalty is the mean over their cuts.
+        num_groups: With more than two, the penalty is the mean over each group against the rest.
+        weight: The largest pressure that c can apply.
+        step: How fast c adapts: the most that one adaptation adds to it for good.
+        memory_size: Recent rows kept to measure the hard gap.
+
+    Example:
+        >>> penalty = AUCPenalty("bpsn")
+        >>> scores = torch.randn(64, requires_grad=True)
+        >>> labels = torch.arange(64) % 2
+        >>> groups = torch.arange(64) // 32
+        >>> loss = nn.functional.binary_cross_entropy_with_logits(scores, labels.float())
+        >>> (loss + penalty(scores, labels, groups)).backward()
     """
 
     terms: Tensor
@@ -242,14 +286,18 @@ class AUCPenalty(_AdaptivePenalty):
             return values.take_along_dim(rows.T[..., None, None], dim=0)
 
         # Counting in integers is exact, and deterministic on every device.
-        below = torch.cat([torch.zeros_like(cells[:1]), pick(cells, order)]).long().cumsum(dim=0)
-        lower, upper = (pick(below, torch.searchsorted(ranked, by_cut, right=right)) for right in (False, True))
-        gaps, counts = self._auc_gaps((lower + upper) / 2, cells)
-        return gaps / (counts.reciprocal().sum(dim=-1) / 12).sqrt()
+        ascending_cells = torch.cat([torch.zeros_like(cells[:1]), pick(cells, order)])
+        running_counts = ascending_cells.long().cumsum(dim=0)
+        below = pick(running_counts, torch.searchsorted(ranked, by_cut))
+        below_or_equal = pick(running_counts, torch.searchsorted(ranked, by_cut, right=True))
+        gaps, counts = self._auc_gaps((below + below_or_equal) / 2, cells)
+        variances = counts.reciprocal().sum(dim=-1) / 12  # As of an AUC between identical distributions.
+        return gaps / variances.sqrt()
 
     def _smooth_gaps(self, scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         scaled = (2 / self.scale * scores).T
-        beaten = torch.einsum("knm,mkpi->nkpi", torch.sigmoid(scaled[:, :, None] - scaled[:, None, :]), cells)
+        outscores = torch.sigmoid(scaled[:, :, None] - scaled[:, None, :])
+        beaten = torch.einsum("knm,mkpi->nkpi", outscores, cells)
         gaps, counts = self._auc_gaps(beaten, cells)
         return gaps, (counts > 0).all(dim=-1)
 
@@ -270,3 +318,16 @@ def build_penalty(kind: str, *, num_classes: int, num_groups: int, fpr: float, w
         memory_size=memory_size,
         shift_both_classes=True,
     )
+
+
+def _check_indices(values: Tensor, name: str, low: int, high: int) -> None:
+    if not values.is_cpu:  # Reading values from an accelerator would stall every step.
+        return
+    is_valid = (values >= low) & (values <= high) & (values == values.long())
+    if not is_valid.all():
+        raise ValueError(f"{name} must be integers from {low} to {high}; got {values.unique().tolist()}.")
+
+
+def _shift_in(memory: Tensor, new: Tensor) -> None:
+    """Put `new` at the end of `memory`, whose oldest rows make room."""
+    memory.copy_(torch.cat([memory, new])[-len(memory) :])

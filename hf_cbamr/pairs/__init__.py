@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from ..lazy import lazy_names
-from .evaluation import calibrate_pairs, evaluate_pairs
+from .calibration import calibrate_pairs
+from .evaluation import evaluate_pairs
 from .partitions import partitioned_mean, partitioned_sgd, partitioned_variance
 
 if TYPE_CHECKING:

@@ -13,18 +13,22 @@ _NEGLIGIBLE = 1e-12
 
 def solve_bilinear(positive: np.ndarray, negative: np.ndarray, level: float) -> np.ndarray:
     """The A that maximises <positive, A> subject to (1 + <negative, A>) / 2 <= level and a Frobenius norm <= 1."""
-    bound, reach = 2 * level - 1, np.linalg.norm(negative)
-    if bound < -reach:
+    bound = 2 * level - 1
+    negative_norm = np.linalg.norm(negative)
+    if bound < -negative_norm:
         raise ValueError(
             f"No bilinear similarity averages at most {level:g} on these negative pairs: the least is "
-            f"{(1 - reach) / 2:.6g}. Raise alpha or tolerance."
+            f"{(1 - negative_norm) / 2:.6g}. Raise alpha or tolerance."
         )
-    best = _direction(positive)
-    if reach <= _NEGLIGIBLE or np.vdot(best, negative) <= bound:
-        return best
-    along, share = negative / reach, bound / reach
+    unconstrained = _direction(positive)
+    if negative_norm <= _NEGLIGIBLE or np.vdot(unconstrained, negative) <= bound:
+        return unconstrained
+    # The bound fixes A's part along `negative`. The rest of its norm goes across, towards `positive`.
+    along = negative / negative_norm
     across = _direction(positive - np.vdot(positive, along) * along)
-    return share * along + np.sqrt(max(0.0, 1 - share**2)) * across
+    length_along = bound / negative_norm
+    length_across = np.sqrt(max(0.0, 1 - length_along**2))
+    return length_along * along + length_across * across
 
 
 def _direction(matrix: np.ndarray) -> np.ndarray:
@@ -44,6 +48,12 @@ class BilinearSimilarity(SimilarityEstimator):
 
     Attributes:
         matrix_: A, symmetric, of shape (D, D).
+
+    Example:
+        >>> items = [[1.0, 0.1], [1.0, -0.1], [0.1, 1.0], [-0.1, 1.0]]
+        >>> model = BilinearSimilarity().fit(items, ["ann", "ann", "bo", "bo"])
+        >>> model.similarity([[1, 0], [1, 0]], [[1, 0], [0, 1]]).round(2).tolist()
+        [0.85, 0.5]
     """
 
     def __init__(self, *, alpha: float = 0.5, tolerance: float = 0.0) -> None:
@@ -51,20 +61,37 @@ class BilinearSimilarity(SimilarityEstimator):
         self.tolerance = tolerance
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Solve over all pairs. Sums per identity stand in for the pairs, so the cost is linear in the rows."""
+        """Solve over all pairs. Sums per identity stand in for the pairs, so the cost is linear in the rows.
+
+        Args:
+            X: The items' features, of shape (N, D).
+            y: Each item's identity.
+
+        Returns:
+            This estimator, fitted.
+        """
         level = loosened_level(self.alpha, self.tolerance, "alpha")
         items = Items.group(X, y)
         rows = unit_rows(items.features)
-        sums, total = np.add.reduceat(rows, items.starts), rows.sum(axis=0)
-        within = sums.T @ sums
-        positive = (within - rows.T @ rows) / (2 * items.num_positives)
-        negative = (np.outer(total, total) - within) / (2 * items.num_negatives)
-        self.matrix_ = solve_bilinear(positive, negative, level)
+        identity_sums = np.add.reduceat(rows, items.starts)
+        total = rows.sum(axis=0)
+        # Sums of the outer products x z' over ordered pairs of rows.
+        with_itself = rows.T @ rows
+        within_identities = identity_sums.T @ identity_sums
+        over_all = np.outer(total, total)
+        positive_mean = (within_identities - with_itself) / (2 * items.num_positives)
+        negative_mean = (over_all - within_identities) / (2 * items.num_negatives)
+        self.matrix_ = solve_bilinear(positive_mean, negative_mean, level)
         self._check_columns(X, reset=True)
         return self
 
     def _similarity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         # The polarisation identity: x + z and |x - z| do not depend on the order of the sides, even in rounding.
-        first, second = unit_rows(first), unit_rows(second)
-        total, difference = first + second, first - second
-        return 0.5 + (np.vecdot(total @ self.matrix_, total) - np.vecdot(difference @ self.matrix_, difference)) / 8
+        first = unit_rows(first)
+        second = unit_rows(second)
+        total = first + second
+        difference = first - second
+        return 0.5 + (self._quadratic_form(total) - self._quadratic_form(difference)) / 8
+
+    def _quadratic_form(self, rows: np.ndarray) -> np.ndarray:
+        return np.vecdot(rows @ self.matrix_, rows)

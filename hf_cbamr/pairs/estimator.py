@@ -17,14 +17,30 @@ class SimilarityEstimator(BaseEstimator, ABC):
     n_features_in_: int
 
     def similarity(self, first: Any, second: Any) -> np.ndarray:
-        """The score of each pair of rows. Swapping the two sides changes no bit of it."""
+        """Score pairs. Swapping the two sides changes no bit of a score.
+
+        Args:
+            first: The features of each pair's first item, of shape (n, D).
+            second: Those of its second item, of the same shape.
+
+        Returns:
+            The n scores. A higher one means more alike.
+        """
         check_is_fitted(self)
         sides = check_sides(first, second, self.n_features_in_)
         self._check_columns(first, second, reset=False)
         return self._similarity(*sides)
 
     def score(self, X: Any, y: Any) -> float:
-        """The AUC over all pairs, which scikit-learn's searches maximise."""
+        """Measure the similarity, for scikit-learn's searches to maximise.
+
+        Args:
+            X: The items' features, of shape (N, D).
+            y: Each item's identity.
+
+        Returns:
+            The AUC over all pairs.
+        """
         check_is_fitted(self)
         self._check_columns(X, reset=False)
         # The AUC does not depend on the rate, and one half never warns of too few negatives.

@@ -16,7 +16,8 @@ def check_features(features: Any, name: str = "features") -> np.ndarray:
     values = to_numpy(features, name).astype(np.float64, copy=False)
     if values.ndim != 2 or values.size == 0:
         raise ValueError(f"{name} must have shape (items, dimensions) and not be empty, but has shape {values.shape}.")
-    if len(rows := np.flatnonzero(~np.isfinite(values).all(axis=1))):
+    rows = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    if len(rows):
         raise ValueError(
             f"{name} holds NaN or infinite values in {len(rows)} row(s), first in row {rows[0]}. "
             "Check whether the model diverged, or drop those rows."
@@ -26,7 +27,8 @@ def check_features(features: Any, name: str = "features") -> np.ndarray:
 
 def check_sides(first: Any, second: Any, width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The two sides of a list of pairs."""
-    first, second = check_features(first, "first"), check_features(second, "second")
+    first = check_features(first, "first")
+    second = check_features(second, "second")
     if first.shape != second.shape:
         raise ValueError(f"first has shape {first.shape} and second {second.shape}: pass one row of each per pair.")
     if width not in (None, first.shape[1]):
@@ -51,7 +53,8 @@ def loosened_level(level: float, tolerance: float, name: str) -> float:
 def unit_rows(features: np.ndarray) -> np.ndarray:
     # Scaled first, so that squaring can neither overflow nor underflow.
     largest = np.abs(features).max(axis=1, keepdims=True)
-    if zeros := np.count_nonzero(largest == 0):
+    zeros = np.count_nonzero(largest == 0)
+    if zeros:
         raise ValueError(f"{zeros} row(s) are all zeros and have no direction to compare. Drop those rows.")
     scaled = features / largest
     return scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
@@ -69,10 +72,13 @@ class Items:
     @classmethod
     def group(cls, features: Any, identities: Any, *, need_positives: bool = True) -> "Items":
         features = check_features(features)
-        if np.ndim(identities.cpu() if hasattr(identities, "cpu") else identities) != 1:
+        if hasattr(identities, "cpu"):  # A tensor, which may be on an accelerator.
+            identities = identities.cpu()
+        if np.ndim(identities) != 1:
             raise ValueError("identities must be a flat list with one name or number per row.")
         codes, _ = encode(identities, len(features), "identities")
-        if missing := np.count_nonzero(codes < 0):
+        missing = np.count_nonzero(codes < 0)
+        if missing:
             raise ValueError(f"identities is missing for {missing} row(s). Name their identity, or drop those rows.")
         sizes = np.bincount(codes)
         if len(sizes) < 2:
@@ -83,7 +89,7 @@ class Items:
                 "Pass at least two rows of one identity."
             )
         order = np.argsort(codes, kind="stable")
-        return cls(features[order], codes[order], np.cumsum(sizes) - sizes, sizes)
+        return cls(features=features[order], identity=codes[order], starts=np.cumsum(sizes) - sizes, sizes=sizes)
 
     @property
     def num_positives(self) -> int:
@@ -98,14 +104,17 @@ class Items:
         partners = self.sizes[self.identity] - 1
         first = rng.choice(len(partners), count, p=partners / partners.sum())
         second = self.starts[self.identity[first]] + rng.integers(partners[first])
-        return first, second + (second >= first)
+        second[second >= first] += 1  # Steps over the first row itself.
+        return first, second
 
     def sample_negatives(self, count: int, rng: np.random.Generator) -> Pairs:
         """Different-identity pairs, uniformly with replacement."""
         partners = len(self.identity) - self.sizes[self.identity]
         first = rng.choice(len(partners), count, p=partners / partners.sum())
-        second, own = rng.integers(partners[first]), self.identity[first]
-        return first, second + self.sizes[own] * (second >= self.starts[own])
+        second = rng.integers(partners[first])
+        own = self.identity[first]
+        # Steps over the rows of the first one's identity.
+        return first, np.where(second >= self.starts[own], second + self.sizes[own], second)
 
     def sample_tuples(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """One random row of each identity, `count` times: shape (count, identities)."""
@@ -113,5 +122,7 @@ class Items:
 
     def disjoint_negatives(self, rng: np.random.Generator) -> Pairs:
         """Negative pairs that share no identity, and so are independent: half as many as there are identities."""
-        rows, count = rng.permutation(self.sample_tuples(1, rng)[0]), len(self.sizes) // 2
+        [one_row_each] = self.sample_tuples(1, rng)
+        rows = rng.permutation(one_row_each)
+        count = len(rows) // 2
         return rows[:count], rows[count : 2 * count]

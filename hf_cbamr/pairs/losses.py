@@ -30,7 +30,15 @@ class _PairLoss(nn.Module):
         self.cache = EmbeddingCache(1, check_count(cache_size, "cache_size"), 1)
 
     def forward(self, embeddings: Tensor, identities: Tensor) -> Tensor:
-        """The float32 loss of embeddings (N, D) and identity numbers (N,); zero if one kind of pair is missing."""
+        """Compute the loss of all pairs inside a batch.
+
+        Args:
+            embeddings: Shape (N, D).
+            identities: Each row's identity as a number, shape (N,).
+
+        Returns:
+            A float32 scalar. It is zero if the batch lacks positive or negative pairs.
+        """
         if embeddings.ndim != 2 or identities.shape != embeddings.shape[:1]:
             raise ValueError(
                 f"embeddings has shape {tuple(embeddings.shape)} and identities {tuple(identities.shape)}. "
@@ -40,18 +48,30 @@ class _PairLoss(nn.Module):
             raise ValueError(f"The loss holds a cache: move it with loss.to('{embeddings.device}').")
         with full_precision(embeddings.device):
             unit = functional.normalize(embeddings.float())
-            scores, same = unit @ unit.T / self.temperature, identities[:, None] == identities
-            positives, negatives = scores[same.triu(1)], scores[(~same).triu(1)]
+            scores = unit @ unit.T / self.temperature
+            same = identities[:, None] == identities
+            positives = scores[same.triu(1)]
+            negatives = scores[(~same).triu(1)]
             if not scores.isfinite().all():
                 return scores.sum()  # let the trainer or the gradient scaler see it, and keep it out of the state
             if self.training:
-                # A batch may have more pairs than the cache; an even stride then keeps all its rows represented.
-                kept = negatives[:: len(negatives) // self.cache.size + 1]
-                self.cache.push(kept[:, None], torch.zeros_like(kept, dtype=torch.long), accept=kept.isfinite())
+                self._remember(negatives)
             if not (len(positives) and len(negatives)):
                 return 0 * scores.sum()
-            cached = self.cache.embeddings[:-1, 0][self.cache.filled()[0]].float()
+            cached = self._cached_negatives()
             return self._loss(positives, negatives, cached if len(cached) else negatives.detach())
+
+    def _remember(self, negatives: Tensor) -> None:
+        # A batch may have more pairs than the cache; an even stride then keeps all its rows represented.
+        stride = len(negatives) // self.cache.size + 1
+        kept = negatives[::stride]
+        self.cache.push(kept[:, None], torch.zeros_like(kept, dtype=torch.long), accept=kept.isfinite())
+
+    def _cached_negatives(self) -> Tensor:
+        """The cache holds each score as an embedding of width 1, all in one class."""
+        slots = self.cache.embeddings[:-1, 0]
+        is_filled = self.cache.filled()[0]
+        return slots[is_filled].float()
 
     def _loss(self, positives: Tensor, negatives: Tensor, cached: Tensor) -> Tensor:
         raise NotImplementedError
@@ -67,18 +87,28 @@ class PairRankLoss(_PairLoss):
         sigma: The width of the Gaussian weight, in shares of the negative pairs. Smaller is more focused.
         temperature: Cosines are divided by it.
         cache_size: The number of negative pairs' scores that are kept.
+
+    Example:
+        >>> embeddings = torch.randn(8, 16, requires_grad=True)
+        >>> identities = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3])
+        >>> PairRankLoss(fpr=0.1)(embeddings, identities).backward()
+        >>> embeddings.grad.shape
+        torch.Size([8, 16])
     """
 
     def __init__(
         self, fpr: float = 0.01, *, sigma: float = 0.1, temperature: float = 0.2, cache_size: int = 4096
     ) -> None:
         super().__init__(temperature, cache_size)
-        self.fpr, self.sigma = check_rate(fpr, "fpr"), _check_positive(sigma, "sigma")
+        self.fpr = check_rate(fpr, "fpr")
+        self.sigma = _check_positive(sigma, "sigma")
 
     def _loss(self, positives: Tensor, negatives: Tensor, cached: Tensor) -> Tensor:
-        ranks = rank_among(negatives.detach()[None], cached[None], torch.ones_like(cached, dtype=torch.bool)[None])[0]
+        is_cached = torch.ones_like(cached, dtype=torch.bool)
+        [ranks] = rank_among(negatives.detach()[None], cached[None], is_cached[None])
         weights = rank_weights(ranks, torch.ones_like(ranks, dtype=torch.bool), self.fpr, self.sigma)
-        return logistic(positives[:, None] - negatives).mean(0) @ weights
+        loss_per_negative = logistic(positives[:, None] - negatives).mean(dim=0)
+        return loss_per_negative @ weights
 
 
 class PointwiseROCLoss(_PairLoss):
@@ -93,6 +123,13 @@ class PointwiseROCLoss(_PairLoss):
         weight: The largest weight of the constraint.
         temperature: Cosines are divided by it.
         cache_size: The number of negative pairs' scores from which the threshold is read.
+
+    Example:
+        >>> embeddings = torch.randn(8, 16, requires_grad=True)
+        >>> identities = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3])
+        >>> PointwiseROCLoss(fpr=0.1, tolerance=0.02)(embeddings, identities).backward()
+        >>> embeddings.grad.shape
+        torch.Size([8, 16])
     """
 
     multiplier: Tensor
@@ -107,11 +144,13 @@ class PointwiseROCLoss(_PairLoss):
         cache_size: int = 4096,
     ) -> None:
         super().__init__(temperature, cache_size)
-        self.level, self.weight = loosened_level(fpr, tolerance, "fpr"), _check_positive(weight, "weight")
+        self.level = loosened_level(fpr, tolerance, "fpr")
+        self.weight = _check_positive(weight, "weight")
         self.register_buffer("multiplier", torch.zeros(()))
 
     def _loss(self, positives: Tensor, negatives: Tensor, cached: Tensor) -> Tensor:
-        threshold = cached.kthvalue(len(cached) - false_positive_budget(self.level, len(cached))).values
+        allowed = false_positive_budget(self.level, len(cached))
+        threshold = cached.kthvalue(len(cached) - allowed).values
         excess = torch.sigmoid(negatives - threshold).mean() - self.level
         if self.training:
             self.multiplier.add_(_MULTIPLIER_STEP * excess.detach().sign()).clamp_(0, 1)

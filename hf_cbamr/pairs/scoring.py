@@ -1,7 +1,7 @@
 """Score pairs of items a block at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,17 @@ from .items import Items, unit_rows
 
 # Maps two (N, D) arrays to the N scores of their paired rows.
 Similarity = Callable[[np.ndarray, np.ndarray], Any]
-# Negative pairs' scores and their two identities, all of one shape.
-Block = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 BLOCK_SIZE = 2**22
 _GRID = 2.0**26
+
+
+class Block(NamedTuple):
+    """Negative pairs' scores, and the identities of their first and second items, all of one shape."""
+
+    scores: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
 
 
 def cosine_rows(features: np.ndarray) -> np.ndarray:
@@ -32,14 +38,18 @@ class PairScorer:
     def __init__(self, items: Items, similarity: Similarity | None) -> None:
         if similarity is not None and not callable(similarity):
             raise ValueError(f"similarity must be a function of two arrays, or None for cosine, but is {similarity!r}.")
-        self.items, self.similarity = items, similarity
+        self.items = items
+        self.similarity = similarity
         self.features = cosine_rows(items.features) if similarity is None else items.features
 
     def pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The scores of listed pairs of rows."""
         step = max(1, BLOCK_SIZE // 16 // self.features.shape[1])
-        chunks = [slice(start, start + step) for start in range(0, len(first), step)]
-        return np.concatenate([self._score(self.features[first[c]], self.features[second[c]]) for c in chunks])
+        scores = []
+        for start in range(0, len(first), step):
+            chunk = slice(start, start + step)
+            scores.append(self._score(self.features[first[chunk]], self.features[second[chunk]]))
+        return np.concatenate(scores)
 
     def positives(self) -> dict[int, np.ndarray]:
         """The sorted scores of each identity's own pairs, for the identities that have any."""
@@ -47,7 +57,7 @@ class PairScorer:
         for identity in np.flatnonzero(self.items.sizes > 1).tolist():
             start = self.items.starts[identity]
             stop = start + self.items.sizes[identity]
-            blocks = [self._grid(rows, np.arange(rows[0], stop)) for rows in _row_blocks(start, stop)]
+            blocks = [self._grid(rows, np.arange(rows[0], stop)) for rows in _row_blocks(start, stop, BLOCK_SIZE)]
             above_diagonal = [block[~np.tri(*block.shape, dtype=np.bool_)] for block in blocks]
             scores[identity] = np.sort(np.concatenate(above_diagonal))
         return scores
@@ -55,21 +65,24 @@ class PairScorer:
     def all_negatives(self) -> Iterator[Block]:
         """Every negative pair, once."""
         identity = self.items.identity
-        for rows in _row_blocks(0, len(identity)):
+        for rows in _row_blocks(0, len(identity), BLOCK_SIZE):
             # Rows are sorted by identity: past `mixed`, every column pairs with every row as a negative.
             mixed = np.searchsorted(identity, identity[rows[-1]], "right")
-            near, far = np.arange(rows[0], mixed), np.arange(mixed, len(identity))
+            near = np.arange(rows[0], mixed)
             first, second = np.nonzero(identity[rows, None] < identity[near])
             if len(first):
-                yield self._grid(rows, near)[first, second], identity[rows[first]], identity[near[second]]
+                scores = self._grid(rows, near)[first, second]
+                yield Block(scores, identity[rows[first]], identity[near[second]])
+            far = np.arange(mixed, len(identity))
             if len(far):
                 first, second = np.broadcast_arrays(identity[rows, None], identity[far])
-                yield self._grid(rows, far), first, second
+                yield Block(self._grid(rows, far), first, second)
 
     def sampled_negatives(self, count: int, rng: np.random.Generator) -> Iterator[Block]:
+        """`count` negative pairs, drawn uniformly with replacement."""
         for start in range(0, count, BLOCK_SIZE):
             first, second = self.items.sample_negatives(min(BLOCK_SIZE, count - start), rng)
-            yield self.pairs(first, second), self.items.identity[first], self.items.identity[second]
+            yield Block(self.pairs(first, second), self.items.identity[first], self.items.identity[second])
 
     def tuple_negatives(self, count: int, rng: np.random.Generator) -> Iterator[Block]:
         """All pairs inside each of `count` tuples that hold one row per identity."""
@@ -80,13 +93,14 @@ class PairScorer:
             if len(first):
                 first = rows[first]
                 scores = self.pairs(tuples[:, first].ravel(), tuples[:, second].ravel())
-                yield scores, np.tile(first, count), np.tile(second, count)
+                yield Block(scores, np.tile(first, count), np.tile(second, count))
 
     def _grid(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The scores of two runs of consecutive rows against each other."""
         if self.similarity is None:
             return self.features[rows[0] : rows[-1] + 1] @ self.features[columns[0] : columns[-1] + 1].T
-        return self.pairs(rows.repeat(len(columns)), np.tile(columns, len(rows))).reshape(len(rows), -1)
+        scores = self.pairs(rows.repeat(len(columns)), np.tile(columns, len(rows)))
+        return scores.reshape(len(rows), len(columns))
 
     def _score(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if self.similarity is None:
@@ -99,9 +113,10 @@ class PairScorer:
         return scores
 
 
-def _row_blocks(start: int, stop: int, size: int | None = None) -> Iterator[np.ndarray]:
-    """Runs of rows that hold about `size` pairs with the rows from theirs on."""
+def _row_blocks(start: int, stop: int, num_pairs: int) -> Iterator[np.ndarray]:
+    """Runs of rows that each form about `num_pairs` pairs with the rows from theirs on."""
     while start < stop:
-        rows = np.arange(start, min(stop, start + max(1, (BLOCK_SIZE if size is None else size) // (stop - start))))
+        num_rows = max(1, num_pairs // (stop - start))
+        rows = np.arange(start, min(stop, start + num_rows))
         yield rows
         start += len(rows)

@@ -41,9 +41,12 @@ class IdentitySampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         rng = np.random.default_rng([self.seed, self.epoch])
-        size = self.run_length
-        runs = [rows[at : at + size] for rows in map(rng.permutation, self.rows) for at in range(0, len(rows), size)]
-        return iter(np.concatenate([runs[index] for index in rng.permutation(len(runs))]).tolist())
+        runs = []
+        for rows in self.rows:
+            shuffled = rng.permutation(rows)
+            runs += [shuffled[start : start + self.run_length] for start in range(0, len(rows), self.run_length)]
+        shuffled_runs = [runs[index] for index in rng.permutation(len(runs))]
+        return iter(np.concatenate(shuffled_runs).tolist())
 
 
 class PairTrainer(AdaptedTrainer):
@@ -55,6 +58,7 @@ class PairTrainer(AdaptedTrainer):
     Args:
         model: A classifier with as many outputs as the embedding has dimensions.
         args: Plain `TrainingArguments`.
+        data_collator: Turns rows into a batch. By default the raw inputs are prepared for the model.
         train_dataset: Rows such as a split from `load_identities`. A stream must itself keep an identity's rows near
             each other.
         eval_dataset: Rows of other identities.
@@ -66,6 +70,18 @@ class PairTrainer(AdaptedTrainer):
         augment: The augmentation of training images: "none", "light" or "autoaugment".
         *others: Other arguments of `transformers.Trainer`, by position.
         **kwargs: Other arguments of `transformers.Trainer`.
+
+    Example:
+        ```python
+        splits = load_identities("people/")
+        model = AutoModelForImageClassification.from_pretrained(
+            "timm/resnet18.a1_in1k", num_labels=128, ignore_mismatched_sizes=True
+        )
+        args = TrainingArguments("runs/people", per_device_train_batch_size=40)
+        trainer = PairTrainer(model, args, train_dataset=splits["train"], eval_dataset=splits["validation"])
+        trainer.train()
+        embeddings = trainer.to_verifier().embed(splits["test"])
+        ```
     """
 
     _EXPORT_MARKER = VERIFIER_FILE
@@ -163,7 +179,11 @@ class PairTrainer(AdaptedTrainer):
         return self.to_verifier()
 
     def to_verifier(self) -> Verifier:
-        """A copy of the model as a `Verifier`, not yet calibrated."""
+        """Package the model for use.
+
+        Returns:
+            A copy of the model with its preprocessing, as a `Verifier` that is not yet calibrated.
+        """
         self._get_ready()
         self._stop_if_diverged()
         if not self.is_in_train:

@@ -11,7 +11,7 @@ from ..metrics.auc import binary_auc
 from ..metrics.inputs import check_rate, to_numpy
 from .estimator import SimilarityEstimator
 from .items import Items, check_count, check_sides
-from .ranking_tree import Grower, Node, gains, leaf_scores, pair_features, prune
+from .ranking_tree import Grower, Node, leaf_scores, pair_features, prune, split_gains
 
 # Leaf scores are sums of powers of two, and float64 tells this many levels apart.
 _MAX_DEPTH = 52
@@ -36,6 +36,12 @@ class TreeRank(SimilarityEstimator):
 
     Attributes:
         min_gains_: The cutoff at which each tree was pruned.
+
+    Example:
+        >>> items = [[0.0], [0.1], [1.0], [1.1], [2.0], [2.1]]
+        >>> model = TreeRank(max_depth=1).fit(items, [0, 0, 1, 1, 2, 2])
+        >>> model.similarity([[5.0], [5.0]], [[5.1], [7.0]]).tolist()
+        [1.0, 0.5]
     """
 
     def __init__(
@@ -64,7 +70,15 @@ class TreeRank(SimilarityEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from items and their identities."""
+        """Learn from items and their identities.
+
+        Args:
+            X: The items' features, of shape (N, D).
+            y: Each item's identity.
+
+        Returns:
+            This estimator, fitted.
+        """
         items = Items.group(X, y)
         self._check_columns(X, reset=True)
         total = items.num_positives + items.num_negatives
@@ -74,29 +88,45 @@ class TreeRank(SimilarityEstimator):
             if self.n_estimators == 1 and total <= self.max_pairs:
                 first, second = np.triu_indices(len(items.identity), 1)
             else:
-                first, second = np.hstack([items.sample_positives(half, rng), items.sample_negatives(half, rng)])
+                positives = items.sample_positives(half, rng)
+                negatives = items.sample_negatives(half, rng)
+                first, second = np.hstack([positives, negatives])
             return first, second, items.identity[first] == items.identity[second]
 
         return self._fit(items.features, draw)
 
     def fit_pairs(self, first: Any, second: Any, same: Any) -> Self:
-        """Learn from listed pairs; `same` is true for the positive ones. Bagging resamples each kind."""
+        """Learn from listed pairs. Bagging resamples the positive and the negative ones apart.
+
+        Args:
+            first: The features of each pair's first item, of shape (n, D).
+            second: Those of its second item, of the same shape.
+            same: Whether each pair shows one identity.
+
+        Returns:
+            This estimator, fitted.
+        """
         sides = check_sides(first, second)
         self._check_columns(first, second, reset=True)
         first, second = sides
         same = to_numpy(same, "same")
         if same.shape != (len(first),) or not np.isin(same, (0, 1)).all():
             raise ValueError(f"same must hold one true or false for each of the {len(first)} pairs.")
-        kinds = np.flatnonzero(same), np.flatnonzero(same == 0)
-        if not all(map(len, kinds)):
-            raise ValueError(f"There is no {'negative' if same.all() else 'positive'} pair. Pass pairs of both kinds.")
+        positives = np.flatnonzero(same)
+        negatives = np.flatnonzero(same == 0)
+        if not (len(positives) and len(negatives)):
+            missing = "negative" if len(positives) else "positive"
+            raise ValueError(f"There is no {missing} pair. Pass pairs of both kinds.")
         # Equal rows are one item, which folds must keep on one side.
-        features, rows = np.unique(np.vstack([first, second]), axis=0, return_inverse=True)
-        rows = rows.reshape(2, -1)
+        features, item_of_row = np.unique(np.vstack([first, second]), axis=0, return_inverse=True)
+        first_items, second_items = item_of_row.reshape(2, -1)
 
         def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            drawn = np.concatenate([kind if self.n_estimators == 1 else rng.choice(kind, len(kind)) for kind in kinds])
-            return rows[0, drawn], rows[1, drawn], same[drawn] == 1
+            kinds = [positives, negatives]
+            if self.n_estimators > 1:
+                kinds = [rng.choice(pairs, len(pairs)) for pairs in kinds]
+            drawn = np.concatenate(kinds)
+            return first_items[drawn], second_items[drawn], same[drawn] == 1
 
         return self._fit(features, draw)
 
@@ -105,8 +135,10 @@ class TreeRank(SimilarityEstimator):
         seeds = check_random_state(self.random_state).randint(2**31 - 1, size=count)
         growers = [self._grower(features.shape[1], np.random.default_rng(seed)) for seed in seeds]
         jobs = (delayed(self._fit_tree)(grower, features, draw) for grower in growers)
-        self._trees, cutoffs = zip(*Parallel(self.n_jobs, prefer="threads")(jobs), strict=True)
-        self.min_gains_, self.n_features_in_ = np.array(cutoffs), features.shape[1]
+        fitted = Parallel(self.n_jobs, prefer="threads")(jobs)
+        self._trees, cutoffs = zip(*fitted, strict=True)
+        self.min_gains_ = np.array(cutoffs)
+        self.n_features_in_ = features.shape[1]
         return self
 
     def _grower(self, width: int, rng: np.random.Generator) -> Grower:
@@ -114,20 +146,34 @@ class TreeRank(SimilarityEstimator):
             raise ValueError(f"max_depth must be at most {_MAX_DEPTH}, but is {self.max_depth}.")
         if not self.min_gain >= 0:
             raise ValueError(f"min_gain must be at least 0, but is {self.min_gain}.")
-        named: dict[Any, int] = {None: width, "sqrt": round(width**0.5)}
-        max_features = named.get(self.max_features) or check_count(self.max_features, "max_features")
-        if max_features > width:
-            raise ValueError(f"max_features is {max_features}, but the items have only {width} features.")
-        max_fpr = 1.0 if self.max_fpr is None else check_rate(self.max_fpr, "max_fpr")
-        return Grower(self.max_depth, check_count(self.splitter_depth, "splitter_depth"), max_fpr, max_features, rng)
+        return Grower(
+            max_depth=self.max_depth,
+            max_features=self._coordinates_per_node(width),
+            max_fpr=1.0 if self.max_fpr is None else check_rate(self.max_fpr, "max_fpr"),
+            splitter_depth=check_count(self.splitter_depth, "splitter_depth"),
+            rng=rng,
+        )
+
+    def _coordinates_per_node(self, width: int) -> int:
+        if self.max_features is None:
+            return width
+        if self.max_features == "sqrt":
+            return round(width**0.5)
+        count = check_count(self.max_features, "max_features")
+        if count > width:
+            raise ValueError(f"max_features is {count}, but the items have only {width} features.")
+        return count
 
     def _fit_tree(self, grower: Grower, items: np.ndarray, draw: _DrawPairs) -> tuple[Node | None, float]:
         first, second, same = draw(grower.rng)
-        features, cutoff = pair_features(items[first], items[second]), self.min_gain
+        features = pair_features(items[first], items[second])
+        cutoff = self.min_gain
         if self.cv is not None:
             folds = grower.rng.permutation(len(items)) % check_count(self.cv, "cv", 2)
-            cutoff = max(cutoff, _choose_cutoff(grower, features, same, folds[first], folds[second]))
-        return prune(grower.grow(features, same), cutoff), cutoff
+            validated = _choose_cutoff(grower, features, same, folds[first], folds[second])
+            cutoff = max(cutoff, validated)
+        tree = grower.grow(features, same)
+        return prune(tree, cutoff), cutoff
 
     def _similarity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         features = pair_features(first, second)
@@ -140,16 +186,24 @@ def _choose_cutoff(
     """The mean of each fold's best cutoff. A pair with one item in the fold is neither trained on nor held out."""
     best = []
     for fold in np.unique(first_fold):
-        train, held = (first_fold != fold) & (second_fold != fold), (first_fold == fold) & (second_fold == fold)
+        train = (first_fold != fold) & (second_fold != fold)
+        held = (first_fold == fold) & (second_fold == fold)
         if len(np.unique(same[train])) < 2 or len(np.unique(same[held])) < 2:
             continue
         tree = grower.grow(features[train], same[train])
-        # Halfway between gains, since the refitted tree's will differ a little; largest first, so ties prune more.
-        steps = np.unique([0.0, *gains(tree)])[::-1]
-        cutoffs = np.append((steps[:-1] + steps[1:]) / 2, 0.0)
-        sides = features[held & ~same], features[held & same]
-        aucs = [binary_auc(*(leaf_scores(prune(tree, cutoff), side) for side in sides)) for cutoff in cutoffs]
-        best.append(cutoffs[np.argmax(aucs)])
+        best.append(_best_cutoff(tree, negatives=features[held & ~same], positives=features[held & same]))
     if not best:
         raise ValueError("No fold holds both positive and negative pairs. Lower cv, or set min_gain instead.")
     return float(np.mean(best))
+
+
+def _best_cutoff(tree: Node | None, negatives: np.ndarray, positives: np.ndarray) -> float:
+    """The pruning cutoff with the highest AUC on these pairs' features."""
+    # Halfway between gains, since the refitted tree's will differ a little; largest first, so ties prune more.
+    gains = np.unique([0.0, *split_gains(tree)])[::-1]
+    cutoffs = np.append((gains[:-1] + gains[1:]) / 2, 0.0)
+    aucs = []
+    for cutoff in cutoffs:
+        pruned = prune(tree, cutoff)
+        aucs.append(binary_auc(leaf_scores(pruned, negatives), leaf_scores(pruned, positives)))
+    return cutoffs[np.argmax(aucs)]

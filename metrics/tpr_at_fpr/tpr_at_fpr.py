@@ -55,6 +55,13 @@ def _check_options(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _as_stored(values: np.ndarray) -> np.ndarray:
+    """Float64, with a single column as a flat list."""
+    if values.shape[1:] == (1,):
+        values = values[:, 0]
+    return values.astype(np.float64)
+
+
 def _has_a_column_per_class(scores: np.ndarray, labels: np.ndarray, num_classes: int | None) -> bool:
     if scores.ndim == 1:
         return False
@@ -73,16 +80,16 @@ class TprAtFpr(evaluate.Metric):
         if config_name not in (None, "default"):
             raise ValueError(f"tpr_at_fpr has no configuration {config_name!r}. Give a rate as fpr=0.01.")
         inherited = {*inspect.signature(evaluate.EvaluationModule.__init__).parameters, "hash"}
-        super().__init__(config_name, **{name: options.pop(name) for name in inherited & options.keys()})
+        base_options = {name: options.pop(name) for name in inherited & options.keys()}
+        super().__init__(config_name, **base_options)
         self._options = _OPTIONS | _check_options(options)
 
     def compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> dict[str, Any] | None:
         """Compute the metric. A wrong option is refused before the rows that were added are used up."""
         if "prediction_scores" in options:
             raise ValueError("predictions is missing: this metric takes its scores under that name.")
-        return super().compute(
-            predictions=predictions, references=references, **self._options | _check_options(options)
-        )
+        options = self._options | _check_options(options)
+        return super().compute(predictions=predictions, references=references, **options)
 
     def add(self, *, prediction: Any = None, reference: Any = None, **kwargs: Any) -> None:
         """Add one row. `evaluate.combine` passes it under the plural names."""
@@ -120,8 +127,7 @@ class TprAtFpr(evaluate.Metric):
             raise ValueError(f"There are {len(scores)} predictions for {len(labels)} references: pass one per row.")
         if len(scores) == 0:
             raise ValueError("predictions is empty: pass at least one row.")
-        scores, labels = (values[:, 0] if values.shape[1:] == (1,) else values for values in (scores, labels))
-        super().add_batch(predictions=scores.astype(np.float64), references=labels.astype(np.float64), **kwargs)
+        super().add_batch(predictions=_as_stored(scores), references=_as_stored(labels), **kwargs)
 
     def _compute(self, predictions: Any, references: Any, fpr: Any, **options: Any) -> dict[str, Any]:
         scores = np.asarray(predictions)

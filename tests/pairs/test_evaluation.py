@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from hf_cbamr.metrics import FewNegativesWarning, tpr_at_fpr
-from hf_cbamr.pairs import calibrate_pairs, evaluate_pairs, evaluation, scoring
+from hf_cbamr.pairs import bootstrap, calibrate_pairs, evaluate_pairs, scoring
 from hf_cbamr.pairs.items import Items
 from hf_cbamr.pairs.verifier import explain_rates
 
@@ -36,7 +36,8 @@ def test_blocks_equal_the_metric_on_listed_pairs(monkeypatch, block_size, sizes,
     monkeypatch.setattr(scoring, "BLOCK_SIZE", block_size)
     X, y = people(sizes)
     same, scores = listed(cosine_similarity(X), y)
-    point, expected = evaluate_pairs(X, y, fpr, num_resamples=5), tpr_at_fpr(same, scores, fpr)
+    point = evaluate_pairs(X, y, fpr, num_resamples=5)
+    expected = tpr_at_fpr(same, scores, fpr)
     assert (point.tpr, point.observed_fpr) == (expected.tpr, expected.cut_fpr[0])
     assert (point.positives, point.negatives) == (same.sum(), (~same).sum())
     assert point.threshold == pytest.approx(expected.thresholds[0], abs=1e-7)
@@ -49,7 +50,8 @@ def test_own_similarity_with_ties(monkeypatch, block_size):
     X, y = people([6] * 8, width=2)
     X = X.round()
     same, scores = listed(-np.abs(X[:, None] - X).sum(axis=2), y)
-    point, expected = evaluate_pairs(X, [f"p{i}" for i in y], 0.2, similarity=closeness), tpr_at_fpr(same, scores, 0.2)
+    point = evaluate_pairs(X, [f"p{i}" for i in y], 0.2, similarity=closeness)
+    expected = tpr_at_fpr(same, scores, 0.2)
     assert (point.tpr, point.observed_fpr, point.threshold) == (expected.tpr, *expected.cut_fpr, *expected.thresholds)
     assert point.auc == pytest.approx(roc_auc_score(same, scores))
 
@@ -101,7 +103,9 @@ def test_tuples_weight_pairs_of_identities_equally():
 
 def test_interval_equals_a_bootstrap_that_copies_identities():
     X, y = people([2, 3, 4, 5, 6, 1] * 2)
-    cosines, rng, tprs = cosine_similarity(X), np.random.default_rng(1), []
+    cosines = cosine_similarity(X)
+    rng = np.random.default_rng(1)
+    tprs = []
     for _ in range(1500):
         drawn = [np.flatnonzero(y == identity) for identity in rng.integers(12, size=12)]
         rows, copies = np.concatenate(drawn), np.repeat(np.arange(12), [len(rows) for rows in drawn])
@@ -115,7 +119,7 @@ def test_interval_equals_a_bootstrap_that_copies_identities():
 def test_thinning_the_negatives_keeps_the_interval(monkeypatch):
     X, y = people([5] * 80)
     thinned = evaluate_pairs(X, y, 0.3, num_resamples=400).interval
-    monkeypatch.setattr(evaluation, "_RESAMPLED_FALSE_POSITIVES", 10**6)
+    monkeypatch.setattr(bootstrap, "_RESAMPLED_FALSE_POSITIVES", 10**6)
     assert thinned == pytest.approx(evaluate_pairs(X, y, 0.3, num_resamples=400).interval, abs=0.008)
 
 
@@ -128,9 +132,11 @@ def test_interval_covers_the_population_value(sampling):
 
 def test_threshold_keeps_its_rate_although_pairs_are_dependent():
     # x + z is dominated by each identity's own value: the worst case for treating all pairs as independent.
-    rng, exceeded = np.random.default_rng(0), {0.9: [], None: []}
+    rng = np.random.default_rng(0)
+    exceeded = {0.9: [], None: []}
     for seed in range(300):
-        X, y = rng.normal(size=(60, 1)).repeat(2, axis=0), np.arange(120) // 2
+        X = rng.normal(size=(60, 1)).repeat(2, axis=0)
+        y = np.arange(120) // 2
         for confidence, runs in exceeded.items():
             result = calibrate_pairs(X, y, 0.2, confidence, similarity=lambda a, b: (a + b)[:, 0], seed=seed)
             assert result.certified[0] == (confidence is not None)
