@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, get_session
 from huggingface_hub.errors import (
     HfHubHTTPError,
     LocalTokenNotFoundError,
@@ -16,6 +16,7 @@ from huggingface_hub.utils import validate_repo_id
 
 # By default the client waits for ever, and a training with it.
 _SECONDS_TO_ANSWER = 30
+_SECONDS_TO_TAKE_UPLOAD = 120
 _LOGIN = "Run `hf auth login` or set HF_TOKEN, with a token that may write."
 
 
@@ -27,31 +28,36 @@ def with_owner(api: HfApi, repo_id: str) -> str:
     return f"{api.whoami()['name']}/{repo_id}"
 
 
-def check_access(api: HfApi, repo_id: str, private: bool | None, repo_type: str = "model") -> bool:
-    """Refuse a repository that the token cannot write, or that is not as `private` asks. Returns whether it exists."""
+def check_access(api: HfApi, repo_id: str, private: bool | None, repo_type: str = "model") -> Any:
+    """Refuse a repository that the token cannot write, or that is not as `private` asks.
+
+    Returns the Hub's description of it, or None if it does not exist.
+    """
     try:
-        is_private = api.repo_info(repo_id, repo_type=repo_type, timeout=_SECONDS_TO_ANSWER).private
+        info = api.repo_info(repo_id, repo_type=repo_type)
     except RepositoryNotFoundError:
         # The Hub limits `whoami` strictly, so the pushes during a training do without it.
         _check_may_create(api.whoami(), repo_id)
-        return False
+        return None
     api.auth_check(repo_id, repo_type=repo_type, write=True)
-    if private is True and not is_private:
+    if private is True and not info.private:
         raise ValueError(
             f"You asked for a private push, but {repo_id} exists and is public. "
             "Make it private in its settings, or choose another name."
         )
-    if private is False and is_private:
+    if private is False and info.private:
         raise ValueError(
             f"You asked for a public push, but {repo_id} exists and is private. Making it public would also publish "
             "its history, so do that in its settings, or choose another name, or push without asking for public."
         )
-    return True
+    return info
 
 
 @contextmanager
-def hub_errors(situation: str) -> Iterator[None]:
-    """Turn the client's errors into a ValueError for the user's mistakes, and a ConnectionError for the rest."""
+def talking_to_hub(situation: str) -> Iterator[None]:
+    """Give each call a timeout. The user's mistakes raise a ValueError, and all other faults a ConnectionError."""
+    before_each_request = get_session().event_hooks["request"]
+    before_each_request.append(_limit_waiting)
     try:
         yield
     except LocalTokenNotFoundError:
@@ -68,6 +74,15 @@ def hub_errors(situation: str) -> Iterator[None]:
         raise
     except Exception as error:  # transport errors share no base class across the client's HTTP and Xet back ends
         raise ConnectionError(f"{situation}. {type(error).__name__}: {error}") from error
+    finally:
+        before_each_request.remove(_limit_waiting)
+
+
+def _limit_waiting(request: Any) -> None:
+    """Most of the client's methods take no timeout. This one is for silence, so a long upload may go on."""
+    seconds = _SECONDS_TO_ANSWER if request.method in ("GET", "HEAD") else _SECONDS_TO_TAKE_UPLOAD
+    timeouts = request.extensions["timeout"]
+    request.extensions["timeout"] = {phase: own or seconds for phase, own in timeouts.items()}
 
 
 def _check_may_create(account: Mapping[str, Any], repo_id: str) -> None:

@@ -12,6 +12,7 @@ from datasets import DatasetDict
 from transformers import TrainingArguments
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
+from ..artifacts.destination import ModelKind
 from ..artifacts.digests import digest_of_json
 from ..artifacts.push import check_before_training
 from ..artifacts.staging import SEEN_FILE, refuse_others_files
@@ -38,17 +39,19 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def running(args: TrainingArguments, marker: str, overwrite: bool) -> Iterator[None]:
+def running(args: TrainingArguments, marker: str, overwrite: bool, kind: ModelKind | None = None) -> Iterator[None]:
     """Hold the run's folder, having refused what would otherwise fail, or destroy a file, only after training."""
     with ExitStack() as held:
         with stopping_together():
             if args.should_save:
                 held.enter_context(writing_to(Path(args.output_dir)))
-            _refuse_to_start(args, marker, overwrite)
+            _refuse_used_folder(args, marker, overwrite)
+            if args.push_to_hub:
+                _check_push(args, marker, kind)
         yield
 
 
-def _refuse_to_start(args: TrainingArguments, marker: str, overwrite: bool) -> None:
+def _refuse_used_folder(args: TrainingArguments, marker: str, overwrite: bool) -> None:
     folder = Path(args.output_dir)
     if (folder / marker).is_file() and not overwrite:
         raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
@@ -61,10 +64,12 @@ def _refuse_to_start(args: TrainingArguments, marker: str, overwrite: bool) -> N
     saved = {path.name: path.parent for one in list_checkpoints(folder) for path in one.iterdir()}
     if saved and not saved.keys() & {SEEN_FILE, LOSS_STATE_NAME}:  # another trainer's, which ours would rotate away
         refuse_existing(min(saved.values()), overwrite)
-    if args.push_to_hub:
-        if args.hub_revision:
-            raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
-        check_before_training(repo_id_of(args), args.hub_token, private=args.hub_private_repo, marker=marker)
+
+
+def _check_push(args: TrainingArguments, marker: str, kind: ModelKind | None) -> None:
+    if args.hub_revision:
+        raise ValueError("An export is pushed to the main branch. Leave out --hub_revision.")
+    check_before_training(repo_id_of(args), args.hub_token, private=args.hub_private_repo, marker=marker, kind=kind)
 
 
 def refuse_other_runs(splits: DatasetDict, spec: FitSpec) -> None:

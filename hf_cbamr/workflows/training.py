@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from datasets import Dataset, DatasetDict
 
+from ..artifacts.destination import ModelKind
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
 from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
@@ -78,7 +79,7 @@ def train(
     deadline = start + 60 * (recipe.time_budget or 0)
     fitter: Fit = Search(run.chosen, deadline, fits=1 + (recipe.cross_fit or 0)) if is_auto else fit
 
-    with running(args, RANKER_FILE, recipe.overwrite):
+    with running(args, RANKER_FILE, recipe.overwrite, ModelKind(rows.listing.modality, list(rows.names))):
         inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
         if recipe.teacher:
             teacher = load_teacher(recipe.teacher, splits["train"], args.device)

@@ -7,7 +7,7 @@ from support.hub_server import READ_TOKEN, WRITE_TOKEN, Repo, running_hub
 from transformers import pipeline
 
 from hf_cbamr import Ranker
-from hf_cbamr.artifacts.push import check_credentials
+from hf_cbamr.artifacts.push import check_before_training
 from hf_cbamr.ranker.publishing import push_folder
 
 PUBLIC = {"ranker.json", "config.json", "model.safetensors", "README.md", "results.json"}
@@ -49,14 +49,15 @@ def test_a_loaded_ranker_is_pushed_with_its_evidence(hub, run):
     assert hub.files("owner/model")["results.json"] == (run / "results.json").read_bytes()
 
 
-def test_a_second_push_drops_stale_files_and_the_first_stays_a_revision(hub, text_ranker, run):
-    text_ranker.push_to_hub("owner/model")
+def test_a_second_push_drops_stale_files_and_the_first_stays_a_revision(hub, run, photos):
+    push_folder(run, "owner/model")
+    expected = Ranker.from_pretrained(run).predict(photos)
     repo = hub.repos["model", "owner/model"]
     first, repo.files["LICENSE"] = repo.head, b"the owner's"
     (run / "results.json").unlink()
     push_folder(run, "owner/model")
     assert repo.files.keys() == PUBLIC - {"results.json"} | {"LICENSE"}
-    assert Ranker.from_pretrained("owner/model", revision=first).predict("good") == text_ranker.predict("good")
+    assert Ranker.from_pretrained("owner/model", revision=first).predict(photos) == expected
     with pytest.raises(FileNotFoundError, match="no revision 'v9'"):
         Ranker.from_pretrained("owner/model", revision="v9")
 
@@ -97,8 +98,8 @@ def test_credentials_are_checked_without_creating_anything(hub, monkeypatch, rep
     monkeypatch.delenv("HF_TOKEN")
     hub.repos = {("model", "stranger/old"): Repo(), ("model", "owner/public"): Repo()}
     with pytest.raises(ValueError, match=words):
-        check_credentials(repo_id, token, private=True)
-    assert check_credentials("model", WRITE_TOKEN) == "owner/model" and len(hub.repos) == 2
+        check_before_training(repo_id, token, private=True)
+    assert check_before_training("model", WRITE_TOKEN) == "owner/model" and len(hub.repos) == 2
 
 
 def test_repositories_that_hold_no_ranker_for_us_are_explained(hub, run):
@@ -112,9 +113,9 @@ def test_repositories_that_hold_no_ranker_for_us_are_explained(hub, run):
 
 
 def test_a_fine_grained_token_needs_the_right_to_write_there(hub):
-    assert check_credentials("lab/new", "hf_fine") == "lab/new"
+    assert check_before_training("lab/new", "hf_fine") == "lab/new"
     with pytest.raises(ValueError, match="may not write to owner/new"):
-        check_credentials("owner/new", "hf_fine")
+        check_before_training("owner/new", "hf_fine")
 
 
 def test_a_plain_model_is_not_mistaken_for_an_unreachable_hub(hub, monkeypatch):

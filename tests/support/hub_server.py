@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -56,6 +57,10 @@ class Hub(ThreadingHTTPServer):
         self.fail_commits = False
         self.outages = {}  # an action of the handler -> how many more times it answers with a proxy's page of errors
         self.actions = []  # those that were asked for, in order
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # of a client that has given up
+            super().handle_error(request, client_address)
 
     def files(self, name, kind="model"):
         return self.repos[kind, name].files
@@ -167,6 +172,8 @@ class Handler(BaseHTTPRequestHandler):
         files = dict(repo.files)
         for line in map(json.loads, self.body.splitlines()):
             value = line["value"]
+            if line["key"] == "header" and value.get("parentCommit", repo.head) != repo.head:
+                raise Refusal(412)
             if line["key"] == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
             elif line["key"] == "lfsFile":
@@ -186,7 +193,7 @@ class Handler(BaseHTTPRequestHandler):
     def tree(self, kind, name, revision):
         repo = self.repo(kind, name)
         files = repo.commits[repo.resolve(revision)].items()
-        return [{"type": "file", "path": path, "size": len(data), "oid": _oid(data)} for path, data in files]
+        return [_entry(path, data) for path, data in files]
 
     def download(self, kind, name, revision, path):
         repo = self.repo(kind, name)
@@ -195,6 +202,13 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(404, "EntryNotFound")
         self.extra_headers["ETag"] = f'"{_oid(repo.commits[commit][path])}"'
         return repo.commits[commit][path]
+
+
+def _entry(path, content):
+    entry = {"type": "file", "path": path, "size": len(content), "oid": _oid(content)}
+    if path.endswith(".safetensors"):
+        entry["lfs"] = {"size": len(content), "oid": hashlib.sha256(content).hexdigest(), "pointerSize": 130}
+    return entry
 
 
 def _oid(content):
