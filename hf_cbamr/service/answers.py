@@ -1,15 +1,20 @@
 """Score the inputs of several requests together, then decide and log each request that is complete."""
 
+import io
 import logging
 import shutil
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
+from ..memory import is_out_of_memory
 from ..ranker.decisions import Prediction
 from ..ranker.ranker import Ranker, decider_of
 from ..ranker.subjects import paired_with_subjects
-from ..scorers.scorer import Scored, score_each
+from ..scorers.scorer import Scored, Scorer, score_each
 from .log import Answered, Log
 from .refusals import RefusedError
 from .request_bodies import Inputs
@@ -28,6 +33,7 @@ class Answerer:
 
     def __init__(self, ranker: Ranker, log: Log | None, batch_size: int) -> None:
         self.decider = decider_of(ranker)
+        self.trial_input = _trial_input(ranker.scorer)
         self._scorer = ranker.scorer
         self._batch_size = batch_size
         self._log = log
@@ -36,8 +42,15 @@ class Answerer:
 
     def score(self, items: Sequence[Any]) -> list[Scored | RefusedError]:
         """An item that is a ValueError gets that in place of scores."""
-        scored = iter(self._score_readable([item for item in items if not isinstance(item, ValueError)]))
-        return [_unreadable(item) if isinstance(item, ValueError) else next(scored) for item in items]
+        readable = [item for item in items if not isinstance(item, ValueError)]
+        results = self._score_readable(readable)
+        if results and all(map(_is_unreadable, results)):
+            # The inputs are only to blame if the model still scores a good one.
+            fault = self._find_model_fault()
+            if fault:
+                results = [fault] * len(results)
+        remaining = iter(results)
+        return [_unreadable(item) if isinstance(item, ValueError) else next(remaining) for item in items]
 
     def decide(self, requests: Sequence[tuple[Inputs, list[Scored]]]) -> list[Outcome]:
         """A decision that cannot be logged is not given out."""
@@ -59,12 +72,10 @@ class Answerer:
                     with self._log.path.open("ab") as file:
                         file.write(b"\n")
                     self._has_log_failed = False
-            disk = shutil.disk_usage(self._log.path.parent)
+            is_disk_full = self._log.path.is_file() and _is_disk_full(self._log.path)
         except OSError as error:
             return _describe_log_fault(error)
-        if disk.total and not disk.free:  # some network file systems tell neither
-            return "The disk of the server's log is full."
-        return None
+        return "The disk of the server's log is full." if is_disk_full else None
 
     def _score_readable(self, items: list[Any]) -> list[Scored | RefusedError]:
         size = self._batch_size
@@ -73,12 +84,19 @@ class Answerer:
         try:
             return list(score_each(self._scorer, items, size, False, with_statistics=True))
         except Exception as error:
-            if len(items) == 1 and isinstance(error, ValueError):
-                return [_unreadable(error)]
             if len(items) == 1:
-                logger.exception("An input could not be scored.")
-                return [RefusedError.for_failure(error)]
+                return [_outcome_of_failure(error)]
         return [self._score_readable([item])[0] for item in items]
+
+    def _find_model_fault(self) -> RefusedError | None:
+        if self.trial_input is None:
+            return None
+        [result] = self._score_readable([self.trial_input])
+        if isinstance(result, RefusedError):
+            return result
+        if isinstance(result.scores, ValueError):
+            return RefusedError(500, str(result.scores))
+        return None
 
     def _decide_one(self, inputs: Inputs, scored: list[Scored]) -> Answered | RefusedError:
         rows = [row._replace(id=name) for name, row in zip(inputs.ids, scored, strict=True)]
@@ -103,6 +121,45 @@ class Answerer:
                 self._has_log_failed = True
                 raise
             self._has_log_failed = False
+
+
+def _trial_input(scorer: Scorer) -> Any:
+    """A made-up input that a working model scores. None for a scorer of the user's own that does not take it."""
+    item = _made_up_input(scorer)
+    try:
+        scorer.prepare(item)
+    except ValueError:
+        return None
+    return item
+
+
+def _made_up_input(scorer: Scorer) -> Any:
+    if scorer.modality == "image":
+        file = io.BytesIO()
+        Image.linear_gradient("L").save(file, "PNG")
+        return file.getvalue()
+    if scorer.modality == "text":
+        return ("A text.", "Its pair.") if getattr(scorer, "takes_pairs", False) else "A text."
+    num_columns = len(getattr(scorer, "columns", ["score"]))
+    return [1 / num_columns] * num_columns  # which may also be probabilities
+
+
+def _outcome_of_failure(error: Exception) -> Scored | RefusedError:
+    if is_out_of_memory(error.__cause__ or error):
+        return RefusedError(503, "The model has run out of memory. Try again.")
+    if isinstance(error, ValueError):
+        return _unreadable(error)
+    logger.error("An input could not be scored.", exc_info=error)
+    return RefusedError.for_failure(error)
+
+
+def _is_disk_full(path: Path) -> bool:
+    disk = shutil.disk_usage(path)
+    return disk.total > 0 and disk.free == 0  # some network file systems tell neither
+
+
+def _is_unreadable(result: Scored | RefusedError) -> bool:
+    return isinstance(result, Scored) and isinstance(result.scores, ValueError)
 
 
 def _unreadable(error: ValueError) -> Scored:

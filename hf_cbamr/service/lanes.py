@@ -62,17 +62,9 @@ class Lane:
     def seconds_in_round(self) -> float:
         return 0 if self._round_start is None else time.monotonic() - self._round_start
 
-    def has_room_for(self, count: int) -> bool:
-        capacity = MAX_WAITING_INPUTS
-        if count == 1:
-            capacity += int(RESERVE * capacity)
-        return self.waiting_inputs + count <= capacity
-
     async def answer(self, request: Weighed, *, is_trial: bool = False) -> list[Prediction]:
         """Cancelling this drops the inputs that are not in a round yet. A trial is only scored, and gives none."""
         count = len(request.shares)
-        if not self.has_room_for(count):
-            raise RefusedError(503, "Too many inputs are waiting. Try again.")
         job = _Job(request.inputs, request.shares, asyncio.get_running_loop().create_future(), is_trial)
         self._jobs.append(job)
         self._has_work.set()
@@ -107,7 +99,7 @@ class Lane:
             logger.exception("A round of requests failed.")
             outcomes = {job: RefusedError.for_failure(error) for job in jobs}
         self._round_start = None
-        self.has_failed = any(isinstance(one, RefusedError) and one.status == 500 for one in outcomes.values())
+        self.has_failed = any(isinstance(one, RefusedError) and one.status >= 500 for one in outcomes.values())
         for job in jobs:
             if job.answer.cancelled():
                 continue
@@ -143,8 +135,6 @@ class Lane:
             for result in list(islice(results, job.taken - len(job.scored))):
                 if isinstance(result, RefusedError):
                     outcomes[job] = result
-                elif job.is_trial and isinstance(result.scores, ValueError):
-                    outcomes[job] = RefusedError(500, str(result.scores))
                 elif job.is_trial:
                     outcomes[job] = []
                 else:
@@ -152,3 +142,34 @@ class Lane:
         complete = [job for job in jobs if len(job.scored) == len(job.shares) and not job.answer.cancelled()]
         decided = self._answerer.decide([(job.inputs, job.scored) for job in complete])
         return outcomes | dict(zip(complete, decided, strict=True))
+
+
+class Lanes:
+    """A quick lane and a slow one, which share the limit on waiting inputs."""
+
+    def __init__(self, answerer: Answerer) -> None:
+        self.quick = Lane(answerer)
+        self.slow = Lane(answerer)
+
+    @property
+    def waiting_inputs(self) -> int:
+        return self.quick.waiting_inputs + self.slow.waiting_inputs
+
+    @property
+    def seconds_in_round(self) -> float:
+        return max(self.quick.seconds_in_round, self.slow.seconds_in_round)
+
+    def has_room_for(self, count: int) -> bool:
+        """A request must leave as much room as it takes, so that large ones never lock out smaller ones."""
+        room = (1 + RESERVE) * MAX_WAITING_INPUTS - self.waiting_inputs
+        return 2 * count <= room
+
+    async def answer(self, request: Weighed) -> list[Prediction]:
+        count = len(request.shares)
+        is_slow = max(request.shares) > TURN
+        # The reserve is kept from the slow lane, which would hold it for long.
+        takes_reserve = is_slow and self.waiting_inputs + count > MAX_WAITING_INPUTS
+        if takes_reserve or not self.has_room_for(count):
+            raise RefusedError(503, "Too many inputs are waiting. Try again.")
+        lane = self.slow if is_slow else self.quick
+        return await lane.answer(request)

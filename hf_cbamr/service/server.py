@@ -16,8 +16,8 @@ from ..metrics.calibration import is_certified
 from ..ranker.ranker import Ranker
 from .answers import Answerer
 from .costs import Costs, Weighed
-from .health import find_model_fault, trial_request
-from .lanes import TURN, Lane
+from .health import find_model_fault
+from .lanes import Lanes
 from .log import Log
 from .refusals import RefusedError
 from .request_bodies import receive
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 SECONDS_FOR_LAST_UPLOADS = 20
 _BYTES_TO_PARSE_AT_ONCE = 64_000
+_INPUTS_OF_SMALL_REQUEST = 8
 _STOPPING = "The server is stopping."
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -51,9 +52,7 @@ class Server:
         self._costs = Costs(ranker.scorer.modality, batch_size, max_bytes, max_pixels)
         self._uploads = Uploads(max_bytes)
         self._answerer = Answerer(ranker, log, batch_size)
-        self._quick_lane = Lane(self._answerer)
-        self._slow_lane = Lane(self._answerer)
-        self._trial = trial_request(ranker.scorer)
+        self._lanes = Lanes(self._answerer)
         self._open_requests = 0
         self._is_stopping = False
         self._add_metrics()
@@ -86,14 +85,14 @@ class Server:
         self._actions = prometheus.Counter("predictions", "Predictions, by action.", ["action"], **own)
         self._seconds = prometheus.Histogram("request_seconds", "The time to answer /predict.", **own)
         inputs = prometheus.Gauge("waiting_inputs", "Inputs without an answer yet.", **own)
-        inputs.set_function(lambda: self._quick_lane.waiting_inputs + self._slow_lane.waiting_inputs)
+        inputs.set_function(lambda: self._lanes.waiting_inputs)
         held = prometheus.Gauge("waiting_bytes", "The bytes of requests without an answer yet.", **own)
         held.set_function(lambda: self._uploads.held_bytes)
         for action in ACTIONS:
             self._actions.labels(action)
 
     async def _working(self, _: web.Application) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(lane.work()) for lane in (self._quick_lane, self._slow_lane)]
+        tasks = [asyncio.create_task(lane.work()) for lane in (self._lanes.quick, self._lanes.slow)]
         yield
         for task in tasks:
             task.cancel()
@@ -147,12 +146,12 @@ class Server:
         """Why a small, well-formed request would get no prediction now."""
         if self._is_stopping:
             return _STOPPING
-        if self._uploads.is_full or not self._quick_lane.has_room_for(1):
+        if self._uploads.is_full or not self._lanes.has_room_for(_INPUTS_OF_SMALL_REQUEST):
             return "Too many requests are waiting."
-        if max(self._quick_lane.seconds_in_round, self._slow_lane.seconds_in_round) > self._max_seconds:
+        if self._lanes.seconds_in_round > self._max_seconds:
             return f"The model has been stuck for over {self._max_seconds:g} seconds."
         log_fault = await asyncio.to_thread(self._answerer.find_log_fault)
-        return log_fault or await find_model_fault(self._quick_lane, self._trial)
+        return log_fault or await find_model_fault(self._lanes.quick, self._answerer.trial_input)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         headers = {"Content-Type": prometheus.CONTENT_TYPE_LATEST}
@@ -183,8 +182,7 @@ class Server:
     async def _answer(self, request: Weighed) -> web.Response:
         if self._answerer.decider.manifest.decide_per == "subject" and not request.inputs.subjects:
             raise RefusedError(400, 'This ranker decides per subject, so it needs "subjects".')
-        lane = self._slow_lane if max(request.shares) > TURN else self._quick_lane
-        predictions = await lane.answer(request)
+        predictions = await self._lanes.answer(request)
         for prediction in predictions:
             self._actions.labels(prediction["action"]).inc()
         if request.inputs.is_list:

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any, cast
 
-from aiohttp import BodyPartReader, web
+from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from .refusals import RefusedError
@@ -18,6 +19,7 @@ SLOW_SECONDS = 5
 RESERVE = 0.25
 _SMALL_BYTES = 1_000_000
 _CHUNK_BYTES = 2**16
+_LINES_PER_PART = 16
 
 
 class Uploads:
@@ -83,9 +85,10 @@ class Upload:
 
     async def read_form(self, max_parts: int) -> list[tuple[BodyPartReader, bytes]]:
         """Each part with its content."""
+        stream = _CountedLines(self._request.content, self._count_progress, _LINES_PER_PART * max_parts)
         async with self._receiving():
             try:
-                async for part in await self._request.multipart():
+                async for part in MultipartReader(self._request.headers, cast(StreamReader, stream)):
                     if not isinstance(part, BodyPartReader):
                         raise ValueError("a form lies inside it")
                     if len(self._parts) == max_parts:
@@ -147,3 +150,23 @@ class Upload:
     def _refuse_too_large(self, size: int) -> None:
         if size > self._uploads.max_bytes:
             raise RefusedError(413, f"The request is over the limit of {self._uploads.max_bytes:,} bytes.")
+
+
+class _CountedLines:
+    """A form's stream. aiohttp reads what lies outside the parts' contents line by line, with no limit of its own."""
+
+    def __init__(self, stream: StreamReader, count_progress: Callable[[], None], max_lines: int) -> None:
+        self._stream = stream
+        self._count_progress = count_progress
+        self._lines_left = max_lines
+
+    async def readline(self, **options: Any) -> bytes:
+        line = await self._stream.readline(**options)
+        self._count_progress()
+        self._lines_left -= 1
+        if self._lines_left < 0:
+            raise RefusedError(413, "The form has too many lines outside its parts' contents.")
+        return line
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import errno
 import functools
+import gzip
 import io
 import threading
 from pathlib import Path
@@ -153,19 +154,37 @@ async def test_nothing_is_scored_or_logged_for_a_client_that_has_left(tmp_path, 
 
 
 @in_event_loop
-async def test_a_full_queue_refuses_lists_first_and_then_fails_the_health_check(monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_WAITING_INPUTS", 4)
+async def test_a_full_queue_refuses_the_largest_requests_first_and_then_fails_the_health_check(monkeypatch):
     gate = Gate(monkeypatch)
     async with serving(column_ranker()) as client:
-        taken = [client.send([1, 2, 3, 4])]
-        await client.until("waiting_inputs", 4)
-        assert (await client.send([5, 6]))[0] == 503
-        taken.append(client.send(7))
-        await client.until("waiting_inputs", 5)
-        assert (await client.send(8))[0] == (await client.ask("/health"))[0] == 503
+        taken = [client.send([1] * 256) for _ in range(4)]
+        await client.until("waiting_inputs", 1024)
+        assert (await client.send([1] * 256))[0] == 503
+        waiting = 1024
+        for count in (2, 120, 64, 32, 16, 10):
+            taken.append(client.send([1] * count))
+            waiting += count
+            await client.until("waiting_inputs", waiting)
+        assert (await client.send([1] * 8))[0] == (await client.ask("/health"))[0] == 503
         gate.opened.set()
-        assert [status for status, _ in await asyncio.gather(*taken)] == [200, 200]
+        assert {status for status, _ in await asyncio.gather(*taken)} == {200}
         assert (await client.ask("/health"))[0] == 200
+
+
+@in_event_loop
+async def test_both_lanes_share_the_limit_and_the_slow_one_leaves_room(text_ranker, monkeypatch):
+    monkeypatch.setattr(lanes, "MAX_WAITING_INPUTS", 16)
+    monkeypatch.setattr(costs, "_ROUND_TOKENS", 1)
+    slow = ["good bad " * 5] * 4
+    gate = Gate(monkeypatch)
+    async with serving(text_ranker) as client:
+        taken = [client.send(slow) for _ in range(4)]
+        await client.until("waiting_inputs", 16)
+        assert (await client.send(slow[:1]))[0] == (await client.send(["good"] * 3))[0] == 503
+        taken.append(client.send(["good"] * 2))
+        await client.until("waiting_inputs", 18)
+        gate.opened.set()
+        assert {status for status, _ in await asyncio.gather(*taken)} == {200}
 
 
 @in_event_loop
@@ -253,3 +272,47 @@ async def test_health_follows_the_log(tmp_path, monkeypatch):
             for status, answer in (await client.send(1), await client.ask("/health")):
                 assert status == 503 and "No space left" in answer["error"]
         assert (await client.ask("/health"))[0] == (await client.send(1))[0] == 200
+
+
+@pytest.mark.parametrize(("fault", "status"), [("memory", 503), ("not finite", 500), ("refusal", 500)])
+@in_event_loop
+async def test_a_failing_model_is_not_blamed_on_the_inputs(fault, status, text_ranker, tmp_path, monkeypatch):
+    def fail(_, __, output):
+        if fault == "memory":
+            raise MemoryError
+        if fault == "refusal":
+            raise ValueError("The model refuses.")
+        output.logits.fill_(float("nan"))
+
+    monkeypatch.setattr("gc.collect", lambda: 0)
+    log = tmp_path / "log.jsonl"
+    async with serving(text_ranker, Log(log, text_ranker)) as client:
+        assert (await client.send(" "))[0] == 422
+        hook = text_ranker.model.register_forward_hook(fail)
+        assert (await client.send("good"))[0] == (await client.send(["good", "bad"]))[0] == status
+        with monkeypatch.context() as patch:
+            patch.setattr(lanes.Lane, "is_busy", True)
+            assert (await client.ask("/health"))[0] == 503
+        hook.remove()
+        assert (await client.ask("/health"))[0] == 200
+    assert len(log.read_text().splitlines()) == 1
+
+
+def test_images_that_are_slow_to_decode_take_the_slow_lane_or_are_refused():
+    grey = Image.new("L", (2000, 2000))
+    photo = encoded(grey, "JPEG", progressive=True)
+    last_scan = photo[photo.rindex(b"\xff\xda") : -2]
+    slow, endless = (photo[:-2] + last_scan * count + photo[-2:] for count in (90, 1000))
+    strips = encoded(grey, "TIFF", compression="jpeg", strip_size=16_000)
+    assert strips.count(b"\xff\xda") > 100
+    weighed = weigh("image", [photo, strips, slow, encoded(grey, "JPEG2000"), endless])
+    assert [share > lanes.TURN for share in weighed.shares] == [False, False, True, True, False]
+    assert "1,006 scans" in str(weighed.inputs.items[-1]) and weighed.inputs.items[1] == strips
+
+
+@pytest.mark.parametrize("line", [b"\r\n", b"x" * 998 + b"\r\n"])
+def test_what_precedes_a_forms_parts_is_limited(line, ranker):
+    form = gzip.compress(line * (1_000_000 // len(line)))  # Read to its end, it would get a 400 for having no part.
+    headers = {"Content-Type": "multipart/form-data; boundary=b", "Content-Encoding": "gzip"}
+    max_bytes = 10_000_000 if len(line) == 2 else 50_000
+    assert ask(ranker, [{"data": form, "headers": headers}], max_bytes=max_bytes)[0][0] == 413
