@@ -27,7 +27,8 @@ from ..metrics.summary import tpr_key
 from ..models.loading import load_model
 from ..models.preprocessing import AUGMENTATIONS
 from ..models.processors import fit_processor, keep_crop
-from ..pairs.evaluation import calibrate_pairs, evaluate_pairs, pair_budget
+from ..pairs.calibration import calibrate_pairs, pair_budget
+from ..pairs.evaluation import evaluate_pairs
 from ..pairs.identities import load_identities, locate
 from ..pairs.items import Items, check_count
 from ..pairs.scoring import PairScorer
