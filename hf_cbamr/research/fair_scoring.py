@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Experiment:
+    """A data set, with the group that is set against the rest and the AUC constraint that the paper uses on it."""
+
     load: Callable[[str | Path | None], tuple[Table, Table]]
     group: str
     auc_constraint: str
@@ -49,15 +51,12 @@ def run_experiment(
     train, test = experiment.load(data_dir)
     kind = experiment.auc_constraint if constraint == "auc" else constraint
     scorer = FairScorer(constraint=kind, random_state=seed)
-    scores = scorer.fit(train.features, train.labels, sensitive_features=train.groups).decision_function(test.features)
+    scorer.fit(train.features, train.labels, sensitive_features=train.groups)
+    scores = scorer.decision_function(test.features)
 
-    rows = test.labels, scores, test.groups
-    auc_gaps = {experiment.auc_constraint: auc_gap(*rows, experiment.auc_constraint, group=experiment.group)}
-    roc_gaps = {
-        f"{among}@{alpha}": roc_gap(*rows, alpha, among=among, group=experiment.group)
-        for among, alphas in (("negatives", scorer.fprs), ("positives", scorer.tprs))
-        for alpha in alphas
-    }
+    gap = auc_gap(test.labels, scores, test.groups, experiment.auc_constraint, group=experiment.group)
+    auc_gaps = {experiment.auc_constraint: gap}
+    roc_gaps = _roc_gaps(test, scores, experiment.group, scorer)
     # Without a constraint, the largest of all shows what there is to close.
     constrained = {"none": auc_gaps | roc_gaps, "auc": auc_gaps, "roc": roc_gaps}[constraint]
     results = {
@@ -73,11 +72,22 @@ def run_experiment(
         "settings": scorer.get_params(),
     }
     title = f"{dataset}, constraint: {constraint}"
+    roc = _plot_roc(test, scores, title)
+    group_roc = plot_group_roc(test.labels, scores, test.groups, group=experiment.group, cut_names=[title])
     with staged_files(folder, "results.json", overwrite=overwrite) as staging:
-        _plot_roc(test, scores, title).savefig(staging / "roc.png", dpi=150)
-        plot_group_roc(*rows, group=experiment.group, cut_names=[title]).savefig(staging / "group_roc.png", dpi=150)
+        roc.savefig(staging / "roc.png", dpi=150)
+        group_roc.savefig(staging / "group_roc.png", dpi=150)
         (staging / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
     return results
+
+
+def _roc_gaps(table: Table, scores: np.ndarray, group: str, scorer: FairScorer) -> dict[str, float]:
+    """The gaps at the points that the "roc" constraint holds."""
+    gaps = {}
+    for among, alphas in {"negatives": scorer.fprs, "positives": scorer.tprs}.items():
+        for alpha in alphas:
+            gaps[f"{among}@{alpha}"] = roc_gap(table.labels, scores, table.groups, alpha, among=among, group=group)
+    return gaps
 
 
 def _plot_roc(table: Table, scores: np.ndarray, title: str) -> Figure:

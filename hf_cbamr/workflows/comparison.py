@@ -10,29 +10,27 @@ import numpy as np
 
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
-from ..fitting.flags import SETTINGS, typed_settings
-from ..fitting.options import NEVER_USED, OF_THE_RANKER, WIDER_TYPES, RecipeArguments
+from ..fitting.options import WIDER_TYPES, RecipeArguments
 from ..fitting.settings import RunOptions
 from ..fitting.unused import unused_in_training, warn_of_unused
-from ..losses import resolve_head
 from ..metrics.budget import per_cut
 from ..metrics.summary import PAPER_FPRS
 from ..models.devices import describe_hardware
+from ..research.comparing.entries import NOT_COMPARED, Method, parse_grid, parse_methods
 from ..research.comparing.folds import make_folds
 from ..research.comparing.output import Comparison, refuse_others_files, write_comparison
 from ..research.comparing.runs import Runs
-from ..research.comparing.study import Entry, grid, run_study
+from ..research.comparing.study import Entry, run_study
 from ..signatures import workflow
 from ..training.config import CBAMRConfig, budget_for
 from ..training.trainer import CBAMRTrainer
 
 # Each run ends on its last step: a small validation split is too noisy to pick a checkpoint by.
 _DEFAULTS = {"eval_strategy": "no", "logging_strategy": "no"}
-_NOT_TAKEN = (*NEVER_USED, *OF_THE_RANKER, "seed", "cross_fit", "mirror", "teacher", "time_budget")
-_NOT_PER_ENTRY = {*_NOT_TAKEN, "output_dir", "frozen", "max_train_samples", "num_threads"}
+_DEFAULT_LOSSES = ("ce", "fh", "cbamr")
 
 
-@workflow(DataOptions, RecipeArguments, CBAMRConfig, without=_NOT_TAKEN, types=WIDER_TYPES)
+@workflow(DataOptions, RecipeArguments, CBAMRConfig, without=NOT_COMPARED, types=WIDER_TYPES)
 def compare(
     dataset: Any,
     *,
@@ -52,6 +50,7 @@ def compare(
     Finished runs are kept in --output_dir, so the same command goes on where it stopped.
 
     Args:
+        dataset: A folder, archive, table, Hub id or benchmark (utkface, dr, nsfw, age_prediction, elpv, retinamnist).
         preset: The settings that every run starts from. `auto` chooses by the clock, so its runs would not be alike.
         losses: What to compare, each with settings of its own, as in cbamr:head=shared,sigma=0.5. The first is the
             baseline (default: ce fh cbamr).
@@ -61,56 +60,83 @@ def compare(
         tune: Give each loss the combination of these that is best on validation rows, written as NAME=A,B.
         fpr: The rates to measure at.
         split: The rows to measure on. Use validation while you are still choosing.
+        **options: The flags of `hf-cbamr compare --help` for reading the data and for training, which all runs share.
 
     Returns:
-        The comparison. Of several processes, only the first returns it.
+        The comparison, with the `results` of each line. Of several processes, only the first returns it.
+
+    Example:
+        ```python
+        comparison = compare("elpv", losses=["fh", "cbamr"], sweep=["sigma=0.1,0.5"], output_dir="runs/losses")
+        print(comparison)
+        ```
     """
-    data = (run := RunOptions.of(dataset, preset, _DEFAULTS | options, kind="compare")).data
-    splits = (labelled := run.read_rows()).draw_splits(0.0)
+    run = RunOptions.of(dataset, preset, _DEFAULTS | options, kind="compare")
+    methods = parse_methods(_losses_to_compare(losses, options), sweep)
+    tuned = parse_grid(tune)
+
+    labelled = run.read_rows()
+    splits = labelled.draw_splits(0.0)
+    rows, row_folds = make_folds(splits, folds, run.data.split_seed)
     spec = run.choose_spec(splits["train"])
-    if data.groups and not any("fairness" in text for text in (*options, *(losses or ()), *sweep, *tune)):
-        warn_of_unused(["group_columns"], {"without --fairness": ["group_columns"]})
-    warn_of_unused(options, unused := unused_in_training(spec, labelled.listing.modality))
-    settings, folder = dict(spec.settings), Path(spec.args.output_dir)
-    rows, parts = make_folds(splits, folds, data.split_seed)
+    unused = unused_in_training(spec, labelled.listing.modality)
+    _warn_of_unused_settings(options, methods, tuned, unused, has_groups=bool(run.data.groups))
 
-    def candidates(loss: str, own: dict[str, str]) -> list[dict[str, Any]]:
-        resolve_head(loss, own.get("head", settings.get("head")))
-        return [settings | typed_settings(tuned | own) | {"loss": loss} for tuned in _grid_of(tune)]
-
-    if "loss" in options and losses:
-        warn_of_unused(options, {"beside --losses": ["loss"]})
-    entries, runs = [], Runs(rows, folder / "runs")
-    for text in losses or ([options["loss"]] if "loss" in options else ["ce", "fh", "cbamr"]):
-        loss, _, assignments = text.partition(":")
-        for swept in _grid_of(sweep):
-            own = dict(_assignment(part) for part in assignments.split(",") if part)
-            if both := sorted(own.keys() & swept.keys()):
-                raise ValueError(f"{both[0]} is set in --losses {text} and in --sweep. Give it in one of them.")
-            own |= swept
-            warn_of_unused({*own, *_grid_of(tune)[0]}, unused)
-            name = " ".join([loss, *(f"{name}={value}" for name, value in own.items())])
-            entries.append(Entry(name, candidates(loss, own), runs))
+    args = spec.args
+    folder = Path(args.output_dir)
+    runs = Runs(rows, folder / "runs")
+    entries = [Entry(method.name, method.candidates(spec.settings, tuned), runs) for method in methods]
     # A benchmark's outside objectives, each as a trainer that stands in for that of `fh`.
     for name, trainer_class in (_peers or {}).items():
-        entries.append(Entry(name, candidates("fh", {}), Runs(rows, folder / "runs", trainer_class)))
-    args, labels = spec.args, runs.label_names
-    is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
-    with writing_to(folder) if args.should_save else nullcontext(), warnings.catch_warnings():
+        candidates = Method("fh", {}).candidates(spec.settings, tuned)
+        entries.append(Entry(name, candidates, Runs(rows, folder / "runs", trainer_class)))
+
+    is_on = _cuts_that_are_on(args, runs.label_names)
+    distinct_seeds = list(dict.fromkeys(seeds))
+    folder_guard = writing_to(folder) if args.should_save else nullcontext()
+    with folder_guard, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* will have no effect with")  # the losses share one set of settings
         refuse_others_files(folder)
-        results = run_study(entries, parts, list(dict.fromkeys(seeds)), fpr, split=split, cut_weights=is_on)
-        record = {"dataset": data.name, "seeds": seeds, "folds": folds, "frozen": spec.recipe.frozen, "split": split}
-        record |= {"tuned": _grid_of(tune), "hardware": describe_hardware(args.device, args.world_size)}
+        results = run_study(entries, row_folds, distinct_seeds, fpr, split=split, cut_weights=is_on)
+        record = {
+            "dataset": run.data.name,
+            "seeds": seeds,
+            "folds": folds,
+            "frozen": spec.recipe.frozen,
+            "split": split,
+            "tuned": tuned,
+            "hardware": describe_hardware(args.device, args.world_size),
+        }
         return write_comparison(folder, results, fpr, record) if args.should_save else None
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or name not in SETTINGS - _NOT_PER_ENTRY:
-        raise ValueError(f"{text!r} is not NAME=VALUE with the name of a training setting, such as sigma=0.1.")
-    return name, value
+def _losses_to_compare(losses: Sequence[str] | None, options: Mapping[str, Any]) -> Sequence[str]:
+    if "loss" not in options:
+        return losses or _DEFAULT_LOSSES
+    if not losses:
+        return [options["loss"]]
+    warn_of_unused(options, {"beside --losses": ["loss"]})
+    return losses
 
 
-def _grid_of(texts: Sequence[str]) -> list[dict[str, str]]:
-    return grid({name: values.split(",") for name, values in map(_assignment, texts)})
+def _warn_of_unused_settings(
+    options: Mapping[str, Any],
+    methods: Sequence[Method],
+    tuned: Sequence[Mapping[str, str]],
+    unused: Mapping[str, Any],
+    *,
+    has_groups: bool,
+) -> None:
+    varied = set(tuned[0])
+    for method in methods:
+        varied.update(method.settings)
+    asks_for_fairness = any("fairness" in name for name in (*options, *varied))
+    if has_groups and not asks_for_fairness:
+        warn_of_unused(["group_columns"], {"without --fairness": ["group_columns"]})
+    warn_of_unused(options, unused)
+    warn_of_unused(varied, unused)
+
+
+def _cuts_that_are_on(args: CBAMRConfig, labels: list[str]) -> np.ndarray:
+    rates = per_cut(budget_for(args, labels, None).fpr, len(labels) - 1)
+    return ~np.isnan(rates)

@@ -18,6 +18,10 @@ class Fold:
     validation: np.ndarray
     test: np.ndarray
 
+    @property
+    def parts(self) -> dict[str, np.ndarray]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
 
 def make_folds(splits: DatasetDict, num_folds: int, seed: int) -> tuple[Dataset, list[Fold]]:
     """All rows and their folds. One fold is the data's own split; with more, every row is tested once.
@@ -27,16 +31,22 @@ def make_folds(splits: DatasetDict, num_folds: int, seed: int) -> tuple[Dataset,
     names = [name for name in ("train", "calibration", "validation", "test") if name in splits]
     rows = concatenate_datasets([splits[name] for name in names])
     if num_folds == 1:
-        held_out = len(splits["validation"]) + len(splits["test"])
-        return rows, [Fold(*np.split(np.arange(len(rows)), [len(rows) - held_out, len(rows) - len(splits["test"])]))]
+        test_start = len(rows) - len(splits["test"])
+        validation_start = test_start - len(splits["validation"])
+        train, validation, test = np.split(np.arange(len(rows)), [validation_start, test_start])
+        return rows, [Fold(train, validation, test)]
 
-    fold_of_row, folds = assign_folds(rows, num_folds, seed), []
+    fold_of_row = assign_folds(rows, num_folds, seed)
+    folds = []
     for fold in range(num_folds):
         others = np.flatnonzero(fold_of_row != fold)
-        if (subjects := len(set(read_column(rest := rows.select(others), "subject")))) < 2:
+        other_rows = rows.select(others)
+        num_subjects = len(set(read_column(other_rows, "subject")))
+        if num_subjects < 2:
             raise ValueError(
                 f"With {num_folds} folds, one has a single subject to train and validate on. Use more folds."
             )
-        validates = assign_folds(rest, min(_VALIDATION_PARTS, subjects), seed + 1) == 0
-        folds.append(Fold(others[~validates], others[validates], np.flatnonzero(fold_of_row == fold)))
+        validates = assign_folds(other_rows, min(_VALIDATION_PARTS, num_subjects), seed + 1) == 0
+        test = np.flatnonzero(fold_of_row == fold)
+        folds.append(Fold(train=others[~validates], validation=others[validates], test=test))
     return rows, folds

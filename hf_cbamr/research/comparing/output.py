@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from ...artifacts.staging import read_json, to_json, write_json
@@ -14,22 +15,28 @@ from ...metrics import Interval
 from .study import Result
 
 FORMAT_VERSION = 1
-_RECORD, _TABLE, _PLOT = "comparison.json", "comparison.md", "comparison.png"
+_RECORD = "comparison.json"
+_TABLE = "comparison.md"
+_PLOT = "comparison.png"
 
 
-def _in_points(interval: Interval, sign: str = "") -> str:
-    estimate, low, high = (f"{100 * value:{sign}.1f}" for value in interval)
+def _in_points(lead: Interval) -> str:
+    estimate, low, high = (f"{100 * value:+.1f}" for value in lead)
     return f"{estimate} [{low}, {high}]"
 
 
 def format_table(results: Sequence[Result], fprs: Sequence[float]) -> str:
     """Markdown, in percent."""
-    header = ["Method", *(f"TPR@{fpr:g}" for fpr in fprs), "AUC", "Mean TPR", "Range over seeds"]
-    lines = [[*header, f"Lead over {results[0].name} [95%]"], ["---", *["---:"] * len(header)]]
+    baseline = results[0]
+    rate_names = [f"TPR@{fpr:g}" for fpr in fprs]
+    figure_names = [*rate_names, "AUC", "Mean TPR", "Range over seeds", f"Lead over {baseline.name} [95%]"]
+    alignments = ["---:"] * len(figure_names)
+    lines = [["Method", *figure_names], ["---", *alignments]]
     for result in results:
         figures = [f"{100 * value:.1f}" for value in (*result.tpr, result.auc, result.mean.estimate)]
         spread = f"{100 * min(result.seed_means):.1f} to {100 * max(result.seed_means):.1f}"
-        lines.append([result.name, *figures, spread, "" if result is results[0] else _in_points(result.lead, "+")])
+        lead = "" if result is baseline else _in_points(result.lead)
+        lines.append([result.name, *figures, spread, lead])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -37,7 +44,7 @@ def plot_leads(results: Sequence[Result]) -> Figure:
     figure = Figure(figsize=(7.5, 1.1 + 0.28 * len(results)), layout="constrained")
     axes = figure.subplots()
     positions = range(len(results))
-    estimates, lows, highs = ([100 * result.lead[part] for result in results] for part in range(3))
+    estimates, lows, highs = 100 * np.array([result.lead for result in results]).T
     axes.axvline(0, color="0.6", linewidth=1)
     axes.hlines(positions, lows, highs)
     axes.plot(estimates, positions, "o")
@@ -53,7 +60,8 @@ def refuse_others_files(folder: Path) -> None:
     with suppress(FileNotFoundError, ValueError):
         if read_json(folder / _RECORD).keys() >= {"format_version", "fprs", "results"}:
             return
-    for path in (folder / name for name in (_RECORD, _TABLE, _PLOT)):
+    for name in (_RECORD, _TABLE, _PLOT):
+        path = folder / name
         if path.exists():
             raise FileExistsError(f"{path} is not from a comparison. Move it, or choose another --output_dir.")
 
@@ -73,7 +81,9 @@ class Comparison:
 def write_comparison(
     folder: Path, results: Sequence[Result], fprs: Sequence[float], record: Mapping[str, Any]
 ) -> Comparison:
-    content = {"format_version": FORMAT_VERSION, **record, "fprs": fprs, "results": [asdict(r) for r in results]}
+    """Write the table, the plot and the JSON, in which `record` says what was run."""
+    lines = [asdict(result) for result in results]
+    content = {"format_version": FORMAT_VERSION, **record, "fprs": fprs, "results": lines}
     with staged_files(folder, _RECORD, overwrite=True) as staging:
         (staging / _TABLE).write_text(format_table(results, fprs) + "\n", encoding="utf-8")
         plot_leads(results).savefig(staging / _PLOT, dpi=110)

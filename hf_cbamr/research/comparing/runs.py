@@ -31,61 +31,78 @@ from ...training.last_blocks import only_last_blocks
 from ...training.trainer import CBAMRTrainer
 from .folds import Fold
 
-_HIDDEN_WIDTH, _DROPOUT = 128, 0.2
+_HIDDEN_WIDTH = 128
+_DROPOUT = 0.2
 
 
 class Runs:
     """Each run's validation and test outputs are a file in `folder`, named after its data and settings."""
 
     def __init__(self, rows: Dataset, folder: Path, trainer_class: type[CBAMRTrainer] = CBAMRTrainer) -> None:
-        self.rows, self.folder, self.trainer_class = rows, folder, trainer_class
-        self.label_names, self.labels = rows.features["label"].names, np.array(read_column(rows, "label"))
+        self.rows = rows
+        self.folder = folder
+        self.trainer_class = trainer_class
+        self.label_names = rows.features["label"].names
+        self.labels = np.array(read_column(rows, "label"))
         self._digest = digest_of({"all": rows}) + digest_of_inputs(rows)
         self._features: dict[str, torch.Tensor] = {}
 
     def scores(self, settings: Mapping[str, Any], fold: Fold) -> dict[str, np.ndarray]:
         """The cut scores of the fold's validation and test rows, trained now unless they were before."""
-        args = (spec := FitSpec(settings)).args
-        head = resolve_head(args.loss, args.head)
+        spec = FitSpec(settings)
+        loss = spec.args.loss
+        head = resolve_head(loss, spec.args.head)
         path = self.folder / f"{self._key(spec, head, fold)}.scores"
-        if stored := broadcast(read_entry(path)):
-            logits = dict(np.load(io.BytesIO(stored)))
-        else:
-            logits = self._train(spec.replace(output_dir=str(path.with_suffix(""))), fold)
-            if args.process_index == 0:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                np.savez(content := io.BytesIO(), **logits)  # type: ignore[arg-type]
-                write_entry(path, content.getvalue())
-            args.distributed_state.wait_for_everyone()
-            shutil.rmtree(path.with_suffix(""), ignore_errors=True)
-        size = len(self.label_names)
-        return {split: read_out(args.loss, torch.from_numpy(one), size, head).numpy() for split, one in logits.items()}
+        stored = broadcast(read_entry(path))
+        outputs = dict(np.load(io.BytesIO(stored))) if stored else self._train_and_store(spec, fold, path)
+        return {
+            split: read_out(loss, torch.from_numpy(logits), len(self.label_names), head).numpy()
+            for split, logits in outputs.items()
+        }
+
+    def _train_and_store(self, spec: FitSpec, fold: Fold, path: Path) -> dict[str, np.ndarray]:
+        checkpoints = path.with_suffix("")
+        outputs = self._train(spec.replace(output_dir=str(checkpoints)), fold)
+        if spec.args.process_index == 0:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            content = io.BytesIO()
+            np.savez(content, validation=outputs["validation"], test=outputs["test"])
+            write_entry(path, content.getvalue())
+        spec.args.distributed_state.wait_for_everyone()
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        return outputs
 
     def _key(self, spec: FitSpec, head: str, fold: Fold) -> str:
-        key, args = spec.key() | {"head": head}, spec.args
+        args = spec.args
+        key = spec.key() | {"head": head}
         if not args.load_best_model_at_end:
             # No read-out or cut takes part in choosing a checkpoint, so the read-outs of one loss share their training.
             outputs = num_outputs(args.loss, len(self.label_names), head)
             key |= {"loss": LOSSES[args.loss].loss.__name__, "head": outputs, "save_strategy": None, "cuts": None}
-        groups = read_column(self.rows, find_groups(self.rows, args.fairness_column)[0]) if args.fairness else None
-        model = [digest_of_file(file) for name in MODEL_FILES if (file := Path(spec.recipe.model, name)).is_file()]
-        parts = [part.tolist() for part in (fold.train, fold.validation, fold.test)]
-        return digest_of_json([key, groups, model, self._digest, parts, self.trainer_class.__name__])[:16]
+        groups = None
+        if args.fairness:
+            group_column = find_groups(self.rows, args.fairness_column)[0]
+            groups = read_column(self.rows, group_column)
+        model_files = [Path(spec.recipe.model, name) for name in MODEL_FILES]
+        model_digests = [digest_of_file(path) for path in model_files if path.is_file()]
+        parts = [part.tolist() for part in fold.parts.values()]
+        return digest_of_json([key, groups, model_digests, self._digest, parts, self.trainer_class.__name__])[:16]
 
     def _train(self, spec: FitSpec, fold: Fold) -> dict[str, np.ndarray]:
-        recipe, args, parts = spec.recipe, spec.trainer_args(), (fold.train, fold.validation, fold.test)
+        recipe = spec.recipe
+        args = spec.trainer_args()
         if recipe.frozen:
             features = self._embed(spec)
-            train, validation, test = (Features(features[part], torch.from_numpy(self.labels[part])) for part in parts)
+            labels = torch.from_numpy(self.labels)
+            train, validation, test = (Features(features[part], labels[part]) for part in fold.parts.values())
             if args.fairness:
                 train.add_groups(self.rows.select(fold.train), args.fairness_column)
             set_seed(args.seed)
             outputs = num_outputs(args.loss, len(self.label_names), resolve_head(args.loss, args.head))
-            layers = nn.Linear(features.shape[1], _HIDDEN_WIDTH), nn.GELU(), nn.Linear(_HIDDEN_WIDTH, outputs)
-            model = StandardizedHead(nn.Sequential(nn.Dropout(_DROPOUT), *layers), train.features)
+            model = _new_head(train.features, outputs)
             options = {"data_collator": dict}
         else:
-            train, validation, test = (self.rows.select(part) for part in parts)
+            train, validation, test = (self.rows.select(part) for part in fold.parts.values())
             model, processor = build_model(spec, train)
             options = {"processing_class": processor}
         trainer = self.trainer_class(
@@ -98,12 +115,23 @@ class Runs:
             return {"validation": trainer.predict(validation).predictions, "test": trainer.predict(test).predictions}
 
     def _embed(self, spec: FitSpec) -> torch.Tensor:
-        recipe, args = spec.recipe, spec.args
-        if (
-            key := repr([recipe.model, recipe.pretrained, recipe.image_size, recipe.depth, args.pixel_window])
-        ) not in self._features:
+        recipe = spec.recipe
+        args = spec.args
+        key = repr([recipe.model, recipe.pretrained, recipe.image_size, recipe.depth, args.pixel_window])
+        if key not in self._features:
             model, processor = build_model(spec, self.rows, seed=0)
             # A text classifier's pooler may be untrained, so the tokens are averaged instead.
             backbone = FrozenBackbone(model.to(args.device), processor, mean_tokens=True)
             self._features[key] = from_first_process(lambda: backbone.features(self.rows).features)
         return self._features[key]
+
+
+def _new_head(training_features: torch.Tensor, outputs: int) -> StandardizedHead:
+    """The small network that a frozen comparison trains, so that the losses have something to shape."""
+    layers = nn.Sequential(
+        nn.Dropout(_DROPOUT),
+        nn.Linear(training_features.shape[1], _HIDDEN_WIDTH),
+        nn.GELU(),
+        nn.Linear(_HIDDEN_WIDTH, outputs),
+    )
+    return StandardizedHead(layers, training_features)
