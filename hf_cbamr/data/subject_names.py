@@ -8,7 +8,12 @@ from collections.abc import Iterable, Sequence
 from ..modalities.texts import fold
 from .rows import UNKNOWN, some_of
 
-_NOBODY = {*UNKNOWN, "-", "--", "?", "na", "<na>", "none", "unknown", "missing", "anonymous", "[deleted]", "[removed]"}
+_NOBODY = {*UNKNOWN, "-", "--", "?", "-1", "-1.0", "na", "<na>", "none", "unknown", "missing"}
+_NOBODY |= {"anon", "anonymous", "guest", "deleted", "removed", "[deleted]", "[removed]"}
+# These may be real ids. They stand for nobody if they have so many times the rows of any other.
+_PLACEHOLDER = re.compile(r"0+(\.0+)?|-?9{3,}(\.0+)?")
+_TIMES_THE_LARGEST = 3
+_LEAST_ROWS_OF_A_PLACEHOLDER = 10
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
 # Of generated ids such as aB3 and Ab3, about half start with each case and a quarter go on in the other.
 _LEAST_SHARE_OF_MIXED_CASE = 0.1
@@ -26,12 +31,17 @@ def subject_keys(names: Iterable[str]) -> dict[str, str]:
     distinct = set(names)
     if _does_case_matter(distinct):
         return {name: name for name in distinct}
-    return {name: _key_of(name) for name in distinct}
+    return {name: folded_key(name) for name in distinct}
 
 
 def tidy_subjects(cells: Sequence[str | None]) -> list[str | None]:
     """Each subject in the most common of its spellings, and None where it is unknown."""
     counts = {cell: count for cell, count in Counter(cells).items() if cell and not is_nobody(cell)}
+    placeholders = set(filter(_PLACEHOLDER.fullmatch, counts))
+    largest = max((count for name, count in counts.items() if name not in placeholders), default=len(cells))
+    for name in placeholders:
+        if counts[name] > max(_TIMES_THE_LARGEST * largest, _LEAST_ROWS_OF_A_PLACEHOLDER):
+            del counts[name]
     keys = subject_keys(counts)
     usual: dict[str, str] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
@@ -58,7 +68,8 @@ def without_subject_error(rows: Sequence[object], what: str) -> ValueError:
     )
 
 
-def _key_of(name: str) -> str:
+def folded_key(name: str) -> str:
+    """The key of a name whose case does not matter."""
     folded = fold(name)
     number = _WHOLE_NUMBER.fullmatch(folded)
     return number[1] if number else folded
@@ -66,6 +77,13 @@ def _key_of(name: str) -> str:
 
 def _does_case_matter(names: set[str]) -> bool:
     """Whether these are generated ids in both cases, which people who mistype a name do not produce."""
+    # People type a name all in one case, or change its first letter. Only chance gives aB3x beside Ab3X.
+    spellings: dict[str, set[str]] = {}
+    for name in names:
+        if name != name.lower() and name != name.upper():
+            spellings.setdefault(name.lower(), set()).add(name[1:])
+    if all(len(own) == 1 for own in spellings.values()):
+        return False
     prefix = len(os.path.commonprefix([name.lower() for name in names]))  # noqa: RUF071 (these are no paths)
     cases: Counter[str] = Counter()
     for name in names:

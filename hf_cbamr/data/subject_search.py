@@ -1,126 +1,252 @@
-"""Look through a whole table for the column that says whose each row is, and ask where that is not plain."""
+"""Find whose each row of a whole table is, and ask where that is not plain. Every labelled table comes through here."""
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
-from .subject_names import tidy_subjects
-from .subjects import NO_SUBJECTS, RememberedColumn, find_subject_column
+import numpy as np
 
-_PEOPLE = """
-    patient subject participant person user author customer client account member writer speaker student pupil child
-    donor employee sender poster commenter reviewer uploader creator owner seller buyer driver player respondent
-    applicant candidate volunteer individual mrn username nickname screenname handle email animal mouse
-"""
-_THINGS = """
-    lesion tumor tumour nodule case study slide specimen sample biopsy scan exam series accession visit encounter
-    admission stay episode eye family household part board wafer panel lot serial unit piece object item product
-    vehicle machine building tree plant leaf video clip recording track sequence scene session conversation dialog
-    dialogue thread document doc article post essay parent original
-"""
-# These sort rows into kinds, or say who labelled them. Rows of one kind are still independent.
-_KINDS = """
-    site hospital clinic center centre institution department ward school country region state city store shop
-    location zone area category class label type kind topic genre domain language lang source dataset data split fold
-    group cluster batch shard chunk page run job task experiment model version scanner device camera sensor line
-    station shift platform channel forum subreddit annotator rater labeler labeller grader reader worker judge status
-    grade level rating gender sex race age year month day week zip postal diagnosis icd defect error color colour
-    view modality policy rule row index frame slice turn
-"""
-_ID_WORDS = ("id", "ids", "uid", "uuid", "guid", "identifier")
-_NAME_WORDS = (*_ID_WORDS, "no", "nr", "num", "number", "code", "name", "key", "hash", "ref")
+from .labels import column_key
+from .origin import Origin
+from .subject_columns import ColumnName, Names, are_codes, explains
+from .subject_names import tidy_subjects
+from .subjects import NO_SUBJECTS, RememberedColumn, find_subject_column, is_switched_off
+
 # Up to this many values over many rows may be topics, sides or kinds as well as subjects.
 _MOST_KINDS = 20
 _MOST_SIDES = 4
+# With fewer rows of the rarer labels, their agreement cannot tell subjects from ids that start again.
+_LEAST_RARE_LABELS = 20
+_LEAST_ROWS_OF_A_BATCH = 20
+_LEAST_SHARE_OF_A_COUNTER = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A whole table, as far as its subjects can be found in it.
+
+    Attributes:
+        source: Its name, for messages.
+        columns: Those that hold neither inputs nor labels.
+        read: Gives a column's cells, with None where one is empty.
+        labels: Each row's, if there are any.
+        scores: One for each row, if there are any.
+        groups: The columns that the user named as groups.
+        parts: The split or the file that each row came from. Ids start again in each.
+        origin: That of rows from `load_data`.
+    """
+
+    source: str
+    columns: Sequence[str]
+    read: Callable[[str], Sequence[str | None]]
+    labels: Sequence[object] | None = None
+    scores: np.ndarray | None = None
+    groups: Collection[str] = ()
+    parts: Sequence[object] | None = None
+    origin: Origin | None = None
+
+    @cached_property
+    def outcomes(self) -> list[np.ndarray]:
+        """What rows of one subject tend to share: the label, and the score apart from the label."""
+        if self.labels is None:
+            return [] if self.scores is None else [self.scores]
+        classes = np.unique(np.array(self.labels, dtype=str), return_inverse=True)[1]
+        outcomes = [classes.astype(float)]
+        if self.scores is not None:
+            means = np.bincount(classes, self.scores) / np.bincount(classes)
+            outcomes.append(self.scores - means[classes])
+        return outcomes
+
+
+class Subjects(NamedTuple):
+    """What a table says of its subjects.
+
+    Attributes:
+        column: The one for a ranker to remember, which may be `NO_SUBJECTS`.
+        names: Each row's subject, with None where it has none. None if no row has one.
+    """
+
+    column: str | None = None
+    names: list[str | None] | None = None
 
 
 class _Candidate(NamedTuple):
     column: str
     subjects: list[str | None]
     size: int
-    is_person: bool
     is_plain: bool  # It surely gives subjects.
 
 
-def search_subject_column(
-    columns: Iterable[str],
-    cells_of: Callable[[str], Sequence[str | None]],
-    named: str | None,
-    source: str,
-    groups: Collection[str] = (),
-) -> str | None:
-    """As `find_subject_column`, but also from the cells. Raises if the user must decide.
+def find_subjects(cells: Cells, named: str | None) -> Subjects:
+    """`named` is the user's or the ranker's choice of a column. Raises if the user must decide."""
+    columns = list(cells.columns)
+    is_remembered = isinstance(named, RememberedColumn)
+    if cells.origin and "subject" in columns and (named is None or is_remembered or named == "subject"):
+        names = [cell if cells.origin.names_subject(cell) else None for cell in cells.read("subject")]
+        if any(names) or is_switched_off(cells.origin.subject_column):
+            return Subjects(cells.origin.subject_column, names if any(names) else None)
+        columns.remove("subject")
+        named = None if named == "subject" else named
 
-    Args:
-        columns: Those that hold neither inputs nor labels.
-        cells_of: Reads a column.
-        named: The user's or the ranker's choice.
-        source: For messages.
-        groups: The columns that the user named as groups.
-    """
-    columns = list(columns)
-    usual = find_subject_column(columns, named, source)
-    is_chosen = named is not None and not (isinstance(named, RememberedColumn) and _words(usual or "") == ["subject"])
-    if is_chosen or (usual is not None and usual == named):
-        return usual
-    if usual is not None and _words(usual) != ["subject"] and any(tidy_subjects(cells_of(usual))):
-        return usual
+    column = find_subject_column(columns, named, cells.source)
+    if column is not None and named is not None and column_key(column) == column_key(named):
+        return Subjects(column, tidy_subjects(cells.read(column)))
+    if is_switched_off(named):
+        # The ranker's "none" was an answer about another table.
+        plain = [one for one in _candidates(cells, columns) if one.is_plain] if is_remembered else []
+        if plain:
+            raise _question(plain, cells.source)
+        return Subjects(NO_SUBJECTS)
 
-    candidates = []
-    for column in columns:
-        candidate = _as_candidate(column, cells_of)
-        if candidate and not (column in groups and candidate.size <= _MOST_KINDS):
-            candidates.append(candidate)
+    found = _search(cells, columns, column)
+    if found is None:
+        return Subjects(None, _by_repeated_ids(cells, columns))
+    _refuse_numbers_of_sites(cells, columns, found)
+    return Subjects(found.column, found.subjects)
+
+
+def _search(cells: Cells, columns: list[str], usual: str | None) -> _Candidate | None:
+    """`usual` is a column that has one of the usual names, such as patient_id."""
+    fallback = None
+    if usual is not None:
+        subjects = tidy_subjects(cells.read(usual))
+        if any(subjects):
+            fallback = _Candidate(usual, subjects, len(set(subjects)), True)
+        if _repeats(subjects) and column_key(usual) != "subject":
+            return fallback
+
+    candidates = _candidates(cells, columns)
     if not candidates:
-        return usual if usual is not None and any(tidy_subjects(cells_of(usual))) else None
-
-    people = [candidate for candidate in candidates if candidate.is_person and candidate.is_plain]
-    rivals = people or candidates
+        return fallback
+    rivals = [candidate for candidate in candidates if candidate.is_plain] or candidates
     coarsest = min(rivals, key=lambda candidate: candidate.size)
-    if coarsest.is_plain and all(_lies_within(other, coarsest) for other in rivals):
-        return coarsest.column
-    raise _question(rivals, source)
+    if not (coarsest.is_plain and all(_lies_within(other, coarsest) for other in rivals)):
+        raise _question(rivals, cells.source)
+    if coarsest.column != usual:
+        warnings.warn(
+            f"In {cells.source}, the column {coarsest.column!r} gives {coarsest.size:,} subjects, and each counts "
+            f"once. If its rows are independent, pass --subject_column {NO_SUBJECTS}.",
+            stacklevel=4,
+        )
+    return coarsest
 
 
-def _as_candidate(column: str, cells_of: Callable[[str], Sequence[str | None]]) -> _Candidate | None:
+def _candidates(cells: Cells, columns: list[str]) -> list[_Candidate]:
+    found = (_as_candidate(cells, column) for column in columns if column_key(column) != "id")
+    return [candidate for candidate in found if candidate]
+
+
+def _as_candidate(cells: Cells, column: str) -> _Candidate | None:
     """None unless the column may name a person or a thing, and repeats."""
-    words = _words(column)
-    nouns = [word for word in words if word not in _NAME_WORDS]
-    noun = nouns[-1].rstrip("0123456789") if nouns else ""
-    is_id = any(word in _ID_WORDS for word in words)
-    is_person = noun in _PEOPLE.split()
-    is_known = is_person or noun in _THINGS.split()
-    is_count = words[:1] in (["n"], ["num"], ["number"], ["is"], ["has"])
-    if words == ["id"] or is_count or noun in _KINDS.split() or not (is_known or is_id):
+    name = ColumnName.of(column)
+    if name.names is Names.KINDS:
         return None
-
-    subjects = tidy_subjects(cells_of(column))
+    own = cells.read(column)
+    is_unknown = name.names is Names.UNKNOWN
+    if is_unknown and not name.is_id and not are_codes(set(filter(None, own[:: len(own) // 200 + 1]))):
+        return None
+    subjects = tidy_subjects(own)
     names = set(filter(None, subjects))
-    filled = len(subjects) - subjects.count(None)
-    if not names or len(names) == filled:
-        return None
     is_few = len(names) <= _MOST_KINDS
-    if not is_known and is_few:
+    if not _repeats(subjects) or (is_few and (is_unknown or column in cells.groups)):
         return None
-    if not is_person and not is_id and len(names) <= _MOST_SIDES:
+    if name.names is Names.THINGS and not name.is_id and len(names) <= _MOST_SIDES:
         return None
 
-    # A bare "subject" or "product" may hold titles or categories, which unlike ids have no digits.
-    may_be_titles = len(words) == 1 and (noun == "subject" or not is_person)
-    has_digits = sum(any(map(str.isdigit, name)) for name in names) > len(names) / 2
-    is_plain = is_known and not is_few and (has_digits or not may_be_titles)
-    return _Candidate(column, subjects, len(names), is_person, is_plain)
+    if is_unknown:
+        is_possible = name.is_id or explains(subjects, cells.outcomes)
+        return _Candidate(column, subjects, len(names), False) if is_possible else None
+    if name.is_id or are_codes(names):
+        is_plain = True
+    elif name.noun == "subject":  # which may hold titles
+        is_plain = all(map(str.isdigit, names))
+    elif name.names is Names.PEOPLE:
+        is_plain = True
+    else:  # A thing such as "product" or "last_visit" may hold titles, dates or measurements.
+        is_plain = all(map(str.isdigit, names)) and explains(subjects, cells.outcomes)
+        if not (is_plain or name.is_bare):
+            return None
+    return _Candidate(column, subjects, len(names), is_plain and not is_few)
 
 
-def _words(column: str) -> list[str]:
-    """The words of names such as user_id, UserID, userid and "User no."."""
-    words: list[str] = []
-    for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*", column):
-        glued = re.fullmatch(rf"(.+?)({'|'.join(_NAME_WORDS)})", word.lower())
-        is_two = glued and (glued[1] in f"{_PEOPLE} {_THINGS} {_KINDS}".split() or word.lower() in ("pid", "sid"))
-        words += glued.groups() if glued and is_two else [word.lower()]
-    return words
+def _by_repeated_ids(cells: Cells, columns: list[str]) -> list[str | None] | None:
+    """Rows that are listed under one id, as a join leaves them, are one subject. Ids that start again are none."""
+    column = next((name for name in columns if column_key(name) == "id"), None)
+    if column is None:
+        return None
+    ids = cells.read(column)
+    keys = list(zip(cells.parts or [None] * len(ids), ids, strict=True))
+    counts = Counter(keys)
+    names = [f"{part or cells.source}:{name}" if name and counts[part, name] > 1 else None for part, name in keys]
+    if not any(names):
+        return None
+    if _count_up_again(ids) and _can_tell_dependence(cells) and not explains(ids, cells.outcomes):
+        return None
+    return names
+
+
+def _count_up_again(ids: Sequence[str | None]) -> bool:
+    """Whether these are row numbers that start again, such as 1, 2, 3, 1, 2."""
+    numbers = [number for number in map(_number_in, ids) if number is not None]
+    restarts = sum(after <= before for before, after in pairwise(numbers))
+    return len(numbers) == len(ids) and restarts < len(ids) / _LEAST_ROWS_OF_A_BATCH
+
+
+def _can_tell_dependence(cells: Cells) -> bool:
+    if cells.scores is not None or cells.labels is None:
+        return cells.scores is not None
+    return len(cells.labels) - max(Counter(cells.labels).values()) >= _LEAST_RARE_LABELS
+
+
+def _refuse_numbers_of_sites(cells: Cells, columns: list[str], found: _Candidate) -> None:
+    """Patient 1 of one site need not be patient 1 of the next."""
+    for column in columns:
+        if not ColumnName.of(column).is_batch or column_key(column) == "split":
+            continue
+        numbers = defaultdict(set)
+        for site, subject in zip(cells.read(column), found.subjects, strict=True):
+            if site is not None and subject is not None:
+                numbers[site].add(_number_in(subject))
+        counters = [own for own in numbers.values() if _is_counter(own)]
+        is_shared = sum(map(len, numbers.values())) > found.size
+        if len(counters) == len(numbers) > 1 and is_shared and not _explains_across(cells, found, column):
+            raise ValueError(
+                f"In {cells.source}, the numbers of {found.column!r} start again for each {column!r}. If one number "
+                f"is one subject everywhere, pass --subject_column {shlex.quote(found.column)}. If not, join the two "
+                "into a new column, and name that."
+            )
+
+
+def _explains_across(cells: Cells, found: _Candidate, column: str) -> bool:
+    """Whether a subject's rows are alike also across the values of a column, as those of one person are."""
+    first_rows: dict[tuple[str | None, str | None], int] = {}
+    for row, key in enumerate(zip(found.subjects, cells.read(column), strict=True)):
+        first_rows.setdefault(key, row)
+    rows = list(first_rows.values())
+    return explains([found.subjects[row] for row in rows], [outcome[rows] for outcome in cells.outcomes])
+
+
+def _is_counter(numbers: set[int | None]) -> bool:
+    known = [number for number in numbers if number is not None]
+    if len(known) < len(numbers) or len(known) <= _MOST_SIDES:
+        return False
+    return len(known) >= _LEAST_SHARE_OF_A_COUNTER * (max(known) - min(known) + 1)
+
+
+def _number_in(name: str | None) -> int | None:
+    found = re.fullmatch(r"\D*(\d{1,9})", name or "")
+    return int(found[1]) if found else None
+
+
+def _repeats(subjects: Sequence[str | None]) -> bool:
+    named = list(filter(None, subjects))
+    return len(set(named)) < len(named)
 
 
 def _lies_within(inner: _Candidate, outer: _Candidate) -> bool:

@@ -21,8 +21,10 @@ def find_subject_column(columns: Iterable[str], named: str | None, source: str) 
     """The column that the user `named`, or else one that plainly names the subject. "none" switches that off."""
     columns = list(columns)
     by_key = {column_key(name).rstrip("."): name for name in reversed(columns)}
-    if named is not None and (found := named if named in columns else by_key.get(column_key(named))):
-        return found
+    if named in columns:
+        return named
+    if named is not None and column_key(named) in by_key:
+        return by_key[column_key(named)]
     if is_switched_off(named):
         return None
     usual = next((by_key[name] for name in _NAMES if name in by_key), None)
@@ -41,7 +43,9 @@ def find_subject_column(columns: Iterable[str], named: str | None, source: str) 
 
 def subject_column_for(remembered: str | None, named: str | None) -> str | None:
     """The column that the user named, or else the ranker's."""
-    return named or (remembered and (remembered if is_switched_off(remembered) else RememberedColumn(remembered)))
+    if named or not remembered:
+        return named
+    return RememberedColumn(remembered)
 
 
 def is_switched_off(named: str | None) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..data.splits import read_column
+from ..data.subject_names import folded_key
 from ..metrics.certification import decide_basis
 from ..modalities.fingerprints import all_look_alike, group_copies
 from .names import digest_of_name
@@ -19,11 +20,19 @@ if TYPE_CHECKING:
 
 # How rarely a fresh sample is taken for one that holds the record's own rows.
 _CHANCE = 0.001
+_MOST_COPIES_OF_A_RECORD = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
     """A model's record beside some rows.
+
+    A row can meet the record in three ways. `among` covers the first two, and the copies of images and long texts.
+
+    - `has_row_of`: it is a recorded row itself, or its subject has one.
+    - `has_subject_of`: its subject's name is recorded, as when a patient returns.
+    - `has_input_of`: its input is recorded. That makes it the recorded row only if the table `holds_seen_rows`, because
+      in a fresh sample a short text may simply recur.
 
     Attributes:
         found: The rows as the record would hold them.
@@ -109,7 +118,9 @@ class Overlap:
         is_met = self.has_input_of(self._everything)
         if not is_met.any():
             return False
-        if len(np.unique(self.inputs[is_met])) > len(np.unique(self.seen_inputs)) / 2:
+        # A table in which every record stands several times has no rare inputs to judge by.
+        share_met = len(np.unique(self.inputs[is_met])) / len(np.unique(self.seen_inputs))
+        if share_met > 1 / 2 and rows.holders.max() <= _MOST_COPIES_OF_A_RECORD:
             return True
         if (is_met | self._has_subject_and_input_of(self._everything)).all():
             return True
@@ -183,9 +194,9 @@ def _subjects_as_seen(seen: SeenRows, found: SeenRows, rows: Rows) -> np.ndarray
     subjects = found.names[:, SUBJECT].copy()
     known = set(seen.names[:, SUBJECT].tolist())
     for row in np.flatnonzero(rows.is_named & ~np.isin(subjects, seen.names[:, SUBJECT])).tolist():
-        as_spelt = digest_of_name(rows.subjects[row])
-        if as_spelt in known:
-            subjects[row] = as_spelt
+        for spelling in (folded_key(rows.subjects[row]), rows.subjects[row]):
+            if digest_of_name(spelling) in known:
+                subjects[row] = digest_of_name(spelling)
     return subjects
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.origin import origin_of
 from ..data.splits import read_column
 from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows
@@ -34,13 +35,26 @@ _ROWS_TO_RESCORE = 16
 
 def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SIZE) -> ScoredRows:
     """The rows of a split from `load_data` with the scores that `predict` gives them."""
-    if (names := getattr(dataset.features["label"], "names", ranker.labels)) != ranker.labels:
-        raise ValueError(f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order.")
+    _refuse_other_classes(ranker, dataset)
     scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_statistics=True)))
     rows = ScoredRows.from_dataset(dataset, np.array([one.scores for one in scored]), ranker.labels)
-    return (
-        rows if scored[0].statistics is None else replace(rows, statistics=np.array([one.statistics for one in scored]))
-    )
+    if scored[0].statistics is None:
+        return rows
+    return replace(rows, statistics=np.array([one.statistics for one in scored]))
+
+
+def _refuse_other_classes(ranker: Ranker, dataset: "Dataset") -> None:
+    names = getattr(dataset.features["label"], "names", None)
+    origin = origin_of(dataset)
+    if names is None and origin and origin.classes:
+        # A ranker may have other names for the same classes, but not another direction.
+        is_alike = origin.reverse == ranker.manifest.reverse and set(origin.classes) != set(ranker.labels)
+        names = None if is_alike else list(origin.classes)
+    if names is not None and names != ranker.labels:
+        raise ValueError(
+            f"The data has the classes {names}, but the ranker has {ranker.labels}, in that order. Load both with the "
+            "same labels and reverse."
+        )
 
 
 def as_decided(ranker: Ranker, rows: ScoredRows) -> ScoredRows:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,14 @@ import pandas as pd
 from ..data.groups import advice_on_measurements, holds_measurements
 from ..data.labels import column_key, rank_labels
 from ..data.options import DataOptions
+from ..data.origin import Origin
 from ..data.placeholders import find_placeholders
-from ..data.readers.columns import TEXT_NAMES, Layout, Table, find_layout
-from ..data.readers.table_rows import read_names, read_numbers, refuse_blanks, usual_spellings, with_subject_column
+from ..data.readers.cells import read_names, read_numbers, refuse_blanks, usual_spellings
+from ..data.readers.columns import TEXT_NAMES, Columns, Layout, Table, find_layout
+from ..data.readers.provenance import origin_of_tables, restore_classes, subjects_of_tables
 from ..data.rows import some_of
-from ..data.subject_names import tidy_subjects, unknown_subjects, without_subject_error
+from ..data.subject_names import unknown_subjects, without_subject_error
+from ..data.subject_search import Subjects
 from ..data.subjects import is_switched_off
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.inputs import refuse_class_scores
@@ -26,6 +29,7 @@ from ..modalities.fingerprints import digest
 from ..scorers.column_scorer import ColumnScorer
 
 _FILE_NAMES = ("image_id", "sample_id", "image", "file", "file_name", "path", "image_path")
+_OWN_COLUMN = re.compile(r"id|label|score|cut_\d+|subject|repeat|duplicate|group_.+")
 
 
 class ScoreTable(NamedTuple):
@@ -52,40 +56,44 @@ def read_scores(
     table, *others = reader.open(data.dataset, whole=True)
     if others or not isinstance(table, Table):
         raise ValueError(f"{data.name} holds several tables. Pass the one with the scores.")
-    layout = with_subject_column(
-        [table], find_layout(table, reader.columns), reader.columns, table.present(_FILE_NAMES)
-    )
-    _drop_unknown_subjects(table, layout, skip=data.skip_unreadable)
+    layout = find_layout(table, reader.columns)
+    origin = origin_of_tables([table])
     labels = data.labels
     if labelled:
-        refuse_blanks(table, label := layout.label or "")
-        labels = labels or (None if data.bins else table.ordered_names.get(label))
-        unknown = find_placeholders(table.frame[label].tolist(), labels, data.bins, skip=data.skip_unreadable)
-        table.frame = table.frame[~table.frame[label].isin(unknown)] if unknown else table.frame
-    cells = table.frame[label].tolist() if labelled else [str((labels or [""])[0])] * len(table.frame)
+        labels = _declared_classes(table, layout, origin, data)
+        _drop_unknown_labels(table, layout.label or "", labels, data)
+    subjects = _drop_unknown_subjects(table, _find_subjects(table, layout, reader.columns, origin), data)
+    layout = replace(layout, subject=None if is_switched_off(subjects.column) else subjects.column)
 
+    cells = table.frame[layout.label].tolist() if labelled else [str((labels or [""])[0])] * len(table.frame)
     has_class_columns = scorer.kind != "cuts" if scorer else len(layout.inputs) == len(labels or ())
     columns = _in_class_order(layout.inputs, labels or ()) if has_class_columns and not scorer else list(layout.inputs)
     values = np.column_stack([_numbers(table, column) for column in columns])
-    names, ranks = _classes(cells, labels, data.bins if labelled else None, len(columns) - has_class_columns)
+    num_scores = len(columns) - 1 if has_class_columns else len(columns)
+    names, ranks = _classes(cells, labels, data.bins if labelled else None, num_scores)
     if not labels and len(columns) > max(ranks.max(), 1):
-        refuse_class_scores(ranks, values, if_unclear=not all(re.fullmatch(r"cut\d+", column_key(c)) for c in columns))
-    if has_class_columns and scorer and (scorer.kind == "probabilities") != are_probabilities(values):
+        are_named_as_cuts = all(re.fullmatch(r"cut\d+", column_key(column)) for column in columns)
+        refuse_class_scores(ranks, values, if_unclear=not are_named_as_cuts)
+    kind: Any = "cuts"
+    if has_class_columns:
+        kind = "probabilities" if are_probabilities(values) else "logits"
+    if scorer and scorer.kind != kind:
         raise ValueError(f"The ranker was calibrated on {scorer.kind}, and those of {table.name} are not.")
-    kind = ("probabilities" if are_probabilities(values) else "logits") if has_class_columns else "cuts"
-    scorer = scorer or ColumnScorer(columns, kind, data.reverse, len(names) - 1)  # type: ignore[arg-type]
-    scores, own_score = scorer(values), table.present(["score"]) if len(columns) > 1 and not scorer.reverse else []
-    subjects, repeats = _subjects(table, layout, data.subject_column)
+    scorer = scorer or ColumnScorer(columns, kind, data.reverse, len(names) - 1)
+
+    scores = scorer(values)
+    overall = table.present(["score"]) if len(columns) > 1 and not scorer.reverse else []
+    independent, repeats = _independent_units(table, subjects)
     rows = ScoredRows(
         label_names=names[::-1] if scorer.reverse else names,
         ids=_ids(table, layout),
         labels=len(names) - 1 - ranks if scorer.reverse else ranks,
         cut_scores=scores,
-        score=_numbers(table, own_score[0]) if own_score else scores.mean(axis=1),
-        subjects=subjects,
+        score=_numbers(table, overall[0]) if overall else scores.mean(axis=1),
+        subjects=independent,
         groups=_groups(table, layout, are_named=bool(data.groups)),
-        repeats=_numbers(table, "repeat").astype(int) if _is_own_column(table, "repeat") else repeats,
-        is_evidence=_numbers(table, "duplicate") == 0 if _is_own_column(table, "duplicate") else None,
+        repeats=repeats,
+        is_evidence=_numbers(table, "duplicate") == 0 if _is_own(table) and "duplicate" in table.frame else None,
         statistics=np.empty((len(ranks), 0)),
     )
     return ScoreTable(rows, scorer, layout, table)
@@ -100,7 +108,8 @@ def read_predictions(path: Path, label_names: Sequence[str]) -> ScoredRows:
 def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
     """`rows` with the baseline's scores, matched by id."""
     position = {name: index for index, name in enumerate(baseline.ids)}
-    if absent := [name for name in rows.ids if name not in position]:
+    absent = [name for name in rows.ids if name not in position]
+    if absent:
         raise ValueError(
             f"The baseline has no score for {len(absent):,} of {len(rows.ids):,} rows, such as {some_of(absent, 3)}. "
             "Score the same rows with both, and give both tables an id column or neither."
@@ -108,13 +117,15 @@ def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
     if len(baseline.label_names) != len(rows.label_names):
         raise ValueError(f"The model has the classes {rows.label_names}, but the baseline has {baseline.label_names}.")
     order = np.array([position[name] for name in rows.ids])
-    if len(differing := np.flatnonzero(baseline.labels[order] != rows.labels)):
+    differing = np.flatnonzero(baseline.labels[order] != rows.labels)
+    if len(differing):
         examples = some_of((rows.ids[row] for row in differing), 3)
         raise ValueError(
             f"The baseline's labels differ in {len(differing):,} rows, such as {examples}. Both must score the same "
             "rows; tables without an id column are paired by position."
         )
-    if extra := len(baseline.ids) - len(order):
+    extra = len(baseline.ids) - len(order)
+    if extra:
         warnings.warn(f"Left out {extra:,} rows that only the baseline scored.", stacklevel=2)
     return replace(rows, cut_scores=baseline.cut_scores[order], score=baseline.score[order])
 
@@ -130,10 +141,12 @@ def _classes(
     cells: list[str], labels: Sequence[object] | None, bins: Sequence[float] | None, num_scores: int
 ) -> tuple[list[str], np.ndarray]:
     """The class names and each row's rank. Beside cut scores, the numbers 0 to K are ranks even if some are absent."""
-    given, found = [str(label) for label in labels or ()], set(cells)
+    given = [str(label) for label in labels or ()]
+    found = set(cells)
     indices = [str(rank) for rank in range(len(given) or num_scores + 1)]
     if bins is None and found <= set(indices) and (given or "0" in found) and not found <= set(given):
-        names, ranks = given or indices, [*map(int, cells)]
+        names = given or indices
+        ranks = [int(cell) for cell in cells]
     else:
         names, ranks = rank_labels(cells, labels=labels, bins=bins)
     if num_scores not in (1, len(names) - 1):
@@ -145,7 +158,9 @@ def _classes(
 
 
 def _numbers(table: Table, column: str) -> np.ndarray:
-    if len(wrong := np.flatnonzero(~np.isfinite(numbers := read_numbers(table, table.frame, column)))):
+    numbers = read_numbers(table, table.frame, column)
+    wrong = np.flatnonzero(~np.isfinite(numbers))
+    if len(wrong):
         refuse_blanks(table, column)
         raise ValueError(
             f"{table.name}, line {table.frame.index[wrong[0]]}: {column!r} is {table.frame[column].iloc[wrong[0]]!r}, "
@@ -154,43 +169,65 @@ def _numbers(table: Table, column: str) -> np.ndarray:
     return numbers
 
 
-def _is_own_column(table: Table, name: str) -> bool:
-    """Whether the table has such a column, and is a run's test_predictions.csv."""
-    return {name, "subject", "cut_0"} <= set(table.frame)
+def _is_own(table: Table) -> bool:
+    """Whether this is a run's test_predictions.csv, whose subjects need no second look."""
+    return {"id", "subject", "cut_0"} <= set(table.frame) and all(map(_OWN_COLUMN.fullmatch, table.frame))
 
 
-def _drop_unknown_subjects(table: Table, layout: Layout, *, skip: bool) -> None:
-    if layout.subject is None:
-        return
-    lines = table.frame.index[unknown_subjects(tidy_subjects(read_names(table, table.frame, layout.subject)))]
-    if not len(lines):
-        return
-    if not skip or len(lines) == len(table.frame):
-        raise without_subject_error([f"line {line}" for line in lines], f"{layout.subject!r} in {table.name}")
-    warnings.warn(f"Left out {len(lines):,} rows that have no {layout.subject!r}.", stacklevel=3)
+def _declared_classes(table: Table, layout: Layout, origin: Origin | None, data: DataOptions) -> Sequence[Any] | None:
+    """The classes, lowest first, where the user or the table tells them."""
+    label = layout.label or ""
+    is_reversed = restore_classes(table, label, origin) and origin is not None and origin.reverse
+    if is_reversed and not data.reverse:
+        raise ValueError(
+            f"The rows of {table.name} were loaded with reverse=True. Pass --reverse here too, with scores that rise "
+            f"towards the class {table.ordered_names[label][0]!r}."
+        )
+    if data.labels or data.bins or label not in table.ordered_names:
+        return data.labels
+    return table.ordered_names[label][::-1] if is_reversed else table.ordered_names[label]
+
+
+def _drop_unknown_labels(table: Table, label: str, labels: Sequence[Any] | None, data: DataOptions) -> None:
+    refuse_blanks(table, label)
+    unknown = find_placeholders(table.frame[label].tolist(), labels, data.bins, skip=data.skip_unreadable)
+    if unknown:
+        table.frame = table.frame[~table.frame[label].isin(unknown)]
+
+
+def _find_subjects(table: Table, layout: Layout, columns: Columns, origin: Origin | None) -> Subjects:
+    if _is_own(table) and layout.subject == "subject":
+        return Subjects("subject", read_names(table, table.frame, "subject"))
+    scores = _numbers(table, layout.inputs[0])
+    files = table.present(_FILE_NAMES)
+    return subjects_of_tables([table], layout, columns, origin, first=table, ignored=files, scores=scores)
+
+
+def _drop_unknown_subjects(table: Table, subjects: Subjects, data: DataOptions) -> Subjects:
+    unknown = unknown_subjects(subjects.names) if subjects.column and subjects.names else []
+    if not unknown:
+        return subjects
+    lines = table.frame.index[unknown]
+    if not data.skip_unreadable or len(lines) == len(table.frame):
+        raise without_subject_error([f"line {line}" for line in lines], f"{subjects.column!r} in {table.name}")
+    warnings.warn(f"Left out {len(lines):,} rows that have no {subjects.column!r}.", stacklevel=3)
     table.frame = table.frame.drop(lines)
+    return subjects._replace(names=[name for name in subjects.names or () if name is not None])
 
 
-def _subjects(table: Table, layout: Layout, named: str | None) -> tuple[list[str] | None, np.ndarray | None]:
-    """Each row's subject and its `repeats`, or None if every row is a subject of its own.
+def _independent_units(table: Table, subjects: Subjects) -> tuple[list[str] | None, np.ndarray | None]:
+    """The `subjects` and `repeats` of `ScoredRows`, or None if every row is a subject of its own.
 
-    Without a subject column, rows under one id are one subject, as a join leaves them. Rows of one file or text may be
-    duplicates or may recur, so they count once and can each be an error.
+    Without subjects, rows of one file or text may be duplicates or may recur. They count once, and each can be an error.
     """
     lines = (f"(line {line})" for line in table.frame.index)
-    if layout.subject is not None:
-        subjects = tidy_subjects(read_names(table, table.frame, layout.subject))
-        return [subject or line for subject, line in zip(subjects, lines, strict=True)], None
-    if is_switched_off(named):
-        return None, None
-    if layout.id is not None:
-        keys = [layout.id, *table.present(["split"])[:1]]  # Ids may start again in each split.
-        if table.frame.duplicated(keys).any():
-            cells = zip(read_names(table, table.frame, layout.id), table.frame[keys].to_numpy(), lines, strict=True)
-            return [f"(id {' '.join(key)})" if name else line for name, key, line in cells], None
-
-    inputs = table.present(_FILE_NAMES)[:1] or [*table.present(TEXT_NAMES)[:1], *table.present(["text_pair"])]
-    if not inputs or not table.frame.duplicated(inputs).any():
+    if subjects.names is not None:
+        repeats = _numbers(table, "repeat").astype(int) if _is_own(table) and "repeat" in table.frame else None
+        return [name or line for name, line in zip(subjects.names, lines, strict=True)], repeats
+    # Beside no subjects, this column holds the digests that `load_data` gave to the copies of an input.
+    inputs = ["subject"] if "subject" in table.frame and origin_of_tables([table]) else table.present(_FILE_NAMES)[:1]
+    inputs = inputs or [*table.present(TEXT_NAMES)[:1], *table.present(["text_pair"])]
+    if is_switched_off(subjects.column) or not inputs or not table.frame.duplicated(inputs).any():
         return None, None
     rows = zip(table.frame[inputs].itertuples(index=False), lines, strict=True)
     copies = [digest("\0".join(cells).encode(errors="replace")) if cells[0] else line for cells, line in rows]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..data.labels import is_alphabetical, order_shown_by
-from ..data.origin import is_ranked
+from ..data.origin import is_ranked, origin_of
 from ..data.splits import read_column
 from ..evidence.scored_rows import OWN_COLUMNS
 from ..metrics.inputs import check_labels, count_classes, encode
@@ -89,6 +89,9 @@ def find_classes(
     `count` is the number of classes, where the model tells it.
     """
     declared, values = _read_labels(dataset, label_names)
+    origin = origin_of(dataset)
+    if origin and not (given or declared) and values is not None and max(values) == len(origin.classes) - 1:
+        declared = list(origin.classes)  # which pandas has dropped from the labels
     if given and declared and [str(name) for name in given] != list(declared):
         raise ValueError(
             f"labels is {list(given)}, but the data set numbers its classes as {declared}. To reorder them, load it "

@@ -82,6 +82,7 @@ class Table:
     ordered_names: dict[str, list[str]] = field(default_factory=dict)  # Of those whose order somebody chose.
     stored_images: "dict[str, Dataset]" = field(default_factory=dict)  # In `frame`: their paths, or blank.
     id_prefix: str = ""
+    text_columns: frozenset[str] = frozenset()  # Those that the source has declared to hold no numbers.
     origin: Origin | None = None  # If `load_data` made these rows.
 
     def present(self, names: Iterable[str]) -> list[str]:

@@ -46,10 +46,11 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
     plain = [field.name for field in dataset.data.schema if is_plain(field.type)]
     cells = dataset.select_columns(plain).with_format("arrow")[:] if plain else pa.table({})
     table = Table(name, as_text(cells).reindex(range(1, len(dataset) + 1)), base, split, origin=origin_of(dataset))
+    table.text_columns = _text_columns(source)
     for column, feature in dataset.features.items():
         if isinstance(feature, ClassLabel):
             names = table.class_names[column] = feature.names
-            if isinstance(source, pd.DataFrame) or (column == "label" and table.origin):
+            if isinstance(source, pd.DataFrame) or (column in ("label", "labels") and table.origin):
                 table.ordered_names[column] = names
             table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
         elif holds_image_bytes(dataset.data.schema.field(column).type):
@@ -59,6 +60,12 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
             paths = [(image or {}).get("path") or "" for image in read_column(images, column)] if files else ""
             table.frame[column] = paths
     return table
+
+
+def _text_columns(source: Dataset | pd.DataFrame) -> frozenset[str]:
+    if isinstance(source, pd.DataFrame):
+        return frozenset(str(name) for name, cells in source.items() if pd.api.types.is_string_dtype(cells))
+    return frozenset(field.name for field in source.data.schema if "string" in str(field.type))
 
 
 def _from_frame(frame: pd.DataFrame) -> Dataset:
