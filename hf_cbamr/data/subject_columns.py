@@ -26,7 +26,7 @@ _KINDS = f"""
     domain language lang data fold group cluster page run job task experiment model version scanner device camera
     sensor line station shift platform channel forum subreddit annotator rater labeler labeller grader reader worker
     judge status grade level rating gender sex race age year month day week date time zip postal diagnosis icd defect
-    error color colour view modality policy rule row frame slice turn
+    error color colour view side modality policy rule row frame slice turn
 """
 _MEASURES = "n num count total mean avg min max is has of at per in since to from"
 _AUTHORING = "created posted written authored submitted sent uploaded owned"

@@ -218,7 +218,7 @@ def _drop_unknown_subjects(table: Table, subjects: Subjects, data: DataOptions) 
 def _independent_units(table: Table, subjects: Subjects) -> tuple[list[str] | None, np.ndarray | None]:
     """The `subjects` and `repeats` of `ScoredRows`, or None if every row is a subject of its own.
 
-    Without subjects, rows of one file or text may be duplicates or may recur. They count once, and each can be an error.
+    Without subjects, rows of one file or text may be duplicates or may recur. They count once, and each can err.
     """
     lines = (f"(line {line})" for line in table.frame.index)
     if subjects.names is not None:

@@ -10,8 +10,10 @@ from support.runs import write_blocks
 from hf_cbamr import load_data
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.data.origin import origin_of
+from hf_cbamr.data.raw_rows import as_raw_rows
 from hf_cbamr.data.split_groups import find_split_groups
 from hf_cbamr.data.subject_names import tidy_subjects
+from hf_cbamr.data.subjects import RememberedColumn
 from hf_cbamr.ranker.score_table import read_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -172,3 +174,91 @@ def test_digests_are_no_subjects_when_the_origin_is_lost():
     rows = load_data(pd.DataFrame({"text": list("aaabcd"), "label": [0, 0, 0, 0, 1, 1]}), split=False)["test"]
     again = load_data(rows.to_pandas().drop(columns="cbamr_origin"), split=False)["test"]
     assert origin_of(again) == origin_of(rows)
+
+
+@pytest.mark.parametrize(
+    "name", ["patient_nbr", "user_index", "user_screen_name", "screen_name", "created_by", "USUBJID", "PTID"]
+)
+def test_a_person_is_found_under_other_names_and_said_so(name, count):
+    with pytest.warns(UserWarning, match=f"{name}' gives 40 subjects"):
+        assert count({name: OWNERS}) == 40
+
+
+@pytest.mark.parametrize("name", ["length_of_stay", "age_at_scan", "reviews_per_user", "total_parts", "last_visit"])
+def test_a_measurement_is_no_subject(name, count):
+    assert count({name: np.random.default_rng(0).integers(40, size=ROWS)}) == ROWS
+
+
+def test_codes_of_any_name_raise_the_question_only_if_their_rows_are_alike(count):
+    with pytest.raises(ValueError, match="--subject_column cow"):
+        count({"cow": OWNERS, "label": np.arange(ROWS) // 6 % 2})
+    assert count({"cow": np.random.default_rng(0).permutation(OWNERS)}) == ROWS
+
+
+def test_a_column_that_crosses_the_subjects_or_never_repeats_hides_none(count):
+    with pytest.raises(ValueError, match="lesion_id"):
+        count({"lesion_id": OWNERS, "reviewer": [f"R{row % 100}" for row in range(ROWS)]})
+    assert count({"speaker_id": OWNERS, "participant_id": range(ROWS)}) == 40
+
+
+@pytest.mark.parametrize("placeholder", ["0", "-1", "guest"])
+def test_a_placeholder_is_an_empty_subject(placeholder, count):
+    with pytest.raises(ValueError, match="60 rows have no"):
+        count({"user_id": [placeholder] * 60 + OWNERS[60:]})
+    assert count({"user_id": np.arange(ROWS) // 6}) == 40, "0 is an id like the others here"
+
+
+def test_a_rankers_none_answers_only_questions(count):
+    assert count({"subject": TOPICS}, subject_column=RememberedColumn("none")) == ROWS
+    with pytest.raises(ValueError, match="--subject_column patient_id"):
+        count({"patient_id": OWNERS}, subject_column=RememberedColumn("none"))
+
+
+def independent_outcomes():
+    rng = np.random.default_rng(0)
+    return {"label": rng.integers(2, size=ROWS), "score": rng.normal(size=ROWS)}
+
+
+def test_ids_that_start_again_in_each_batch_are_subjects_only_if_their_rows_are_alike(count):
+    ids = np.arange(ROWS) % 40
+    assert count({"id": ids} | independent_outcomes()) == ROWS
+    assert count({"id": ids, "label": ids % 2}) == 40
+
+
+def test_patient_numbers_that_start_again_at_each_site_raise_a_question(count):
+    columns = {"patient_id": np.arange(ROWS) // 2 % 40, "site": np.arange(ROWS) // 80}
+    with pytest.raises(ValueError, match="start again for each 'site'"):
+        count(columns | independent_outcomes())
+    assert count(columns | {"label": columns["patient_id"] % 2}) == 40
+
+
+def test_names_in_mixed_case_that_are_also_typed_in_lower_case_are_one():
+    names = [first + second for first in ("cool", "dark", "Big", "Old") for second in ("Cat", "Dog")]
+    assert len(set(tidy_subjects([*names, *map(str.lower, names)]))) == 8
+
+
+def test_scores_beside_loaded_rows_keep_their_copies_and_their_direction():
+    table = pd.DataFrame({"text": list("aaabcd"), "label": ["ok"] * 4 + ["ill"] * 2})
+    rows = load_data(table, labels=["ok", "ill"], reverse=True, split=False)["test"].to_pandas().assign(score=range(6))
+    with pytest.raises(ValueError, match=r"--reverse.*towards the class 'ill'"):
+        read_scores(DataOptions(rows))
+    scored = read_scores(DataOptions(rows, reverse=True)).rows
+    assert scored.label_names == ["ill", "ok"] and scored.labels.tolist() == rows["label"].tolist()
+    assert scored.repeats.tolist() == [0, 1, 2, 0, 0, 0]
+
+
+def test_the_direction_survives_another_name_for_the_labels():
+    rows = reversed_rows()
+    again = load_data(rows.to_pandas().rename(columns={"label": "target"}), split=False)["test"]
+    assert again[:] == rows[:]
+
+
+def test_a_trainers_rows_keep_their_subjects_in_any_form():
+    loaded = load_data(
+        pd.DataFrame({"text": [f"post {row}" for row in range(ROWS)], "label": np.arange(ROWS) % 2}), split=False
+    )["test"]
+    numbers = np.arange(ROWS) // 6
+    as_dicts = [{"text": f"post {row}", "label": row % 2, "patient_id": numbers[row]} for row in range(ROWS)]
+    under_ids = Dataset.from_list(as_dicts).rename_column("patient_id", "id")
+    for rows in (loaded.add_column("patient_id", numbers), as_dicts, under_ids):
+        assert len(set(as_raw_rows(rows, "text", asks=True)["subject"])) == 40

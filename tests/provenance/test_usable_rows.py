@@ -231,3 +231,12 @@ def test_a_score_tables_rows_are_found_when_it_has_grown_and_been_sorted(decimal
     found = find_known_rows(ids[:500], scores[:500], ids, scores[order])
     assert found[order < 500].all() and found[order >= 500].mean() < 0.2
     assert find_known_rows(ids[:500], scores[:500], ids[:200], scores[500:]).mean() < 0.02
+
+
+def test_a_large_fresh_sample_of_a_few_common_texts_is_not_taken_for_the_models_own():
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(1, 301)
+    learnt, fresh = (rng.choice(300, count, p=chances / chances.sum()) for count in (300, 3000))
+    learnt, fresh = (pd.DataFrame({"text": texts.astype(str), "label": texts % 3}) for texts in (learnt, fresh))
+    found = usable(fresh, record(learnt))
+    assert (found.is_new | found.is_possible_error).all()

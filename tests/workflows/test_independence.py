@@ -157,3 +157,18 @@ def test_a_changed_model_gives_no_grades_on_any_route(run, photos, tmp_path):
         workflows.predict(tmp_path / "changed", photos[0])
     with pytest.raises(ValueError, match="Calibrate again"):
         workflows.export(tmp_path / "changed", output_dir=tmp_path / "onnx")
+
+
+def test_a_trainer_refuses_rows_of_the_other_direction_also_after_pandas(tmp_path):
+    def rows(start, reverse):
+        table = pd.DataFrame(text_rows(start + 60))[start:].replace({"label": dict(enumerate("abc"))})
+        loaded = load_data(table, labels=list("abc"), reverse=reverse, split=False)["test"]
+        return Dataset.from_pandas(loaded.to_pandas())
+
+    model, tokenizer = tiny_model("text", tmp_path)
+    trainer = CBAMRTrainer(model, config(tmp_path, max_steps=1, target_fpr=0.3), None, rows(0, True), None, tokenizer)
+    trainer.train()
+    ranker = trainer.to_ranker(rows(60, True))
+    assert ranker.labels == list("cba") and ranker.manifest.reverse
+    with pytest.raises(ValueError, match="same labels and reverse"):
+        trainer.to_ranker(rows(60, False))
