@@ -61,7 +61,10 @@ def split_in_name(name: str, *, is_folder: bool = False) -> str | None:
 
 def read_column(dataset: "Dataset", name: str) -> list[Any]:
     """A whole column, without running the data set's transform."""
-    return dataset.select_columns([name]).with_format("arrow")[:][name].to_pylist()
+    from datasets.formatting import query_table  # datasets is not part of the light install
+
+    # Dataset's own methods would first copy and fingerprint it, which takes longer than reading most columns.
+    return query_table(dataset.data, name, indices=dataset._indices)[name].to_pylist()
 
 
 def modality_of_data(dataset: "Dataset") -> str:
@@ -220,13 +223,14 @@ def _strata(labels: Sequence[int], subjects: Iterable[str], salt: str) -> list[l
 
 def split_list(splits: Mapping[str, "Dataset"]) -> list[dict[str, str]]:
     """Each row's ``id``, ``split``, ``label`` and ``subject``."""
-    return [
-        {"id": row, "split": split, "label": dataset.features["label"].int2str(label), "subject": subject}
-        for split, dataset in splits.items()
-        for row, label, subject in zip(
-            *(read_column(dataset, name) for name in ("id", "label", "subject")), strict=True
-        )
-    ]
+    listed = []
+    for split, dataset in splits.items():
+        ids = read_column(dataset, "id")
+        labels = dataset.features["label"].int2str(read_column(dataset, "label"))
+        subjects = read_column(dataset, "subject")
+        for row, label, subject in zip(ids, labels, subjects, strict=True):
+            listed.append({"id": row, "split": split, "label": label, "subject": subject})
+    return listed
 
 
 def write_split_list(rows: Iterable[Mapping[str, str]], path: Path) -> None:
