@@ -10,7 +10,7 @@ import numpy as np
 from huggingface_hub import ModelCardData
 
 from ..artifacts.launcher import is_first_process
-from ..artifacts.migrations import migrate_export
+from ..artifacts.migrations import migrate_export, migrate_verifier
 from ..artifacts.push import LOCAL_SNIPPET
 from ..artifacts.staging import (
     CARD_FILE,
@@ -24,14 +24,15 @@ from ..evidence.guarantee import NOT_A_CHECK, UNCHECKED, VOID, percent
 from ..metrics.calibration import Calibration, is_certified, rates_of
 from ..metrics.summary import tpr_key
 from ..models.plain import load_saved
-from ..ranker.exported import Exported, in_service, staged
-from ..scorers.scorer import BATCH_SIZE, all_readable, score_all, score_each
+from ..ranker.exported import Exported, calibration_with_margin, staged
+from ..scorers.scorer import BATCH_SIZE, Scored
+from ..scorers.scoring import all_readable, score_all, score_each
 from ..scorers.torch_scorer import ModelScorer
 from .evaluation import describe_shortage
 from .items import check_count, check_features
 from .scoring import cosine_rows
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Verification(TypedDict):
@@ -49,6 +50,11 @@ class Verifier(Exported):
         model: A transformers classifier whose outputs are the embedding. It runs on the device that it is on.
         processor: Its image processor or tokenizer.
         calibration: The result of `calibrate_pairs`. It can be set later, and without it there are only scores.
+
+    Example:
+        >>> verifier = Verifier.from_pretrained("my-verifier")  # doctest: +SKIP
+        >>> verifier.verify("a.jpg", "b.jpg")["match"]  # doctest: +SKIP
+        True
     """
 
     _MARKER = VERIFIER_FILE
@@ -62,12 +68,14 @@ class Verifier(Exported):
 
     @classmethod
     def _load(cls, folder: Path, device: Any) -> "Verifier":
-        stored = read_marker(folder, VERIFIER_FILE, FORMAT_VERSION)
+        stored = migrate_verifier(read_marker(folder, VERIFIER_FILE, FORMAT_VERSION))
         try:
-            calibration = stored["calibration"] and Calibration.from_dict(stored["calibration"])
+            calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
+            decode_scale = dict(stored["scorer"]).get("decode_scale")
         except (KeyError, TypeError) as error:
             raise ValueError(f"The export in {folder} is damaged ({error!r}). Copy or download it again.") from None
-        scorer = ModelScorer(*load_saved(folder), reduced_jpegs=stored.get("reduced_jpegs", True))
+        model, processor = load_saved(folder)
+        scorer = ModelScorer(model, processor, decode_scale=decode_scale)
         scorer.move_to(device, calibration)
         return cls(scorer, None, calibration=calibration)
 
@@ -79,7 +87,15 @@ class Verifier(Exported):
             raise ValueError("A verifier has one threshold. Set it with calibrate_pairs.")
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the checkpoint, verifier.json and a card. Results that were loaded stay while they are true."""
+        """Write the checkpoint, verifier.json and a card. Results that were loaded stay while they are true.
+
+        Args:
+            folder: Where to write. It is created if need be.
+            overwrite: Replace the verifier that is there.
+
+        Example:
+            >>> verifier.save_pretrained("my-verifier")  # doctest: +SKIP
+        """
         if not is_first_process():
             return
         results = self._evidence()
@@ -88,22 +104,51 @@ class Verifier(Exported):
         export(self, Path(folder), results if still_true else None, overwrite=overwrite)
 
     def embed(self, inputs: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
-        """Embeddings of shape (N, D), for `evaluate_pairs` and `calibrate_pairs`. Inputs are as in `Ranker.predict`."""
+        """Embed inputs, as for `evaluate_pairs` and `calibrate_pairs`.
+
+        Args:
+            inputs: Paths, PIL images or texts, as in `Ranker.predict`. One that is unreadable raises ValueError.
+            batch_size: The number of inputs that the model sees at once.
+
+        Returns:
+            The embeddings, of shape (N, D).
+
+        Example:
+            >>> verifier.embed(["a.jpg", "b.jpg"]).shape  # doctest: +SKIP
+            (2, 128)
+        """
         return score_all(self.scorer, inputs, check_count(batch_size, "batch_size"))
 
     def verify(self, first: Any, second: Any) -> Verification:
-        """Compare two paths, PIL images or texts. Warns while the threshold is not certified."""
-        # One at a time, so that a score depends on neither the order nor the other's padding.
-        scored = [next(all_readable(score_each(self.scorer, [one], 1, False))) for one in (first, second)]
-        embeddings = np.array([one.scores for one in scored])
-        is_truncated = any(one.is_truncated for one in scored)
-        score = float(np.dot(*cosine_rows(check_features(embeddings, "The model's output"))))
-        calibration = in_service(self)
+        """Say whether two inputs show one identity. It warns while the threshold is not certified.
+
+        Args:
+            first: A path, a PIL image or a text.
+            second: The input to compare it with.
+
+        Returns:
+            A dict with the cosine as `score`, whether the two `match`, and whether that decision is `certified`.
+            Without a valid threshold, `match` is None.
+
+        Example:
+            >>> verifier.verify("a.jpg", "b.jpg")  # doctest: +SKIP
+            {'score': 0.83, 'match': True, 'certified': True}
+        """
+        scored = [self._embed_alone(first), self._embed_alone(second)]
+        embeddings = check_features(np.array([one.scores for one in scored]), "The model's output")
+        first_direction, second_direction = cosine_rows(embeddings)
+        score = float(np.dot(first_direction, second_direction))
+        calibration = calibration_with_margin(self)
         certified = is_certified(calibration)
         if not certified:
             warnings.warn(state_pair_guarantee(self.calibration), stacklevel=2)
         match = None if calibration is None else bool(calibration.flags([score]).item())
+        is_truncated = any(one.is_truncated for one in scored)
         return Verification(score=score, match=match, certified=certified and not is_truncated)
+
+    def _embed_alone(self, item: Any) -> Scored:
+        """So that a score depends on neither the order of the two nor the other's padding."""
+        return next(all_readable(score_each(self.scorer, [item], batch_size=1, progress=False)))
 
 
 def state_pair_guarantee(calibration: Calibration | None) -> str:
@@ -155,9 +200,8 @@ def describe_evidence(results: Mapping[str, Any], calibration: Calibration | Non
 
 def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, *, overwrite: bool) -> None:
     """Write the model, its threshold, its card and any results as one atomic export."""
-    calibration = verifier.calibration and verifier.calibration.to_dict()
-    metadata = {"format_version": FORMAT_VERSION, "calibration": calibration}
-    metadata["reduced_jpegs"] = getattr(verifier.scorer, "reduced_jpegs", False)
+    calibration = verifier.calibration.to_dict() if verifier.calibration else None
+    metadata = {"format_version": FORMAT_VERSION, "calibration": calibration, "scorer": verifier.scorer.settings()}
     with staged(verifier, folder, metadata, overwrite=overwrite) as staging:
         (staging / CARD_FILE).write_text(_card(verifier.calibration, results), encoding="utf-8")
         if results:
@@ -167,22 +211,23 @@ def export(verifier: Verifier, folder: Path, results: Mapping[str, Any] | None, 
 def format_results(results: Mapping[str, Any]) -> str:
     """The test figures as Markdown."""
     key = tpr_key(results["fpr"])
-    rows = []
+    lines = [
+        f"On all pairs of {results['identities']['test']} identities unseen in training:",
+        "",
+        f"| Embedding | TPR at FPR {percent(results['fpr'])} | 95% interval by identity | AUC |",
+        "|---|---|---|---|",
+    ]
     for name, prefix in {"Before training": "untrained", "Trained": "test"}.items():
-        tpr, low, high = (results[f"{prefix}_{key}{suffix}"] for suffix in ("", "_low", "_high"))
-        rows.append(f"| {name} | {tpr:.3f} | {low:.3f} to {high:.3f} | {results[f'{prefix}_auc']:.4f} |")
-    return (
-        f"On all pairs of {results['identities']['test']} identities unseen in training:\n\n"
-        f"| Embedding | TPR at FPR {percent(results['fpr'])} | 95% interval by identity | AUC |\n|---|---|---|---|\n"
-        + "\n".join(rows)
-        + f"\n\nAt the stored threshold, those pairs have a TPR of {percent(results['test_threshold_tpr'])} and an "
+        tpr = f"{prefix}_{key}"
+        interval = f"{results[f'{tpr}_low']:.3f} to {results[f'{tpr}_high']:.3f}"
+        lines.append(f"| {name} | {results[tpr]:.3f} | {interval} | {results[f'{prefix}_auc']:.4f} |")
+    at_threshold = (
+        f"At the stored threshold, those pairs have a TPR of {percent(results['test_threshold_tpr'])} and an "
         f"FPR of {percent(results['test_threshold_fpr'])}."
-        + (
-            f" These identities also set the threshold, so that FPR is {NOT_A_CHECK}."
-            if results.get("shares_test")
-            else ""
-        )
     )
+    if results.get("shares_test"):
+        at_threshold += f" These identities also set the threshold, so that FPR is {NOT_A_CHECK}."
+    return "\n".join([*lines, "", at_threshold])
 
 
 def _card(calibration: Calibration | None, results: Mapping[str, Any] | None) -> str:

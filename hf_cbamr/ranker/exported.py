@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -28,9 +28,19 @@ from ..artifacts.staging import (
 )
 from ..artifacts.writing import recover
 from ..metrics.calibration import Calibration, contradicts_itself, unless_void, with_basis, with_margin
+from ..modalities.modality import SCORES
 from ..provenance.seen import SeenRows
 from ..provenance.stored import UNKNOWN, read_seen
-from ..scorers.scorer import LEAST_ROUNDING, Scorer
+from ..scorers.rounding import LEAST_ROUNDING
+from ..scorers.scorer import Scorer
+
+
+class _Known(NamedTuple):
+    """Evidence and a record of rows, with the state of the model that they are true of."""
+
+    state: Any
+    results: Any
+    seen: SeenRows | Callable[[], SeenRows]  # A stored record is read only when it is needed.
 
 
 class Exported(ABC):
@@ -43,20 +53,21 @@ class Exported(ABC):
 
     @property
     def model(self) -> Any:
-        """The transformers model, where the scorer has one."""
-        return getattr(self.scorer, "model", None)
+        """The transformers model, or None if the scorer has none."""
+        return self.scorer.model
 
     @model.setter
     def model(self, model: Any) -> None:
-        vars(self.scorer)["model"] = model
+        self.scorer = self.scorer.with_settings(model=model)
 
     @property
     def processor(self) -> Any:
-        return getattr(self.scorer, "processor", None)
+        """The model's image processor or tokenizer, or None if the scorer has none."""
+        return self.scorer.processor
 
     @processor.setter
     def processor(self, processor: Any) -> None:
-        vars(self.scorer)["processor"] = processor
+        self.scorer = self.scorer.with_settings(processor=processor)
 
     @property
     def calibration(self) -> Calibration | None:
@@ -82,7 +93,20 @@ class Exported(ABC):
         token: str | bool | None = None,
         device: Any = None,
     ) -> Self:
-        """Load an export from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
+        """Load what `save_pretrained` or `push_to_hub` has stored.
+
+        Args:
+            name_or_path: A folder, or a Hub id such as "owner/name".
+            revision: A branch, tag or commit on the Hub.
+            token: A token for a private repository. By default that of `hf auth login`.
+            device: Such as "cpu" or "cuda:1". By default the accelerator, if there is one.
+
+        Returns:
+            The model with its thresholds. If its files have changed since, it warns, and the thresholds are void.
+
+        Example:
+            >>> Verifier.from_pretrained("owner/name", device="cpu")  # doctest: +SKIP
+        """
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
         if not (folder / cls._MARKER).is_file():
             recover(folder)  # before two threads could both try
@@ -92,14 +116,17 @@ class Exported(ABC):
             loaded = cls._load(folder, device)
         change = checked.result()
         marker = read_marker(folder, cls._MARKER)
-        results = loaded._read_results(folder) if not change and _has_own_results(folder, marker) else None
+        results = None
+        if not change and _has_own_results(folder, marker):
+            results = loaded._read_results(folder)
         # The digests may be those of other bytes than were loaded.
         if _file_versions(folder, cls._MARKER) != versions:
             raise ValueError(f"{folder} changed while it was being loaded. Try again when it is complete.")
         held = loaded._calibration
         if held and (contradicts_itself(held) or _disagree(results, marker, folder)):
             change = f"{cls._MARKER} contradicts itself or {RESULTS_FILE}"
-        loaded._adopt(None if change else results, partial(_seen_in, folder, marker, is_unchanged=not change))
+            results = None
+        loaded._adopt(results, partial(_seen_in, folder, marker, is_unchanged=not change))
         if change:
             loaded._void(f"In {folder}, {change} after the export")
         return loaded
@@ -108,10 +135,18 @@ class Exported(ABC):
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None: ...
 
     def push_to_hub(self, repo_id: str, *, token: str | None = None, private: bool | None = None) -> str | None:
-        """Upload the checkpoint, its thresholds, card and results as one commit, and return the repository's URL.
+        """Upload the checkpoint, its thresholds, card and results as one commit.
 
-        A new repository is private, unless `private` is False. Of several processes only the first uploads, and the
-        others return None.
+        Args:
+            repo_id: The repository, such as "owner/name". It is created if need be.
+            token: A token that may write there. By default that of `hf auth login`.
+            private: A new repository is private, unless this is False.
+
+        Returns:
+            The repository's URL. Of several processes only the first uploads, and the others return None.
+
+        Example:
+            >>> ranker.push_to_hub("owner/name")  # doctest: +SKIP
         """
         from .publishing import push_folder  # the Hub's client is slow to import
 
@@ -140,26 +175,26 @@ class Exported(ABC):
 
     def _adopt(self, results: Any, seen: SeenRows | Callable[[], SeenRows]) -> None:
         """Take evidence, and a record of rows, as true of the model as it is now."""
-        self._known = self._state(), results, seen
+        self._known = _Known(self._state(), results, seen)
 
     def _evidence(self) -> Any:
-        state, results, _ = self._known
-        return results if state == self._state() else None
+        return self._known.results if self._known.state == self._state() else None
 
     def _void(self, reason: str) -> None:
         warnings.warn(
             f"{reason}, so nothing is certified or graded, and the old evidence is dropped. Calibrate again.",
             stacklevel=3,
         )
-        self._calibration = self._calibration and with_basis(self._calibration, "void")
+        if self._calibration is not None:
+            self._calibration = with_basis(self._calibration, "void")
 
 
 def seen_by(exported: Exported) -> SeenRows:
     """A model that has changed may have learnt from more rows."""
-    state, results, seen = exported._known
-    seen = seen() if callable(seen) else seen
-    exported._known = state, results, seen
-    return seen if state == exported._state() else replace(seen, is_complete=False)
+    known = exported._known
+    seen = known.seen() if callable(known.seen) else known.seen
+    exported._known = known._replace(seen=seen)
+    return seen if known.state == exported._state() else replace(seen, is_complete=False)
 
 
 def record_rows(exported: Exported, seen: SeenRows) -> None:
@@ -171,15 +206,18 @@ def adopt_results(exported: Exported, results: Any) -> None:
     exported._adopt(results, seen_by(exported))
 
 
-def in_service(exported: Exported) -> Calibration | None:
+def calibration_with_margin(exported: Exported) -> Calibration | None:
     """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
     calibration = unless_void(exported.calibration)
     if calibration is None or calibration.margin:
         return calibration
-    if exported.scorer.modality == "scores":
+    if exported.scorer.modality == SCORES:  # which no batch or device rounds
         return calibration
     scale = np.abs(calibration.thresholds).max(initial=1, where=np.isfinite(calibration.thresholds))
     return with_margin(calibration, LEAST_ROUNDING * scale)
+
+
+in_service = calibration_with_margin  # until the callers use the new name
 
 
 @contextmanager
@@ -207,7 +245,9 @@ def _file_versions(folder: Path, marker: str) -> dict[str, tuple[int, int, int]]
 
 def _has_own_results(folder: Path, marker: dict[str, Any]) -> bool:
     path = folder / RESULTS_FILE
-    return path.is_file() and not ("digests" in marker and has_changed(marker, path))
+    if not path.is_file():
+        return False
+    return "digests" not in marker or not has_changed(marker, path)
 
 
 def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> SeenRows:
@@ -217,7 +257,9 @@ def _seen_in(folder: Path, marker: dict[str, Any], *, is_unchanged: bool) -> See
 
 def _disagree(results: Any, marker: dict[str, Any], folder: Path) -> bool:
     """The results hold a copy of the thresholds and labels, which shows an edit also where there are no digests."""
-    stored = results.to_dict() if hasattr(results, "to_dict") else results or {}
+    if results is None:
+        return False
+    stored = results if isinstance(results, dict) else results.to_dict()
     stored = migrate_export(stored, folder)
     marker = migrate_export(marker, folder)
     return any(key in stored and key in marker and stored[key] != marker[key] for key in ("calibration", "labels"))

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +13,19 @@ import numpy as np
 
 from ..artifacts.launcher import is_first_process
 from ..artifacts.manifest import Manifest, read_manifest
-from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, read_marker
+from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
 from ..data.rows import some_of
 from ..evidence.guarantee import state_guarantee
 from ..evidence.results import Results, read_results
 from ..evidence.shortfalls import stale_grades_advice
-from ..metrics.calibration import Calibration, cuts_in_use, is_certified
+from ..metrics.calibration import Calibration, is_certified
 from ..scorers.column_scorer import ColumnScorer
-from ..scorers.inputs import name_inputs
-from ..scorers.onnx_scorer import ONNX_FILE, OnnxScorer
-from ..scorers.scorer import BATCH_SIZE, score_all, score_each
+from ..scorers.custom_scorer import as_scorer
+from ..scorers.registry import scorer_class
+from ..scorers.scorer import BATCH_SIZE, Scorer
+from ..scorers.scoring import score_all, score_each
 from .decisions import Decider, Prediction, columns_of, flattened
-from .exported import Exported, adopt_results, in_service, staged
+from .exported import Exported, adopt_results, calibration_with_margin, staged
 from .subjects import paired_with_subjects, subjects_of_inputs
 from .table_folder import holds_table_ranker, read_table_ranker, staged_table_ranker
 
@@ -34,14 +34,19 @@ if TYPE_CHECKING:
 
     from ..report.explanation import Explanation
 
+_PANDAS_TYPES = {str: "string", int: "Int64", float: "float64", bool: "boolean"}
+_FAILURES_TO_NAME = 5
+
 
 class Ranker(Exported):
     """Scores inputs at each cut between ordered classes, and flags those above the cut's threshold.
 
     Args:
-        model: A classifier from transformers, a timm model, which is copied, or any other `Scorer` of cuts. It runs on
-            the device that it is on.
-        processor: Its image processor or tokenizer. A timm model also takes its data config. Without one, the
+        model: A classifier from transformers, a timm model, which is copied, or a scorer of your own. It runs on the
+            device that it is on. A scorer has a `modality` ("image", "text" or "scores") and a `width` (the number of
+            cuts). Its `prepare(item)` readies one input, calling it with a list of those gives scores of shape
+            (N, width), and its `state()` is a string that changes whenever the scores would.
+        processor: The model's image processor or tokenizer. A timm model also takes its data config. Without one, the
             whole image is resized to the model's own size.
         labels: The class names, lowest first.
         loss: The objective that trained it, which says how its outputs become cut scores.
@@ -49,7 +54,28 @@ class Ranker(Exported):
         calibration: The result of `calibrate`. It can be set later, and without it there are only scores.
 
     Example:
-        >>> Ranker.from_pretrained("my-ranker").predict(["a.jpg", "b.jpg"])  # doctest: +SKIP
+        >>> ranker = Ranker.from_pretrained("my-ranker")  # doctest: +SKIP
+        >>> [result["action"] for result in ranker.predict(["a.jpg", "b.jpg"])]  # doctest: +SKIP
+        ['pass', 'flag']
+
+        With a scorer of your own:
+
+        >>> import numpy as np
+        >>> from hf_cbamr import calibrate
+        >>> class Exclamations:
+        ...     modality = "text"
+        ...     width = 1
+        ...     def prepare(self, text):
+        ...         return text.count("!")
+        ...     def __call__(self, counts):
+        ...         return np.array(counts, dtype=float)[:, None]
+        ...     def state(self):
+        ...         return "counts exclamation marks"
+        >>> ranker = Ranker(Exclamations(), labels=["calm", "loud"])
+        >>> scores = ranker.score(["Hello.", "Hello!!"] * 100)
+        >>> ranker.calibration = calibrate([0, 1] * 100, scores, 0.05)
+        >>> [result["grade_label"] for result in ranker.predict(["Good day.", "Stop!"])]
+        ['calm', 'loud']
     """
 
     _MARKER = RANKER_FILE
@@ -67,18 +93,12 @@ class Ranker(Exported):
         self.labels = [str(label) for label in labels]
         if isinstance(labels, str) or len(set(self.labels)) < max(len(self.labels), 2):
             raise ValueError(f"labels must name two or more distinct classes, lowest first, but is {labels!r}.")
-        if processor is None and hasattr(model, "prepare"):
-            scorer = model
-        else:
-            from ..losses import output_names
-            from ..models.conversion import as_transformers_model
-            from ..scorers.torch_scorer import CutScorer
-
-            model, processor = as_transformers_model(model, processor, output_names(loss, self.labels, head))
-            scorer = CutScorer(model, processor, len(self.labels), loss, head)
-        self.loss = loss
-        self.head = getattr(scorer, "head", head)
-        self.manifest = Manifest(self.labels, loss, self.head, scorer.modality, None)
+        scorer = as_scorer(model) if processor is None else None
+        if scorer is None:
+            scorer = _scorer_of_classifier(model, processor, self.labels, loss, head)
+        self.loss = scorer.read_out.loss if scorer.read_out else loss
+        self.head = scorer.read_out.head if scorer.read_out else head
+        self.manifest = Manifest(self.labels, self.loss, self.head, str(scorer.modality), None)
         self._folder: Path | None = None
         super().__init__(scorer, calibration)
 
@@ -97,8 +117,11 @@ class Ranker(Exported):
         if self._folder is None or not self._folder.is_dir():
             return self._folder
         stored = read_results(self._folder)
+        if stored is None:
+            return self._folder
         known = self._evidence()
-        return self._folder if not stored or (known and known.to_dict() == stored.to_dict()) else None
+        is_own = known is not None and known.to_dict() == stored.to_dict()
+        return self._folder if is_own else None
 
     @classmethod
     def from_pretrained(
@@ -109,21 +132,41 @@ class Ranker(Exported):
         token: str | bool | None = None,
         device: Any = None,
     ) -> "Ranker":
-        """Load a ranker from a folder or a Hub id. The device defaults to the accelerator, if there is one."""
+        """Load a ranker that a command, `save_pretrained` or `push_to_hub` has stored.
+
+        Args:
+            name_or_path: A folder, or a Hub id such as "owner/name".
+            revision: A branch, tag or commit on the Hub.
+            token: A token for a private repository. By default that of `hf auth login`.
+            device: Such as "cpu" or "cuda:1". By default the accelerator if there is one, and the CPU for ONNX.
+
+        Returns:
+            The ranker. If its files have changed since they were stored, it warns, and its thresholds are void.
+
+        Example:
+            >>> Ranker.from_pretrained("owner/name", device="cpu")  # doctest: +SKIP
+        """
         folder = Path(name_or_path).expanduser()
         if not holds_table_ranker(folder):
             return super().from_pretrained(name_or_path, revision=revision, token=token, device=device)
-        scorer, manifest, is_intact = read_table_ranker(folder)
-        ranker = cls(scorer, labels=manifest.labels, loss=manifest.loss, calibration=manifest.calibration)
-        ranker.manifest = manifest
-        ranker._folder = folder.absolute()
-        adopt_results(ranker, ranker._read_results(folder) if is_intact else None)
-        if not is_intact:
+        manifest, is_intact = read_table_ranker(folder)
+        ranker = cls._from_manifest(folder, manifest, device)
+        if is_intact:
+            adopt_results(ranker, ranker._read_results(folder))
+        else:
             ranker._void(f"In {folder}, the thresholds were edited after calibration")
         return ranker
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the checkpoint, ranker.json, a card, the record of seen rows, and the evidence that is still true."""
+        """Write the checkpoint, ranker.json, a card, the record of seen rows, and the evidence that is still true.
+
+        Args:
+            folder: Where to write. It is created if need be.
+            overwrite: Replace the ranker that is there.
+
+        Example:
+            >>> ranker.save_pretrained("my-ranker")  # doctest: +SKIP
+        """
         if not is_first_process():
             return
         own = self.folder
@@ -149,28 +192,60 @@ class Ranker(Exported):
             with its `_label`: the input is at least `grade` and at most `at_most`, and the model's plain estimate is
             `best_guess`. The `action` is "pass", "review" or "flag". An input that is `unusual` (unlike the calibration
             rows), `truncated` or unreadable is not certified, and goes to review.
+
+        Example:
+            >>> [result] = ranker.predict("a.jpg")  # doctest: +SKIP
+            >>> result["action"], result["grade_label"]  # doctest: +SKIP
+            ('flag', 'severe')
         """
         return list(self._predictions(inputs, subjects, batch_size, progress, stacklevel=3))
 
     def stream(
         self, inputs: Any, *, subjects: Any = None, batch_size: int = BATCH_SIZE, progress: bool = True
     ) -> Iterator[Prediction]:
-        """`predict` as an iterator, which holds a bounded number of batches however many inputs there are."""
+        """`predict` as an iterator, which holds a bounded number of batches however many inputs there are.
+
+        Args:
+            inputs: As in `predict`. An iterator is read only as far as the results are.
+            subjects: For a ranker that decides per subject: whose each input is, unless a table's column says so.
+            batch_size: The number of inputs that the model sees at once.
+            progress: Whether to show a bar on a terminal or in a notebook, after the first seconds.
+
+        Returns:
+            The dicts of `predict`, one at a time.
+
+        Example:
+            >>> sum(result["action"] == "flag" for result in ranker.stream("photos"))  # doctest: +SKIP
+            12
+        """
         return self._predictions(inputs, subjects, batch_size, progress, stacklevel=2)
 
     def predict_frame(self, inputs: Any, **options: Any) -> "DataFrame":
-        """`predict` for a `DataFrame` or a `Series`, as a table with its index; or with a row for each subject."""
+        """`predict` from a table to a table.
+
+        Args:
+            inputs: A `DataFrame` with a column of inputs, or a `Series` of them.
+            **options: `subjects`, `batch_size` and `progress`, as in `predict`.
+
+        Returns:
+            A table with the index of `inputs`, or with a row for each subject. Its columns are the keys of a
+            prediction, with `cut_0`, ... for the scores and `flag_0`, ... for the flags.
+
+        Example:
+            >>> visits = visits.join(ranker.predict_frame(visits["image"]))  # doctest: +SKIP
+        """
         import pandas as pd
 
         if not isinstance(inputs, pd.DataFrame | pd.Series):
             raise ValueError(f"predict_frame takes a DataFrame or a Series, but got a {type(inputs).__name__}.")
         predictions = self.predict(inputs, **options)
         columns = columns_of(self.labels, self.scorer, self.manifest)
-        kinds = {str: "string", int: "Int64", float: "float64", bool: "boolean"}
-        own = {name: kinds[kind] for name, kind in columns.items() if name not in ("id", "text", "text_pair")}
-        is_per_row = self.manifest.decide_per == "row"
-        index = inputs.index if is_per_row else pd.Index([one["id"] for one in predictions], name="subject")
-        return pd.DataFrame([*map(flattened, predictions)], index, list(own)).astype(own)
+        own_columns = [name for name in columns if name not in ("id", "text", "text_pair")]
+        index = inputs.index
+        if self.manifest.decide_per == "subject":
+            index = pd.Index([one["id"] for one in predictions], name="subject")
+        frame = pd.DataFrame([flattened(one) for one in predictions], index, own_columns)
+        return frame.astype({name: _PANDAS_TYPES[columns[name]] for name in own_columns})
 
     def explain(self, item: Any, cut: int | str | None = None) -> "Explanation":
         """Show which parts of an image, or which words of a text, make it a case.
@@ -181,44 +256,36 @@ class Ranker(Exported):
 
         Returns:
             Its `weights` have the image's shape, or an entry for each of its `words`. `plot()` draws them.
+
+        Example:
+            >>> ranker.explain("a.jpg", cut="severe").plot().savefig("why.png")  # doctest: +SKIP
         """
-        from .occlusion import explain_image, explain_text
+        from .explaining import choose_cut, explain_input, single_input  # Predicting needs no plots.
 
-        if self.scorer.modality == "scores":
-            raise ValueError("A ranker of score columns has no input to explain.")
-        is_pair = getattr(self.scorer, "takes_pairs", False) and isinstance(item, tuple)
-        named, _ = name_inputs([item] if is_pair else item, self.scorer)
-        items = [one for _, one in islice(named, 2)]
-        if len(items) != 1:
-            raise ValueError("explain takes one input at a time.")
-        scores = self.score(items, progress=False)
+        item = single_input(item, self.scorer)
+        scores = self.score([item], progress=False)
+        reverse = self.manifest.reverse
         # With `reverse`, the classes run from the highest down, and a low score makes a case.
-        flagged = self.labels[:-1] if self.manifest.reverse else self.labels[1:]
-        if cut is None:
-            cut = self._cut_of_grade(scores)
-        index = flagged.index(cut) if isinstance(cut, str) and cut in flagged else cut
-        if index not in range(len(flagged)):
-            raise ValueError(f"cut is an index from 0, or one of {', '.join(flagged)}; found {cut!r}.")
-        explain = explain_image if self.scorer.modality == "image" else explain_text
-        explanation = explain(self.scorer, items[0], int(index), flagged[int(index)])
-        if self.manifest.reverse:
-            return replace(explanation, weights=-explanation.weights, score=-explanation.score)
-        return explanation
-
-    def _cut_of_grade(self, scores: np.ndarray) -> int:
-        """The most severe cut at which the input is a case, or else the mildest cut in use."""
-        calibration = in_service(self)
-        if calibration is None:
-            return len(self.labels) - 2 if self.manifest.reverse else 0
-        grade = calibration.grades(scores)[0]
-        in_use = np.flatnonzero(cuts_in_use(calibration))
-        if self.manifest.reverse:
-            return int(min(in_use[in_use >= grade], default=in_use[-1]))
-        return int(max(grade - 1, in_use[0]))
+        flagged_labels = self.labels[:-1] if reverse else self.labels[1:]
+        index = choose_cut(cut, flagged_labels, scores, calibration_with_margin(self), reverse=reverse)
+        return explain_input(self.scorer, item, index, flagged_labels[index], reverse=reverse)
 
     def score(self, inputs: Any, *, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
-        """The cut scores of `inputs`, shape (N, cuts), for `calibrate` and the metrics. Unreadable inputs raise."""
-        self.scorer.state()  # picks up a replaced processor
+        """Score inputs without deciding on them, as for `calibrate` and the metrics.
+
+        Args:
+            inputs: As in `predict`. One that is unreadable raises ValueError.
+            batch_size: The number of inputs that the model sees at once.
+            progress: Whether to show a bar on a terminal or in a notebook, after the first seconds.
+
+        Returns:
+            The cut scores, of shape (N, cuts).
+
+        Example:
+            >>> ranker.score(["a.jpg", "b.jpg"]).shape  # doctest: +SKIP
+            (2, 2)
+        """
+        self.scorer.state()  # picks up a processor that was changed in place
         return score_all(self.scorer, inputs, batch_size, progress)
 
     def _predictions(
@@ -235,45 +302,44 @@ class Ranker(Exported):
             predictions = map(decider.of_row, scored)
         else:
             raise ValueError("This ranker decides per row. To grade subjects, calibrate it with --decide_per subject.")
-        failed = 0
-        examples = []
+        num_failed = 0
+        first_failed = []
         for prediction in predictions:
             if prediction["error"]:
-                failed += 1
-                if failed <= 5:
-                    examples.append(prediction["id"])
+                num_failed += 1
+                if num_failed <= _FAILURES_TO_NAME:
+                    first_failed.append(prediction["id"])
             yield prediction
-        if failed:
+        if num_failed:
             warnings.warn(
-                f"{failed:,} input(s) have an error instead of scores, among them {some_of(examples)}.",
+                f"{num_failed:,} input(s) have an error instead of scores, among them {some_of(first_failed)}.",
                 stacklevel=stacklevel,
             )
 
     @classmethod
     def _load(cls, folder: Path, device: Any) -> "Ranker":
-        stored = read_manifest(folder)
-        options = {"loss": stored.loss, "head": stored.head}
-        if ONNX_FILE in read_marker(folder, RANKER_FILE)["files"]:
-            scorer: Any = OnnxScorer(folder, device, stored.calibration)
-        else:
-            from ..models.plain import load_saved
-            from ..scorers.torch_scorer import CutScorer
-
-            model, processor = load_saved(folder)
-            reading = {"mirror": stored.mirror, "reduced_jpegs": stored.reduced_jpegs}
-            scorer = CutScorer(model, processor, len(stored.labels), stored.loss, stored.head, **reading)
-            scorer.move_to(device, stored.calibration)
-        scorer.windows = stored.windows
-        ranker = cls(scorer, None, labels=stored.labels, calibration=stored.calibration, **options)
-        ranker.manifest = stored
-        ranker._folder = folder.absolute()
-        for advice in stale_grades_advice(stored.calibration, stored.labels):
+        manifest = read_manifest(folder)
+        ranker = cls._from_manifest(folder, manifest, device)
+        for advice in stale_grades_advice(manifest.calibration, manifest.labels):
             warnings.warn(advice, stacklevel=3)
+        return ranker
+
+    @classmethod
+    def _from_manifest(cls, folder: Path, manifest: Manifest, device: Any) -> "Ranker":
+        try:
+            scorer = scorer_class(manifest.kind).load(folder, manifest, device)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"The ranker in {folder} is damaged ({error!r}). Restore it from a copy.") from error
+        ranker = cls(
+            scorer, labels=manifest.labels, loss=manifest.loss, head=manifest.head, calibration=manifest.calibration
+        )
+        ranker.manifest = manifest
+        ranker._folder = folder.absolute()
         return ranker
 
     def _read_results(self, folder: Path) -> Results | None:
         results = read_results(folder)
-        return results and replace(results, reverse=self.manifest.reverse)
+        return None if results is None else replace(results, reverse=self.manifest.reverse)
 
     def _check_fits(self, calibration: Calibration | None) -> None:
         if calibration is not None and len(calibration.thresholds) != len(self.labels) - 1:
@@ -287,18 +353,17 @@ class Ranker(Exported):
 
 
 def decider_of(ranker: Ranker) -> Decider:
-    return Decider(ranker.labels, ranker.manifest, in_service(ranker))
+    return Decider(ranker.labels, ranker.manifest, calibration_with_margin(ranker))
 
 
 def open_ranker(ranker: Any, *, revision: str | None = None, device: Any = None) -> Ranker:
     """The ranker in a folder or on the Hub, or the one that is given."""
-    if not isinstance(ranker, Ranker | str | os.PathLike):
-        raise ValueError(f"Expected a Ranker, its folder or its Hub id, but got a {type(ranker).__name__}.")
-    if not isinstance(ranker, Ranker):
+    if isinstance(ranker, str | os.PathLike):
         return Ranker.from_pretrained(ranker, revision=revision, device=device)
-    scorer: Any = ranker.scorer
-    if device is not None and (ranker.model is not None or isinstance(scorer, OnnxScorer)):
-        scorer.require_device(device)
+    if not isinstance(ranker, Ranker):
+        raise ValueError(f"Expected a Ranker, its folder or its Hub id, but got a {type(ranker).__name__}.")
+    if device is not None:
+        ranker.scorer.require_device(device)
     return ranker
 
 
@@ -307,18 +372,37 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
     from ..report.card import write_card_and_results  # the Hub's client is slow to import, and predicting needs none
 
-    manifest = replace(ranker.manifest, labels=ranker.labels, calibration=ranker.calibration)
-    manifest = replace(
-        manifest,
-        mirror=getattr(ranker.scorer, "mirror", manifest.mirror),
-        windows=getattr(ranker.scorer, "windows", None),
-    )
-    if isinstance(ranker.scorer, ColumnScorer):
-        with staged_table_ranker(ranker.scorer, manifest, folder, results, overwrite=overwrite) as staging:
+    manifest = _current_manifest(ranker)
+    if manifest.kind == ColumnScorer.kind:
+        with staged_table_ranker(manifest, folder, results, overwrite=overwrite) as staging:
             yield staging
     else:
         with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
-            write_card_and_results(staging, manifest, results, is_onnx=isinstance(ranker.scorer, OnnxScorer))
+            write_card_and_results(staging, manifest, results, is_onnx=manifest.kind == "onnx")
             yield staging
     adopt_results(ranker, results)
     ranker._folder = folder.absolute()
+
+
+def _current_manifest(ranker: Ranker) -> Manifest:
+    """Its manifest, with what may have been changed on the ranker or its scorer since."""
+    scorer = ranker.scorer
+    return replace(
+        ranker.manifest,
+        labels=ranker.labels,
+        calibration=ranker.calibration,
+        kind=type(scorer).kind,
+        scorer=scorer.settings(),
+        mirror=scorer.mirror,
+        windows=scorer.windows,
+    )
+
+
+def _scorer_of_classifier(model: Any, processor: Any, labels: list[str], loss: str, head: str) -> Scorer:
+    # Other kinds of ranker run without torch.
+    from ..losses import output_names
+    from ..models.conversion import as_transformers_model
+    from ..scorers.torch_scorer import CutScorer
+
+    model, processor = as_transformers_model(model, processor, output_names(loss, labels, head))
+    return CutScorer(model, processor, len(labels), loss, head)

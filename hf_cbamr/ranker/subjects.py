@@ -1,14 +1,13 @@
 """Find whose each input is, for a ranker that decides per subject."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
 from ..data.options import DataOptions
 from ..data.rows import UNKNOWN, Row
 from ..data.subjects import subject_column_for
-from ..modalities.images import decode_image
+from ..modalities.modality import Modality
 from ..modalities.texts import fold
 from ..scorers.inputs import reader_for
 from ..scorers.scorer import Scored, Scorer
@@ -28,12 +27,9 @@ def subjects_of_inputs(inputs: Any, given: Any, scorer: Scorer, column: str | No
     return (subject_of_row(row, scorer.modality) for row in reader_for(scorer, data).stream(inputs))
 
 
-def subject_of_row(row: Row, modality: str) -> str | None:
-    """The subject that its table names, or else DICOM's patient."""
-    if row.subject is None and modality == "image":
-        with suppress(ValueError):
-            return decode_image(row.input).info.get("patient") or None
-    return row.subject
+def subject_of_row(row: Row, modality: Modality) -> str | None:
+    """The subject that its table names, or else that which the input itself does."""
+    return modality.subject_in(row.input) if row.subject is None else row.subject
 
 
 def paired_with_subjects(subjects: Iterable[Any], scored: Iterable[Scored]) -> Iterator[tuple[Any, Scored]]:
@@ -41,10 +37,10 @@ def paired_with_subjects(subjects: Iterable[Any], scored: Iterable[Scored]) -> I
     spellings: dict[str, Any] = {}
     for subject, row in zip_longest(subjects, scored, fillvalue=_ABSENT):
         if subject is _ABSENT or row is _ABSENT:
-            raise ValueError(
-                f"There are {'fewer' if subject is _ABSENT else 'more'} subjects than inputs. Give one for each."
-            )
-        if subject is None or (key := fold(str(subject))) in (*UNKNOWN, "<na>"):
+            how_many = "fewer" if subject is _ABSENT else "more"
+            raise ValueError(f"There are {how_many} subjects than inputs. Give one for each.")
+        key = fold(str(subject))
+        if subject is None or key in (*UNKNOWN, "<na>"):
             raise ValueError(
                 f"This ranker decides per subject, and the input {row.id!r} has none. Give a table with a subject in "
                 "every row, and name that column with --subject_column."

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 from ..artifacts.digests import digest_of_json, is_intact
 from ..artifacts.manifest import FORMAT_VERSION, Manifest
+from ..artifacts.migrations import migrate_export
 from ..artifacts.staging import (
     CALIBRATION_FILE,
     PREDICTIONS_FILE,
@@ -20,18 +20,18 @@ from ..artifacts.staging import (
 )
 from ..artifacts.writing import recover, staged_files
 from ..evidence.results import Results
-from ..scorers.column_scorer import ColumnScorer
 
 
 def holds_table_ranker(folder: Path) -> bool:
-    if folder.is_dir() and not (folder / marker_in(folder)).is_file():
+    if folder.is_dir() and not _has_marker(folder):
         recover(folder)
-    return (folder / CALIBRATION_FILE).is_file() and not (folder / marker_in(folder)).is_file()
+    return (folder / CALIBRATION_FILE).is_file() and not _has_marker(folder)
 
 
-def read_table_ranker(folder: Path) -> tuple[ColumnScorer, Manifest, bool]:
-    """The scorer, the manifest, and whether the file is as it was written."""
-    stored = read_json(path := folder / CALIBRATION_FILE)
+def read_table_ranker(folder: Path) -> tuple[Manifest, bool]:
+    """The manifest, and whether the file is as it was written."""
+    path = folder / CALIBRATION_FILE
+    stored = read_json(path)
     if "ranker" not in stored:
         raise ValueError(
             f"{path} does not say which columns its thresholds are for, or on which scale. Run `hf-cbamr calibrate` "
@@ -39,24 +39,27 @@ def read_table_ranker(folder: Path) -> tuple[ColumnScorer, Manifest, bool]:
         )
     check_version(stored["ranker"], path, FORMAT_VERSION)
     try:
-        manifest = Manifest.from_dict(stored["ranker"] | {"calibration": stored})
-        return ColumnScorer(**stored["ranker"]["scorer"]), manifest, is_intact(stored)
+        described = migrate_export(stored["ranker"], folder)
+        return Manifest.from_dict(described | {"calibration": stored}), is_intact(stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or calibrate again.") from None
 
 
 @contextmanager
-def staged_table_ranker(
-    scorer: ColumnScorer, manifest: Manifest, folder: Path, results: Results, *, overwrite: bool
-) -> Iterator[Path]:
-    if (folder / marker_in(folder)).exists():
+def staged_table_ranker(manifest: Manifest, folder: Path, results: Results, *, overwrite: bool) -> Iterator[Path]:
+    if _has_marker(folder):
         raise ValueError(f"{folder} holds a ranker and the evidence of its run. Choose another --output_dir.")
-    described = to_json(manifest.to_dict() | {"scorer": asdict(scorer)})
-    if (thresholds := described.pop("calibration")) is None:
+    if manifest.calibration is None:
         raise ValueError("A ranker of score columns is only its thresholds. Calibrate it before you save it.")
+    described = to_json(manifest.to_dict())
+    thresholds = described.pop("calibration")
     content = thresholds | {"ranker": described}
-    evidence = (REPORT_FILE, PREDICTIONS_FILE) if (folder / CALIBRATION_FILE).exists() else ()
-    with staged_files(folder, CALIBRATION_FILE, overwrite=overwrite, leaving=evidence) as staging:
+    old_evidence = (REPORT_FILE, PREDICTIONS_FILE) if (folder / CALIBRATION_FILE).exists() else ()
+    with staged_files(folder, CALIBRATION_FILE, overwrite=overwrite, leaving=old_evidence) as staging:
         write_json(staging / CALIBRATION_FILE, content | {"seal": digest_of_json(content)})
         write_json(staging / RESULTS_FILE, results.to_dict())
         yield staging
+
+
+def _has_marker(folder: Path) -> bool:
+    return (folder / marker_in(folder)).is_file()

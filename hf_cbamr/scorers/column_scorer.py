@@ -1,35 +1,40 @@
 """Columns of anyone's scores, as a scorer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 
 from ..artifacts.digests import digest_of_json
+from ..artifacts.manifest import Manifest
 from ..data.labels import column_key
 from ..metrics.inputs import mirrored_scores
 from ..metrics.read_outs import are_probabilities, cut_scores_of_logits, log_probabilities
+from ..modalities.modality import SCORES
+from .scorer import Scorer
 
 
-@dataclass
-class ColumnScorer:
+class ColumnScorer(Scorer):
     """Turns a table's score columns into cut scores, in the way that calibration did.
 
-    Attributes:
+    Args:
         columns: Their names, from the lowest class or cut up.
-        kind: "cuts" for one score or a score per cut; "logits" or "probabilities" for a column per class.
+        scale: "cuts" for one score or a score per cut; "logits" or "probabilities" for a column per class.
         reverse: The classes are ranked from the highest down, so the scores are mirrored.
         width: The number of cuts.
     """
 
-    columns: list[str]
-    kind: Literal["cuts", "logits", "probabilities"]
-    reverse: bool
-    width: int
+    kind = "columns"
+    adjustable = ("columns", "scale", "reverse")
+    modality = SCORES
 
-    modality, num_workers = "scores", 1
+    def __init__(self, columns: Sequence[str], scale: str, reverse: bool, width: int) -> None:
+        self.columns = list(columns)
+        self.scale = scale
+        self.reverse = reverse
+        self.width = width
+        vars(self)["kind"] = scale  # until score_table.py reads `scale`
 
     def prepare(self, item: Any) -> np.ndarray:
         """One row's numbers: a number, a sequence of them, or a mapping with the columns' names."""
@@ -37,28 +42,39 @@ class ColumnScorer:
             by_key = {column_key(str(name)): value for name, value in item.items()}
             item = [by_key.get(column_key(name)) for name in self.columns]
         try:
-            values = np.atleast_1d(item)
-            # Through text, as a table would hold it: float32's 0.1 lies above 0.1.
-            values = (values.astype(str) if values.dtype == np.float32 else values).astype(np.float64)
-        except (TypeError, ValueError, OverflowError):
-            values = np.array([np.nan])
-        if values.shape != (len(self.columns),) or not np.isfinite(values).all():
+            values = SCORES.decode(item)
+        except ValueError:
+            values = np.empty(0)
+        if values.shape != (len(self.columns),):
             raise ValueError(f"This ranker needs a finite number for {', '.join(self.columns)}; found {item!r:.60}.")
-        if self.kind == "probabilities" and not are_probabilities(values[None]):
+        if self.scale == "probabilities" and not are_probabilities(values[None]):
             raise ValueError(f"This ranker was calibrated on probabilities that sum to 1; found {item!r:.60}.")
         return values
 
     def __call__(self, prepared: Sequence[Any] | np.ndarray) -> np.ndarray:
         scores = np.asarray(prepared, dtype=np.float64)
-        if self.kind != "cuts":
-            scores = cut_scores_of_logits(log_probabilities(scores) if self.kind == "probabilities" else scores)
-        return np.broadcast_to(mirrored_scores(scores) if self.reverse else scores, (len(scores), self.width))
+        if self.scale == "probabilities":
+            scores = log_probabilities(scores)
+        if self.scale != "cuts":
+            scores = cut_scores_of_logits(scores)
+        if self.reverse:
+            scores = mirrored_scores(scores)
+        return np.broadcast_to(scores, (len(scores), self.width))
 
-    def statistics(self, prepared: Any) -> np.ndarray:
-        return np.empty(0)
+    def examples(self) -> list[Any]:
+        """Rows that are probabilities too."""
+        count = len(self.columns)
+        return [[1 / count] * count]
 
     def state(self) -> str:
-        return digest_of_json(asdict(self))
+        return digest_of_json(self.settings())
 
-    def save(self, folder: Path) -> None:
-        """It has no file of its own: calibration.json holds its fields."""
+    def settings(self) -> dict[str, Any]:
+        return {"columns": list(self.columns), "kind": self.scale, "reverse": self.reverse, "width": self.width}
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Manifest, device: Any) -> Self:
+        stored = manifest.scorer
+        scorer = cls(stored["columns"], stored["kind"], stored["reverse"], stored["width"])
+        scorer.require_device(device)
+        return scorer

@@ -15,7 +15,7 @@ from PIL import Image
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..artifacts.staging import write_json
-from ..losses import read_out
+from ..modalities.modality import TEXT
 from ..models.plain import lay_out
 from ..models.preprocessing import (
     GREY_INPUT,
@@ -25,11 +25,14 @@ from ..models.preprocessing import (
     is_timm_processor,
     only_normalizes,
 )
-from .onnx_scorer import FORMAT_VERSION, ONNX_FILE, STEPS_FILE, TOKENIZER_FILE
+from .light_preprocessing import TOKENIZER_FILE
+from .onnx_scorer import FORMAT_VERSION, ONNX_FILE, STEPS_FILE
 from .torch_scorer import CutScorer
 
 _RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+_CONVNEXT_SQUASHES_FROM = 384  # Below this size, its processor crops.
 _PROBES = 24
+_NO_COUNTERPART = "This ranker's way of preparing images has no counterpart outside torch, so it cannot be exported."
 
 
 class _Graph(torch.nn.Module):
@@ -37,9 +40,7 @@ class _Graph(torch.nn.Module):
         super().__init__()
         self.model = copy.deepcopy(scorer.model).cpu().eval()
         self.names = names
-        self.loss = scorer.loss
-        self.head = scorer.head
-        self.num_classes = scorer.width + 1
+        self.read_out = scorer.read_out
         self.mirror = scorer.mirror
         lay_out(self.model, torch.contiguous_format)
 
@@ -47,7 +48,7 @@ class _Graph(torch.nn.Module):
         logits = self.model(**dict(zip(self.names, tensors, strict=True))).logits
         if self.mirror:
             logits = (logits + self.model(tensors[0].flip(-1)).logits) / 2
-        return read_out(self.loss, logits, self.num_classes, self.head)
+        return self.read_out(logits)
 
 
 def write_onnx(scorer: CutScorer, folder: Path) -> None:
@@ -57,78 +58,114 @@ def write_onnx(scorer: CutScorer, folder: Path) -> None:
         raise ValueError("Exporting needs `pip install onnx onnxscript onnxruntime`.") from None
     example = Preprocessor(scorer.processor).example(torch.device("cpu"))
     write_json(folder / STEPS_FILE, describe_preprocessing(scorer, list(example)))
-    if scorer.modality == "text":
+    if scorer.modality == TEXT:
         scorer.processor.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-    axes = dict.fromkeys((0, 1) if scorer.modality == "text" else (0,), torch.export.Dim.DYNAMIC)
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
-    # torch's fused attention leaves its output in a layout that the exporter cannot follow, as in Swin.
-    plain_attention = sdpa_kernel(SDPBackend.MATH)
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), plain_attention:
-        options: dict[str, Any] = {"input_names": list(example), "output_names": ["cut_scores"], "verbose": False}
-        try:
-            program: Any = torch.onnx.export(
-                _Graph(scorer, list(example)).eval(),
-                (list(example.values()),),
-                dynamic_shapes=([axes] * len(example),),
-                **options,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            raise ValueError(f"torch cannot export this model to ONNX: {error.__cause__ or error}") from error
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program = _trace(scorer, example)
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         program.save(folder / ONNX_FILE, external_data=False)
 
 
 def describe_preprocessing(scorer: CutScorer, inputs: list[str]) -> dict[str, Any]:
-    processor = scorer.processor
-    added = added_settings(processor)
-    settings: dict[str, Any] = {"format_version": FORMAT_VERSION, "modality": scorer.modality, "width": scorer.width}
-    if scorer.modality == "text":
-        padding = {
-            "direction": processor.padding_side,
-            "pad_id": processor.pad_token_id,
-            "pad_token": processor.pad_token,
-        }
-        truncation = {"max_length": min(processor.model_max_length, 2**24), "direction": processor.truncation_side}
-        return settings | {
-            "inputs": inputs,
-            "padding": padding,
-            "truncation": truncation,
-            "text_pairs": "text_pairs" in added,
-        }
-
-    config = data_config_of(processor)
-    crop = list(config["input_size"][:0:-1])
-    if is_timm_processor(processor):
-        resize: Any = [math.floor(side / config["crop_pct"]) for side in crop]
-        is_known = config["crop_mode"] == "squash" or (config["crop_mode"] == "center" and crop[0] == crop[1])
-        resize = resize if config["crop_mode"] == "squash" else resize[0]
-        settings |= {"library": "pillow", "resample": _RESAMPLING.get(config["interpolation"])}
-    else:
-        size = dict(processor.size)
-        resize = size.get("shortest_edge") or [size["width"], size["height"]]
-        if hasattr(processor, "crop_pct"):  # ConvNeXt's
-            resize = int(resize / processor.crop_pct) if resize < 384 else [resize] * 2
-        is_known = processor.resample in _RESAMPLING.values() and only_normalizes(processor) and GREY_INPUT not in added
-        settings |= {"library": "torch", "resample": int(processor.resample)}
-    if not is_known or settings["resample"] is None:
-        raise ValueError(
-            "This ranker's way of preparing images has no counterpart outside torch, so it cannot be exported."
-        )
-    settings |= {"resize": resize, "crop": crop, "mean": list(config["mean"]), "std": list(config["std"])}
-    return settings | {
-        "pixel_window": added.get("pixel_window"),
-        "min_size": max(crop) if scorer.reduced_jpegs else None,
-    }
+    """The content of preprocessing.json. `inputs` are the names of the graph's."""
+    header = {"format_version": FORMAT_VERSION, "modality": scorer.modality, "width": scorer.width}
+    if scorer.modality == TEXT:
+        return header | _describe_text_steps(scorer, inputs)
+    return header | _describe_image_steps(scorer)
 
 
 def probe_inputs(scorer: CutScorer) -> list[Any]:
     """Made-up inputs of many shapes, on which an export is compared with its original."""
     rng = np.random.default_rng(0)
-    if scorer.modality == "image":
-        coarse = (rng.integers(256, size=(*rng.integers(2, 24, 2), 3), dtype=np.uint8) for _ in range(_PROBES))
-        return [Image.fromarray(pixels).resize(rng.integers(20, 400, 2).tolist()) for pixels in coarse]
-    tokens = (rng.integers(len(scorer.processor), size=rng.integers(1, 80)) for _ in range(_PROBES))
-    texts = [f"a {scorer.processor.decode(ids, skip_special_tokens=True)}" for ids in tokens]
-    return list(zip(texts, texts[::-1], strict=True)) if scorer.takes_pairs else texts
+    if scorer.modality != TEXT:
+        return [_random_image(rng) for _ in range(_PROBES)]
+    texts = [_random_text(rng, scorer.processor) for _ in range(_PROBES)]
+    if scorer.takes_pairs:
+        return list(zip(texts, reversed(texts), strict=True))
+    return texts
+
+
+def _trace(scorer: CutScorer, example: dict[str, torch.Tensor]) -> Any:
+    free_axes = {0: torch.export.Dim.DYNAMIC}
+    if scorer.modality.varies_in_length:
+        free_axes[1] = torch.export.Dim.DYNAMIC
+    try:
+        # torch's fused attention leaves its output in a layout that the exporter cannot follow, as in Swin.
+        with sdpa_kernel(SDPBackend.MATH):
+            return torch.onnx.export(
+                _Graph(scorer, list(example)).eval(),
+                (list(example.values()),),
+                dynamic_shapes=([free_axes] * len(example),),
+                input_names=list(example),
+                output_names=["cut_scores"],
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(f"torch cannot export this model to ONNX: {error.__cause__ or error}") from error
+
+
+def _describe_text_steps(scorer: CutScorer, inputs: list[str]) -> dict[str, Any]:
+    tokenizer = scorer.processor
+    return {
+        "inputs": inputs,
+        "padding": {
+            "direction": tokenizer.padding_side,
+            "pad_id": tokenizer.pad_token_id,
+            "pad_token": tokenizer.pad_token,
+        },
+        "truncation": {"max_length": min(tokenizer.model_max_length, 2**24), "direction": tokenizer.truncation_side},
+        "text_pairs": scorer.takes_pairs,
+    }
+
+
+def _describe_image_steps(scorer: CutScorer) -> dict[str, Any]:
+    processor = scorer.processor
+    config = data_config_of(processor)
+    _, height, width = config["input_size"]
+    resizing = _timm_resizing(config) if is_timm_processor(processor) else _transformers_resizing(processor)
+    return resizing | {
+        "crop": [width, height],
+        "mean": list(config["mean"]),
+        "std": list(config["std"]),
+        "pixel_window": added_settings(processor).get("pixel_window"),
+        "min_size": None if scorer.decode_scale is None else scorer.decode_scale * max(width, height),
+    }
+
+
+def _timm_resizing(config: dict[str, Any]) -> dict[str, Any]:
+    """`resize` is a width and a height, or one number for the short side."""
+    _, height, width = config["input_size"]
+    squashes = config["crop_mode"] == "squash"
+    crops_a_square = config["crop_mode"] == "center" and width == height
+    if not (squashes or crops_a_square) or config["interpolation"] not in _RESAMPLING:
+        raise ValueError(_NO_COUNTERPART)
+    size = [math.floor(side / config["crop_pct"]) for side in (width, height)]
+    resample = _RESAMPLING[config["interpolation"]]
+    return {"library": "pillow", "resample": resample, "resize": size if squashes else size[0]}
+
+
+def _transformers_resizing(processor: Any) -> dict[str, Any]:
+    reads_grey = GREY_INPUT in added_settings(processor)
+    if reads_grey or processor.resample not in _RESAMPLING.values() or not only_normalizes(processor):
+        raise ValueError(_NO_COUNTERPART)
+    size = dict(processor.size)
+    resize = size.get("shortest_edge") or [size["width"], size["height"]]
+    if hasattr(processor, "crop_pct"):  # ConvNeXt's
+        resize = int(resize / processor.crop_pct) if resize < _CONVNEXT_SQUASHES_FROM else [resize, resize]
+    return {"library": "torch", "resample": int(processor.resample), "resize": resize}
+
+
+def _random_image(rng: np.random.Generator) -> Image.Image:
+    height, width = rng.integers(2, 24, 2)
+    coarse = rng.integers(256, size=(height, width, 3), dtype=np.uint8)
+    size = rng.integers(20, 400, 2).tolist()
+    return Image.fromarray(coarse).resize(size)
+
+
+def _random_text(rng: np.random.Generator, tokenizer: Any) -> str:
+    length = rng.integers(1, 80)
+    token_ids = rng.integers(len(tokenizer), size=length)
+    return f"a {tokenizer.decode(token_ids, skip_special_tokens=True)}"

@@ -15,10 +15,10 @@ import onnxruntime
 from onnxruntime.quantization import CalibraterBase, QuantType, quantize_dynamic, quantize_static
 
 from ..artifacts.staging import read_json, write_json
-from .light_preprocessing import ImageSteps, TextSteps
-from .onnx_scorer import ONNX_FILE, STEPS_FILE, TOKENIZER_FILE, WEIGHTS_FILE, OnnxScorer
+from .light_preprocessing import steps_for
+from .onnx_scorer import ONNX_FILE, STEPS_FILE, WEIGHTS_FILE, OnnxScorer
 from .onnx_sessions import open_session, session_options
-from .scorer import score_all
+from .scoring import score_all
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def quantize(folder: Path, examples: Sequence[Any]) -> None:
     settings = read_json(folder / STEPS_FILE)
     del model.graph.value_info[:]  # the quantiser infers the shapes again, and stops if its own differ
     exact = score_all(OnnxScorer(folder), examples, progress=False)
-    steps = TextSteps(settings, folder / TOKENIZER_FILE) if settings["modality"] == "text" else ImageSteps(settings)
+    steps = steps_for(settings, folder)
     batches = [steps.batch([steps.prepare(example)]) for example in examples]
     counts = Counter(node.op_type for node in model.graph.node)
     # Convolutions are fast in int8 only with fixed ranges. Matrix products measure theirs on each input as it comes.
@@ -52,12 +52,15 @@ def quantize(folder: Path, examples: Sequence[Any]) -> None:
     for share in _SHARES_IN_FLOAT:
         in_float = layers[: round(share * len(layers))]
         _write_quantized(model, path, batches if is_static else None, in_float)
-        error = (score_all(OnnxScorer(folder), examples, progress=False) - exact).std(axis=0).mean()
-        if error <= _MOST_ERROR * exact.std(axis=0).mean():
+        quantized = score_all(OnnxScorer(folder), examples, progress=False)
+        if _spread(quantized - exact) <= _MOST_ERROR * _spread(exact):
             break
-    logger.info(
-        "Quantised %d of %d operations; the others are too sensitive.", len(layers) - len(in_float), len(layers)
-    )
+    num_quantized = len(layers) - len(in_float)
+    logger.info("Quantised %d of %d operations; the others are too sensitive.", num_quantized, len(layers))
+
+
+def _spread(scores: np.ndarray) -> float:
+    return scores.std(axis=0).mean()
 
 
 def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | None, in_float: list[str]) -> None:
@@ -67,15 +70,25 @@ def _write_quantized(model: onnx.ModelProto, path: Path, batches: list[Any] | No
         if batches is None:
             quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], nodes_to_exclude=in_float, **_WEIGHTS)
         else:
-            remaining = iter(batches)
-            excluded = [*_from_the_head_on(model), *in_float]
-            reader = SimpleNamespace(get_next=lambda: next(remaining, None))
-            which = {"op_types_to_quantize": _AROUND_CONVOLUTIONS, "nodes_to_exclude": excluded}
-            # The quantiser takes no options for its session, which would use all of the machine's cores.
-            with mock.patch.object(CalibraterBase, "create_inference_session", _open_calibration_session):
-                quantize_static(path, path, reader, activation_type=QuantType.QUInt8, **which, **_WEIGHTS)
+            _quantize_with_fixed_ranges(path, batches, [*_from_the_head_on(model), *in_float])
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _quantize_with_fixed_ranges(path: Path, batches: list[Any], in_float: list[str]) -> None:
+    remaining = iter(batches)
+    reader = SimpleNamespace(get_next=lambda: next(remaining, None))
+    # The quantiser takes no options for its session, which would use all of the machine's cores.
+    with mock.patch.object(CalibraterBase, "create_inference_session", _open_calibration_session):
+        quantize_static(
+            path,
+            path,
+            reader,
+            activation_type=QuantType.QUInt8,
+            op_types_to_quantize=_AROUND_CONVOLUTIONS,
+            nodes_to_exclude=in_float,
+            **_WEIGHTS,
+        )
 
 
 def _open_calibration_session(calibrater: Any) -> None:
@@ -94,21 +107,35 @@ def _by_sensitivity(model: onnx.ModelProto, batches: list[Any], is_static: bool)
         nodes = [node for node in model.graph.node if node.op_type in _AROUND_CONVOLUTIONS and node.name not in head]
     else:
         nodes = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
-    given = {*weights, *batches[0], ""}
-    tensors = {node.name: sorted({*node.input, *(node.output if is_static else ())} - given) for node in nodes}
-    names = sorted(set().union(*tensors.values()))
+    not_computed = {*weights, *batches[0], ""}
+    tensors_of_node = {}
+    for node in nodes:
+        quantized = {*node.input, *node.output} if is_static else set(node.input)
+        tensors_of_node[node.name] = quantized - not_computed
+    names = sorted(set().union(*tensors_of_node.values()))
+    noise = _rounding_noise(model, names, batches, channel_axis=1 if is_static else -1)
+
+    def sensitivity(node: str) -> float:
+        return max((noise[name] for name in tensors_of_node[node]), default=0)
+
+    return sorted(tensors_of_node, key=sensitivity, reverse=True)
+
+
+def _rounding_noise(
+    model: onnx.ModelProto, names: list[str], batches: list[Any], channel_axis: int
+) -> dict[str, float]:
+    """For each of the named tensors, its squared range over the power of a typical channel."""
     probe = copy.deepcopy(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = open_session(probe.SerializeToString())
-    ranges: dict[str, Any] = {}
-    variances: dict[str, Any] = {}
+    ranges: dict[str, Any] = dict.fromkeys(names, 0)
+    powers: dict[str, Any] = dict.fromkeys(names, 0)
     for batch in batches:
         for name, values in zip(names, session.run(names, batch), strict=True):
-            channels = np.moveaxis(np.atleast_2d(values), 1 if is_static else -1, 0).astype(np.float32)
-            ranges[name] = max(ranges.get(name, 0), np.ptp(channels))
-            variances[name] = variances.get(name, 0) + np.square(channels).reshape(len(channels), -1).mean(axis=1)
-    noise = {name: ranges[name] ** 2 / (np.median(variances[name]) + 1e-12) for name in names}
-    return sorted(tensors, key=lambda node: -max((noise[name] for name in tensors[node]), default=0))
+            channels = np.moveaxis(np.atleast_2d(values), channel_axis, 0).astype(np.float32)
+            ranges[name] = max(ranges[name], np.ptp(channels))
+            powers[name] += np.square(channels).reshape(len(channels), -1).mean(axis=1)
+    return {name: ranges[name] ** 2 / (np.median(powers[name]) + 1e-12) for name in names}
 
 
 def _from_the_head_on(model: onnx.ModelProto) -> list[str]:

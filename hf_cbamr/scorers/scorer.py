@@ -1,154 +1,143 @@
-"""What turns inputs into scores, and the loop that feeds one."""
+"""The interface of whatever turns inputs into scores. `registry.py` lists the kinds, and `scoring.py` feeds them."""
 
-import gc
+import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from ..memory import is_out_of_memory
-from ..metrics.calibration import Calibration
-from .inputs import Named, name_inputs, prepare_batches
+from ..artifacts.manifest import Manifest
+from ..lazy import lazy_names
+from ..modalities.modality import Modality
+
+if TYPE_CHECKING:
+    from .read_out import ReadOut
 
 BATCH_SIZE = 32
-_BATCHES_TO_SORT = 16
-# Of the largest score: about a hundred roundings of float32, and what another device's kernels may add up to.
-LEAST_ROUNDING = 1e-5
-DEVICE_ROUNDING = 1e-4
-# A margin is this many times the largest difference in scores that was measured.
-ROUNDING_FACTOR = 10
+
+__getattr__ = lazy_names(  # until the callers import these from their new files
+    __package__,
+    dict.fromkeys(["score_each", "score_all", "all_readable"], ".scoring")
+    | dict.fromkeys(["DEVICE_ROUNDING", "ROUNDING_FACTOR", "LEAST_ROUNDING"], ".rounding"),
+)
+
+
+class ModelError(ValueError):
+    """An input has no scores through no fault of its own: the memory ran out, or the model's output is not finite."""
 
 
 class Scored(NamedTuple):
+    """One input's scores, or the reason why it has none."""
+
     id: str | int
     scores: np.ndarray | ValueError
     statistics: np.ndarray | None = None
     is_truncated: bool = False
 
 
-class Scorer(Protocol):
-    """A model with its preprocessing. A ranker's gives a score per cut, a verifier's an embedding.
+class Scorer(ABC):
+    """A model with its preprocessing. A ranker's gives a score for each cut, and a verifier's an embedding.
 
-    It may also have `statistics(prepared)`, for noticing unusual inputs, and for text `takes_pairs` and
-    `is_truncated(prepared)`.
+    A new kind sets `kind`, `modality` and `width`, and defines `__call__` and `state`. All else has a default.
+
+    Attributes:
+        kind: Its key in the registry, which ranker.json stores.
+        adjustable: The attributes that `with_settings` may change. `state` depends on each.
+        modality: The kind of input that it reads.
+        width: The number of scores for each input.
+        takes_pairs: Whether an input is a pair of texts.
+        columns: The names of a table's columns that it reads as scores.
+        mirror: Whether an image is scored together with its mirror image.
+        windows: "highest" or "lowest" if a long text is read in overlapping parts, and gets those of their scores.
+        model: The transformers model, if it has one.
+        processor: That model's image processor or tokenizer.
+        read_out: What turns that model's outputs into cut scores.
     """
 
-    modality: str
-    width: int
+    kind: ClassVar[str] = "custom"
+    adjustable: ClassVar[tuple[str, ...]] = ()
 
-    @property
-    def num_workers(self) -> int:
-        """The threads that may prepare inputs."""
+    modality: Modality
+    width: int
+    takes_pairs: bool = False
+    columns: Sequence[str] = ()
+    mirror: bool = False
+    windows: str | None = None
+    model: Any = None
+    processor: Any = None
+    read_out: "ReadOut | None" = None
+
+    @abstractmethod
+    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
+        """The scores of a batch, of shape (N, width). No input's scores may depend on the others."""
+
+    @abstractmethod
+    def state(self) -> str:
+        """A digest that changes whenever the scores would. Each call of `predict` asks for it."""
 
     def prepare(self, item: Any) -> Any:
         """The work on one input, which may run in a thread. Raises ValueError if the input is unreadable."""
+        return self.modality.decode(item, as_pair=self.takes_pairs)
 
-    def __call__(self, prepared: Sequence[Any]) -> np.ndarray:
-        """The scores of a batch, shape (N, width)."""
+    def statistics(self, prepared: Any) -> np.ndarray | None:
+        """The numbers by which an unusual input is noticed, or None. Whoever replaces `prepare` adapts this too."""
+        return self.modality.statistics(prepared)
 
-    def state(self) -> str:
-        """Changes whenever the scores would. It is asked for at each call of `predict`."""
+    def is_truncated(self, prepared: Any) -> bool:
+        """Whether a part of the input goes unread, so that no promise covers it."""
+        return False
 
-    def save(self, folder: Path) -> None:
-        """Write the model's files."""
+    def examples(self) -> list[Any]:
+        """Made-up inputs of the form that it reads."""
+        return self.modality.examples(as_pairs=self.takes_pairs)
 
+    @property
+    def num_workers(self) -> int:
+        """The number of threads that may prepare inputs."""
+        return 1
 
-def score_each(
-    scorer: Scorer, inputs: Any, batch_size: int, progress: bool, *, with_statistics: bool = False
-) -> Iterator[Scored]:
-    """Each input's id, with its scores or why it has none."""
-    if batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-    named, total = name_inputs(inputs, scorer)
-    truncated = 0
-    scored: Iterable[Scored] = SCORING.get()(scorer, named, total, batch_size, with_statistics)
-    if progress and total != 1:
-        scored = tqdm(scored, "Scoring", total, delay=2, leave=False, disable=None)
-    for one in scored:
-        truncated += one.is_truncated
-        yield one
-    if truncated:
-        warnings.warn(f"{truncated:,} text(s) were too long to be read whole.", stacklevel=3)
+    @property
+    def max_tokens(self) -> int | None:
+        """The most tokens that it reads of one text, or None if it knows no limit."""
+        return None
 
+    @property
+    def can_read_windows(self) -> bool:
+        """Whether `with_settings(windows=...)` would make it read long texts to their end."""
+        return False
 
-def score_named(
-    scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_statistics: bool
-) -> Iterator[Scored]:
-    describe = getattr(scorer, "statistics", None) if with_statistics else None
-    is_truncated = getattr(scorer, "is_truncated", lambda _: False)
-    span = batch_size * (_BATCHES_TO_SORT if scorer.modality == "text" and batch_size > 1 else 1)
-    for batch in prepare_batches(named, scorer, span, total):
-        readable = [item for _, item in batch if not isinstance(item, ValueError)]
-        scores, batch_size = _score_within_memory(scorer, readable, batch_size)
-        rows = iter(scores)
-        for name, item in batch:
-            if isinstance(item, ValueError):
-                yield Scored(name, item)
-            else:
-                yield Scored(name, _finite(next(rows)), describe(item) if describe else None, is_truncated(item))
+    def with_settings(self, **settings: Any) -> Self:
+        """A copy with other values for some `adjustable` attributes. It shares the model with this one."""
+        fixed = [name for name in settings if name not in self.adjustable]
+        if fixed:
+            raise ValueError(f"This scorer has no {' or '.join(fixed)} that could be changed. Build a new one.")
+        changed = copy.copy(self)
+        for name, value in settings.items():
+            setattr(changed, name, value)
+        return changed
 
+    def on_cpu(self) -> Self:
+        """This scorer, or a copy of it if its model is on an accelerator."""
+        return self
 
-# What does the work of `score_each`. With several processes, it shares the inputs among them.
-SCORING: ContextVar[Callable[..., Iterator[Scored]]] = ContextVar("scoring", default=score_named)
+    def require_device(self, device: Any) -> None:
+        """Refuse to score on another device than this one. A scorer that has no model to place only warns."""
+        if device is not None and str(device) != "cpu":
+            warnings.warn(f"The device {device!r} will have no effect: this ranker has no model to move.", stacklevel=3)
 
+    def settings(self) -> dict[str, Any]:
+        """What ranker.json stores for this kind under the key `scorer`, and seals with the thresholds."""
+        return {}
 
-def score_all(scorer: Scorer, inputs: Any, batch_size: int = BATCH_SIZE, progress: bool = True) -> np.ndarray:
-    """The scores of all inputs, shape (N, width). An unreadable input raises."""
-    scored = all_readable(score_each(scorer, inputs, batch_size, progress))
-    return np.array([one.scores for one in scored]).reshape(-1, scorer.width)
+    def save(self, folder: Path) -> None:  # noqa: B027
+        """Write its files, if it has any, directly into the folder. They are sealed and uploaded too."""
 
-
-def all_readable(scored: Iterator[Scored]) -> Iterator[Scored]:
-    for one in scored:
-        if isinstance(one.scores, ValueError):
-            raise ValueError(f"Input {one.id!r} has no score. {one.scores}")
-        yield one
-
-
-def check_device_scores(found: np.ndarray, on_cpu: np.ndarray, device: Any, calibration: Calibration | None) -> None:
-    """Refuse a device whose scores for the same inputs differ by more than the thresholds allow."""
-    if calibration is None:
-        return
-    gap = np.abs(found - on_cpu).max()
-    margin = max(calibration.margin, DEVICE_ROUNDING * np.abs(on_cpu).max(initial=1))
-    if not gap <= margin:  # or is NaN
-        raise ValueError(
-            f"On {device}, the scores differ from the CPU's by {gap:.2g}, and the thresholds allow {margin:.2g}. "
-            "Unset what forces a lower precision, such as NVIDIA_TF32_OVERRIDE, or use --device cpu."
-        )
-
-
-def _score_within_memory(scorer: Scorer, prepared: list[Any], batch_size: int) -> tuple[Any, int]:
-    """The scores, and a batch size that fits."""
-    while True:
-        try:
-            return _score_by_length(scorer, prepared, batch_size), batch_size
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            batch_size = min(batch_size, len(prepared)) // 2
-            if batch_size == 0:
-                raise ValueError(
-                    "The memory ran out while scoring a single input. Free some, or use another device, as with "
-                    "--device cpu."
-                ) from error
-        gc.collect()
-
-
-def _score_by_length(scorer: Scorer, prepared: list[Any], batch_size: int) -> Any:
-    """The scores in the given order. Texts of like length share a batch, so that little of it is padding."""
-    if len(prepared) <= batch_size:
-        return scorer(prepared) if prepared else ()
-    order = np.argsort([len("".join(item)) if isinstance(item, str | tuple) else 0 for item in prepared], kind="stable")
-    batches = np.split(order, range(batch_size, len(order), batch_size))
-    return np.concatenate([scorer([prepared[row] for row in rows]) for rows in batches])[np.argsort(order)]
-
-
-def _finite(scores: np.ndarray) -> np.ndarray | ValueError:
-    return (
-        scores if np.isfinite(scores).all() else ValueError("The model's output is not finite; it may have diverged.")
-    )
+    @classmethod
+    def load(cls, folder: Path, manifest: Manifest, device: Any) -> Self:
+        """The scorer that was saved in the folder. By default, its `settings` are the constructor's arguments."""
+        scorer = cls(**manifest.scorer)
+        scorer.require_device(device)
+        return scorer

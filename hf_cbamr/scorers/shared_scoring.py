@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +17,8 @@ import torch
 from ..models.devices import choose_device
 from ..models.processes import broadcast, gather, num_processes, process_index, scatter
 from .inputs import Named
-from .scorer import SCORING, Scored, Scorer, score_named
+from .scorer import Scored, Scorer
+from .scoring import SCORING, score_named
 
 Result = TypeVar("Result")
 
@@ -33,30 +35,35 @@ class _Task(NamedTuple):
 @contextmanager
 def on_first_process() -> Iterator[bool]:
     """Yields True on the first process at once, and False on the others when it has left the block."""
-    if num_processes() == 1 or SCORING.get() is not score_named:
+    if num_processes() == 1 or _is_leading():
         yield True
     elif process_index() > 0:
-        _help()
+        _score_for_leader()
         yield False
     else:
-        token, ending = SCORING.set(_Leader()), ""
+        token = SCORING.set(_Leader())
+        failure = ""
         try:
             yield True
         except Exception as error:
-            ending = f"Process 0 has stopped: {error}"
+            failure = f"Process 0 has stopped: {error}"
             raise
         finally:
             SCORING.reset(token)
-            scatter([ending] * num_processes())
+            scatter([failure] * num_processes())
 
 
 def from_first_process(job: Callable[[], Result]) -> Result:
     """The job's result, on every process."""
-    if SCORING.get() is not score_named:
+    if _is_leading():
         return job()
     with on_first_process() as is_first:
         result: Any = job() if is_first else None
     return broadcast(result)
+
+
+def _is_leading() -> bool:
+    return SCORING.get() is not score_named
 
 
 class _Leader:
@@ -68,64 +75,89 @@ class _Leader:
     def __call__(
         self, scorer: Scorer, named: Iterator[Named], total: int | None, batch_size: int, with_statistics: bool
     ) -> Iterator[Scored]:
-        def score(inputs: list[Named]) -> list[Scored]:
-            return list(score_named(scorer, iter(inputs), len(inputs), batch_size, with_statistics))
+        chunk_size = num_processes() * batch_size * _BATCHES_PER_TASK.get(scorer.modality, 1)
+        while True:
+            chunk = list(islice(named, chunk_size))
+            if not chunk:
+                return
+            if len(chunk) <= batch_size or scorer.model is None:
+                yield from _score(scorer, chunk, batch_size, with_statistics)
+            else:
+                yield from self._share(scorer, chunk, batch_size, with_statistics)
 
+    def _share(self, scorer: Scorer, chunk: list[Named], batch_size: int, with_statistics: bool) -> Iterator[Scored]:
         count = num_processes()
-        while chunk := list(islice(named, count * batch_size * _BATCHES_PER_TASK.get(scorer.modality, 1))):
-            if len(chunk) <= batch_size or not hasattr(scorer, "model"):
-                yield from score(chunk)
-                continue
-            shares, pickled = [chunk[index::count] for index in range(count)], self._if_new(scorer)
-            portable = ([(name, _portable(item, scorer)) for name, item in share] for share in shares[1:])
-            scatter([None, *(_Task(pickled, inputs, batch_size, with_statistics) for inputs in portable)])
-            results = gather(_attempt(score, shares[0]))
-            if failures := [one for one in results if isinstance(one, Exception)]:
-                raise failures[0]
-            for position, one in enumerate(chunk):
-                scored = results[position % count][position // count]
-                # Only here can an error name the file.
-                yield score([one])[0] if isinstance(scored.scores, ValueError) else scored
+        own_share, *other_shares = [chunk[index::count] for index in range(count)]
+        pickled = self._pickle_if_new(scorer)
+        tasks = [_Task(pickled, _portable(share, scorer), batch_size, with_statistics) for share in other_shares]
+        scatter([None, *tasks])
+        results = gather(_attempt(partial(_score, scorer, own_share, batch_size, with_statistics)))
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        for position, named in enumerate(chunk):
+            place, process = divmod(position, count)
+            scored = results[process][place]
+            if isinstance(scored.scores, ValueError):  # Only here can the error name the file.
+                [scored] = _score(scorer, [named], batch_size, with_statistics)
+            yield scored
 
-    def _if_new(self, scorer: Scorer) -> bytes | None:
-        if self._sent == (current := (scorer, scorer.state())):
+    def _pickle_if_new(self, scorer: Scorer) -> bytes | None:
+        current = (scorer, scorer.state())
+        if current == self._sent:
             return None
-        torch.save(scorer, content := io.BytesIO())
+        content = io.BytesIO()
+        torch.save(scorer, content)
         self._sent = current
         return content.getvalue()
 
 
-def _help() -> None:
+def _score_for_leader() -> None:
+    """Do the leader's tasks, until it sends a string: why it has failed, or an empty one."""
     scorer: Any = None
 
-    def score(task: _Task) -> list[Scored]:
+    def do(task: _Task) -> list[Scored]:
         nonlocal scorer
         if task.scorer:
             scorer = torch.load(io.BytesIO(task.scorer), _same_kind_of_device, weights_only=False)
-        return list(score_named(scorer, iter(task.inputs), len(task.inputs), task.batch_size, task.with_statistics))
+        return _score(scorer, task.inputs, task.batch_size, task.with_statistics)
 
-    while isinstance(task := scatter(None), _Task):
-        gather(_attempt(score, task))
-    if task:
-        raise ValueError(task)
+    message = scatter(None)
+    while isinstance(message, _Task):
+        gather(_attempt(partial(do, message)))
+        message = scatter(None)
+    if message:
+        raise ValueError(message)
+
+
+def _score(scorer: Scorer, inputs: list[Named], batch_size: int, with_statistics: bool) -> list[Scored]:
+    return list(score_named(scorer, iter(inputs), len(inputs), batch_size, with_statistics))
 
 
 def _same_kind_of_device(storage: Any, location: str) -> Any:
     return storage if location == "cpu" else storage.to(device=choose_device(None))
 
 
-def _attempt(score: Callable[[Any], list[Scored]], inputs: Any) -> Any:
+def _attempt(score: Callable[[], list[Scored]]) -> list[Scored] | Exception:
     """A failure is a result too, or the other processes would wait for ever."""
     try:
-        return score(inputs)
+        return score()
     except Exception as error:
         return error
 
 
-def _portable(item: Any, scorer: Scorer) -> Any:
-    """An image's bytes in place of its path. On another machine, that path may hold another picture."""
-    path = item.get("path") if isinstance(item, Mapping) and not item.get("bytes") else item
-    if scorer.modality != "image" or not isinstance(path, str | os.PathLike):
+def _portable(inputs: list[Named], scorer: Scorer) -> list[Named]:
+    """With each file's bytes in place of its path. On another machine, that path may hold another picture."""
+    if not scorer.modality.is_file:
+        return inputs
+    return [(name, _content_of(item)) for name, item in inputs]
+
+
+def _content_of(item: Any) -> Any:
+    path = item
+    if isinstance(item, Mapping) and not item.get("bytes"):
+        path = item.get("path")
+    if not isinstance(path, str | os.PathLike):
         return item
     with suppress(OSError, ValueError):
         return Path(path).read_bytes()

@@ -28,7 +28,7 @@ from ..ranker.held_out import load_rows
 from ..ranker.ranker import Ranker, open_ranker, staged_ranker
 from ..scorers.inputs import name_inputs
 from ..scorers.onnx_scorer import OnnxScorer
-from ..scorers.scorer import ROUNDING_FACTOR
+from ..scorers.rounding import ROUNDING_FACTOR
 from ..signatures import PathLike, workflow
 from .calibration import calibrate
 
@@ -80,7 +80,7 @@ def export(
         refuse_others_files(folder, RANKER_FILE, overwrite)
         write_onnx(original.scorer, Path(scratch))
         seen = _quantize(original, Path(scratch), dataset, dict(data_options)) if quantize else seen_by(original)
-        (scorer := OnnxScorer(Path(scratch))).windows = original.scorer.windows
+        scorer = OnnxScorer(Path(scratch), windows=original.scorer.windows, mirror=original.scorer.mirror)
         exported = Ranker(scorer, None, labels=original.labels, loss=original.loss, head=original.head)
         exported.manifest = original.manifest
         record_rows(exported, seen)

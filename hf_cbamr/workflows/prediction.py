@@ -24,7 +24,8 @@ from ..ranker.ranker import Ranker, decider_of, open_ranker
 from ..ranker.subjects import paired_with_subjects, subject_of_row
 from ..report.summary import grade_meaning
 from ..scorers.inputs import reader_for
-from ..scorers.scorer import BATCH_SIZE, score_each
+from ..scorers.scorer import BATCH_SIZE
+from ..scorers.scoring import score_each
 from ..signatures import Names, PathLike, workflow
 
 logger = logging.getLogger(__name__)
