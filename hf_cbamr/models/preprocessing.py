@@ -111,15 +111,22 @@ def only_normalizes(processor: Any) -> bool:
 class Preprocessor:
     """`prepare` does the work on one input, and `batch` joins the results.
 
-    Without augmentation the tensors are those of the model's own processor or tokenizer. `reduced_jpegs` decodes
-    large JPEGs at a fraction of their size, which is faster, but gives other pixels than any other form of the image.
+    Without augmentation the tensors are those of the model's own processor or tokenizer. With `decode_scale`, a large
+    JPEG is decoded at a fraction of its size, but at least at that multiple of the model's. This is faster, but gives
+    other pixels than any other form of the image.
 
     A model of one channel gets the exact mix of the colours, as its RGB export computes it. With `grey_bytes`, a timm
     model gets the image converted to 8 bits of grey instead, as its own processor needs it.
     """
 
     def __init__(
-        self, processor: Any, augment: str | None = None, *, reduced_jpegs: bool = False, grey_bytes: bool = False
+        self,
+        processor: Any,
+        augment: str | None = None,
+        *,
+        decode_scale: int | None = None,
+        grey_bytes: bool = False,
+        reduced_jpegs: bool = False,  # goes once the scorers pass decode_scale
     ) -> None:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
@@ -148,11 +155,10 @@ class Preprocessor:
         options = AUGMENTATIONS[augment or "none"]
         self.augments = options is not None
         self._zoom = (options or {}).get("scale", _TIMM_CROP_AREAS)[0] ** -0.5
-        self._min_size: int | None = None
-        if reduced_jpegs:
-            self._min_size = max(self._size)
-        elif self.augments:  # At twice the size, the reduction hardly shows after resizing.
-            self._min_size = 2 * max(self._size)
+        decode_scale = 1 if reduced_jpegs else decode_scale  # goes once the scorers pass decode_scale
+        if decode_scale is None and self.augments:
+            decode_scale = 2  # At twice the size, the reduction hardly shows after resizing.
+        self._min_size = None if decode_scale is None else decode_scale * max(self._size)
 
         self._to_bytes: Callable | None = None
         if self.augments or is_timm:
