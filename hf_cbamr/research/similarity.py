@@ -2,35 +2,30 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from datasets import Dataset, DatasetDict
 from torch import nn
-from transformers import TrainingArguments, set_seed
+from transformers import set_seed
 
-from ..artifacts.redaction import public_name
 from ..artifacts.staging import VERIFIER_FILE
 from ..data.splits import read_column
 from ..fitting.migrations import migrate_checkpoint
 from ..fitting.runs import drop_training_state, push_run, run_trainer, running, without_upload
-from ..metrics.budget import DEFAULT_FPR, Budget, distinct_rates, if_short
+from ..metrics.budget import Budget, distinct_rates
 from ..metrics.calibration import Calibration, with_basis
 from ..metrics.certification import advice_as_flags, decide_basis
-from ..metrics.inputs import check_rate
-from ..metrics.risk import negatives_needed
 from ..metrics.summary import tpr_key
 from ..models.loading import load_model
-from ..models.preprocessing import AUGMENTATIONS
 from ..models.processors import fit_processor, keep_crop
-from ..pairs.calibration import calibrate_pairs, pair_budget
+from ..pairs.calibration import calibrate_pairs, identities_needed, pair_budget
 from ..pairs.evaluation import evaluate_pairs
 from ..pairs.identities import load_identities, locate
-from ..pairs.items import Items, check_count
+from ..pairs.items import Items
 from ..pairs.scoring import PairScorer
 from ..pairs.trainer import PairTrainer, dimension_names
 from ..pairs.verifier import Verifier, describe_evidence, export
@@ -39,68 +34,16 @@ from ..provenance.history import learnt_at, rows_of
 from ..provenance.overlap import Overlap
 from ..provenance.seen import LEARNT, SeenRows
 from ..ranker.exported import record_rows
-from ..training.config import option
 from ..training.frozen import FrozenBackbone
 from ..training.last_blocks import only_last_blocks
+from .similarity_options import RunArguments
 
 RESULTS_VERSION = 1
-DEFAULT_MODEL = "timm/resnet18.a1_in1k"
-DEFAULT_IMAGE_SIZE = 112
-_SAVING = ("save_strategy", "save_steps", "save_total_limit")
 
 
-@dataclass
-class RunArguments(TrainingArguments):
-    """`TrainingArguments` with defaults for a small set of identities, and what a run needs beside them."""
-
-    dataset: str | None = option(None, "orl, or a folder or archive with one folder of images per identity.")
-    data_dir: str | None = option(None, "Where the ORL faces are. By default $HF_CBAMR_DATA/orl.")
-    validation_size: float = option(0.2, "The share of identities for choosing settings.")
-    test_size: float = option(0.3, "The share of identities for the reported figures.")
-    calibration_size: float | None = option(
-        None,
-        "The share of identities that alone sets the threshold; with 0 it is only empirical. By default the test "
-        "identities set it, with as many more as its rate needs.",
-    )
-    split_seed: int = option(42, "The seed of the splits, apart from training's.")
-    skip_unreadable: bool = option(False, "Leave out and count unreadable images.")
-    model: str = option(DEFAULT_MODEL, "A Hub id, a folder or a timm architecture.")
-    pretrained: bool = option(True, "Start from the model's published weights.")
-    frozen: bool = option(False, "Train only the head, on features that are computed once. This is the default.")
-    trainable_blocks: int | None = option(None, "Train this many of the backbone's last blocks too.")
-    finetune: bool = option(False, "Train all of the backbone too. Few identities overfit it.")
-    image_size: int | None = option(None, "The input's side in pixels: 112 for the default model, else its own.")
-    embedding_dim: int = option(512, "The width of the embedding.")
-    target_fpr: float = option(DEFAULT_FPR, "The false positive rate to train, calibrate and report for.")
-    confidence: float = option(0.95, "The confidence of the guarantee.")
-    allow_uncertified: bool = option(False, "Go on if there are too few identities for the rate.")
-    rows_are_new: bool = option(
-        False, "Vouch that the base model, if it is a verifier, has not learnt these identities."
-    )
-    items_per_identity: int = option(4, "How many images of one identity enter a batch together.")
-    augment: str = option("light", "The augmentation of images, if the backbone trains.", choices=list(AUGMENTATIONS))
-    overwrite: bool = option(False, "Replace a finished run in --output_dir.")
-
-    num_train_epochs: float = option(10.0, "The number of passes over the training images.")
-    per_device_train_batch_size: int = option(40, "The images in each process's batch.")
-    learning_rate: float = option(1e-3, "The peak learning rate of AdamW.")
-    warmup_steps: float = option(0.15, "The number of warm-up steps, or below 1 their share of all steps.")
-
-    def __post_init__(self) -> None:
-        if self.dataset is None or self.output_dir is None:
-            raise ValueError("Name the data with --dataset and the run's folder with --output_dir.")
-        self._if_short = if_short(self.target_fpr, self.allow_uncertified)
-        self.target_fpr = check_rate(self.target_fpr, "--target_fpr")
-        self.confidence = check_rate(self.confidence, "--confidence")
-        check_count(self.embedding_dim, "--embedding_dim", 2)
-        if self.frozen + self.finetune + (self.trainable_blocks is not None) > 1:
-            raise ValueError("--frozen, --trainable_blocks and --finetune each say how much to train. Give one.")
-        self.frozen = not self.finetune and self.trainable_blocks is None
-        if not (self.pretrained or self.finetune):
-            raise ValueError("A backbone with random weights has to be trained: add --finetune to --no_pretrained.")
-        self.image_size = self.image_size or (DEFAULT_IMAGE_SIZE if self.model == DEFAULT_MODEL else None)
-        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
-        super().__post_init__()
+class _Embedded(NamedTuple):
+    embeddings: np.ndarray
+    identities: list[int]
 
 
 def train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[str, Any]) -> None:
@@ -114,43 +57,58 @@ def _train_and_export(args: RunArguments, loss: nn.Module, loss_settings: dict[s
     inherited = learnt_at(args.model) if args.pretrained else SeenRows()
     _refuse_learnt_identities(args, splits, inherited)
     learnt = inherited + rows_of(splits["train"], "train") + rows_of(splits["validation"], "validation")
-    identities = {split: read_column(rows, "label") for split, rows in splits.items()}
-    counts = {split: len(set(labels)) for split, labels in identities.items()}
+    counts = _count_identities(splits)
     sources = _splits_for_threshold(args, splits)
-    with advice_as_flags("--target_", ["other", "same"]):
-        budget = Budget(args.target_fpr, args.confidence if sources else None, if_short=args._if_short)
-        budget = pair_budget(budget, sum(counts[name] for name in sources) // 2)
+    budget = _plan_budget(args, sources, counts)
     if args.should_save:
         print("Identities: " + ", ".join(f"{count:,} {split}" for split, count in counts.items()) + ".")
 
     verifier, backbone = untrained_verifier(args, splits["train"])
-    untrained = verifier.embed(splits["test"]) if args.should_save else None
+    untrained = _embed(verifier, splits["test"]) if args.should_save else None
     _train(verifier, backbone, splits, learnt, args, loss)
-    if not args.should_save:
+    if untrained is None:  # Only the first process measures and saves.
         return
 
-    embeddings = {split: verifier.embed(rows) for split, rows in splits.items() if split != "train"}
+    held_out = {split: _embed(verifier, rows) for split, rows in splits.items() if split != "train"}
     # Validation identities may have chosen the settings, so a threshold from them is never called certified.
-    setting = sources or ["validation"]
-    calibration = _calibrate(
-        np.concatenate([embeddings[name] for name in setting]),
-        np.concatenate([identities[name] for name in setting]),
-        budget,
-        args,
-    )
+    calibration = _calibrate([held_out[split] for split in sources or ["validation"]], budget, args)
     verifier.calibration = with_basis(calibration, decide_basis(has_full_record=learnt.is_complete))
     record_rows(verifier, learnt)
 
-    results: dict[str, Any] = {"format_version": RESULTS_VERSION, "fpr": args.target_fpr, "identities": counts}
-    results |= _figures("validation", embeddings["validation"], identities["validation"], args.target_fpr)
-    results |= _figures("test", embeddings["test"], identities["test"], args.target_fpr)
-    results |= _figures("untrained", untrained, identities["test"], args.target_fpr)
-    results |= _rates_at(calibration.thresholds[0], Items.group(embeddings["test"], identities["test"]))
-    results["shares_test"] = "test" in sources
-    results["settings"] = _settings(args) | loss_settings
+    results = {
+        "format_version": RESULTS_VERSION,
+        "fpr": args.target_fpr,
+        "identities": counts,
+        **_figures("validation", held_out["validation"], args.target_fpr),
+        **_figures("test", held_out["test"], args.target_fpr),
+        **_figures("untrained", untrained, args.target_fpr),
+        **_rates_at(calibration.thresholds[0], held_out["test"]),
+        "shares_test": "test" in sources,
+        "settings": args.public_settings() | loss_settings,
+    }
+    _save(verifier, results, args)
+
+
+def _count_identities(splits: DatasetDict) -> dict[str, int]:
+    return {split: len(set(read_column(rows, "label"))) for split, rows in splits.items()}
+
+
+def _plan_budget(args: RunArguments, sources: list[str], counts: dict[str, int]) -> Budget:
+    """Raises before training if the splits in `sources` have too few identities for the rate."""
+    confidence = args.confidence if sources else None
+    num_pairs = sum(counts[split] for split in sources) // 2
+    with advice_as_flags("--target_", ["other", "same"]):
+        return pair_budget(Budget(args.target_fpr, confidence, if_short=args.if_short), num_pairs)
+
+
+def _embed(verifier: Verifier, rows: Dataset) -> _Embedded:
+    return _Embedded(verifier.embed(rows), read_column(rows, "label"))
+
+
+def _save(verifier: Verifier, results: dict[str, Any], args: RunArguments) -> None:
     folder = Path(args.output_dir)
     export(verifier, folder, results, overwrite=args.overwrite)
-    drop_training_state(args, [name for name in _SAVING if getattr(args, name) != getattr(RunArguments, name)])
+    drop_training_state(args, args.chosen_saving_options())
     print(describe_evidence(results, verifier.calibration), f"Saved to {folder}.", sep="\n")
     if args.push_to_hub:
         print(push_run(args))
@@ -180,7 +138,7 @@ def _train(
     args: RunArguments,
     loss: nn.Module,
 ) -> None:
-    if not (args.finetune or Path(args.model, VERIFIER_FILE).is_file()):
+    if not (args.finetune or _starts_from_a_verifier(args)):
         whiten(backbone.head, backbone.features(splits["train"]))
     if args.frozen:
         features = {split: backbone.features(splits[split]) for split in ("train", "validation")}
@@ -194,7 +152,9 @@ def _train(
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
 
 
-def _calibrate(embeddings: np.ndarray, identities: np.ndarray, budget: Budget, args: RunArguments) -> Calibration:
+def _calibrate(splits: list[_Embedded], budget: Budget, args: RunArguments) -> Calibration:
+    embeddings = np.concatenate([split.embeddings for split in splits])
+    identities = np.concatenate([split.identities for split in splits])
     [rate] = distinct_rates(budget.fpr)
     calibration = calibrate_pairs(
         embeddings, identities, rate, budget.confidence, allow_uncertified=args.allow_uncertified
@@ -206,8 +166,8 @@ def _calibrate(embeddings: np.ndarray, identities: np.ndarray, budget: Budget, a
     return replace(calibration, thresholds=np.maximum(calibration.thresholds, empirical))
 
 
-def _figures(name: str, embeddings: Any, identities: list[Any], fpr: float) -> dict[str, float]:
-    point = evaluate_pairs(embeddings, identities, fpr)
+def _figures(name: str, rows: _Embedded, fpr: float) -> dict[str, float]:
+    point = evaluate_pairs(rows.embeddings, rows.identities, fpr)
     assert point.interval is not None
     tpr, low, high = point.interval
     key = f"{name}_{tpr_key(fpr)}"
@@ -220,8 +180,8 @@ def _load_splits(args: RunArguments) -> DatasetDict:
     source = locate(str(args.dataset), args.data_dir)
     load = partial(load_identities, source, seed=args.split_seed, skip_unreadable=args.skip_unreadable, **sizes)
     splits = load(calibration_size=args.calibration_size or 0.0)
-    counts = {split: len(set(read_column(rows, "label"))) for split, rows in splits.items()}
-    missing = 2 * negatives_needed(args.target_fpr, args.confidence, 1) - counts["test"]
+    counts = _count_identities(splits)
+    missing = identities_needed(args.target_fpr, args.confidence) - counts["test"]
     if args.calibration_size is not None or not 0 < missing <= counts["train"] / 2:
         return splits
     with warnings.catch_warnings(action="ignore"):  # the first load has warned
@@ -244,12 +204,17 @@ def untrained_verifier(args: RunArguments, rows: Dataset) -> tuple[Verifier, Fro
         keep_crop(processor)
     backbone = FrozenBackbone(model.to(args.device), processor)
     head = backbone.head
-    if not Path(args.model, VERIFIER_FILE).is_file():  # whose head is already trained
+    if not _starts_from_a_verifier(args):
         # An orthogonal head that is wide enough keeps every cosine, so training starts from the backbone's embedding.
         nn.init.orthogonal_(head.weight)
         if head.bias is not None:
             nn.init.zeros_(head.bias)
     return Verifier(model, processor), backbone
+
+
+def _starts_from_a_verifier(args: RunArguments) -> bool:
+    """If so, the head is already trained."""
+    return Path(args.model, VERIFIER_FILE).is_file()
 
 
 def build_trainer(
@@ -261,16 +226,12 @@ def build_trainer(
     )
 
 
-def _rates_at(threshold: float, items: Items) -> dict[str, float]:
-    scorer = PairScorer(items, None)
-    accepted = sum(int(np.count_nonzero(scores > threshold)) for scores in scorer.positives().values())
-    false = sum(int(np.count_nonzero(scores > threshold)) for scores, _, _ in scorer.all_negatives())
-    return {"test_threshold_tpr": accepted / items.num_positives, "test_threshold_fpr": false / items.num_negatives}
-
-
-def _settings(args: RunArguments) -> dict[str, Any]:
-    """What shaped the run. results.json is uploaded, so it gets no local paths."""
-    private = ("data_dir", "overwrite")
-    names = [*RunArguments.__annotations__, "seed", "max_steps"]
-    settings = {name: getattr(args, name) for name in names if name not in private}
-    return settings | {name: public_name(settings[name]) for name in ("dataset", "model")}
+def _rates_at(threshold: float, test: _Embedded) -> dict[str, float]:
+    items = Items.group(test.embeddings, test.identities)
+    scorer = PairScorer(items, similarity=None)
+    true_positives = sum(int(np.count_nonzero(scores > threshold)) for scores in scorer.positives().values())
+    false_positives = sum(int(np.count_nonzero(block.scores > threshold)) for block in scorer.all_negatives())
+    return {
+        "test_threshold_tpr": true_positives / items.num_positives,
+        "test_threshold_fpr": false_positives / items.num_negatives,
+    }
