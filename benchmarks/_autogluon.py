@@ -13,19 +13,25 @@ import pandas as pd
 from autogluon.multimodal import MultiModalPredictor
 
 # Its preset for small machines. For text it gets the backbone that `auto` starts from, and no WordNet to download.
-PRESET, MODELS = "medium_quality", {"image": "mobilenetv3_large_100", "text": "intfloat/e5-small-v2"}
-TRIAL_ROWS, MOST_EPOCHS, STEP_IN_FORWARDS, CHECKS_PER_EPOCH, CHECKS_AT_THE_END = 256, 20, 3, 2, 3
+PRESET = "medium_quality"
+MODELS = {"image": "mobilenetv3_large_100", "text": "intfloat/e5-small-v2"}
+TRIAL_ROWS = 256
+MOST_EPOCHS = 20
+STEP_IN_FORWARDS = 3
+CHECKS_PER_EPOCH = 2
+CHECKS_AT_THE_END = 3
 
 
 def fit(train: pd.DataFrame, validation: pd.DataFrame, folder: str, epochs: int, seconds: float | None) -> Any:
     modality = "image" if "image" in train else "text"
     family = {"image": "timm_image", "text": "hf_text"}[modality]
     settings: dict[str, Any] = {"model.names": [family], f"model.{family}.checkpoint_name": MODELS[modality]}
-    settings |= {"model.hf_text.text_trivial_aug_maxscale": 0.0} if modality == "text" else {}
+    if modality == "text":
+        settings["model.hf_text.text_trivial_aug_maxscale"] = 0.0
     # Its own batch of 128 would leave a CPU too few steps.
     settings |= {"optim.max_epochs": epochs, "env.batch_size": 32, "env.num_workers": 0, "env.num_workers_inference": 0}
     predictor = MultiModalPredictor("label", problem_type="multiclass", eval_metric="log_loss", path=folder)
-    time_limit = seconds and int(seconds)
+    time_limit = int(seconds) if seconds else None
     return predictor.fit(train, presets=PRESET, tuning_data=validation, hyperparameters=settings, time_limit=time_limit)
 
 
@@ -45,7 +51,8 @@ def main(table: str, output: str, seconds: str) -> None:
         left = float(seconds) - forward * (len(calibration) + CHECKS_AT_THE_END * len(validation))
         epoch = forward * (STEP_IN_FORWARDS * len(train) + CHECKS_PER_EPOCH * len(validation))
         start = time.monotonic()
-        predictor = fit(train, validation, f"{folder}/run", int(np.clip(round(left / epoch), 1, MOST_EPOCHS)), left)
+        epochs = int(np.clip(round(left / epoch), 1, MOST_EPOCHS))
+        predictor = fit(train, validation, f"{folder}/run", epochs, left)
         scored = [predictor.predict_proba(some) for some in (validation, calibration)]
         minutes = (time.monotonic() - start) / 60
         probabilities = pd.concat([*scored, predictor.predict_proba(hidden)]).reindex(rows.index)

@@ -24,9 +24,12 @@ from hf_cbamr.metrics.read_outs import log_probabilities
 
 OTHER_PRESETS = ["fast", "accurate"]
 ENTRANTS = ["auto", "regression", "trainer", *OTHER_PRESETS]
-ENTRANTS += ["autogluon"] * ("AUTOGLUON_PYTHON" in os.environ)
+if "AUTOGLUON_PYTHON" in os.environ:
+    ENTRANTS.append("autogluon")
 RIVALS = {"rival": ("regression", "trainer"), "AutoGluon": ("autogluon",)}
-TEXT_MODEL, RESAMPLES, HIDDEN_PER_GIVEN = "FacebookAI/roberta-base", 1000, 1.5
+TEXT_MODEL = "FacebookAI/roberta-base"
+RESAMPLES = 1000
+HIDDEN_PER_GIVEN = 1.5
 SHARE_FOR_STEPS = 0.8  # of a preset's time; the rest is for reading and scoring
 
 
@@ -34,27 +37,35 @@ class Contest:
     """One split of one data set. Each entrant's result is a file, so the benchmark resumes and can be shared out."""
 
     def __init__(self, name: str, seed: int, fpr: float, minutes: float, folder: Path, rows: int | None) -> None:
-        self.name, self.seed, self.fpr, self.minutes, self.folder = name, seed, fpr, minutes, folder / f"{name}-{seed}"
+        self.name = name
+        self.seed = seed
+        self.fpr = fpr
+        self.minutes = minutes
+        self.folder = folder / f"{name}-{seed}"
         self.source = SOURCES[name]
         self.rows = load_rows(self.source)
         is_hidden = assign_folds(self.rows, 10, seed) < 3
         if rows:
-            given, hidden = self._sample(~is_hidden, rows), self._sample(is_hidden, round(HIDDEN_PER_GIVEN * rows))
+            given = self._sample(~is_hidden, rows)
+            hidden = self._sample(is_hidden, round(HIDDEN_PER_GIVEN * rows))
             kept = np.union1d(given, hidden)
-            self.rows, is_hidden = self.rows.select(kept), is_hidden[kept]
+            self.rows = self.rows.select(kept)
+            is_hidden = is_hidden[kept]
         self.labels, self.subjects = (np.array(read_column(self.rows, column)) for column in ("label", "subject"))
-        self.hidden, self.given = np.flatnonzero(is_hidden), np.flatnonzero(~is_hidden)
+        self.hidden = np.flatnonzero(is_hidden)
+        self.given = np.flatnonzero(~is_hidden)
         self.cuts = np.arange(self.labels.max())
         # The rivals' split: 25% for thresholds, and a tenth to choose between the two models.
         folds = assign_folds(self.rows.select(self.given), 20, seed)
-        self.calibration, self.validation, self.train = (
-            self.given[(low <= folds) & (folds < high)] for low, high in ((0, 5), (5, 7), (7, 20))
-        )
+        self.calibration = self.given[folds < 5]
+        self.validation = self.given[(folds >= 5) & (folds < 7)]
+        self.train = self.given[folds >= 7]
 
     def _sample(self, among: np.ndarray, count: int) -> np.ndarray:
         """So many of those rows, by random subjects."""
         names, subject = np.unique(read_column(self.rows, "subject"), return_inverse=True)
-        order = np.argsort(np.random.default_rng(self.seed).permutation(len(names))[subject], kind="stable")
+        places = np.random.default_rng(self.seed).permutation(len(names))
+        order = np.argsort(places[subject], kind="stable")
         return order[among[order]][:count]
 
     def run(self, entrants: Sequence[str]) -> None:
@@ -62,12 +73,20 @@ class Contest:
         for entrant in entrants:
             with suppress(Timeout), FileLock(self.folder / f"{entrant}.lock", timeout=0):
                 if not self.result(entrant):
-                    result = self._preset(entrant) if entrant in PRESETS else getattr(self, f"_{entrant}")()
-                    np.savez(partial := self.folder / f"{entrant}.partial.npz", **result)
+                    partial = self.folder / f"{entrant}.partial.npz"
+                    np.savez(partial, **self._compete(entrant))
                     partial.replace(self.folder / f"{entrant}.npz")
 
     def result(self, entrant: str) -> dict[str, np.ndarray]:
-        return dict(np.load(path)) if (path := self.folder / f"{entrant}.npz").exists() else {}
+        """Empty until the entrant has finished."""
+        path = self.folder / f"{entrant}.npz"
+        return dict(np.load(path)) if path.exists() else {}
+
+    def _compete(self, entrant: str) -> dict[str, Any]:
+        if entrant in PRESETS:
+            return self._preset(entrant)
+        rivals = {"regression": self._regression, "trainer": self._trainer, "autogluon": self._autogluon}
+        return rivals[entrant]()
 
     def _frame(self) -> pd.DataFrame:
         """All rows' inputs and labels."""
@@ -78,11 +97,13 @@ class Contest:
 
     def _table(self) -> tuple[str, dict[str, Any]]:
         """The given rows as a user's file, and the options that read it."""
-        self._frame().assign(patient=self.subjects).iloc[self.given].to_csv(
-            path := self.folder / "rows.csv", index=False
-        )
-        options = {"target_fpr": self.fpr, "split_seed": self.seed, "allow_uncertified": True}
-        return str(path.absolute()), options | ({"subject_column": "patient"} if self.source.subject_column else {})
+        path = self.folder / "rows.csv"
+        table = self._frame().assign(patient=self.subjects)
+        table.iloc[self.given].to_csv(path, index=False)
+        options: dict[str, Any] = {"target_fpr": self.fpr, "split_seed": self.seed, "allow_uncertified": True}
+        if self.source.subject_column:
+            options["subject_column"] = "patient"
+        return str(path.absolute()), options
 
     def _decide(self, run: Path) -> dict[str, Any]:
         ranker = Ranker.from_pretrained(run)
@@ -93,9 +114,11 @@ class Contest:
     def _preset(self, preset: str) -> dict[str, Any]:
         """With the rate per row, which is the one that MAPIE keeps."""
         path, options = self._table()
-        options |= {"preset": preset} | ({"time_budget": self.minutes} if preset == "auto" else self._shortened(preset))
+        options["preset"] = preset
+        options |= {"time_budget": self.minutes} if preset == "auto" else self._shortened(preset)
         per_row = {"rate_per": "row"} if self.source.subject_column else {}
-        start, run = time.monotonic(), self.folder / preset
+        start = time.monotonic()
+        run = self.folder / preset
         extra = workflows.train(path, output_dir=str(run), overwrite=True, **options, **per_row).extra
         result = {"minutes": (time.monotonic() - start) / 60, "chosen": repr(extra.get("auto"))} | self._decide(run)
         if per_row and preset == "auto":  # which reuses the trained model
@@ -122,19 +145,24 @@ class Contest:
         return {"scores": fit_and_score(features, self.labels, self.train)}
 
     def _trainer(self) -> dict[str, Any]:
-        others, start = np.concatenate([self.validation, self.calibration]), time.monotonic()
+        others = np.concatenate([self.validation, self.calibration])
+        start = time.monotonic()
         ranker = fine_tune(self.rows.select(self.train), self.rows.select(others), TEXT_MODEL, 60 * self.minutes)
         scores = np.full((len(self.rows), len(self.cuts)), np.nan)
         scores[others] = ranker.score(self.rows.select(others))
-        minutes, scores[self.hidden] = (time.monotonic() - start) / 60, ranker.score(self.rows.select(self.hidden))
+        minutes = (time.monotonic() - start) / 60
+        scores[self.hidden] = ranker.score(self.rows.select(self.hidden))
         return {"scores": scores, "minutes": minutes}
 
     def _autogluon(self) -> dict[str, Any]:
-        table, given, output = self._frame(), self.folder / "parts.csv", self.folder / "probabilities.npz"
+        table = self._frame()
+        given = self.folder / "parts.csv"
+        output = self.folder / "probabilities.npz"
         for part in ("train", "validation", "calibration", "hidden"):
             table.loc[getattr(self, part), "part"] = part
         table.to_csv(given, index=False)
-        script, seconds = Path(__file__).with_name("_autogluon.py"), str(60 * self.minutes)
+        script = Path(__file__).with_name("_autogluon.py")
+        seconds = str(60 * self.minutes)
         subprocess.run([os.environ["AUTOGLUON_PYTHON"], script, given, output, seconds], check=True)
         result = np.load(output)
         probabilities = np.nan_to_num(result["probabilities"], nan=1 / (len(self.cuts) + 1))
@@ -142,14 +170,29 @@ class Contest:
 
     def with_mapie(self, *entrants: str) -> tuple[str, np.ndarray, np.ndarray] | None:
         """The best of the entrants' models, and on the hidden rows its flags by MAPIE's best setting and its scores."""
-        models = {name: result["scores"] for name in entrants if (result := self.result(name))}
+        results = {name: self.result(name) for name in entrants}
+        models = {name: result["scores"] for name, result in results.items() if result}
         if not models:
             return None
         name = max(models, key=lambda one: partial_auc(self.labels[self.validation], models[one][self.validation], 0.2))
         how = self.labels, np.nan_to_num(models[name]), self.validation, self.calibration, self.fpr
         tried = [mapie_flags(*how, *setting)[self.hidden] for setting in MAPIE_SETTINGS]
         flags = max(tried, key=lambda one: self.recall(one).mean())
-        return name if len(models) == len(entrants) else f"{name} alone", flags, models[name][self.hidden]
+        about = name if len(models) == len(entrants) else f"{name} alone"
+        return about, flags, models[name][self.hidden]
+
+    def opponents(self) -> list[tuple[str, str, np.ndarray, np.ndarray]]:
+        """For each that has finished: its name, what it is, and its flags and scores on the hidden rows."""
+        opponents = []
+        for preset in OTHER_PRESETS:
+            result = self.result(preset)
+            if result:
+                opponents.append((preset, f"{result['minutes']:.1f} minutes", result["passed"], result["scores"]))
+        for name, entrants in RIVALS.items():
+            best = self.with_mapie(*entrants)
+            if best:
+                opponents.append((name, *best))
+        return opponents
 
     def ceiling(self, scores: np.ndarray) -> np.ndarray:
         """Per cut, in percent, with thresholds that are fitted to the hidden rows."""
@@ -165,7 +208,8 @@ class Contest:
         """Each hidden row's weight in resamples of the subjects."""
         names, subject = np.unique(self.subjects[self.hidden], return_inverse=True)
         rng = np.random.default_rng([self.seed, len(names)])
-        return rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)[:, subject].astype(float)
+        draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
+        return draws[:, subject].astype(float)
 
 
 def report(contests: list[Contest]) -> None:
@@ -173,10 +217,13 @@ def report(contests: list[Contest]) -> None:
 
     The intervals are paired, from resamples of the hidden subjects. They leave out the luck of a split.
     """
-    own, theirs, leads = [], [], defaultdict(list)
+    own = []
+    theirs = []
+    leads = defaultdict(list)
     for contest in (one for one in contests if one.result("auto")):
         ours = contest.result("auto")
-        passed, certified = ours["passed"], ours["certified"]
+        passed = ours["passed"]
+        certified = ours["certified"]
         per_cut = contest.recall(passed), contest.recall(passed, side=False), contest.ceiling(ours["scores"])
         facts = [*(figure[certified].mean() for figure in per_cut), ours["minutes"]]
         own.append([contest.name, *(f"{x:.1f}" for x in facts), _count(certified), ours["chosen"]])
@@ -184,14 +231,8 @@ def report(contests: list[Contest]) -> None:
         if "passed_per_subject" in ours:
             figures = (f"{contest.recall(ours['passed_per_subject'], side=side).mean():.1f}" for side in (True, False))
             own.append([f"{contest.name}, per subject", *figures, *[""] * 4])
-        others = [
-            (name, f"{one['minutes']:.1f} minutes", one["passed"], one["scores"])
-            for name in OTHER_PRESETS
-            if (one := contest.result(name))
-        ]
-        others += [(name, *one) for name, entrants in RIVALS.items() if (one := contest.with_mapie(*entrants))]
         weights = np.vstack([np.ones(len(passed)), contest.resampled()])
-        for name, about, flags, scores in others:
+        for name, about, flags, scores in contest.opponents():
             mine, other = (contest.recall(one, weights)[:, certified].mean(1) for one in (passed, flags))
             leads[name].append(mine - other)
             rate = contest.recall(flags, side=False)[certified].mean()

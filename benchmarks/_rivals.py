@@ -22,17 +22,22 @@ from hf_cbamr.models.devices import has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.models.preprocessing import AUGMENTATIONS
 
-PENALTIES, CONFIDENCE = (0.003, 0.01, 0.03, 0.1), 0.95
+PENALTIES = (0.003, 0.01, 0.03, 0.1)
+CONFIDENCE = 0.95
 MAPIE_SETTINGS = [(method, size) for method in ("fixed_sequence", "bonferroni_holm") for size in (100, 600, 2000)]
-RESNET, IMAGE_SIZES, WANTED_EPOCHS = "timm/resnet18.a1_in1k", (224, 192, 160, 128, 96, 64), 5
-STEP_IN_FORWARDS, WARM_UP = 3, 0.1
+RESNET = "timm/resnet18.a1_in1k"
+IMAGE_SIZES = (224, 192, 160, 128, 96, 64)
+WANTED_EPOCHS = 5
+STEP_IN_FORWARDS = 3
+WARM_UP = 0.1
 
 
 def fit_and_score(features: np.ndarray, labels: np.ndarray, train: np.ndarray) -> np.ndarray:
     """The cut scores of all rows."""
     features = StandardScaler().fit(features[train]).transform(features)
     inner, check = train_test_split(train, test_size=0.2, stratify=labels[train], random_state=0)
-    model, losses = LogisticRegression(max_iter=2000, warm_start=True), []
+    model = LogisticRegression(max_iter=2000, warm_start=True)
+    losses = []
     for penalty in PENALTIES:
         model.set_params(C=penalty).fit(features[inner], labels[inner])
         losses.append(log_loss(labels[check], model.predict_proba(features[check])))
@@ -49,25 +54,33 @@ def fine_tune(train: Dataset, others: Dataset, text_model: str, seconds: float) 
 
     Images get ResNet-18, at the largest size that allows five epochs.
     """
-    end, name, size = time.monotonic() + seconds, text_model, None
+    end = time.monotonic() + seconds
+    name = text_model
+    size = None
     if modality_of_data(train) == "image":
-        name, per_row = RESNET, seconds_per_row(IMAGE_SIZES[-1], train)
+        name = RESNET
+        per_row = seconds_per_row(IMAGE_SIZES[-1], train)
         costs = {side: per_row * (side / IMAGE_SIZES[-1]) ** 2 for side in IMAGE_SIZES}
         rows = WANTED_EPOCHS * len(train) + len(others) / STEP_IN_FORWARDS
         size = next((side for side, cost in costs.items() if cost * rows < seconds), IMAGE_SIZES[-1])
-    return _train(name, size, train, _Clock(end, len(others) / STEP_IN_FORWARDS))[0]
+    ranker, _ = _train(name, size, train, _Clock(end, spare=len(others) / STEP_IN_FORWARDS))
+    return ranker
 
 
 def seconds_per_row(size: int, images: Dataset) -> float:
     """How long ResNet-18 takes to train on an image."""
-    return _train(RESNET, size, images, _Clock(time.monotonic() + 15, 0))[1]
+    _, seconds = _train(RESNET, size, images, _Clock(time.monotonic() + 15, spare=0))
+    return seconds
 
 
 class _Clock(TrainerCallback):
     """The linear schedule, in time instead of steps. It keeps back the time of `spare` rows of training."""
 
     def __init__(self, end: float, spare: float) -> None:
-        self.end, self.spare, self.progress, self.per_row = end, spare, 0.0, 0.0
+        self.end = end
+        self.spare = spare
+        self.progress = 0.0
+        self.per_row = 0.0
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.start = time.monotonic()
@@ -86,20 +99,24 @@ class _Clock(TrainerCallback):
 def _train(name: str, size: int | None, rows: Dataset, clock: _Clock) -> tuple[Ranker, float]:
     """The model, and the seconds that a row took."""
     set_seed(0)
-    labels, modality = rows.features["label"].names, modality_of_data(rows)
+    labels = rows.features["label"].names
+    modality = modality_of_data(rows)
     model, processor = load_model(name, modality=modality, output_names=labels, image_size=size)
     inputs = [name for name in (modality, "text_pair") if name in rows.column_names]
-    rows, options = rows.select_columns([*inputs, "label"]), dict[str, Any](num_train_epochs=4 * WANTED_EPOCHS)
+    rows = rows.select_columns([*inputs, "label"])
+    options: dict[str, Any] = {"num_train_epochs": 4 * WANTED_EPOCHS}
     if modality == "text":
         rows = rows.map(
             lambda part: processor(*map(part.get, inputs), truncation=True), batched=True, remove_columns=inputs
         )
         processor.text_pairs = len(inputs) == 2
-        rate, collator = 3e-5, DataCollatorWithPadding(processor)
+        rate = 3e-5
+        collator = DataCollatorWithPadding(processor)
         options |= {"per_device_train_batch_size": 16, "train_sampling_strategy": "group_by_length"}
     else:
         transform = timm.data.create_transform(**processor.data_config, is_training=True, **AUGMENTATIONS["light"])
-        rate, options["per_device_train_batch_size"] = 1e-3, 32
+        rate = 1e-3
+        options["per_device_train_batch_size"] = 32
         model.to(memory_format=torch.channels_last)
 
         def collator(part: list[dict]) -> dict:
@@ -109,7 +126,8 @@ def _train(name: str, size: int | None, rows: Dataset, clock: _Clock) -> tuple[R
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
     with tempfile.TemporaryDirectory() as folder:
         args = TrainingArguments(folder, save_strategy="no", remove_unused_columns=False, **options)
-        args = replace(args, bf16=True, use_cpu=args.device.type == "cpu") if has_bf16_units(args) else args
+        if has_bf16_units(args):
+            args = replace(args, bf16=True, use_cpu=args.device.type == "cpu")
         optimizers = optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.factor)
         Trainer(model, args, collator, rows, callbacks=[clock], optimizers=optimizers).train()
     return Ranker(model, processor, labels=labels, loss="ce"), clock.per_row

@@ -10,7 +10,8 @@ from hf_cbamr.data.splits import modality_of_data
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.training.frozen import FrozenBackbone
 
-IMAGES, TEXTS = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+IMAGES = "facebook/dinov2-small"
+TEXTS = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Source(NamedTuple):

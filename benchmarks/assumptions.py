@@ -19,7 +19,10 @@ from hf_cbamr.cli.train_flags import parse_training
 from hf_cbamr.fitting.settings import RunOptions, build_model
 from hf_cbamr.models.forward import evaluating
 
-ROWS, WINDOW, LAGS, STARTS = 96, 50, 5, (0.05, 0.4, 0.75)
+ROWS = 96
+WINDOW = 50
+LAGS = 5
+STARTS = (0.05, 0.4, 0.75)
 
 
 class Probe(TrainerCallback):
@@ -40,7 +43,8 @@ class Probe(TrainerCallback):
 def white_noise(changes: np.ndarray) -> tuple[float, float]:
     """The mean lag-1 autocorrelation of series (steps, rows), and the share that Ljung-Box rejects at 5%."""
     centred = (changes - changes.mean(0))[:, changes.std(0) > 0]
-    count, lags = len(centred), np.arange(1, LAGS + 1)
+    count = len(centred)
+    lags = np.arange(1, LAGS + 1)
     correlations = np.array([(centred[lag:] * centred[:-lag]).sum(0) / (centred**2).sum(0) for lag in lags])
     statistic = count * (count + 2) * (correlations**2 / (count - lags[:, None])).sum(0)
     return correlations[0].mean(), np.mean(stats.chi2.sf(statistic, LAGS) < 0.05)
@@ -49,11 +53,13 @@ def white_noise(changes: np.ndarray) -> tuple[float, float]:
 def main() -> None:
     options = parse_training(workflows.train, sys.argv[1:]) | {"save_strategy": "no", "output_dir": tempfile.mkdtemp()}
     run = RunOptions.of(options.pop("dataset"), options.pop("preset", "default"), options)
-    spec = run.choose_spec(train := run.read_rows().draw_splits(0.0)["train"])
+    train = run.read_rows().draw_splits(0.0)["train"]
+    spec = run.choose_spec(train)
     model, processor = build_model(spec, train)
     trainer = CBAMRTrainer(model, spec.trainer_args(), train_dataset=train, processing_class=processor)
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(probe := Probe(trainer))
+    probe = Probe(trainer)
+    trainer.add_callback(probe)
     trainer.train()
 
     table = []

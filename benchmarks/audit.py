@@ -13,12 +13,15 @@ from sklearn.preprocessing import scale
 from hf_cbamr.data.splits import assign_folds, read_column
 from hf_cbamr.metrics.label_noise import suspect_labels
 
-MOVED, LISTED = 0.03, 0.06
+MOVED = 0.03
+LISTED = 0.06
 CLEANLAB_METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 
 
 def found_by_each(features: np.ndarray, truth: np.ndarray, folds: np.ndarray, seed: int) -> list[float]:
-    rng, labels, classes = np.random.default_rng(seed), truth.copy(), np.unique(truth)
+    rng = np.random.default_rng(seed)
+    labels = truth.copy()
+    classes = np.unique(truth)
     moved = rng.choice(len(labels), round(MOVED * len(labels)), replace=False)
     labels[moved] = [rng.choice(classes[np.abs(classes - label) >= 2]) for label in truth[moved]]
     model = LogisticRegression(C=0.01, max_iter=1000)
@@ -32,11 +35,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", nargs="+", choices=SOURCES, default=["utkface", "knee"])
     parser.add_argument("--seeds", type=int, default=3)
-    args, table = parser.parse_args(), []
+    args = parser.parse_args()
+    table = []
     for name in args.datasets:
-        rows = load_rows(source := SOURCES[name])
-        features, truth = backbone_of(source, rows).features(rows).features.numpy(), read_column(rows, "label")
-        runs = [found_by_each(features, np.array(truth), assign_folds(rows, 5, s), s) for s in range(args.seeds)]
+        source = SOURCES[name]
+        rows = load_rows(source)
+        features = backbone_of(source, rows).features(rows).features.numpy()
+        truth = np.array(read_column(rows, "label"))
+        runs = [found_by_each(features, truth, assign_folds(rows, 5, seed), seed) for seed in range(args.seeds)]
         table.append([name, *(f"{share:.1%}" for share in np.mean(runs, axis=0))])
     print_table(["Data", "audit", *(f"cleanlab, {method}" for method in CLEANLAB_METHODS)], table)
 

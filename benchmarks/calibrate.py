@@ -32,7 +32,8 @@ def with_the_command(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    rng, rows = np.random.default_rng(0), parser.parse_args().rows
+    rng = np.random.default_rng(0)
+    rows = parser.parse_args().rows
     labels = rng.integers(len(CUTS) + 1, size=rows)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scores.csv")

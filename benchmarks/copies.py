@@ -20,8 +20,13 @@ COPIES = 300
 
 def copy_of(image: Image.Image, kind: int) -> Fingerprint:
     """A poor JPEG, a JPEG of half the size, or 64 pixels without smoothing."""
-    smaller = [image, image.resize((image.width // 2, image.height // 2)), image.resize((64, 64), Image.NEAREST)][kind]
-    smaller.save(content := io.BytesIO(), "PNG" if kind == 2 else "JPEG", quality=75 if kind else 50)
+    content = io.BytesIO()
+    if kind == 0:
+        image.save(content, "JPEG", quality=50)
+    elif kind == 1:
+        image.resize((image.width // 2, image.height // 2)).save(content, "JPEG", quality=75)
+    else:
+        image.resize((64, 64), Image.NEAREST).save(content, "PNG")
     return of_image("", open_image(content.getvalue()))
 
 
@@ -30,13 +35,15 @@ def main() -> None:
     table = []
     for name, source in {"ELPV": "elpv", "Knee": f"{os.environ['HF_CBAMR_DATA']}/knee/knee.tar"}.items():
         rows = DataOptions(source).load(split=False, link_copies=False)["test"]
-        images, chosen = read_column(rows, "image"), np.random.default_rng(0).choice(len(rows), COPIES, replace=False)
+        images = read_column(rows, "image")
+        chosen = np.random.default_rng(0).choice(len(rows), COPIES, replace=False)
         found = fingerprints_of(rows) + [copy_of(open_image(images[row]), i % 3) for i, row in enumerate(chosen)]
         contents = np.array([one.content for one in found])
         own, copies = np.split(group_copies(contents, stack_sketches(found)), [len(rows)])
         merged = len(set(contents[: len(rows)])) - len(set(own))
         # A stored record of half of the images, against the copies of those and the other half.
-        sketches, half = stack_sketches(found), np.union1d(chosen, np.arange(0, len(rows), 2))
+        sketches = stack_sketches(found)
+        half = np.union1d(chosen, np.arange(0, len(rows), 2))
         stored, asked = match_sketches(*hash_sketches(sketches[half]), sketches)
         is_right = np.concatenate([own, own[chosen]])[asked] == own[half[stored]]
         others = np.setdiff1d(np.arange(len(rows)), half)

@@ -30,18 +30,19 @@ SAVERS: dict[str, Callable[[pd.DataFrame, Path], Any]] = {
 def save_text_model(folder: Path) -> str:
     vocab = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=len(vocab), **size)).save_pretrained(
-        folder
-    )
+    config = transformers.BertConfig(vocab_size=len(vocab), **size)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
     transformers.BertTokenizer(vocab=vocab).save_pretrained(folder)
     return str(folder)
 
 
 def make_data(container: str, count: int, seed: int, folder: Path) -> Any:
-    rng, labels = np.random.default_rng([seed, count]), np.arange(count) % 3
+    rng = np.random.default_rng([seed, count])
+    labels = np.arange(count) % 3
     if container == "image folders":
         for row, label in enumerate(labels):
-            (home := folder / f"photos-{seed}" / str(label)).mkdir(parents=True, exist_ok=True)
+            home = folder / f"photos-{seed}" / str(label)
+            home.mkdir(parents=True, exist_ok=True)
             pixels = rng.integers(256, size=(4, 4, 3), dtype=np.uint8)
             Image.fromarray(pixels).resize((32, 32)).save(home / f"{seed}-{row}.png")
         return folder / f"photos-{seed}"
@@ -49,13 +50,16 @@ def make_data(container: str, count: int, seed: int, folder: Path) -> Any:
     rows = pd.DataFrame({"text": texts, "label": labels, "patient": [f"{seed}-{row // 2}" for row in range(count)]})
     if container == "DataFrame":
         return rows
-    SAVERS[container](rows, path := folder / f"rows-{seed}.{container}")
+    path = folder / f"rows-{seed}.{container}"
+    SAVERS[container](rows, path)
     return path
 
 
 def time_commands(container: str, count: int, folder: Path) -> dict[str, float]:
     os.environ["HF_CBAMR_CACHE"] = str(folder / "cache")
-    old, new, run = make_data(container, count, 0, folder), make_data(container, count, 1, folder), folder / "run"
+    old = make_data(container, count, 0, folder)
+    new = make_data(container, count, 1, folder)
+    run = folder / "run"
     model: dict[str, Any] = {"model": save_text_model(folder / "base")}
     if container == "image folders":
         model = {"model": "test_resnet", "pretrained": False, "image_size": 32}
@@ -81,7 +85,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--containers", nargs="+", default=[*SAVERS, "DataFrame", "image folders"])
-    args, table = parser.parse_args(), []
+    args = parser.parse_args()
+    table = []
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     for container in args.containers:

@@ -21,7 +21,8 @@ def run(model: Any, inputs: torch.Tensor, trains: bool, reroutes: bool) -> None:
 def main() -> None:
     cases = {}
     for name, size, batch in (("resnet18", 64, 64), ("resnet18", 128, 16), ("rexnet_100", 64, 32)):
-        model, images = timm.create_model(name), torch.randn(batch, 3, size, size)
+        model = timm.create_model(name)
+        images = torch.randn(batch, 3, size, size)
         cases[f"{name}, {size} pixels"] = tuple(one.to(memory_format=torch.channels_last) for one in (model, images))
     rows = []
     for name, (model, inputs) in cases.items():

@@ -31,9 +31,8 @@ TRAINING_SIZE = 224
 
 def write_fundus(path: Path, width: int, height: int) -> None:
     rng = np.random.default_rng(0)
-    blotches = Image.fromarray(rng.normal(0, 12, (height // 32, width // 32)).astype(np.float32)).resize(
-        (width, height)
-    )
+    coarse_noise = rng.normal(0, 12, (height // 32, width // 32)).astype(np.float32)
+    blotches = Image.fromarray(coarse_noise).resize((width, height))
     shade = np.asarray(blotches) + 2.2 * rng.standard_normal((height, width), dtype=np.float32)
     retina = Image.fromarray((shade[..., None] + np.array([170, 100, 60], np.float32)).clip(0, 255).astype(np.uint8))
     disc = Image.new("L", (width, height))
@@ -55,7 +54,8 @@ def seconds_to_load(load: Callable[[Path], Image.Image], path: Path) -> float:
 def report_decoding(folder: Path, repeats: int) -> None:
     print(f"| JPEG, to {TRAINING_SIZE} pixels | Size | Full decode | open_image | Speed-up |\n|---|---|---|---|---|")
     for width, height in CAMERA_SIZES:
-        write_fundus(path := folder / "fundus.jpeg", width, height)
+        path = folder / "fundus.jpeg"
+        write_fundus(path, width, height)
         loaders = (load_naively, partial(open_image, min_size=TRAINING_SIZE))
         naive, ours = np.median([[seconds_to_load(load, path) for load in loaders] for _ in range(repeats)], axis=0)
         size = path.stat().st_size / 1e6
@@ -75,16 +75,17 @@ def report_loader(folder: Path) -> None:
     from hf_cbamr.training.collator import Collator
 
     torch.set_num_threads(1)
-    processor = load_model("resnet18", modality="image", output_names="a", image_size=TRAINING_SIZE, pretrained=False)[
-        1
-    ]
+    _, processor = load_model(
+        "resnet18", modality="image", output_names="a", image_size=TRAINING_SIZE, pretrained=False
+    )
     write_fundus(folder / "0.jpeg", *CAMERA_SIZES[1])
     sources = {"10 megapixels": [shutil.copy(folder / "0.jpeg", folder / f"{row}.jpeg") for row in range(1, 33)]}
     if "HF_CBAMR_DATA" in os.environ:
         sources["UTKFace"] = read_column(load_benchmark("utkface")["test"], "image")[:512]
     print(f"| Images per second and core, at {TRAINING_SIZE} pixels | First epoch | Later epochs |\n|---|---|---|")
     for name, images in sources.items():
-        collate, speeds = Collator(["pixel_values"], Preprocessor(processor, "light"), seed=0), []
+        collate = Collator(["pixel_values"], Preprocessor(processor, "light"), seed=0)
+        speeds = []
         for _ in range(2):
             start = time.process_time()
             for first in range(0, len(images), 32):
@@ -95,9 +96,11 @@ def report_loader(folder: Path) -> None:
 
 def write_tree(folder: Path, files: int) -> None:
     """AgePrediction's layout. Bytes after the JPEG's end make each file distinct."""
-    Image.new("RGB", (16, 16)).save(buffer := io.BytesIO(), "JPEG")
+    buffer = io.BytesIO()
+    Image.new("RGB", (16, 16)).save(buffer, "JPEG")
     for age in range(1, 101):
-        (home := folder / "train" / f"{age:03d}").mkdir(parents=True)
+        home = folder / "train" / f"{age:03d}"
+        home.mkdir(parents=True)
         for index in range(age - 1, files, 100):
             (home / f"{index}.jpg").write_bytes(buffer.getvalue() + str(index).encode())
 
@@ -119,7 +122,8 @@ def report_scale(folder: Path, files: int) -> None:
     print("| Files | First load, CPU | Later loads, CPU | Peak memory, with imports |\n|---|---|---|---|")
     results = []
     for count in (files // 10, files):
-        write_tree(tree := folder / str(count), count)
+        tree = folder / str(count)
+        write_tree(tree, count)
         # A fresh process, so that the peak is this load's.
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             first, later, peak = pool.submit(index_tree, tree).result()

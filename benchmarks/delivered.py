@@ -57,8 +57,10 @@ def scores_among(labels: np.ndarray, scores: np.ndarray) -> OtherScores:
 
 def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fprs: list[float]) -> dict:
     """Per rate and design, each cut's figure on the hidden rows."""
-    names, labels = rows.features["label"].names, np.array(read_column(rows, "label"))
-    subjects, cuts = np.array(read_column(rows, "subject")), np.arange(len(names) - 1)
+    names = rows.features["label"].names
+    labels = np.array(read_column(rows, "label"))
+    subjects = np.array(read_column(rows, "subject"))
+    cuts = np.arange(len(names) - 1)
     is_hidden = assign_folds(rows, 10, seed) < 3
     given = rows.add_column("row", np.arange(len(rows))).select(np.flatnonzero(~is_hidden))
     is_positive = labels[is_hidden, None] > cuts
@@ -84,7 +86,8 @@ def run_split(rows: Dataset, features: np.ndarray, source: Source, seed: int, fp
             allow_uncertified=True,
         )
         borrowing = borrow_first(labels[held_out], scores[held_out], fpr, subjects[held_out])
-        theirs, grades = mapie_flags(labels, scores, new["train"], held_out, fpr), ours.grades(scores)[:, None] > cuts
+        theirs = mapie_flags(labels, scores, new["train"], held_out, fpr)
+        grades = ours.grades(scores)[:, None] > cuts
         promises = {name: scored.calibrate(replace(budget, **how), each) for name, (how, each) in PROMISES.items()}
         figures[fpr] = {
             "Ceiling": tpr_at_fpr(labels[is_hidden], scores[is_hidden], fpr).cut_tpr,
@@ -124,17 +127,35 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     if args.time_budget:
-        logging.basicConfig(format="%(asctime)s %(message)s")
-        logging.getLogger("hf_cbamr").setLevel(logging.INFO)
-        title = f"{args.time_budget:g}-minutes-at-{args.fpr[0]:g}" + (f"-from-{args.rows}" if args.rows else "")
-        how = args.fpr[0], args.time_budget, args.output_dir / title, args.rows
-        contests = [Contest(name, seed, *how) for name in args.datasets for seed in range(args.splits or 1)]
-        for contest in contests:
-            contest.run(args.entrants)
-        return report(contests)
+        run_contests(args)
+    else:
+        compare_designs(args)
+
+
+def run_contests(args: argparse.Namespace) -> None:
+    """`--preset auto` against its rivals, within --time_budget."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("hf_cbamr").setLevel(logging.INFO)
+    fpr = args.fpr[0]
+    title = f"{args.time_budget:g}-minutes-at-{fpr:g}"
+    if args.rows:
+        title += f"-from-{args.rows}"
+    contests = [
+        Contest(name, seed, fpr, args.time_budget, args.output_dir / title, args.rows)
+        for name in args.datasets
+        for seed in range(args.splits or 1)
+    ]
+    for contest in contests:
+        contest.run(args.entrants)
+    report(contests)
+
+
+def compare_designs(args: argparse.Namespace) -> None:
+    """The ways to set thresholds, on one model."""
     summary = defaultdict(list)
     for name in args.datasets:
-        rows = load_rows(source := SOURCES[name])
+        source = SOURCES[name]
+        rows = load_rows(source)
         features = backbone_of(source, rows).features(rows).features.numpy()
         runs = [run_split(rows, features, source, seed, args.fpr) for seed in range(args.splits or 5)]
         for fpr in args.fpr:

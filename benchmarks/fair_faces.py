@@ -54,7 +54,8 @@ def main() -> None:
 
     folders = [*arguments.baseline, *arguments.penalized]
     tables, run_flags, matched_tprs = zip(*map(read_run, folders), strict=True)
-    rows, flags = tables[0], np.array(run_flags, dtype=np.float64)
+    rows = tables[0]
+    flags = np.array(run_flags, dtype=np.float64)
     if any(table["id"].tolist() != rows["id"].tolist() for table in tables):
         parser.error("The runs have different test rows. Train them with the same data and --split_seed.")
     codes, names = pd.factorize(rows.get(f"group_{arguments.group_column}", pd.Series()), sort=True)
@@ -63,7 +64,8 @@ def main() -> None:
     negative = rows["label"].to_numpy()[:, None] <= np.arange(flags.shape[2])
     subjects, unique = pd.factorize(rows["subject"])
 
-    rng, once = np.random.default_rng(0), np.ones(len(rows))
+    rng = np.random.default_rng(0)
+    once = np.ones(len(rows))
     draws = rng.multinomial(len(unique), np.full(len(unique), 1 / len(unique)), size=arguments.resamples)
     samples = [measure(flags, negative, codes, weights) for weights in [once, *draws[:, subjects]]]
     figures = {name: 100 * np.array([sample[name] for sample in samples]) for name in samples[0]}

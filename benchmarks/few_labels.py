@@ -10,6 +10,7 @@ import json
 import logging
 import tempfile
 import warnings
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,12 @@ MODELS: dict[str, dict[str, Any]] = {
     "image": {"model": "facebook/dinov2-small", "image_size": 112},
     "text": {"model": "intfloat/e5-small-v2", "depth": 8},
 }
-HIDDEN_ROWS, LOW_RATE, RATE = 1500, 0.003, 0.01
-FIRST_ROWS, SECOND_ROWS, LAST_LABELS = 200, 550, 250
+HIDDEN_ROWS = 1500
+LOW_RATE = 0.003
+RATE = 0.01
+FIRST_ROWS = 200
+SECOND_ROWS = 550
+LAST_LABELS = 250
 
 
 def score_from_cache(ranker: Ranker, rows: Any, **_: Any) -> Any:
@@ -43,11 +48,14 @@ def score_from_cache(ranker: Ranker, rows: Any, **_: Any) -> Any:
 class Trial:
     def __init__(self, name: str, rows: pd.DataFrame, is_thinned: bool, seed: int, folder: Path) -> None:
         rows = rows.drop_duplicates("subject").drop(columns="subject").sample(frac=1, random_state=seed)
-        self.hidden, rest = rows[:HIDDEN_ROWS], rows[HIDDEN_ROWS:]
+        self.hidden = rows[:HIDDEN_ROWS]
+        rest = rows[HIDDEN_ROWS:]
         negatives = rest[rest["label"] == 0]
         thinned = pd.concat([negatives, rest[rest["label"] == 1][: len(negatives) // 19]])
         self.pool = (thinned if is_thinned else rest).sample(frac=1, random_state=seed)
-        self.source, self.seed, self.folder = SOURCES[name], seed, folder
+        self.source = SOURCES[name]
+        self.seed = seed
+        self.folder = folder
         self.unlabelled = self.pool.drop(columns="label")
 
     def train(self, rows: Any, name: str, **options: Any) -> Ranker:
@@ -58,20 +66,22 @@ class Trial:
     def select(self, ranker: Ranker | None, name: str, **options: Any) -> Any:
         """Run `select` and answer it, until it asks for nothing more."""
         options |= {"output_dir": self.folder / name, "split_seed": self.seed}
-        while (selection := workflows.select(ranker, self.unlabelled, **options)).to_label:
+        true_labels = self.pool.set_index("id")["label"]
+        while True:
+            selection = workflows.select(ranker, self.unlabelled, **options)
+            if not selection.to_label:
+                return selection
             sheet = pd.read_csv(selection.sheet, dtype=str)
-            sheet.assign(label=sheet["id"].map(self.pool.set_index("id")["label"])).to_csv(selection.sheet, index=False)
-        return selection
+            sheet.assign(label=sheet["id"].map(true_labels)).to_csv(selection.sheet, index=False)
 
     def scores(self, ranker: Ranker, rows: pd.DataFrame) -> np.ndarray:
         dataset = DataOptions(rows, labels=["0", "1"]).load(split=False)["test"]
         return score_from_cache(ranker, dataset).cut_scores
 
     def delivered(self, ranker: Ranker, calibration: Any = None) -> tuple[float, float]:
-        grades, labels = (
-            (calibration or ranker.calibration).grades(self.scores(ranker, self.hidden)),
-            self.hidden["label"],
-        )
+        calibration = calibration or ranker.calibration
+        grades = calibration.grades(self.scores(ranker, self.hidden))
+        labels = self.hidden["label"]
         return 100 * grades[labels == 1].mean(), 100 * grades[labels == 0].mean()
 
     def run(self) -> dict[str, float]:
@@ -80,8 +90,11 @@ class Trial:
 
         shares = self.pool["label"].value_counts().sort_index().tolist()
         needed = workflows.plan(class_shares=shares, fpr=LOW_RATE).rows_to_calibrate
-        rest, rng, recalls = self.pool[1000:], np.random.default_rng(self.seed), []
-        scores, hidden = self.scores(plain, rest), self.scores(plain, self.hidden[self.hidden["label"] == 1])
+        rest = self.pool[1000:]
+        rng = np.random.default_rng(self.seed)
+        recalls = []
+        scores = self.scores(plain, rest)
+        hidden = self.scores(plain, self.hidden[self.hidden["label"] == 1])
         for _ in range(50):
             drawn = rng.choice(len(rest), needed, replace=False)
             calibration = calibrate(rest["label"].to_numpy()[drawn], scores[drawn], LOW_RATE, allow_uncertified=True)
@@ -110,16 +123,19 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=CUTS, default=list(CUTS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--output_dir", type=Path, default=Path("runs/few_labels"))
-    args, found = parser.parse_args(), []
+    args = parser.parse_args()
+    found = []
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     args.output_dir.mkdir(parents=True, exist_ok=True)
     pool.score_rows = score_from_cache
     frames = {name: load_frame(name) for name in args.datasets}
-    for seed, cases, name in ((s, c, n) for c in ("5%", "natural") for s in range(args.seeds) for n in frames):
-        if not (path := args.output_dir / f"{name}-{cases}-{seed}.json").exists():
+    for cases, seed, name in product(("5%", "natural"), range(args.seeds), frames):
+        path = args.output_dir / f"{name}-{cases}-{seed}.json"
+        if not path.exists():
             with tempfile.TemporaryDirectory() as scratch:
-                path.write_text(json.dumps(Trial(name, frames[name], cases == "5%", seed, Path(scratch)).run()))
+                trial = Trial(name, frames[name], cases == "5%", seed, Path(scratch))
+                path.write_text(json.dumps(trial.run()))
         found.append({"Cases": cases, "Data": name} | json.loads(path.read_text()))
     means = pd.DataFrame(found).groupby(["Cases", "Data"]).mean().round(1).reset_index()
     print_table(list(means), means.to_numpy().tolist())

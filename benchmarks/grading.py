@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from _borrow_first import borrow_first
@@ -49,10 +50,23 @@ def exceeds(calibration: Calibration, new: Sample, fpr: float) -> bool:
     )
 
 
+def largest_fall(by_rate: list[list[Calibration]], new: Sample) -> float:
+    """The most recall that a higher rate loses, given each trial's calibrations at rising rates."""
+    recalls = np.array([[recall_of(one, new) for one in trial] for trial in by_rate])
+    falls = []
+    for low, high in combinations(range(recalls.shape[1]), 2):
+        certifies_the_same = [(trial[low].certified == trial[high].certified).all() for trial in by_rate]
+        falls.append(np.mean(np.where(certifies_the_same, recalls[:, low] - recalls[:, high], 0)))
+    return float(max(falls, default=0))
+
+
 def run(seed: int, trials: int, size: int = 60_000, rates: tuple[float, ...] = RATES) -> Outcome:
     """Calibration subjects are drawn from `size` rows of the population, so that its rates are exact."""
-    population, rng = Population.from_seed(seed), np.random.default_rng([seed, 1])
-    everyone, fpr, each = population.draw(rng, size), population.fpr, population.rows_per_subject
+    population = Population.from_seed(seed)
+    rng = np.random.default_rng([seed, 1])
+    everyone = population.draw(rng, size)
+    fpr = population.fpr
+    each = population.rows_per_subject
     classes = len(population.shares)
 
     def sample() -> Sample:
@@ -63,7 +77,8 @@ def run(seed: int, trials: int, size: int = 60_000, rates: tuple[float, ...] = R
     made: dict[str, list[Calibration]] = {"nested": [], "other rows": [], "chained": [], "borrow first": []}
     by_rate = []
     for _ in range(trials):
-        (labels, scores, subjects), other = sample(), sample()
+        labels, scores, subjects = sample()
+        other = sample()
         options = {"subjects": subjects, "num_classes": classes}
         made["nested"].append(calibrate(labels, scores, fpr, **options, allow_uncertified=True))
         made["chained"].append(calibrate(labels, scores, fpr, grading="chained", **options, allow_uncertified=True))
@@ -79,21 +94,14 @@ def run(seed: int, trials: int, size: int = 60_000, rates: tuple[float, ...] = R
         )
         by_rate.append([calibrate(labels, scores, rate, **options, allow_uncertified=True) for rate in rates])
 
-    recalls = np.array([[recall_of(one, everyone) for one in trial] for trial in by_rate])
-    falls = [
-        np.mean(np.where([(t[low].certified == t[high].certified).all() for t in by_rate], gap, 0))
-        for high in range(len(rates))
-        for low in range(high)
-        for gap in [recalls[:, low] - recalls[:, high]]
-    ]
     least = [share_by_need(one.negatives, np.full(classes - 1, fpr), 0.05).errors.min() for one in made["chained"]]
     return Outcome(
-        seed,
-        bool(np.median(least) >= AMPLE_ERRORS),
-        bool(np.mean([one.certified.all() for one in made["nested"]]) > 0.5),
-        {rule: float(np.mean([recall_of(one, everyone) for one in own])) for rule, own in made.items()},
-        {rule: sum(exceeds(one, everyone, fpr) for one in made[rule]) for rule in ("nested", "other rows")},
-        float(max(falls, default=0)),
+        seed=seed,
+        is_ample=bool(np.median(least) >= AMPLE_ERRORS),
+        is_certified=bool(np.mean([one.certified.all() for one in made["nested"]]) > 0.5),
+        recall={rule: float(np.mean([recall_of(one, everyone) for one in own])) for rule, own in made.items()},
+        overshoots={rule: sum(exceeds(one, everyone, fpr) for one in made[rule]) for rule in ("nested", "other rows")},
+        fall=largest_fall(by_rate, everyone),
     )
 
 
@@ -105,7 +113,9 @@ def report(outcomes: list[Outcome], trials: int) -> None:
     }
     table = []
     for name, part in parts.items():
-        for rule in ("chained", "borrow first", "nested", "other rows") if part else ():
+        if not part:
+            continue
+        for rule in ("chained", "borrow first", "nested", "other rows"):
             leads = np.array([one.lead(rule) for one in part])
             shares = [f"{np.mean(leads >= -points):.1%}" for points in (3, 8)]
             worst = f"{leads.min():+.1f} (seed {part[leads.argmin()].seed})"

@@ -32,7 +32,10 @@ from hf_cbamr.models.devices import has_bf16_units
 from hf_cbamr.models.loading import load_model
 from hf_cbamr.training.checkpoints import last_whole_checkpoint
 
-LEARNING_RATES, TUNING_EPOCHS, BATCH, DECAY = (1e-3, 3e-3), 2, 64, 0.2
+LEARNING_RATES = (1e-3, 3e-3)
+TUNING_EPOCHS = 2
+BATCH = 64
+DECAY = 0.2
 FPRS = (0.003, 0.01, 0.03)
 FROM_THE_START: dict[str, dict[str, Any]] = {
     "fh": {"loss": "fh", "head": "per_cut"},
@@ -74,7 +77,8 @@ class Study:
                 self._train(name, settings, rate, seed, epochs, start)
 
     def _train(self, name: str, settings: dict, rate: float, seed: int, epochs: int, start: Path | None) -> None:
-        rows, folder = self.splits["train"], self.folder / name
+        rows = self.splits["train"]
+        folder = self.folder / name
         set_seed(seed)
         names = output_names(settings["loss"], rows.features["label"].names, settings["head"])
         model, processor = load_model("timm/resnet18.a1_in1k", modality="image", output_names=names, image_size=64)
@@ -86,7 +90,7 @@ class Study:
             **settings,
             target_fpr=0.03,
             seed=seed,
-            data_seed=seed + 1000 * bool(start),
+            data_seed=seed + 1000 if start else seed,
             learning_rate=rate,
             weight_decay=0.05,
             max_grad_norm=0.0,
@@ -103,7 +107,8 @@ class Study:
         ranker = trainer.to_ranker()
         wanted = ("validation", "test") if "-seed" in name else ("validation",)
         scores = {split: ranker.score(self.splits[split]) for split in wanted}
-        np.savez(partial := folder / "scores.npz", **scores)
+        partial = folder / "scores.npz"
+        np.savez(partial, **scores)
         partial.replace(self.folder / f"{name}.npz")
         if not name.startswith("fh-seed"):
             shutil.rmtree(folder)
@@ -115,12 +120,23 @@ class Study:
                 self.train(f"{line}-{rate}", FROM_THE_START[line], rate, 0, TUNING_EPOCHS)
         for seed in range(seeds):
             for line in lines:
-                first = f"fh-seed{seed}"
-                if line in FROM_THE_START and (best := self.best_rate(line)):
-                    self.train(f"{line}-seed{seed}", FROM_THE_START[line], best, seed, self.epochs)
-                elif line in AFTER_FH and self.is_done(first) and (best := self.best_rate("fh")):
-                    start = min((self.folder / first).glob("checkpoint-*"), key=lambda path: int(path.name[11:]))
-                    self.train(f"{line}-seed{seed}", AFTER_FH[line], best, seed, round(DECAY * self.epochs), start)
+                if line in FROM_THE_START:
+                    self._train_from_the_start(line, seed)
+                else:
+                    self._train_after_fh(line, seed)
+
+    def _train_from_the_start(self, line: str, seed: int) -> None:
+        rate = self.best_rate(line)
+        if rate:
+            self.train(f"{line}-seed{seed}", FROM_THE_START[line], rate, seed, self.epochs)
+
+    def _train_after_fh(self, line: str, seed: int) -> None:
+        first_stage = f"fh-seed{seed}"
+        rate = self.best_rate("fh")
+        if rate and self.is_done(first_stage):
+            checkpoints = (self.folder / first_stage).glob("checkpoint-*")
+            start = min(checkpoints, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+            self.train(f"{line}-seed{seed}", AFTER_FH[line], rate, seed, round(DECAY * self.epochs), start)
 
     def figures(self, line: str, seeds: int, read: Callable = np.asarray) -> np.ndarray:
         """Per seed, in percent: the test TPRs, the test AUC, and the mean TPR up to 10% on validation rows."""
@@ -140,7 +156,8 @@ class Study:
             lines["CBA-MR"] = self.figures(f"cbamr-{head}", seeds)
             lines["F&H, then CBA-MR"] = self.figures(f"second-{head}", seeds)
             for line, own in lines.items():
-                if count := min(len(own), len(base)):
+                count = min(len(own), len(base))
+                if count:
                     lead = (own[:count] - base[:count])[:, : len(FPRS)].mean(1)
                     half = stats.t.ppf(0.975, count - 1) * stats.sem(lead) if count > 1 else np.nan
                     shown = f"{lead.mean():+.1f} ± {half:.1f}, ahead in {(lead > 0).sum()}"
@@ -154,7 +171,8 @@ class Study:
 
 def _take_over(model: torch.nn.Module, checkpoint: Path) -> None:
     """A shared score starts as the mean of the cuts'."""
-    saved, own = load_file(checkpoint / "model.safetensors"), model.timm_model.state_dict()
+    saved = load_file(checkpoint / "model.safetensors")
+    own = model.timm_model.state_dict()
     saved = {name.removeprefix("timm_model."): tensor for name, tensor in saved.items()}
     model.timm_model.load_state_dict({k: v if v.shape == own[k].shape else v.mean(0, True) for k, v in saved.items()})
 

@@ -33,7 +33,8 @@ def step(loss: Callable, device: str, batch: int = 64, classes: int = 7, outputs
 def libauc_loss(device: str) -> Callable:
     from libauc.losses import pAUC_DRO_Loss
 
-    cuts, index = [pAUC_DRO_Loss(64, device=device) for _ in range(6)], torch.arange(64, device=device)
+    cuts = [pAUC_DRO_Loss(64, device=device) for _ in range(6)]
+    index = torch.arange(64, device=device)
     return lambda scores, labels, *_: sum(
         loss(scores[:, cut].sigmoid(), (labels > cut).float(), index) for cut, loss in enumerate(cuts)
     )
@@ -49,7 +50,8 @@ def peak_megabytes(device: str, classes: int, batch: int, cache_size: int) -> tu
 
     before = peak()
     run = step(full_loss(classes, WIDTH, device, cache_size=cache_size), device, batch, classes, classes - 1)
-    run(), run()
+    for _ in range(2):
+        run()
     return before, peak()
 
 
@@ -65,7 +67,8 @@ def main() -> None:
         rows.append([classes, batch, cache_size, f"{after - before:.0f}", f"{after:.0f}"])
     print_table(["Classes", "Batch", "Cache", "MB for the loss", "MB for the process"], rows)
 
-    left, right = torch.randn(64, WIDTH, device=device), torch.randn(6144, WIDTH, device=device)
+    left = torch.randn(64, WIDTH, device=device)
+    right = torch.randn(6144, WIDTH, device=device)
     seconds = time_in_turn(
         {
             "64 x 2560 x 6144 product": lambda: left @ right.T,

@@ -13,7 +13,8 @@ from torchmetrics.functional.classification import binary_sensitivity_at_specifi
 from hf_cbamr import tpr_at_fpr
 from hf_cbamr.metrics import tpr_interval
 
-FPR, CUTS = 0.01, range(6)
+FPR = 0.01
+CUTS = range(6)
 
 
 def with_scikit_learn(labels: np.ndarray, scores: np.ndarray) -> float:

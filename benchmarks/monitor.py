@@ -16,8 +16,12 @@ from hf_cbamr.modalities.input_statistics import FLOORS, NAMES, of_pixels, of_te
 from hf_cbamr.service.checks import BUDGET_LEVEL
 from hf_cbamr.service.input_drift import DRIFT_LEVEL
 
-BUDGET, NEGATIVES, SIDE = 0.01, 4000, 64
-REFERENCE_ROWS, NEW_ROWS, TRIES = 1000, 500, 200
+BUDGET = 0.01
+NEGATIVES = 4000
+SIDE = 64
+REFERENCE_ROWS = 1000
+NEW_ROWS = 500
+TRIES = 200
 
 
 def our_alarm(errors: np.ndarray) -> float:
@@ -44,7 +48,10 @@ def with_labels(alarm: Callable[[np.ndarray], float], trials: int) -> list[objec
 
 def without_labels(ordinary: np.ndarray, changed: np.ndarray | None, modality: str) -> list[str]:
     """`changed` has a row for each of `ordinary`, or is another population."""
-    rng, named, alarms, unusual = np.random.default_rng(0), len(NAMES[modality]), [], []
+    rng = np.random.default_rng(0)
+    named = len(NAMES[modality])
+    alarms = []
+    unusual = []
     for _ in range(TRIES):
         old, new = np.split(rng.permutation(len(ordinary))[: REFERENCE_ROWS + NEW_ROWS], [REFERENCE_ROWS])
         statistics = ordinary[new] if changed is None else changed[new % len(changed)]
@@ -59,7 +66,8 @@ def main() -> None:
     table = [["monitor", *with_labels(our_alarm, 400)], ["MAPIE", *with_labels(mapie_alarm, 20)]]
     print_table(["Budget 1%", "Trials", "False alarms", "Median negatives to catch 3%"], table)
 
-    faces, rng = [row["image"].convert("RGB") for row in load_benchmark("utkface")["test"]], np.random.default_rng(0)
+    faces = [row["image"].convert("RGB") for row in load_benchmark("utkface")["test"]]
+    rng = np.random.default_rng(0)
 
     def statistics(change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
         return np.array([of_pixels(np.asarray(change(f).resize((SIDE, SIDE))).transpose(2, 0, 1)) for f in faces])

@@ -18,7 +18,8 @@ from support.pools import POOL_WORLDS
 from support.staircases import STAIRCASE_WORLDS
 from support.worlds import WORLDS
 
-WIDTH, SHIFT = 20, 0.3
+WIDTH = 20
+SHIFT = 0.3
 
 
 def cross_fitted(rows: int, fpr: float, trials: int) -> list[str]:
@@ -29,14 +30,14 @@ def cross_fitted(rows: int, fpr: float, trials: int) -> list[str]:
         labels = np.arange(count) % 3
         return rng.normal(SHIFT * labels[:, None], size=(count, WIDTH)), labels
 
-    (population, truth), rates = draw(60_000), []
+    population, truth = draw(60_000)
+    rates = []
     for _ in range(trials):
         features, labels = draw(rows)
         logits = cross_val_predict(LogisticRegression(), features, labels, cv=5, method="decision_function")
         calibration = calibrate(labels, cut_scores(logits), fpr, allow_uncertified=True)
-        grades = calibration.grades(
-            cut_scores(LogisticRegression().fit(features, labels).decision_function(population))
-        )
+        model = LogisticRegression().fit(features, labels)
+        grades = calibration.grades(cut_scores(model.decision_function(population)))
         rates.append([np.mean(grades[truth <= cut] > cut) for cut in range(2)])
     return [f"{rows} rows at {fpr:.0%}", f"{np.mean(rates):.2%}", f"{np.mean(np.max(rates, axis=1) > fpr):.1%}"]
 
@@ -45,13 +46,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--worlds", nargs="+", help="only the populations whose names hold one of these words")
-    trials, words = (args := parser.parse_args()).trials, args.worlds
+    args = parser.parse_args()
+    trials = args.trials
+    words = args.worlds
     warnings.simplefilter("ignore")
     table = []
     for name, world in (WORLDS | STAIRCASE_WORLDS | POOL_WORLDS).items():
         if words and not any(word in name for word in words):
             continue
-        low, high = stats.binomtest(broken := world.overshoots(trials), trials).proportion_ci()
+        broken = world.overshoots(trials)
+        low, high = stats.binomtest(broken, trials).proportion_ci()
         table.append([name, f"{broken / trials:.1%}", f"{low:.1%} to {high:.1%}"])
     print_table(["Certified at 95%", "Overshoots", "95% interval"], table)
     if words:

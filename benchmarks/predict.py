@@ -45,7 +45,8 @@ CASES = {
 
 def write_jpegs(folder: Path, count: int, size: int) -> list[str]:
     """Smooth pictures with some grain, which compress about as photographs do."""
-    rng, paths = np.random.default_rng(0), [str(folder / f"{index}.jpg") for index in range(count)]
+    rng = np.random.default_rng(0)
+    paths = [str(folder / f"{index}.jpg") for index in range(count)]
     for path in paths:
         smooth = Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((size, size))
         Image.fromarray(rng.normal(smooth, 3).clip(0, 255).astype(np.uint8)).save(path)
@@ -54,13 +55,15 @@ def write_jpegs(folder: Path, count: int, size: int) -> list[str]:
 
 def make_texts(count: int) -> list[str]:
     """Mostly short, with a long tail, as comments and reviews are."""
-    rng, words = np.random.default_rng(0), __doc__.split()
+    rng = np.random.default_rng(0)
+    words = __doc__.split()
     return [" ".join(rng.choice(words, size)) for size in rng.lognormal(2.8, 0.8, count).clip(3, 200).astype(int)]
 
 
 def calibrate_random_model(case: Case, inputs: list[str], folder: Path) -> pd.DataFrame:
     """Write the ranker to `folder`/torch, and return its rows."""
-    modality, names = "image" if case.image_size else "text", output_names("cbamr", LABELS, "per_cut")
+    modality = "image" if case.image_size else "text"
+    names = output_names("cbamr", LABELS, "per_cut")
     parts = load_model(case.model, modality=modality, output_names=names, image_size=case.image_size, pretrained=False)
     Ranker(*parts, labels=LABELS).save_pretrained(folder / "plain")
     rows = pd.DataFrame({modality: inputs, "label": np.resize(LABELS, len(inputs))})
@@ -92,14 +95,17 @@ def main() -> None:
     add("--file_size", type=int, default=200, help="the side of the JPEGs")
     add("--repeats", type=int, default=3)
     add("--light_python", default=sys.executable, help="the Python of an install without torch, for the cold start")
-    args, table = parser.parse_args(), []
+    args = parser.parse_args()
+    table = []
     warnings.simplefilter("ignore")
     os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # which ONNX rankers follow
     for name, case in CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            folder, is_image = Path(scratch), bool(case.image_size)
+            folder = Path(scratch)
+            is_image = bool(case.image_size)
             inputs = write_jpegs(folder, case.count, args.file_size) if is_image else make_texts(case.count)
-            exports, task = export_all(case, inputs, folder), f"{'image' if is_image else 'text'}-classification"
+            exports = export_all(case, inputs, folder)
+            task = f"{'image' if is_image else 'text'}-classification"
             calls = [pipeline(task, str(exports["torch"]), device=args.device)]
             devices = {"torch": args.device}  # ONNX stays on the CPU, as the `onnx` extra's runtime does
             calls += [Ranker.from_pretrained(path, device=devices.get(kind)).predict for kind, path in exports.items()]

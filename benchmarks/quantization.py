@@ -21,14 +21,18 @@ CASES = {
     "DINOv2-small": ("facebook/dinov2-small", "utkface", 112),
     "MiniLM-L6": ("sentence-transformers/all-MiniLM-L6-v2", "{data}/sst5", None),
 }
-ROWS, HIDDEN_ROWS, TIMED_ROWS, FPR = 3000, 1500, 64, 0.05
+ROWS = 3000
+HIDDEN_ROWS = 1500
+TIMED_ROWS = 64
+FPR = 0.05
 
 
 def measure(name: str, folder: Path) -> list[str]:
     model, source, size = CASES[name]
     bins = [20, 35, 50] if size else None
     rows = DataOptions(source.format(data=os.environ["HF_CBAMR_DATA"]), bins=bins).load(split=False)["test"].shuffle(0)
-    given, hidden = rows.select(range(ROWS)), rows.select(range(ROWS, ROWS + HIDDEN_ROWS))
+    given = rows.select(range(ROWS))
+    hidden = rows.select(range(ROWS, ROWS + HIDDEN_ROWS))
     options = {"model": model, "frozen": True, "target_fpr": FPR} | ({"image_size": size} if size else {})
     if not (folder / "float32/ranker.json").exists():
         workflows.train(given, preset="auto", output_dir=folder / "torch", overwrite=True, **options)
@@ -37,7 +41,8 @@ def measure(name: str, folder: Path) -> list[str]:
         folder / "torch", given, output_dir=folder / "int8", quantize=True, max_recall_loss=1, overwrite=True
     )
     rankers = {kind: Ranker.from_pretrained(folder / kind) for kind in ("float32", "int8")}
-    labels, recalls = np.array(read_column(hidden, "label")), []
+    labels = np.array(read_column(hidden, "label"))
+    recalls = []
     for ranker in rankers.values():
         grades = ranker.calibration.grades(ranker.score(hidden))
         recalls.append(100 * np.mean([np.mean(grades[labels > cut] > cut) for cut in range(labels.max())]))

@@ -43,7 +43,8 @@ def serve_pipeline(ranker: str, port: int) -> None:
     from transformers import pipeline
 
     is_text = Path(ranker, "tokenizer.json").exists()
-    app, classify = FastAPI(), pipeline("text-classification" if is_text else "image-classification", ranker)
+    app = FastAPI()
+    classify = pipeline("text-classification" if is_text else "image-classification", ranker)
 
     @app.post("/predict")
     async def predict(request: Request) -> Any:

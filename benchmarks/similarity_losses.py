@@ -21,7 +21,8 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 from hf_cbamr.pairs import PairRankLoss, PointwiseROCLoss, evaluate_pairs, load_identities
 from hf_cbamr.pairs.identities import locate
 from hf_cbamr.pairs.whitening import whiten
-from hf_cbamr.research.similarity import RunArguments, build_trainer, untrained_verifier
+from hf_cbamr.research.similarity import build_trainer, untrained_verifier
+from hf_cbamr.research.similarity_options import RunArguments
 from hf_cbamr.training.frozen import Features
 
 LEARNING_RATES = (1e-3, 3e-4)
@@ -43,10 +44,12 @@ def measure(head: torch.nn.Module, rows: Features) -> tuple[float, float]:
 
 def tune(head: torch.nn.Module, splits: dict[str, Features], losses: list, args: RunArguments) -> torch.nn.Module:
     heads = []
-    for loss, args.learning_rate in product(losses, LEARNING_RATES):
+    for loss, learning_rate in product(losses, LEARNING_RATES):
+        args.learning_rate = learning_rate
+        trained = copy.deepcopy(head)
         with contextlib.redirect_stdout(io.StringIO()):
-            heads.append(copy.deepcopy(head))
-            build_trainer(heads[-1], splits, args, copy.deepcopy(loss), data_collator=dict).train()
+            build_trainer(trained, splits, args, copy.deepcopy(loss), data_collator=dict).train()
+        heads.append(trained)
     return max(heads, key=lambda trained: measure(trained, splits["validation"]))
 
 
@@ -54,15 +57,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, default=6, help="the number of random splits of the 40 people")
     num_splits = parser.parse_args().splits
-    source, results = locate("orl", None), defaultdict(list)
+    source = locate("orl", None)
+    results = defaultdict(list)
     faces = concatenate_datasets(list(load_identities(source).values()))
     pixels = np.array([np.ravel(image) for image in faces["image"]])
     position = {name: row for row, name in enumerate(faces["id"])}
 
     with tempfile.TemporaryDirectory() as folder:
         args = RunArguments(folder, dataset="orl", save_strategy="no", disable_tqdm=True)
-        backbone = untrained_verifier(args, faces)[1]
-        head, embedded = backbone.head, backbone.features(faces)
+        _, backbone = untrained_verifier(args, faces)
+        head = backbone.head
+        embedded = backbone.features(faces)
         for seed in range(num_splits):
             rows = {
                 name: [position[i] for i in split["id"]] for name, split in load_identities(source, seed=seed).items()
@@ -71,7 +76,8 @@ def main() -> None:
             results["Untrained"].append(measure(head, splits["test"]))
             centred = pixels[rows["test"]] - pixels[rows["train"]].mean(axis=0)
             results["Raw pixels less the mean face"].append(figures(centred, splits["test"]))
-            whiten(start := copy.deepcopy(head), splits["train"])
+            start = copy.deepcopy(head)
+            whiten(start, splits["train"])
             results["Whitened, before training"].append(measure(start, splits["test"]))
             for name, losses in LOSSES.items():
                 results[name].append(measure(tune(start, splits, losses, args), splits["test"]))

@@ -26,10 +26,13 @@ URGENCY = {"pass": 0, "review": 1, "flag": 2}
 def trial(features: torch.Tensor, rows: pd.DataFrame, seed: int) -> dict[str, list[float]]:
     patients, names = pd.factorize(rows["patient"])
     place = np.random.default_rng(seed).random(len(names))[patients]
-    targets, learns = torch.tensor(rows[["label"]].to_numpy()).float(), place < 0.4
+    targets = torch.tensor(rows[["label"]].to_numpy()).float()
+    learns = place < 0.4
     head = tune_head(features[learns], targets[learns], torch.from_numpy(patients[learns] % 7))
     rows = rows.assign(score=head(features)[:, 0].numpy())
-    calibration_rows, hidden, found = rows[~learns & (place < 0.7)], rows[place >= 0.7], {}
+    calibration_rows = rows[~learns & (place < 0.7)]
+    hidden = rows[place >= 0.7]
+    found = {}
     is_case = hidden.groupby("patient")["label"].max() > 0
     for unit in ("row", "subject"):
         with tempfile.TemporaryDirectory() as folder:

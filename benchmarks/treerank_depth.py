@@ -32,7 +32,8 @@ def random_cells(rng: np.random.Generator) -> np.ndarray:
     """The corners of eight boxes, shape (8, 2, 6). Each cut falls uniformly along a uniformly chosen feature."""
     cells = [np.array([[0, 0, 0, -1, -1, -1], [1, 1, 1, 1, 1, 1]], dtype=float)]
     while len(cells) < 8:
-        lower, feature = cells.pop(0), rng.integers(6)
+        lower = cells.pop(0)
+        feature = rng.integers(6)
         upper = lower.copy()
         lower[1, feature] = upper[0, feature] = rng.uniform(*lower[:, feature])
         cells += [lower, upper]
@@ -48,8 +49,10 @@ def draw_pairs(cells: np.ndarray, same: np.ndarray, rng: np.random.Generator) ->
 def one_run(seed: int, test_pairs: int) -> list[tuple[float, float]]:
     """The AUC deficit and the largest ROC error of each setting, on one random truth."""
     rng = np.random.default_rng(seed)
-    cells, test_same = random_cells(rng), np.arange(test_pairs) % 2 == 0
-    test, errors = draw_pairs(cells, test_same, rng), []
+    cells = random_cells(rng)
+    test_same = np.arange(test_pairs) % 2 == 0
+    test = draw_pairs(cells, test_same, rng)
+    errors = []
     for depth, share in PUBLISHED:
         same = rng.random(TRAINING_PAIRS) < share
         scores = np.zeros(test_pairs)  # without a positive pair there is nothing to learn
@@ -67,7 +70,8 @@ def main() -> None:
     parser.add_argument("--test_pairs", type=int, default=20_000)
     args = parser.parse_args()
     errors = np.array([one_run(seed, args.test_pairs) for seed in range(args.runs)])
-    means, margins = errors.mean(axis=0), 1.96 * errors.std(axis=0, ddof=1) / np.sqrt(args.runs)
+    means = errors.mean(axis=0)
+    margins = 1.96 * errors.std(axis=0, ddof=1) / np.sqrt(args.runs)
     print(f"Means of {args.runs} runs, with 95% margins.\n")
     print("| Depth | Positives | AUC deficit | Published | Largest ROC error | Published |\n" + "|---" * 6 + "|")
     for ((depth, share), published), mean, margin in zip(PUBLISHED.items(), means, margins, strict=True):
