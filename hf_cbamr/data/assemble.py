@@ -4,7 +4,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -30,12 +30,25 @@ from .splits import (
 from .subject_names import unknown_subjects, without_subject_error
 from .subjects import NO_SUBJECTS, is_switched_off
 
-if TYPE_CHECKING:
-    from .options import DataOptions
-
-
 # A short text with this many rows recurs in life. It is no leak where given splits share it.
 _LEAST_ROWS_TO_RECUR = 3
+
+
+class LabelOptions(Protocol):
+    """The fields of `DataOptions` that say how to read labels and subjects."""
+
+    @property
+    def labels(self) -> Sequence[Any] | None: ...
+    @property
+    def bins(self) -> Sequence[Any] | None: ...
+    @property
+    def reverse(self) -> bool: ...
+    @property
+    def subject_column(self) -> str | None: ...
+    @property
+    def skip_unreadable(self) -> bool: ...
+    @property
+    def split_seed(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -160,13 +173,15 @@ class LabelledRows:
             columns[SPLIT_GROUP_COLUMN] = [self.split_groups[row] for row in members]
         columns[ORIGIN_COLUMN] = [origin.as_cell()] * len(rows)
         dataset = _to_dataset(self.listing, self.names, rows, columns)
-        vars(dataset.info).update(self.listing.info, description=origin.as_description())
+        dataset.info.description = origin.as_description()
+        for name, value in self.listing.info.items():
+            setattr(dataset.info, name, value)
         return dataset
 
 
 def label_rows(
     listing: Listing,
-    options: "DataOptions",
+    options: LabelOptions,
     *,
     link_copies: bool = True,
     links_all_likeness: bool = False,
@@ -193,8 +208,8 @@ def label_rows(
         listing = _without_unknown_subjects(listing, repr(listing.subject_column), options.skip_unreadable)
 
     # Labels first: a mistake there should not wait for every image to be read.
-    options = _in_stored_direction(options, listing)
-    names, rank_of = _rank_classes(listing, options, numbered)
+    labels, reverse = _classes_and_direction(listing, options)
+    names, rank_of = _rank_classes(listing, labels, options, numbered)
     rows = [row for row in listing.rows if row.label in rank_of]
     if max_rows is not None:
         strata = [(row.split, rank_of[row.label]) for row in rows]
@@ -219,7 +234,7 @@ def label_rows(
         are_records = _are_records(listing) if link_copies else [True] * len(named)
         groups = find_split_groups(named, copies, are_records)
     ranks = [rank_of[row.label] for row in listing.rows]
-    if options.reverse:
+    if reverse:
         names = names[::-1]
         ranks = [len(names) - 1 - rank for rank in ranks]
     _report_duplicates(listing.rows, copies, groups, ranks)
@@ -228,7 +243,7 @@ def label_rows(
         names,
         ranks,
         subjects=[subject or copy for subject, copy in zip(named, copies, strict=True)],
-        reverse=options.reverse,
+        reverse=reverse,
         seed=options.split_seed,
         split_groups=groups,
         common=common_inputs(named, groups) if link_copies and not links_all_likeness else frozenset(),
@@ -236,26 +251,25 @@ def label_rows(
     )
 
 
-def _in_stored_direction(options: "DataOptions", listing: Listing) -> "DataOptions":
-    """Rows that `load_data` has reversed stay so, unless the options name another order."""
-    if not listing.reverse or listing.ordered_labels is None or options.bins is not None:
-        return options
-    ascending = listing.ordered_labels[::-1]
-    is_as_stored = not options.reverse and [*map(str, options.labels or ())] == listing.ordered_labels
-    return replace(options, labels=ascending, reverse=True) if options.labels is None or is_as_stored else options
+def _classes_and_direction(listing: Listing, options: LabelOptions) -> tuple[Sequence[Any] | None, bool]:
+    """The classes that are known, lowest first. Rows that `load_data` has reversed stay so, unless told otherwise."""
+    if options.bins is not None:
+        if options.labels is not None and options.reverse:
+            # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
+            raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
+        return options.labels, options.reverse
+    stored = listing.ordered_labels
+    is_as_stored = options.labels is None or (not options.reverse and [*map(str, options.labels)] == stored)
+    if listing.reverse and stored is not None and is_as_stored:
+        return stored[::-1], True
+    return (stored if options.labels is None else options.labels), options.reverse
 
 
 def _rank_classes(
-    listing: Listing, options: "DataOptions", numbered: Sequence[str]
+    listing: Listing, labels: Sequence[Any] | None, options: LabelOptions, numbered: Sequence[str]
 ) -> tuple[list[str], dict[str, int]]:
     """The classes, lowest first, and the rank of each label that is no placeholder."""
-    labels = options.labels
     bins = options.bins
-    if bins is not None and labels is not None and options.reverse:
-        # Only names that spell out their ranges tell, later, in which direction a ranker's classes run.
-        raise ValueError("--reverse needs the classes of --bins under their own names. Leave out --labels.")
-    if labels is None and bins is None:
-        labels = listing.ordered_labels
     cells = [row.label for row in listing.rows]
     values = named_by_numbers(cells, numbered if bins is None else ())
     unknown = find_placeholders(values, labels, bins, skip=options.skip_unreadable)
@@ -290,7 +304,8 @@ def _are_records(listing: Listing) -> list[bool]:
 
 
 def _without(listing: Listing, reason: str, is_left_out: Callable[[Row], bool]) -> Listing:
-    if not (kept := [row for row in listing.rows if not is_left_out(row)]):
+    kept = [row for row in listing.rows if not is_left_out(row)]
+    if not kept:
         raise ValueError(f"All {len(listing.rows):,} rows {reason}.")
     if len(kept) < len(listing.rows):
         warnings.warn(f"Left out {len(listing.rows) - len(kept):,} rows that {reason}.", stacklevel=3)
@@ -345,8 +360,10 @@ def _without_leaks(rows: list[Row], subjects: list[str], assigned: list[str]) ->
     """Each row's split, or "" if given splits share its subject. The earliest split, train before all, keeps it."""
     first = dict(sorted(zip(subjects, assigned, strict=True), key=lambda pair: -SPLITS.index(pair[1])))
     kept = [split if first[subject] == split else "" for subject, split in zip(subjects, assigned, strict=True)]
-    if leaked := [f"{row.id} in {split}" for row, split, own in zip(rows, assigned, kept, strict=True) if not own]:
-        if emptied := set(assigned) - set(kept):
+    leaked = [f"{row.id} in {split}" for row, split, own in zip(rows, assigned, kept, strict=True) if not own]
+    if leaked:
+        emptied = set(assigned) - set(kept)
+        if emptied:
             raise ValueError(
                 f"The given splits leak: every subject of {' and '.join(sorted(emptied))} is also in an earlier split. "
                 "Pool the rows, to have them split by subject."

@@ -54,7 +54,8 @@ class DataOptions:
         if not hasattr(self.split_seed, "__index__"):
             raise ValueError(f"The seed must be a whole number; found {self.split_seed!r}.")
         for name in ("labels", "bins"):
-            if hasattr(values := getattr(self, name), "__iter__") and not isinstance(values, str | set | frozenset):
+            values = getattr(self, name)
+            if hasattr(values, "__iter__") and not isinstance(values, str | set | frozenset):
                 object.__setattr__(self, name, list(values))
 
     @classmethod
@@ -96,7 +97,8 @@ class DataOptions:
         else:
             try:
                 reader = self.reader(modality=modality, own_ids=own_ids, skips_blanks=self.skip_unreadable)
-                listing, options = reader.read(self.dataset), self
+                listing = reader.read(self.dataset)
+                options = self
             except FileNotFoundError as error:
                 close = get_close_matches(self.name.lower(), BENCHMARKS, n=1)
                 raise FileNotFoundError(
@@ -116,13 +118,16 @@ class DataOptions:
         from .benchmarks import BENCHMARKS
         from .benchmarks.locate import list_benchmark
 
-        benchmark, options = BENCHMARKS[name := self.dataset], self
+        name = self.dataset
+        benchmark = BENCHMARKS[name]
+        options = self
         for flag in ("label_column", "input_column", "subject_column"):
             if getattr(self, flag) and not is_switched_off(getattr(self, flag)):
                 raise ValueError(
                     f"--{flag} does not apply to the benchmark {name}. For your own folder, write ./{name}"
                 )
-        if unknown := set(self.groups) - set(benchmark.groups):
+        unknown = set(self.groups) - set(benchmark.groups)
+        if unknown:
             raise ValueError(f"{name} has no group {min(unknown)!r}; it has {', '.join(benchmark.groups) or 'none'}.")
         if self.labels is not None and tuple(self.labels) == benchmark.labels[::-1]:
             options = replace(self, labels=None, reverse=not self.reverse)

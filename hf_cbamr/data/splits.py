@@ -114,16 +114,17 @@ def assign_splits(
         raise ValueError(
             f"There are no training rows, only {', '.join(sorted(set(map(str, given))))}. Add a train split."
         )
-    shares = shares_to_draw(calibration_size, {*given, *["validation"] * (not validates)}, len(given), len(free))
+    not_drawn = set(given) if validates else {*given, "validation"}
+    shares = shares_to_draw(calibration_size, not_drawn, len(given), len(free))
     sizes = _weights([subjects[index] for index in free], common)
     drawn: dict[str, str] = {}
     for stratum in order_of_drawing([labels[i] for i in free], [subjects[i] for i in free], seed):
         for split, places in divide_stratum([0, *accumulate(map(sizes.__getitem__, stratum))], shares).items():
             drawn |= dict.fromkeys(stratum[places.start : places.stop], split)
-    return [
-        drawn.get(subject, "train") if split in (None, "train") else "train" if split == CHOSEN else split
-        for subject, split in zip(subjects, given, strict=True)
-    ]
+    assigned = ["train" if split in (None, CHOSEN) else str(split) for split in given]
+    for index in free:
+        assigned[index] = drawn.get(subjects[index], "train")
+    return assigned
 
 
 def positions_in_strata(
@@ -137,7 +138,8 @@ def positions_in_strata(
     left = set(compress(subjects, is_left))
     positions: dict[str, float] = {}
     for stratum in order_of_drawing(labels, subjects, seed):
-        total, own = sum(map(sizes.__getitem__, stratum)), [name for name in stratum if name in left][:-1]
+        total = sum(sizes[name] for name in stratum)
+        own = [name for name in stratum if name in left][:-1]
         ends = accumulate(map(sizes.__getitem__, own))
         positions |= {name: (end - sizes[name] / 2) / total for name, end in zip(own, ends, strict=True)}
     return positions
@@ -164,13 +166,17 @@ def shares_to_draw(calibration_size: float, given: Collection[str | None], rows:
 
 def divide_stratum(rows_before: Sequence[int], shares: Mapping[str, float]) -> dict[str, range]:
     """The places of the subjects that each split takes. `rows_before` counts the rows before each, and then all."""
-    count, start, places = len(rows_before) - 1, 0, {}
+    count = len(rows_before) - 1
+    start = 0
+    places = {}
     for split, share in shares.items():
         # Leave a subject for train, and one for validation if that is still to come.
-        open_places = range(start, count - 1 - (split == "test" and "validation" in shares and count > 2))
+        spared = 2 if split == "test" and "validation" in shares and count > 2 else 1
+        open_places = range(start, count - spared)
         middle = partial(_rows_to_middle, rows_before, start)
         taken = max(bisect_right(open_places, share * rows_before[-1], key=middle), 1) if open_places else 0
-        places[split], start = range(start, start + taken), start + taken
+        places[split] = range(start, start + taken)
+        start += taken
     return places
 
 
@@ -182,12 +188,14 @@ def sample_rows(strata: Sequence[Hashable], subjects: Sequence[str], count: int,
     """The positions of at most `count` rows: a row for each split from every stratum, and the rest in proportion."""
     if count < 1:
         raise ValueError(f"--max_train_samples must be a positive number of rows, but is {count}.")
-    sizes, taken, places = Counter(strata), Counter[Hashable](), {}
-    for row in sorted(
-        range(len(strata)), key=lambda row: hashlib.sha256(f"sample:{seed}:{subjects[row]}".encode()).digest()
-    ):
-        taken[stratum := strata[row]] += 1
-        places[row] = min(taken[stratum], len(SPLITS) + 1), taken[stratum] / sizes[stratum]
+    digests = [hashlib.sha256(f"sample:{seed}:{subject}".encode()).digest() for subject in subjects]
+    sizes = Counter(strata)
+    taken: Counter[Hashable] = Counter()
+    places = {}
+    for row in sorted(range(len(strata)), key=digests.__getitem__):
+        stratum = strata[row]
+        taken[stratum] += 1
+        places[row] = (min(taken[stratum], len(SPLITS) + 1), taken[stratum] / sizes[stratum])
     return sorted(sorted(places, key=places.__getitem__)[:count])
 
 
@@ -202,7 +210,8 @@ def assign_folds(dataset: "Dataset", num_folds: int, seed: int) -> np.ndarray:
     for stratum in _strata(read_column(dataset, "label"), subjects, f"fold:{seed}"):
         within = [0] * num_folds
         for subject in stratum:
-            fold = folds[subject] = min(zip(within, overall, range(num_folds), strict=True))[2]
+            _, _, fold = min(zip(within, overall, range(num_folds), strict=True))
+            folds[subject] = fold
             within[fold] += sizes[subject]
             overall[fold] += sizes[subject]
     return np.array([folds[subject] for subject in subjects], dtype=np.int64)
@@ -245,7 +254,8 @@ def read_split_list(path: str | Path) -> list[dict[str, str]]:
         reader = csv.DictReader(file)
         rows = list(reader)
     versions = {row.get("format_version") for row in rows} - {str(known + 1) for known in range(SPLIT_LIST_VERSION)}
-    if newer := [version for version in versions if version and version.isdigit()]:
+    newer = [version for version in versions if version and version.isdigit()]
+    if newer:
         raise ValueError(
             f"{path} is in format {max(newer)}; this release reads {SPLIT_LIST_VERSION}. Upgrade hf-cbamr."
         )

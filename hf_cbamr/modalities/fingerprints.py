@@ -16,7 +16,8 @@ SKETCH_SIDE = 16
 SKETCH_LENGTH = SKETCH_SIDE**2 + 8
 # Two sketches are copies if they differ by at most this many grey levels (root mean square), and by much less than
 # each differs from its look-alikes. docs/results.md has the error rates.
-MOST_DIFFERENCE, MOST_RATIO = 4.0, 0.25
+MOST_DIFFERENCE = 4.0
+MOST_RATIO = 0.25
 NEIGHBOURS = 24
 _CHUNK = 2048
 # Under a fixed camera, most images have one other, three others and a tenth of all within these distances.
@@ -48,9 +49,11 @@ def of_image(file_digest: str, image: Image.Image) -> Fingerprint:
     patient = "" if re.fullmatch(_NO_PATIENT, patient) else digest(f"patient {patient}".encode(errors="replace"))
     if is_deep(image):  # No window is known yet, so the sketch spans the image's own values.
         values = np.asarray(image, dtype=np.float32)
-        pixels, image = values.tobytes(), to_rgb(image, (values.min(), values.max() + 1e-6 * (1 + abs(values.max()))))
+        pixels = values.tobytes()
+        image = to_rgb(image, (values.min(), values.max() + 1e-6 * (1 + abs(values.max()))))
     else:
-        pixels = (image := to_rgb(image)).tobytes()
+        image = to_rgb(image)
+        pixels = image.tobytes()
     small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).convert("YCbCr")
     brightness, *colours = small.split()
     sketch = brightness.tobytes() + b"".join(colour.reduce(SKETCH_SIDE // 2).tobytes() for colour in colours)
@@ -109,12 +112,14 @@ def _near_copies(sketches: np.ndarray) -> np.ndarray:
     """Pairs of rows, shape (2, pairs)."""
     from scipy.spatial import KDTree
 
-    count, pairs = min(NEIGHBOURS, len(sketches)), [np.empty((2, 0), dtype=np.int64)]
+    count = min(NEIGHBOURS, len(sketches))
+    pairs = [np.empty((2, 0), dtype=np.int64)]
     if count < 3:
         return pairs[0]
     # Means over blocks differ less than the sketches do, so a search among them finds every candidate.
     coarse = sketches[:, : SKETCH_SIDE**2].reshape(-1, 4, SKETCH_SIDE // 4, 4, SKETCH_SIDE // 4).mean(axis=(2, 4))
-    tree = KDTree(coarse := coarse.reshape(len(sketches), -1))
+    coarse = coarse.reshape(len(sketches), -1)
+    tree = KDTree(coarse)
     reach = MOST_DIFFERENCE * np.sqrt(SKETCH_LENGTH) / 4
     candidates = np.flatnonzero(np.isfinite(tree.query(coarse, [2], distance_upper_bound=reach)[0][:, 0]))
     for start in range(0, len(candidates), _CHUNK):

@@ -30,7 +30,8 @@ def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
     folder = Path(source)
     if not source or not folder.is_dir():
         return LOST if _is_export_on_hub(str(source)) else SeenRows()
-    if (folder / (marker := marker_in(folder))).is_file():
+    marker = marker_in(folder)
+    if (folder / marker).is_file():
         seen = read_seen(folder, read_marker(folder, marker))
         seen = replace(seen, is_complete=seen.is_complete and not check_export(folder, marker))
     elif (folder / SEEN_FILE).is_file() or (folder / TRAINING_ARGS_NAME).is_file():
@@ -44,10 +45,11 @@ def rows_of(dataset: Any, split: str, label_columns: list[str] | None = None) ->
     """Streams and ready tensors have no content to record."""
     if isinstance(dataset, dict):
         return sum((rows_of(part, split, label_columns) for part in dataset.values()), SeenRows())
-    if not isinstance(dataset, datasets.Dataset) or (dataset := as_raw_rows(dataset, None, label_columns)) is None:
+    rows = as_raw_rows(dataset, None, label_columns) if isinstance(dataset, datasets.Dataset) else None
+    if rows is None:
         return LOST
     try:
-        return SeenRows.of(dataset, split, LEARNT)
+        return SeenRows.of(rows, split, LEARNT)
     except ValueError:  # a column of that name that only the user's own transform can read
         return LOST
 

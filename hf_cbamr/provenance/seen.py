@@ -140,7 +140,8 @@ class SeenRows:
 
     @cached_property
     def _stored(self) -> bytes:
-        hashes, scales = self.hashes, self.scales
+        hashes = self.hashes
+        scales = self.scales
         has_sketch = self.sketches.any(axis=1)
         if has_sketch.any():
             hashes = self.padded("hashes").copy()
@@ -176,7 +177,7 @@ class SeenRows:
 def _migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
     """A file's arrays, and empty ones for those that its format lacks. Only format 1 holds sketches."""
     empty = SeenRows()
-    nothing = vars(empty) | empty.learnt_names.to_arrays()
+    nothing = {name: getattr(empty, name) for name in (*_ARRAYS, "is_lost")} | empty.learnt_names.to_arrays()
     lacking = {
         1: ("hashes", "scales", "places", "is_lost", "learnt_ids", "learnt_paths", "look_ids", "looks"),
         2: ("sketches", "learnt_paths", "look_ids", "looks"),

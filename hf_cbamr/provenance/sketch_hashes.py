@@ -7,12 +7,15 @@ import numpy as np
 
 from ..modalities.fingerprints import MOST_DIFFERENCE, MOST_RATIO, NEIGHBOURS, SKETCH_LENGTH
 
-NUM_HASHES, _LEAST_SHARED_HASHES = 48, 4
-_PROJECTIONS, _PROJECTIONS_PER_HASH = 1024, 32
+NUM_HASHES = 48
+_LEAST_SHARED_HASHES = 4
+_PROJECTIONS = 1024
+_PROJECTIONS_PER_HASH = 32
 # How far a copy may lie, in grey levels, at each scale. Images with close look-alikes get a finer one.
 _RADII = MOST_DIFFERENCE / 2 ** np.arange(3)
 _CELL_WIDTH = 10  # in radii
-_MOST_REFERENCE_ROWS, _CHUNK = 4000, 2048
+_MOST_REFERENCE_ROWS = 4000
+_CHUNK = 2048
 
 
 def hash_sketches(sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -30,8 +33,10 @@ def match_sketches(hashes: np.ndarray, scales: np.ndarray, sketches: np.ndarray)
     pairs = [np.empty((2, 0), dtype=np.int64)]
     for scale in np.unique(scales).tolist():
         rows = np.flatnonzero(scales == scale)
-        known, owners = hashes[rows].ravel(), rows.repeat(NUM_HASHES)
-        order, asked = np.argsort(known), _hashes_at(sketches, scale).ravel()
+        known = hashes[rows].ravel()
+        owners = rows.repeat(NUM_HASHES)
+        order = np.argsort(known)
+        asked = _hashes_at(sketches, scale).ravel()
         starts, stops = (np.searchsorted(known[order], asked, side) for side in ("left", "right"))
         for hit in np.flatnonzero(stops > starts).tolist():
             found = owners[order[starts[hit] : stops[hit]]]
@@ -43,7 +48,8 @@ def match_sketches(hashes: np.ndarray, scales: np.ndarray, sketches: np.ndarray)
 def _hashes_at(sketches: np.ndarray, scale: int) -> np.ndarray:
     """Each hash is a digest of the cells in which some projections fall, which only a close copy can reproduce."""
     signs, offsets, mixers = _fixed_numbers()
-    width, digests = _CELL_WIDTH * _RADII[scale] * np.sqrt(SKETCH_LENGTH), bytearray()
+    width = _CELL_WIDTH * _RADII[scale] * np.sqrt(SKETCH_LENGTH)
+    digests = bytearray()
     for start in range(0, len(sketches), _CHUNK):
         cells = np.floor(sketches[start : start + _CHUNK].astype(np.float64) @ signs / width + offsets)
         packed = np.stack([cells @ half for half in mixers], axis=-1).astype("<i8").tobytes()  # exact in float64

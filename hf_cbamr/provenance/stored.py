@@ -8,8 +8,8 @@ from ..artifacts.digests import has_changed
 from ..artifacts.staging import RESULTS_FILE, SEEN_FILE, SPLIT_LIST_FILE, read_json
 from .seen import SeenRows
 
-# Of a model that others trained, and of one that hf-cbamr trained.
-UNKNOWN, LOST = SeenRows(is_complete=False), SeenRows(is_complete=False, is_lost=True)
+UNKNOWN = SeenRows(is_complete=False)  # Of a model that others trained.
+LOST = SeenRows(is_complete=False, is_lost=True)  # Of one that hf-cbamr trained.
 
 
 def read_seen(folder: Path, marker: dict[str, Any] | None = None) -> SeenRows:
@@ -17,8 +17,10 @@ def read_seen(folder: Path, marker: dict[str, Any] | None = None) -> SeenRows:
     path = folder / SEEN_FILE
     has_list = (folder / SPLIT_LIST_FILE).is_file()
     if not path.is_file():
+        if has_list:
+            return SeenRows.from_split_list(folder / SPLIT_LIST_FILE)
         is_ours = marker is not None and not _wraps_a_classifier(folder)
-        return SeenRows.from_split_list(folder / SPLIT_LIST_FILE) if has_list else LOST if is_ours else UNKNOWN
+        return LOST if is_ours else UNKNOWN
     if marker is not None and has_changed({"digests": {}} | marker, path):
         raise ValueError(
             f"{path} is damaged, or belongs to another model. Restore it, or delete it to go on without a full check "

@@ -28,6 +28,7 @@ _LABEL_NAMES = (
 )
 _WEIGHT_NAMES = ("sample_weight", "sample_weights", "sampling_weight", "row_weight", "instance_weight")
 _RESERVED_NAMES = ("image", "text", "text_pair", "label", "id", "subject", SPLIT_GROUP_COLUMN, ORIGIN_COLUMN)
+_PATH = re.compile(r"([A-Za-z]:)?[^\s:]*[^\d\W][^\s:]*[/\\][^\s:]+|[^\s:@]+\.(nii|npy|gz|svs|raw|pdf)")
 _GROUP = re.compile(r"group[ _-](.+)", re.IGNORECASE)
 
 
@@ -53,7 +54,8 @@ class Columns:
     skips_blanks: bool = False
 
     def __post_init__(self) -> None:
-        if reserved := [name for name in self.groups if name in _RESERVED_NAMES]:
+        reserved = [name for name in self.groups if name in _RESERVED_NAMES]
+        if reserved:
             raise ValueError(f"A group column cannot be called {reserved[0]!r}, which the result uses. Rename it.")
 
     @property
@@ -100,7 +102,8 @@ class Table:
                 f"Found no {what} in {self.name}, whose header reads {some_of(map(repr, self.frame.columns), 30)}. "
                 f"Name one of these with {flag}, or add a header row."
             )
-        if (twin := f"{found[0]}.1") in self.frame and not self.frame[twin].equals(self.frame[found[0]]):
+        twin = f"{found[0]}.1"
+        if twin in self.frame and not self.frame[twin].equals(self.frame[found[0]]):
             raise ValueError(f"{self.name} has two different columns called {found[0]!r}. Rename one.")
         return found[0]
 
@@ -137,17 +140,29 @@ def find_layout(table: Table, columns: Columns) -> Layout:
         if table.present([name]) or not isinstance(name, RememberedColumn)
     }
     if modality == "scores" and not groups:
-        groups = {found[1]: found[0] for name in table.frame if (found := _GROUP.fullmatch(name))}
-    for name in table.present(_WEIGHT_NAMES) if columns.labels == "all" else ():
+        matches = filter(None, map(_GROUP.fullmatch, table.frame))
+        groups = {match[1]: match[0] for match in matches}
+    if columns.labels == "all":
+        _refuse_weights(table)
+    subject = find_subject_column(others, subject, table.name)
+    return Layout(modality, inputs, label, _id_column(table, columns, modality), subject, groups)
+
+
+def _refuse_weights(table: Table) -> None:
+    for name in table.present(_WEIGHT_NAMES):
         if table.frame[name].nunique() > 1:
             raise ValueError(
                 f"{table.name} has the weights {name!r}, which would have no effect: every row counts alike, and a "
                 "rate is that of the rows as they are. Draw rows in proportion to them, or remove the column."
             )
-    own_id = next(iter(table.present(["id"])), None)
-    if own_id and not columns.own_ids:
-        own_id = own_id if modality == "text" and all(ids := table.frame[own_id]) and ids.is_unique else None
-    return Layout(modality, inputs, label, own_id, find_subject_column(others, subject, table.name), groups)
+
+
+def _id_column(table: Table, columns: Columns, modality: str) -> str | None:
+    column = next(iter(table.present(["id"])), None)
+    if column is None or columns.own_ids:
+        return column
+    ids = table.frame[column]
+    return column if modality == "text" and all(ids) and ids.is_unique else None
 
 
 def _label_column(table: Table, columns: Columns, free: list[str]) -> str | None:
@@ -172,7 +187,8 @@ def _input_column(table: Table, columns: Columns, free: list[str]) -> str:
     pictures = list(table.stored_images) or [name for name in free if _holds_images(table, name)]
     if columns.modality == "image" and len(pictures) > 1:
         pictures = table.present(IMAGE_NAMES) or pictures
-    if not (found := _first_match(free, [[*pictures, *texts], table.present(IMAGE_NAMES)])):
+    found = _first_match(free, [[*pictures, *texts], table.present(IMAGE_NAMES)])
+    if not found:
         unique = [name for name in (*free, *table.present(["id"])) if table.frame[name].is_unique]
         found = [name for name in unique if _names_images(table, name)]
     what = "column of images, as this ranker reads images," if columns.modality else "column of images or text"
@@ -192,7 +208,8 @@ def _modality_of(table: Table, column: str, wanted: str | None) -> str:
 def _score_columns(table: Table, columns: Columns) -> tuple[str, ...]:
     if columns.scores:
         return tuple(table.find(name, "--score_columns") for name in columns.scores)
-    cuts = {int(found[1]): name for name in table.frame if (found := re.fullmatch(r"cut(\d+)", column_key(name)))}
+    matches = {name: re.fullmatch(r"cut(\d+)", column_key(name)) for name in table.frame}
+    cuts = {int(match[1]): name for name, match in matches.items() if match}
     if sorted(cuts) != list(range(len(cuts))):
         raise ValueError(
             f"{table.name} has scores for the cuts {sorted(cuts)}. Number them 0, 1, ... or use --score_columns."
@@ -202,7 +219,11 @@ def _score_columns(table: Table, columns: Columns) -> tuple[str, ...]:
 
 
 def _first_match(free: Sequence[str], guesses: Iterable[Iterable[str]]) -> list[str]:
-    return next((found for guess in guesses if (found := [name for name in free if name in guess])), [])
+    for guess in guesses:
+        found = [name for name in free if name in guess]
+        if found:
+            return found
+    return []
 
 
 def _sample(table: Table, column: str) -> list:
@@ -217,11 +238,8 @@ def _holds_images(table: Table, column: str) -> bool:
 
 def _holds_paths(table: Table, column: str) -> bool:
     """Whether all cells look like paths, also if their files are missing or in a format that cannot be read."""
-    sample, path = (
-        _sample(table, column),
-        r"([A-Za-z]:)?[^\s:]*[^\d\W][^\s:]*[/\\][^\s:]+|[^\s:@]+\.(nii|npy|gz|svs|raw|pdf)",
-    )
-    return bool(sample) and column not in table.present(TEXT_NAMES) and all(re.fullmatch(path, one) for one in sample)
+    sample = _sample(table, column)
+    return bool(sample) and column not in table.present(TEXT_NAMES) and all(map(_PATH.fullmatch, sample))
 
 
 def _names_images(table: Table, column: str) -> bool:

@@ -70,7 +70,8 @@ class Reader:
         """The source's tables, or else its rows."""
         if not isinstance(source, str | os.PathLike):
             return self._open_datasets(source, self._base(Path.cwd()))
-        name, path = os.fspath(source), Path(source).expanduser()
+        name = os.fspath(source)
+        path = Path(source).expanduser()
         if (name and path.is_dir()) or (path.is_file() and is_archive(path)):
             return self._open_folder(os.path.expanduser(name) if path.is_dir() else str(extract(path)))
         is_list = path.suffix.lower() in (".txt", *TABLE_SUFFIXES) or not path.is_file() or self.columns.labels == "all"
@@ -81,9 +82,10 @@ class Reader:
             return iter([Row(name, name, "", named_by="path")])
         if name != STDIN and not (name and path.exists()):
             if not _may_be_hub_id(source):
-                hint = " To score a text itself, pass it with --text." * (self.columns.labels == "none")
+                may_be_a_text = self.columns.labels == "none" and self.columns.modality == "text"
+                hint = " To score a text itself, pass it with --text." if may_be_a_text else ""
                 what = "table" if name.lower().endswith(TABLE_SUFFIXES) else "file or folder"
-                raise FileNotFoundError(f"There is no {what} {name}.{hint * (self.columns.modality == 'text')}")
+                raise FileNotFoundError(f"There is no {what} {name}.{hint}")
             from .from_datasets import load_from_hub
 
             return self._open_datasets(load_from_hub(source, self.data_dir), Path.cwd())
@@ -114,10 +116,12 @@ class Reader:
             from datasets import load_from_disk
 
             return self._open_datasets(load_from_disk(str(folder.path)), self._base(folder.path))
-        if chosen := folder.tables(has_named_columns=bool(columns.named)):
+        chosen = folder.tables(has_named_columns=bool(columns.named))
+        if chosen:
             tables = [self._open_table(folder.path / one, one, (folder.path / one).parent, True) for one in chosen]
             for table in tables:
-                table.split, table.id_prefix = chosen[table.name], table.name.removesuffix(Path(table.name).name)
+                table.split = chosen[table.name]
+                table.id_prefix = table.name.removesuffix(Path(table.name).name)
             return self._without_strays(tables)
         if columns.modality not in (None, "image"):
             raise ValueError(f"This ranker reads {columns.modality}, and {name} holds no table. Give a table.")
@@ -163,9 +167,11 @@ class Reader:
     def _open_stream(self, name: str, path: Path, whole: bool) -> list[Table] | Iterator[Row]:
         """A pipe or a file of lines. It is a table if its suffix or its first line shows that."""
         blocks = _blocks_of(name, path)
-        start, base = next(blocks), path.parent if path.is_file() else Path()
+        start = next(blocks)
+        base = path.parent if path.is_file() else Path()
         name = "stdin" if name == STDIN else name
-        if suffix := path.suffix if path.suffix.lower() in TABLE_SUFFIXES else self._suffix_of(start):
+        suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else self._suffix_of(start)
+        if suffix:
             # Some formats are read twice, or from their end.
             with tempfile.NamedTemporaryFile(suffix=suffix, dir=_spool().name, delete=False) as copy:
                 copy.writelines(chain([start], blocks))
@@ -173,7 +179,8 @@ class Reader:
         return self._rows_of_lines(decode_lines(chain([start], blocks), name, self.encoding), name, base)
 
     def _suffix_of(self, start: bytes) -> str | None:
-        if suffix := _SUFFIX_OF_START.get(start[:4]):
+        suffix = _SUFFIX_OF_START.get(start[:4])
+        if suffix:
             return suffix
         line = start.decode(errors="replace").lstrip("\ufeff").strip()
         names = {column_key(cell.strip('"')) for cell in re.split(r"[,;\t|]", line)}
@@ -194,7 +201,8 @@ class Reader:
         from .table_rows import rows_of
 
         layout = find_layout(table, self.columns)
-        stored, rows = table.stored_images.get(layout.inputs[0]), rows_of(table, layout)
+        stored = table.stored_images.get(layout.inputs[0])
+        rows = rows_of(table, layout)
         if stored is None or all(table.frame[layout.inputs[0]]):
             return rows
         return (replace(row, input=one["image"]) for row, one in zip(rows, stored, strict=True))
@@ -211,11 +219,13 @@ def _images_in(folder: str, names: list[str]) -> Iterator[Row]:
     images = [name for name in names if is_image(name) or is_image_file(os.path.join(folder, name))]
     if not images:
         raise FileNotFoundError(f"There are no images in {folder}.")
-    if others := sorted(set(names) - set(images)):
+    others = sorted(set(names) - set(images))
+    if others:
         warnings.warn(
             f"Ignored {len(others):,} files in {folder} that are not images: {some_of(others)}.", stacklevel=2
         )
-    return (Row(path := os.path.join(folder, name), path, "", named_by="path") for name in images)
+    paths = (os.path.join(folder, name) for name in images)
+    return (Row(path, path, "", named_by="path") for path in paths)
 
 
 def _blocks_of(name: str, path: Path) -> Iterator[bytes]:
