@@ -71,7 +71,7 @@ def calibrated(traffic: Traffic, rng: np.random.Generator) -> tuple[Ranker, Cali
     grades = calibration.grades(sample.highest if traffic.decide_per == "subject" else sample.scores)
     reference = reference.with_decisions(grades, 2, sample.subjects.astype(str).tolist())
     ranker = Ranker(ColumnScorer(["score"], "cuts", False, 1), labels=["fine", "case"])
-    ranker.manifest = replace(ranker.manifest, decide_per=traffic.decide_per)
+    ranker.manifest = replace(ranker.manifest, decide_per=traffic.decide_per, subject_column="subject")
     return ranker, calibration, reference
 
 

@@ -1,6 +1,6 @@
 """Compare two rankers at their own thresholds, and say whether the challenger may replace the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from ..artifacts.manifest import Manifest
 from ..data.labels import column_key
+from ..data.rows import some_of
 from ..data.spreadsheet import write_csv
 from ..data.subjects import is_switched_off
 from ..metrics import Calibration
@@ -18,8 +19,9 @@ from ..metrics.constraints import split_into_sides
 from ..metrics.groups import binomial_bounds
 from ..metrics.inputs import check_subjects
 from ..metrics.paired import paired_difference
+from ..modalities.texts import fold
 from .guarantee import percent, sides_of
-from .results import Gate
+from .results import Gate, Results
 from .scored_rows import ScoredRows
 
 CHANGES_FILE = "changed.csv"
@@ -29,14 +31,50 @@ _LEVEL = 0.05
 Shipped = tuple[ScoredRows, Calibration]
 
 
-def compare_rankers(challenger: Shipped, baseline: Shipped, ours: Manifest, theirs: Manifest) -> Gate:
+def counts_subjects(calibration: Calibration, manifest: Manifest) -> bool:
+    """A ranker that was calibrated without subjects promises a rate of rows, even if later rows name theirs."""
+    if manifest.decide_per == "subject":
+        return True
+    has_subjects = bool(manifest.subject_column) and not is_switched_off(manifest.subject_column)
+    return has_subjects and calibration.rate_per == "subject"
+
+
+def compare_rankers(
+    challenger: Shipped, baseline: Shipped, ours: Manifest, theirs: Manifest, missing_groups: Collection[str] = ()
+) -> Gate:
     """`compare_shipped` for rankers, whose manifests tell which groups and subjects their promises are about."""
-    gate = compare_shipped(challenger, baseline, ours.group_column, reverse=theirs.reverse)
+    is_per_subject = counts_subjects(challenger[1], ours)
+    gate = compare_shipped(
+        challenger, baseline, ours.group_column, reverse=theirs.reverse, is_per_subject=is_per_subject
+    )
     obstacles = [*_other_columns(ours, theirs), *gate.obstacles]
+    if missing_groups:
+        names = some_of(sorted(missing_groups))
+        obstacles.append(f"its results show no rates that hold in {names}, and the baseline's hold there")
     return replace(gate, obstacles=obstacles, is_better=gate.is_better and not obstacles)
 
 
-def compare_shipped(challenger: Shipped, baseline: Shipped, group_column: str | None, *, reverse: bool = False) -> Gate:
+def groups_left_out(ours: Results, theirs: Results, our_column: str | None, their_column: str | None) -> list[str]:
+    """The groups in which only the baseline is certified, where both are certified in those of one column."""
+    if not our_column or not their_column or column_key(our_column) != column_key(their_column):
+        return []
+    our_groups = {fold(name) for name in _group_names(ours, our_column)}
+    return [name for name in _group_names(theirs, their_column) if fold(name) not in our_groups]
+
+
+def _group_names(results: Results, column: str) -> set[str]:
+    rates = results.outcome.rates.get(column, []) if results.outcome else []
+    return {str(rate.group) for rate in rates if rate.group is not None}
+
+
+def compare_shipped(
+    challenger: Shipped,
+    baseline: Shipped,
+    group_column: str | None,
+    *,
+    reverse: bool = False,
+    is_per_subject: bool = True,
+) -> Gate:
     """Both have the same rows in the same order. These must have set neither's thresholds."""
     rows, ours = challenger
     baseline_rows, theirs = baseline
@@ -65,7 +103,8 @@ def compare_shipped(challenger: Shipped, baseline: Shipped, group_column: str | 
         *_weaker_scope(rows, ours, theirs, group_column),
         *_missing_rows(rows, theirs),
     ]
-    over_budget = _cuts_over_budget(rows, ours, group_column)
+    promised = ours if is_per_subject else replace(ours, rate_per="row")
+    over_budget = _cuts_over_budget(rows, promised, group_column)
     return Gate(
         rows=len(rows.labels),
         recall=delivered.cuts[: len(cuts)],

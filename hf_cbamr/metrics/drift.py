@@ -48,12 +48,14 @@ class Reference:
         edges = [
             np.unique(_rounded(np.quantile(column, np.arange(1, _BINS) / _BINS))).tolist() for column in measures.T
         ]
+        if _never_vary(statistics):
+            return replace(cls._of_equal_rows(statistics, floors), edges=edges, counts=_histograms(edges, measures))
         mean, precision = _moments(statistics)
         # Each half is measured against the other, as new rows will be.
-        distances = np.concatenate(
-            [_distances(statistics[half::2], *_moments(statistics[1 - half :: 2])) for half in (0, 1)]
-        )
-        # Where no statistic varies, the distances are all 0, and rounding the mean alone would exceed them.
+        even = statistics[0::2]
+        odd = statistics[1::2]
+        distances = np.concatenate([_distances(even, *_moments(odd)), _distances(odd, *_moments(even))])
+        # Where most rows are equal, their distances are about 0, and rounding the mean alone would exceed them.
         limit = max(_SLACK * np.quantile(distances, _USUAL_SHARE), 1.0)
         return cls(
             edges,
@@ -70,6 +72,8 @@ class Reference:
         count, width = statistics.shape
         if not count or not width:
             return None
+        if count >= _LEAST_ROWS_FOR_A_SPREAD and _never_vary(statistics):
+            return cls._of_equal_rows(statistics, floors)
         mean = np.zeros(width)
         precision = np.zeros((width, width))
         limit = 1.0
@@ -85,12 +89,20 @@ class Reference:
         limit = float(_rounded(limit))
         return cls([], [], _rounded(mean).tolist(), precision.tolist(), limit, _floors(statistics, floors))
 
+    @classmethod
+    def _of_equal_rows(cls, statistics: np.ndarray, floors: Sequence[tuple[int, int]]) -> "Reference":
+        """They show nothing of how far inputs usually differ, so they tell no more than one row does."""
+        width = statistics.shape[1]
+        no_precision = np.zeros((width, width)).tolist()
+        return cls([], [], np.zeros(width).tolist(), no_precision, 1.0, _floors(statistics[:1], floors))
+
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.mean), np.reshape(self.precision, (len(self.mean),) * 2)
+        width = len(self.mean)
+        return np.array(self.mean), np.reshape(self.precision, (width, width))
 
     def is_unusual(self, statistics: np.ndarray) -> np.ndarray:
-        # A reference from an earlier release knows only the first statistics.
+        # An older reference knows only the first statistics.
         is_unusual = _distances(statistics[:, : len(self.mean)], *self._arrays) > self.limit
         for index, sign, least in self.floors:
             is_unusual |= sign * statistics[:, int(index)] < least
@@ -136,6 +148,10 @@ def design_effect(subject_sizes: Iterable[int], rows: int) -> float:
     """
     pairs = sum(size * (size - 1) for size in subject_sizes)
     return 1 + pairs / max(rows, 1)
+
+
+def _never_vary(statistics: np.ndarray) -> bool:
+    return statistics.size > 0 and np.allclose(statistics, statistics[0])
 
 
 def _rounded(values: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from ..evidence.gate import counts_subjects
 from ..evidence.guarantee import sides_of
 from ..metrics.calibration import Calibration, cuts_in_use, rates_of
 from ..metrics.sequential import RateTest
@@ -36,9 +37,11 @@ class Decision(NamedTuple):
 
 
 class Audit(NamedTuple):
-    """A subject's audited decisions, in an order that is blind to them."""
+    """A subject's audited decisions, in an order that is blind to them. `is_return` says it was audited before."""
 
     batch: int
+    unit: str
+    is_return: bool
     decisions: list[Decision]
 
 
@@ -51,12 +54,12 @@ class Mistakes(NamedTuple):
 
 
 def audits_of(ranker: Ranker, rows: Iterable[AuditedRow]) -> list[Audit]:
-    """The subjects that count, in the order of their batches."""
-    by_unit = defaultdict(list)
+    """The audits that count, in the order of their batches."""
+    by_visit = defaultdict(list)
     for row in rows:
-        by_unit[row.unit].append(row)
+        by_visit[row.unit, row.visit].append(row)
     audits = []
-    for own in by_unit.values():
+    for (unit, visit), own in by_visit.items():
         labelled = [row for row in own if row.rank is not None]
         if not any(row.is_sampled for row in labelled):
             continue
@@ -65,8 +68,27 @@ def audits_of(ranker: Ranker, rows: Iterable[AuditedRow]) -> list[Audit]:
             decisions = [_decision_for_subject(ranker, own, ranks)]
         else:
             decisions = [Decision(row, rank, rank) for row, rank in zip(labelled, ranks, strict=True)]
-        audits.append(Audit(min(row.batch or 0 for row in labelled), decisions))
+        batch = min(row.batch or 0 for row in labelled)
+        audits.append(Audit(batch, unit, visit > 0, decisions))
     return sorted(audits, key=lambda audit: audit.batch)
+
+
+def rounds_of(audits: list[Audit]) -> list[list[Audit]]:
+    """Stretches of audits in which each subject counts once. A batch of mostly repeated subjects begins the next.
+
+    Subjects that return may be unlike the others, so a round also takes those that are new in it.
+    """
+    batches = defaultdict(list)
+    for audit in audits:
+        batches[audit.batch].append(audit)
+    rounds: list[dict[str, Audit]] = [{}]
+    for batch in batches.values():
+        repeated = sum(audit.unit in rounds[-1] for audit in batch)
+        if repeated > len(batch) / 2:
+            rounds.append({})
+        for audit in batch:
+            rounds[-1].setdefault(audit.unit, audit)
+    return [list(one.values()) for one in rounds]
 
 
 def run_tests(
@@ -74,12 +96,13 @@ def run_tests(
 ) -> dict[str, RateTest]:
     """Each promise's test after `audits`. `earlier` are tests of rows that are no longer at hand."""
     tests = copy.deepcopy(dict(earlier))
+    is_per_subject = counts_subjects(calibration, ranker.manifest)
     for promise in promises_of(calibration, ranker.manifest.reverse):
         tests.setdefault(promise.name, RateTest(promise.rate))
         batches = defaultdict(list)
         for audit in audits:
             for name, decisions in _tested_in(audit, promise, calibration.each, ranker.labels):
-                counted = decisions[:1] if calibration.rate_per == "row" else decisions
+                counted = decisions if is_per_subject else decisions[:1]
                 batches[name, audit.batch].append(any(decision.breaks(promise) for decision in counted))
         for (name, _), are_errors in batches.items():
             tests.setdefault(name, RateTest(promise.rate)).update(are_errors)
@@ -94,7 +117,9 @@ def count_tests(ranker: Ranker, calibration: Calibration) -> int:
         if calibration.each == "group":
             total += ranker.manifest.num_groups or 0
         elif calibration.each == "class":
-            total += len(ranker.labels) - promise.cut - 1 if promise.is_miss else promise.cut + 1
+            classes_below = promise.cut + 1
+            classes_above = len(ranker.labels) - classes_below
+            total += classes_above if promise.is_miss else classes_below
     return total
 
 

@@ -1,6 +1,6 @@
 """Keep the decisions of the subjects that are audited, and give them their labels."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -25,18 +25,39 @@ class Label(NamedTuple):
     unit: str | None = None
 
 
-def newly_audited_units(state: State, arrivals: Iterable[Arrival]) -> set[str]:
-    """A subject counts once, with the rows that it had when it was first audited."""
+def newly_audited_units(state: State, ranker: Ranker, arrivals: Iterable[Arrival]) -> set[str]:
+    """The subjects of these labelled rows that begin an audit: their first, or a later one of new inputs."""
     audited = set(state.audited)
-    return {
-        one.unit
-        for one in arrivals
+    may_return = returnable_units(state, ranker)
+    units = set()
+    for one in arrivals:
+        if one.key in state.labelled:
+            continue
         # Format 1 did not fold the subjects' names.
-        if one.key not in state.labelled and audited.isdisjoint([one.unit, unit_of(one.row.subject or "")])
-    }
+        is_first = audited.isdisjoint([one.unit, unit_of(one.row.subject or "")])
+        if is_first or one.unit in may_return:
+            units.add(one.unit)
+    return units
 
 
-def sampled_rows(arrivals: list[Arrival]) -> set[str]:
+def returnable_units(state: State, ranker: Ranker) -> set[str]:
+    """The audited subjects whose later inputs can be audited too. One that is graded as a whole has one decision."""
+    if ranker.manifest.decide_per == "subject":
+        return set()
+    return {row.unit for row in state.labelled.values()}.intersection(state.audited)
+
+
+def note_uncounted_labels(state: State, run: MonitorRun, labelled: Iterable[Arrival]) -> None:
+    audited = set(state.audited)
+    uncounted = sum(one.key not in state.labelled and one.unit in audited for one in labelled)
+    if uncounted:
+        run["notes"].append(
+            f"{uncounted:,} labels were not counted, as their inputs are unreadable or their subjects have been "
+            "audited before. To test those subjects anew, choose a new --output_dir."
+        )
+
+
+def sampled_rows(state: State, arrivals: list[Arrival]) -> set[str]:
     """The rows whose label makes their subject count.
 
     Random rows fall on large subjects more often, but the promise is about subjects. So each subject has equally many
@@ -44,10 +65,12 @@ def sampled_rows(arrivals: list[Arrival]) -> set[str]:
     """
     by_unit = defaultdict(list)
     for one in arrivals:
-        by_unit[one.unit].append(one)
+        if one.key not in state.labelled:
+            by_unit[one.unit].append(one)
     if not by_unit:
         return set()
-    fewest = int(np.quantile([len(rows) for rows in by_unit.values()], _SMALL_SUBJECTS, method="lower"))
+    sizes = [len(rows) for rows in by_unit.values()]
+    fewest = int(np.quantile(sizes, _SMALL_SUBJECTS, method="lower"))
     sampled: set[str] = set()
     for rows in by_unit.values():
         chosen = sorted(rows, key=blind_order)[:fewest] if len(rows) > fewest else rows
@@ -77,23 +100,30 @@ def keep_rows(
         readable.sort(key=lambda one: float(np.mean(np.asarray(one.scores))), reverse=not ranker.manifest.reverse)
     scores = decided_scores(ranker, readable)
     low, high = calibration.grade_bounds(scores)
-    flags = calibration.flags(scores) | (low[:, None] > np.arange(scores.shape[1]))
+    is_graded_above = low[:, None] > np.arange(scores.shape[1])
+    flags = calibration.flags(scores) | is_graded_above
+    audited = set(state.audited)
     for one, own_flags, at_most in zip(readable, flags.tolist(), high.tolist(), strict=True):
         key = one.arrival.key
-        row = AuditedRow(one.arrival.unit, None, None, own_flags, at_most, one.hour, is_sampled=key in sampled)
+        unit = one.arrival.unit
+        visit = len(state.history) if unit in audited else 0
+        row = AuditedRow(unit, None, None, own_flags, at_most, one.hour, is_sampled=key in sampled, visit=visit)
         state.labelled.setdefault(key, row)
 
 
 def give_labels(state: State, run: MonitorRun, labels: Mapping[str, Label]) -> None:
     """Label the rows that are kept, by their keys. A changed label replaces the earlier one."""
-    changes = Counter[str]()
+    new = 0
+    corrected = 0
     units = dict.fromkeys(state.audited)
     for key, label in labels.items():
         if key not in state.labelled:
             continue
         row = state.labelled[key]
-        if label.rank != row.rank:
-            changes["new" if row.rank is None else "corrected"] += 1
+        if row.rank is None and label.rank is not None:
+            new += 1
+        elif label.rank != row.rank:
+            corrected += 1
         group = fold(label.group) if label.group else row.group
         row = row._replace(rank=label.rank, group=group, unit=label.unit or row.unit)
         if label.rank is not None:
@@ -102,6 +132,6 @@ def give_labels(state: State, run: MonitorRun, labels: Mapping[str, Label]) -> N
                 row = row._replace(batch=len(state.history))
         state.labelled[key] = row
     state.audited = list(units)
-    run["audited"] = changes["new"]
-    if changes["corrected"]:
-        run["notes"].append(f"{changes['corrected']:,} audited labels were corrected.")
+    run["audited"] = new
+    if corrected:
+        run["notes"].append(f"{corrected:,} audited labels were corrected.")

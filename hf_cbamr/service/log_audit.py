@@ -12,11 +12,21 @@ from ..data.options import DataOptions
 from ..data.rows import SKIP, UNKNOWN, some_of
 from ..data.subject_names import is_nobody
 from ..data.subjects import find_subject_column, is_switched_off
+from ..evidence.gate import counts_subjects
 from ..metrics.calibration import Calibration
 from ..modalities.fingerprints import digest
 from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
-from .audited_rows import Label, blind_order, give_labels, keep_rows, newly_audited_units, sampled_rows
+from .audited_rows import (
+    Label,
+    blind_order,
+    give_labels,
+    keep_rows,
+    newly_audited_units,
+    note_uncounted_labels,
+    returnable_units,
+    sampled_rows,
+)
 from .logged_traffic import observe_rotated_logs
 from .state import MonitorRun, State
 from .traffic import Observed, in_terms_of, ranks_of, unit_of
@@ -55,8 +65,7 @@ class LogAudit:
         self._calibration = calibration
         self._data = in_terms_of(ranker, data)
         self._decides_per_subject = ranker.manifest.decide_per == "subject"
-        self._store = LabelStore(folder, AUDIT_SHEET, data.encoding)
-        self._drawn: dict[RowKey, dict[str, str]] = {}
+        self._store = LabelStore(folder, AUDIT_SHEET, data.encoding, check_labels=self._ranks_of)
 
     def read_labels(self, run: MonitorRun, observed: list[Observed], audited: Path | None) -> None:
         """Give the state the labels of the sheet and of the table `audited`, with all corrections and erasures."""
@@ -78,37 +87,71 @@ class LogAudit:
             )
         absent = self._absent(unclear)
         if absent:
-            run["notes"].append(f"{len(absent):,} audited ids are not in this log: {some_of(absent)}.")
-        give_labels(self._state, run, self._labels())
+            run["notes"].append(
+                f"{len(absent):,} audited ids are not in this log: {some_of(absent)}. To count their labels and "
+                "corrections, run this once on the log that has them."
+            )
+        labelled = {key.content for key in self._store.labels(Draw.RANDOM)}
+        note_uncounted_labels(self._state, run, [one.arrival for one in observed if one.arrival.key in labelled])
+        give_labels(self._state, run, self._labels(self._emptied_before_store(run)))
 
     def draw(self, run: MonitorRun, observed: list[Observed], new: list[Observed], count: int) -> None:
-        """Choose `count` more ids, first among the `new` inputs. A hash draws subjects, blind to scores and size."""
-        log = _LogIndex(observed, self._decides_per_subject)
+        """Choose `count` more ids. Those that an interrupted run has drawn count among them."""
+        drawn = self._state.drawn
         taken_ids = {key.id for key in self._store.entries}
-        taken_units = {*self._state.audited}
-        taken_units.update(self._state.labelled[key.content].unit for key in self._tied())
-        new_units = {one.arrival.unit for one in new}
-        units = [unit for unit in log.by_unit if unit not in taken_units]
-        units.sort(key=lambda unit: (unit not in new_units, digest(f"audit {unit}".encode())))
+        taken_ids.update(name for name, _, _ in drawn)
         rows = []
-        for unit in units:
-            if len(self._drawn) >= count:
+        for own in self._subjects_to_draw(observed, new):
+            if len(drawn) >= count:
                 break
-            for name, one in self._to_label(log.by_unit[unit]):
+            for name, one in self._to_label(own):
                 if name not in taken_ids:
                     taken_ids.add(name)
-                    self._drawn[RowKey(name, one.arrival.key)] = {"logged_at": f"{one.hour.replace('T', ' ')}h UTC"}
-                    rows += log.by_unit[unit] if self._decides_per_subject else [one]
+                    drawn.append((name, one.arrival.key, one.hour))
+                    rows += own if self._decides_per_subject else [one]
         keep_rows(self._state, self._ranker, self._calibration, rows, {one.arrival.key for one in rows})
-        waiting = len(self._drawn) + sum(not entry.label for entry in self._store.entries.values())
-        run["notes"].append(f"{waiting:,} ids in {AUDIT_SHEET.name} wait for a label.")
+        waiting = {key for key, entry in self._store.entries.items() if not entry.label}
+        waiting.update(self._drawn().keys() - self._store.entries.keys())
+        run["notes"].append(f"{len(waiting):,} ids in {AUDIT_SHEET.name} wait for a label.")
 
     def write_sheet(self) -> None:
         """Call it once the state is saved, so that no row is asked for whose decision could be lost."""
-        if self._drawn:
-            self._store.ask(self._drawn, Draw.RANDOM)
-        if self._drawn or (self._store.entries and not self._store.sheet_path.exists()):
+        drawn = self._drawn()
+        if drawn:
+            self._store.ask(drawn, Draw.RANDOM)
+        if drawn or (self._store.entries and not self._store.sheet_path.exists()):
             self._store.write_sheet()
+
+    def _drawn(self) -> dict[RowKey, dict[str, str]]:
+        """This run's new rows of the sheet, with the cells that they show."""
+        return {
+            RowKey(name, key): {"logged_at": f"{hour.replace('T', ' ')}h UTC"} for name, key, hour in self._state.drawn
+        }
+
+    def _subjects_to_draw(self, observed: list[Observed], new: list[Observed]) -> list[list[Observed]]:
+        """Each subject's rows: first those with `new` inputs, and last those that have been audited before.
+
+        A hash orders them, blind to their scores and sizes.
+        """
+        kept = self._state.labelled
+        asked = {kept[key.content].unit for key in [*self._tied(), *self._drawn()]}
+        waiting = {kept[key.content].unit for key, entry in self._tied().items() if not entry.label}
+        waiting.update(kept[key.content].unit for key in self._drawn())
+        taken = asked.union(self._state.audited)
+        may_return = returnable_units(self._state, self._ranker) - waiting
+
+        by_unit = defaultdict(list)
+        for one in observed:
+            if one.arrival.unit not in taken:
+                by_unit[one.arrival.unit].append(one)
+        for one in new:
+            if one.arrival.unit in may_return and one.arrival.key not in kept:
+                by_unit[one.arrival.unit].append(one)
+        new_units = {one.arrival.unit for one in new}
+        units = sorted(
+            by_unit, key=lambda unit: (unit in taken, unit not in new_units, digest(f"audit {unit}".encode()))
+        )
+        return [by_unit[unit] for unit in units]
 
     def _to_label(self, rows: list[Observed]) -> list[tuple[str, Observed]]:
         """What a person must label to audit one subject, by the ids on the sheet."""
@@ -117,7 +160,7 @@ class LogAudit:
             last = rows[-1]
             return [(last.arrival.row.subject or last.arrival.row.id, last)] if len(readable) == len(rows) else []
         readable.sort(key=lambda one: blind_order(one.arrival))
-        most = 1 if self._calibration.rate_per == "row" else _MOST_DRAWN_PER_SUBJECT
+        most = _MOST_DRAWN_PER_SUBJECT if counts_subjects(self._calibration, self._ranker.manifest) else 1
         return [(one.arrival.row.id, one) for one in readable[:most]]
 
     def _tied(self) -> dict[RowKey, Entry]:
@@ -163,7 +206,7 @@ class LogAudit:
 
     def _keep_subjects_of(self, found: dict[RowKey, Observed], log: _LogIndex) -> None:
         """A label for a whole subject says nothing of the inputs that came after it was asked for."""
-        units = newly_audited_units(self._state, (one.arrival for one in found.values()))
+        units = newly_audited_units(self._state, self._ranker, (one.arrival for one in found.values()))
         last_keys = {one.arrival.key for key, one in found.items() if log.is_subject(key.id)}
         rows = []
         for one in log.observed:
@@ -171,7 +214,7 @@ class LogAudit:
                 rows.append(one)
             if one.arrival.key in last_keys:
                 units.discard(one.arrival.unit)
-        sampled = sampled_rows([one.arrival for one in log.observed])
+        sampled = sampled_rows(self._state, [one.arrival for one in log.observed])
         sampled |= last_keys | {key.content for key in found}
         keep_rows(self._state, self._ranker, self._calibration, rows, sampled)
 
@@ -198,12 +241,30 @@ class LogAudit:
         is_sent_again = _is_one_input(rows) and any(one.arrival.key == key.content for one in rows)
         return not is_sent_again
 
-    def _labels(self) -> dict[str, Label]:
+    def _emptied_before_store(self, run: MonitorRun) -> list[Entry]:
+        """The rows whose label only the state has, as their cell was emptied before the store first read the sheet."""
+        earlier = []
+        for key, entry in self._tied().items():
+            row = self._state.labelled[key.content]
+            if row.predates_store and row.rank is not None:
+                earlier.append(entry)
+        # If none of them is filled, their labels have come from a table of the user's own.
+        if not any(entry.label for entry in earlier):
+            return []
+        emptied = [entry for entry in earlier if not entry.was_labelled]
+        if emptied:
+            names = [entry.key.id for entry in emptied]
+            run["notes"].append(
+                f"{len(names):,} earlier labels are empty in {AUDIT_SHEET.name}, and no longer count: "
+                f"{some_of(names)}. If they are in a table of your own, name it with --audited."
+            )
+        return emptied
+
+    def _labels(self, emptied: list[Entry]) -> dict[str, Label]:
         """What the store says of each kept row, by its key."""
         entries = [entry for entry in self._tied().values() if entry.was_labelled and entry.drawn == Draw.RANDOM]
-        typed = [entry for entry in entries if entry.label and fold(entry.label) != SKIP]
-        found = ranks_of([entry.label for entry in typed], self._ranker, self._data)
-        ranks = {entry.key: rank for entry, rank in zip(typed, found, strict=True)}
+        entries += emptied
+        ranks = self._ranks_of({entry.label for entry in entries if entry.label})
         keys_by_unit = defaultdict(list)
         for key, row in self._state.labelled.items():
             keys_by_unit[row.unit].append(key)
@@ -216,12 +277,17 @@ class LogAudit:
             subject = _cell(entry, subject_column)
             is_subjects_label = self._decides_per_subject and unit == unit_of(fold(entry.key.id))
             if is_subjects_label:
-                labels.update(dict.fromkeys(keys_by_unit[unit], Label(ranks.get(entry.key), group)))
+                labels.update(dict.fromkeys(keys_by_unit[unit], Label(ranks.get(entry.label), group)))
             else:
                 # The sheet may name a subject that the log lacks.
                 named_unit = unit_of(fold(subject)) if subject and not is_nobody(subject) and unit == key else None
-                labels[key] = Label(ranks.get(entry.key), group, named_unit)
+                labels[key] = Label(ranks.get(entry.label), group, named_unit)
         return labels
+
+    def _ranks_of(self, labels: Iterable[str]) -> dict[str, int | None]:
+        """Raises ValueError for a label that is no class of the ranker's."""
+        typed = sorted(label for label in labels if fold(label) != SKIP)
+        return dict(zip(typed, ranks_of(typed, self._ranker, self._data), strict=True))
 
     def _subject_column(self, columns: set[str]) -> str | None:
         named = self._data.subject_column

@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -15,9 +17,10 @@ import numpy as np
 from ..data.spreadsheet import from_text
 from ..metrics.actions import ACTIONS
 from ..ranker.ranker import Ranker
-from .log import FORMAT_VERSION, MARK, Layout
+from .log import FORMAT_VERSION, JSON_START, MARK, Layout
 
 _GZIP_START = b"\x1f\x8b"
+_DAMAGED_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 # Where a record begins, as JSON or as CSV.
 _CSV_START = r"\d,\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\+00:00,"
 _JSON_START = rf'\{{\s*"{MARK}"'
@@ -52,8 +55,7 @@ def is_log(source: Any) -> bool:
     """The content tells, as rotation changes the name. An empty file is a log that has just been rotated."""
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
         return False
-    with _open(Path(source)) as file:
-        start = file.read(_SNIFFED_CHARACTERS).lstrip()
+    start = _start_of(Path(source)).lstrip()
     # The first line may have been cut short, so any of the first lines will do.
     lines = start.splitlines()
     has_record = any(re.match(_JSON_START, line) or _CSV_RECORD.match(line) for line in lines)
@@ -66,7 +68,7 @@ def read_log(path: Path, ranker: Ranker) -> LogContent:
     damaged = 0
     foreign = 0
     with _open(path) as file:
-        for record in _records(_whole_lines(file), layout):
+        for record in _records(_whole_lines(_readable_lines(file)), layout):
             if record is None:
                 damaged += 1
             elif str(record.get(MARK)).isdigit() and int(record[MARK]) > FORMAT_VERSION:
@@ -87,6 +89,25 @@ def _open(path: Path) -> TextIO:
     if is_compressed:
         return gzip.open(path, "rt", encoding="utf-8-sig", errors="replace", newline="\n")
     return path.open(encoding="utf-8-sig", errors="replace", newline="\n")
+
+
+def _start_of(path: Path) -> str:
+    start = ""
+    with _open(path) as file, suppress(*_DAMAGED_GZIP):
+        while len(start) < _SNIFFED_CHARACTERS:
+            line = file.readline(_SNIFFED_CHARACTERS)
+            if not line:
+                break
+            start += line
+    return start
+
+
+def _readable_lines(file: TextIO) -> Iterator[str]:
+    """A compressed file that is cut short or damaged ends there, with a line that counts as damaged."""
+    try:
+        yield from file
+    except _DAMAGED_GZIP:
+        yield JSON_START + "\n"
 
 
 def _is_header(line: str) -> bool:

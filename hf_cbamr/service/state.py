@@ -10,6 +10,7 @@ from ..artifacts.digests import digest_of_json
 from ..artifacts.staging import check_version, read_json
 from ..metrics.calibration import Calibration
 from ..metrics.sequential import RateTest
+from .migrations import migrate_state
 
 STATE_FILE = "monitor.json"
 FORMAT_VERSION = 3
@@ -34,6 +35,7 @@ class AuditedRow(NamedTuple):
         rank: Its class. None while it has no label.
         batch: The number of the run that brought its label. The tests take the batches in order.
         is_sampled: Whether its label puts its subject into a sample in which large subjects are no likelier.
+        visit: 0 in its subject's first audit. For an input that came after that, the number of the run that kept it.
     """
 
     unit: str
@@ -44,6 +46,12 @@ class AuditedRow(NamedTuple):
     hour: str = ""
     batch: int | None = None
     is_sampled: bool = True
+    visit: int = 0
+
+    @property
+    def predates_store(self) -> bool:
+        """Whether its label was counted before the folder had a store of labels."""
+        return self.batch is not None and self.batch < 0
 
 
 @dataclass
@@ -85,6 +93,9 @@ class State:
         hours: For each hour, the number of its inputs, of each action, and of those that were unreadable.
         logs: Digests of the paths of the logs that were read.
         tables: For the digest of each table without ids, its number of rows and the series that they belong to.
+        series: For each series of tables with ids, digests of the common inputs that each id has had.
+        recent_inputs: The inputs since the share of unreadable ones was last judged, with `recent_unreadable`.
+        drawn: The id, key and hour of each input that the last run drew for an audit.
     """
 
     ranker: str
@@ -100,6 +111,10 @@ class State:
     hours: dict[str, dict[str, int]] = field(default_factory=dict)
     logs: list[str] = field(default_factory=list)
     tables: dict[str, tuple[int, str]] = field(default_factory=dict)
+    series: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    recent_inputs: int = 0
+    recent_unreadable: int = 0
+    drawn: list[tuple[str, str, str]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -121,10 +136,7 @@ def read_state(folder: Path, calibration: Calibration) -> State:
         raise ValueError(f"{folder} watches another ranker, or other thresholds. Choose a new --output_dir.")
     try:
         version = stored.pop("format_version")
-        if version < 2:
-            stored = _from_format_1(stored)
-        if version < 3:
-            stored = _from_format_2(stored)
+        stored = migrate_state(stored, version)
         for key in ("tests", "earlier_tests"):
             stored[key] = {name: RateTest(**test) for name, test in stored[key].items()}
         for key in ("waiting", "stretch"):
@@ -133,19 +145,6 @@ def read_state(folder: Path, calibration: Calibration) -> State:
         return State(**stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or choose a new --output_dir.") from None
-
-
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    return stored | {"labelled": {}, "earlier_tests": stored["tests"]}
-
-
-def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
-    """It bet on one subject at a time, so each is a batch of its own, and the evidence stays what it was."""
-    rows = {key: AuditedRow(*row) for key, row in stored["labelled"].items()}
-    units = list(dict.fromkeys(row.unit for row in rows.values()))
-    batches = {unit: position - len(units) for position, unit in enumerate(units)}
-    labelled = {key: row._replace(batch=batches[row.unit]) for key, row in rows.items()}
-    return stored | {"labelled": labelled, "waiting": {"histograms": stored["waiting"]}, "stretch": {}}
 
 
 def _sum(first: list[int], second: list[int]) -> list[int]:

@@ -1,9 +1,8 @@
 """A table or folder of inputs as a monitor's rows: read them, score the new ones, and take their labels."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 
 from ..data.files import file_stamp
@@ -17,8 +16,9 @@ from ..modalities.input_statistics import NAMES
 from ..ranker.ranker import Ranker, decider_of
 from ..scorers.inputs import reader_for
 from ..scorers.scorer import score_each
-from .audited_rows import Label, give_labels, keep_rows, newly_audited_units, sampled_rows
+from .audited_rows import Label, give_labels, keep_rows, newly_audited_units, note_uncounted_labels, sampled_rows
 from .state import MonitorRun, State
+from .table_series import contents_in_series
 from .traffic import Arrival, Observed, as_arrivals, in_terms_of, ranks_of
 
 _LARGEST_NUMBERED_CLASS = 999  # A folder with a larger number is a date or a batch.
@@ -37,19 +37,20 @@ def take_in_table(
     """Give the state the table's labels, and return the inputs that are new to it."""
     data = in_terms_of(ranker, data)
     compared = set(state.compared)
-    arrivals = _read_arrivals(state, ranker, data, compared)
+    arrivals = _read_arrivals(state, ranker, data)
     labels = _labels_of(arrivals, ranker, data)
-    units = newly_audited_units(state, (one for one in arrivals if one.key in labels))
+    units = newly_audited_units(state, ranker, (one for one in arrivals if one.key in labels))
     due = [one for one in arrivals if one.key not in compared or one.unit in units]
     observed = _observe(ranker, due, hour, batch_size)
     if units:
         audited = [one for one in observed if one.arrival.unit in units]
-        keep_rows(state, ranker, calibration, audited, sampled_rows(arrivals))
+        keep_rows(state, ranker, calibration, audited, sampled_rows(state, arrivals))
     give_labels(state, run, labels)
+    note_uncounted_labels(state, run, [one.arrival for one in observed if one.arrival.key in labels])
     return [one for one in observed if one.arrival.key not in compared]
 
 
-def _read_arrivals(state: State, ranker: Ranker, data: DataOptions, compared: set[str]) -> list[Arrival]:
+def _read_arrivals(state: State, ranker: Ranker, data: DataOptions) -> list[Arrival]:
     """Read `data` as `evaluate` would, but let labels be missing."""
     reader = reader_for(ranker.scorer, data, labels="some")
     opened = reader.open(data.dataset, whole=False)
@@ -61,44 +62,7 @@ def _read_arrivals(state: State, ranker: Ranker, data: DataOptions, compared: se
     earlier_files = state.files
     state.files = {}  # so that it holds only what is still there
     contents = [_content_of(row, ranker, earlier_files, state.files) for row in rows]
-    if rows and all(row.named_by == "line" for row in rows):
-        series = _series_of(state, rows, contents, compared)
-        contents = [series + content for content in contents]
-    return as_arrivals(rows, contents)
-
-
-def _series_of(state: State, rows: list[Row], contents: list[str], compared: set[str]) -> str:
-    """For a table without ids: a prefix that tells its rows from equal rows of other days.
-
-    Such rows are known by their content. But common inputs, such as a score of 3 or the text "Thanks", come every day,
-    and taking them for old would leave only the rare ones to compare. A table that has grown, or was sorted, stays in
-    its series.
-    """
-    named = (f"{row.subject} {content}" for row, content in zip(rows, contents, strict=True))
-    # A sum does not depend on the order of the rows.
-    sums = list(accumulate(int(digest(name.encode(errors="replace")), 16) for name in named))
-    own_digest = f"{sums[-1]:x}"
-    continued = [
-        (size, series)
-        for table, (size, series) in state.tables.items()
-        if size <= len(sums) and table == f"{sums[size - 1]:x}"
-    ]
-    if continued:
-        series = max(continued)[1]
-    elif state.tables and _shares_only_common_inputs(rows, contents, compared):
-        series = own_digest
-    else:
-        series = ""
-    state.tables[own_digest] = (len(rows), series)
-    return series
-
-
-def _shares_only_common_inputs(rows: list[Row], contents: list[str], compared: set[str]) -> bool:
-    """Whether the rows that seem old are mostly inputs that recur within the table, too."""
-    counts = Counter(contents)
-    arrivals = as_arrivals(rows, contents)
-    recurs = [counts[content] > 1 for one, content in zip(arrivals, contents, strict=True) if one.key in compared]
-    return sum(recurs) > len(recurs) / 2
+    return as_arrivals(rows, contents_in_series(state, rows, contents, ranker.scorer.modality))
 
 
 def _labels_of(arrivals: list[Arrival], ranker: Ranker, data: DataOptions) -> dict[str, Label]:

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,20 +11,29 @@ from ..artifacts.staging import CALIBRATION_FILE, PREDICTIONS_FILE, REPORT_FILE,
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
-from ..evidence.gate import CHANGES_FILE, Shipped, compare_rankers, write_changes
+from ..evidence.gate import CHANGES_FILE, Shipped, compare_rankers, groups_left_out, write_changes
 from ..evidence.measure import NUM_RESAMPLES, measure
-from ..evidence.results import Results
+from ..evidence.results import Gate, Results
 from ..evidence.scored_rows import ScoredRows
 from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.inputs import check_rate
 from ..ranker.calibrating import as_decided, score_rows
 from ..ranker.evidence import measure_ranker, write_rows
 from ..ranker.exported import in_service
-from ..ranker.held_out import load_rows, load_score_table, new_rows, rows_that_set_thresholds
+from ..ranker.held_out import NewRows, load_rows, load_score_table, new_rows
 from ..ranker.ranker import Ranker, open_ranker
 from ..ranker.score_table import pair_with
 from ..scorers.scorer import BATCH_SIZE
 from ..signatures import Names, PathLike, Rates, workflow
+from .known_scores import rows_that_set_thresholds
+
+
+class _Scored(NamedTuple):
+    """The rows as the model or the baseline scores them. A table of scores has no `ranker`."""
+
+    ranker: Ranker | None
+    rows: ScoredRows
+    has_set_thresholds: np.ndarray
 
 
 @workflow(DataOptions)
@@ -53,7 +62,7 @@ def evaluate(
     Args:
         model: A ranker's folder or Hub id, with --dataset; or a table of scores and labels.
         baseline: A second ranker, or a table of the same rows, for paired intervals.
-        require_better: Exit with 3 unless the ranker delivers more than the baseline, and seems to keep its budget.
+        require_better: Exit with 3 unless the ranker makes every promise of the baseline, and delivers more.
         fpr: The rates to report. The first sets a table's thresholds.
         prevalence: The share of inputs in service that each cut should flag, for the report's precision.
         score_columns: A table's score, or one per cut or per class (default: cut_0, cut_1, ... or score).
@@ -66,93 +75,192 @@ def evaluate(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
+
+    Returns:
+        The results, which print as tables. For two rankers, their `gate` says whether the first is better.
+
+    Example:
+        results = evaluate("new-ranker", "fresh.csv", baseline="old-ranker")
+        print(results.gate.is_better)
     """
-    folder, data = Path(output_dir), DataOptions(dataset, **data_options)
-    if (folder / marker_in(folder)).exists() or (folder / CALIBRATION_FILE).exists():
-        raise ValueError(f"{folder} holds a ranker and the evidence of its run. Choose another --output_dir.")
+    folder = Path(output_dir)
+    data = DataOptions(dataset, **data_options)
+    _refuse_folder_of_ranker(folder)
     with writing_to(folder):
         for file in (RESULTS_FILE, PREDICTIONS_FILE, REPORT_FILE, CHANGES_FILE):
             refuse_existing(folder / file, overwrite)
-        fprs = [check_rate(rate, "--fpr") for rate in ([fpr] if isinstance(fpr, float | int) else fpr)]
-        entrants = [
-            one if is_table(one) else open_ranker(one, revision=revision if one is model else None, device=device)
-            for one in ([model] if baseline is None else [model, baseline])
-        ]
-        rankers = [one for one in entrants if isinstance(one, Ranker)]
-        models = [ranker for ranker in rankers if ranker.scorer.modality != "scores"]
-        if (dataset is not None and not rankers) or (split and not models):
-            raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
-        if require_better and len(rankers) < 2:
-            raise ValueError(
-                "--require_better compares two rankers at their thresholds. Name the other with --baseline."
-            )
-        given = {"score_columns": score_columns, "prevalence": prevalence, "thumbnails": thumbnails, "device": device}
-        given |= {"revision": revision, "batch_size": batch_size != BATCH_SIZE, "rows_are_new": rows_are_new}
-        unused = {
-            "without a table of scores": ["score_columns"] if len(rankers) == len(entrants) else [],
-            "on a table of scores": [] if entrants[0] is next(iter(rankers), None) else ["prevalence", "revision"],
-            "without a model": [] if models else ["thumbnails", "device", "batch_size", "rows_are_new", *FOR_DATA_SETS],
-        }
-        warn_of_unused([*data_options, *(name for name, value in given.items() if value)], unused)
+        fprs = _checked_rates(fpr)
+
+        entrants = [_open(model, revision, device)]
+        if baseline is not None:
+            entrants.append(_open(baseline, None, device))
+        _refuse_misfit_options(entrants, dataset, split, require_better)
+        _warn_of_unused_options(
+            entrants,
+            list(data_options),
+            score_columns=score_columns,
+            prevalence=prevalence,
+            revision=revision,
+            thumbnails=thumbnails,
+            device=device,
+            batch_size=batch_size != BATCH_SIZE,
+            rows_are_new=rows_are_new,
+        )
+
+        models = _models_among(entrants)
         held_out = new_rows(load_rows(data, split, models[0]), models, rows_are_new) if models else None
-        # Beside a ranker, the data flags describe --dataset.
-        of_tables = DataOptions(labels=rankers[0].labels, encoding=data.encoding) if rankers else data
+        scored = [_score(entrant, entrants, data, held_out, score_columns, batch_size) for entrant in entrants]
+        ours = scored[0]
+        theirs = _in_order_of(ours, scored[1]) if baseline is not None else None
+        baseline_rows = theirs.rows if theirs else None
 
-        def scored(entrant: Any) -> ScoredRows:
-            if not isinstance(entrant, Ranker):
-                return load_score_table(replace(of_tables, dataset=entrant), score_columns, None)[1]
-            if held_out and entrant in models:
-                own = score_rows(entrant, held_out.dataset, batch_size=batch_size)
-                return replace(own, staircase=held_out.staircase)
-            return load_score_table(data, None, entrant)[1]
+        results = _measure(ours, baseline_rows, fprs, prevalence, num_resamples, data.reverse)
+        comparison = _compare_as_shipped(ours, theirs, require_better) if theirs else None
+        if comparison:
+            results = replace(results, gate=comparison.gate)
 
-        rows, *others = map(scored, entrants)
-        options: dict[str, Any] = {"baseline": pair_with(rows, others[0]) if others else None}
-
-        def set_thresholds_of(ranker: Ranker, own: ScoredRows) -> np.ndarray:
-            if held_out and ranker in models:
-                is_shared = dict(zip(own.ids, held_out.have_set[models.index(ranker)], strict=True))
-            else:
-                is_shared = dict(zip(own.ids, rows_that_set_thresholds(ranker, own), strict=True))
-            return np.array([is_shared[name] for name in rows.ids], dtype=bool)
-
-        shipped = None
-        if isinstance(first := entrants[0], Ranker):
-            shared = set_thresholds_of(first, rows)
-            more = {"shared_rows": int(shared.sum()), "prevalence": prevalence, "num_resamples": num_resamples}
-            results = measure_ranker(first, rows, fprs, **options, **more)
-            if len(rankers) == 2:
-                is_fresh = ~shared & ~set_thresholds_of(rankers[1], others[0])
-                shipped = _as_shipped(rankers, [rows, options["baseline"]], is_fresh, require_better)
-            if shipped:
-                results = replace(results, gate=compare_rankers(*shipped, rankers[0].manifest, rankers[1].manifest))
-        else:
-            results = measure(rows, None, fprs, **options, num_resamples=num_resamples, reverse=data.reverse)
-        names = [DataOptions(model).name if not isinstance(model, Ranker) else "ranker", *[data.name] * bool(rankers)]
-        title = " on ".join(Path(name).absolute().name for name in names)
-        with staged_files(folder, RESULTS_FILE, overwrite=overwrite, leaving=[CHANGES_FILE] * overwrite) as staging:
-            write_rows(staging, results, rows, title=title, **options, thumbnails=thumbnails)
-            if shipped:
-                write_changes(staging / CHANGES_FILE, *shipped, results.reverse)
+        title = _title(model, data, entrants)
+        outdated = [CHANGES_FILE] if overwrite else []
+        with staged_files(folder, RESULTS_FILE, overwrite=overwrite, leaving=outdated) as staging:
+            write_rows(staging, results, ours.rows, title=title, baseline=baseline_rows, thumbnails=thumbnails)
+            if comparison:
+                write_changes(staging / CHANGES_FILE, comparison.challenger, comparison.baseline, results.reverse)
             write_json(staging / RESULTS_FILE, results.to_dict())
     return replace(results, footer=f"Report: {folder / REPORT_FILE}")
 
 
-def _as_shipped(
-    rankers: list[Ranker], scored: list[ScoredRows], is_fresh: np.ndarray, is_required: bool
-) -> tuple[Shipped, Shipped] | None:
-    """Each ranker's rows that set no thresholds, with its own thresholds. None if the two cannot be compared so."""
-    ours, theirs = (in_service(ranker) for ranker in rankers)
-    if ours is None or theirs is None:
+def _refuse_folder_of_ranker(folder: Path) -> None:
+    if (folder / marker_in(folder)).exists() or (folder / CALIBRATION_FILE).exists():
+        raise ValueError(f"{folder} holds a ranker and the evidence of its run. Choose another --output_dir.")
+
+
+def _checked_rates(fpr: Rates) -> list[float]:
+    rates = [fpr] if isinstance(fpr, float | int) else fpr
+    return [check_rate(rate, "--fpr") for rate in rates]
+
+
+def _open(source: Any, revision: str | None, device: Any) -> Any:
+    """An entrant: a ranker, or a table of scores as it was given."""
+    return source if is_table(source) else open_ranker(source, revision=revision, device=device)
+
+
+def _rankers_among(entrants: list[Any]) -> list[Ranker]:
+    return [entrant for entrant in entrants if isinstance(entrant, Ranker)]
+
+
+def _models_among(entrants: list[Any]) -> list[Ranker]:
+    """The rankers that read images or texts."""
+    return [ranker for ranker in _rankers_among(entrants) if ranker.scorer.modality != "scores"]
+
+
+def _refuse_misfit_options(entrants: list[Any], dataset: Any, split: str | None, require_better: bool) -> None:
+    rankers = _rankers_among(entrants)
+    if (dataset is not None and not rankers) or (split and not _models_among(entrants)):
+        raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
+    if require_better and len(rankers) < 2:
+        raise ValueError("--require_better compares two rankers at their thresholds. Name the other with --baseline.")
+
+
+def _warn_of_unused_options(entrants: list[Any], data_options: list[str], **options: Any) -> None:
+    given = data_options + [name for name, value in options.items() if value]
+    unused = {}
+    if len(_rankers_among(entrants)) == len(entrants):
+        unused["without a table of scores"] = ["score_columns"]
+    if not isinstance(entrants[0], Ranker):
+        unused["on a table of scores"] = ["prevalence", "revision"]
+    if not _models_among(entrants):
+        unused["without a model"] = ["thumbnails", "device", "batch_size", "rows_are_new", *FOR_DATA_SETS]
+    warn_of_unused(given, unused)
+
+
+def _score(
+    entrant: Any,
+    entrants: list[Any],
+    data: DataOptions,
+    held_out: NewRows | None,
+    score_columns: Names | None,
+    batch_size: int,
+) -> _Scored:
+    """`held_out` are the rows for the models among the `entrants`."""
+    if not isinstance(entrant, Ranker):
+        rankers = _rankers_among(entrants)
+        if rankers:  # Beside a ranker, the data flags describe --dataset.
+            data = DataOptions(labels=rankers[0].labels, encoding=data.encoding)
+        _, rows = load_score_table(replace(data, dataset=entrant), score_columns, None)
+        return _Scored(None, rows, np.zeros(len(rows.ids), dtype=bool))
+    models = _models_among(entrants)
+    if held_out is not None and entrant in models:
+        rows = score_rows(entrant, held_out.dataset, batch_size=batch_size)
+        rows = replace(rows, staircase=held_out.staircase)
+        return _Scored(entrant, rows, held_out.have_set[models.index(entrant)])
+    _, rows = load_score_table(data, None, entrant)
+    return _Scored(entrant, rows, rows_that_set_thresholds(entrant, rows))
+
+
+def _in_order_of(ours: _Scored, theirs: _Scored) -> _Scored:
+    rows = pair_with(ours.rows, theirs.rows)
+    has_set_by_id = dict(zip(theirs.rows.ids, theirs.has_set_thresholds, strict=True))
+    return _Scored(theirs.ranker, rows, np.array([has_set_by_id[name] for name in rows.ids], dtype=bool))
+
+
+def _measure(
+    ours: _Scored,
+    baseline: ScoredRows | None,
+    fprs: list[float],
+    prevalence: Rates | None,
+    num_resamples: int,
+    reverse: bool,
+) -> Results:
+    if ours.ranker is None:
+        return measure(ours.rows, None, fprs, baseline=baseline, num_resamples=num_resamples, reverse=reverse)
+    return measure_ranker(
+        ours.ranker,
+        ours.rows,
+        fprs,
+        baseline=baseline,
+        shared_rows=int(ours.has_set_thresholds.sum()),
+        prevalence=prevalence,
+        num_resamples=num_resamples,
+    )
+
+
+class _Comparison(NamedTuple):
+    gate: Gate
+    challenger: Shipped
+    baseline: Shipped
+
+
+def _compare_as_shipped(ours: _Scored, theirs: _Scored, is_required: bool) -> _Comparison | None:
+    """Two rankers at their own thresholds, on the rows that set neither's. None if they cannot be compared so."""
+    if ours.ranker is None or theirs.ranker is None:
+        return None
+    our_manifest = ours.ranker.manifest
+    their_manifest = theirs.ranker.manifest
+    our_calibration = in_service(ours.ranker)
+    their_calibration = in_service(theirs.ranker)
+    is_fresh = ~ours.has_set_thresholds & ~theirs.has_set_thresholds
+    if our_calibration is None or their_calibration is None:
         problem = "One of the rankers has no valid thresholds. Calibrate it."
-    elif rankers[0].manifest.decide_per != rankers[1].manifest.decide_per:
+    elif our_manifest.decide_per != their_manifest.decide_per:
         problem = "One ranker decides per subject and the other per row. Calibrate both with the same --decide_per."
     elif not is_fresh.any():
         problem = "Every row has set the thresholds of one of the rankers. Give rows that are new to both."
     else:
-        first, second = (as_decided(one, own[is_fresh]) for one, own in zip(rankers, scored, strict=True))
-        return (first, ours), (second, theirs)
+        challenger = (as_decided(ours.ranker, ours.rows[is_fresh]), our_calibration)
+        baseline = (as_decided(theirs.ranker, theirs.rows[is_fresh]), their_calibration)
+        missing_groups = groups_left_out(
+            ours.ranker.results, theirs.ranker.results, our_manifest.group_column, their_manifest.group_column
+        )
+        gate = compare_rankers(challenger, baseline, our_manifest, their_manifest, missing_groups)
+        return _Comparison(gate, challenger, baseline)
     if is_required:
         raise ValueError(f"The rankers cannot be compared as they ship. {problem}")
     warnings.warn(f"Only the rankers' scores are compared, and not their grades. {problem}", stacklevel=4)
     return None
+
+
+def _title(model: Any, data: DataOptions, entrants: list[Any]) -> str:
+    names = ["ranker" if isinstance(model, Ranker) else DataOptions(model).name]
+    if _rankers_among(entrants):
+        names.append(data.name)
+    return " on ".join(Path(name).absolute().name for name in names)

@@ -10,17 +10,19 @@ from typing import Any
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
+from ..metrics.calibration import Calibration
 from ..ranker.exported import in_service
 from ..ranker.ranker import Ranker, open_ranker
 from ..scorers.scorer import BATCH_SIZE
-from ..service.audited_rates import audits_of, mistakes_in
+from ..service.audited_rates import Audit, audits_of, mistakes_in
 from ..service.checks import check_budget, count_arrivals
 from ..service.input_drift import compare_inputs
 from ..service.log_audit import LogAudit
 from ..service.logged_traffic import is_watched_log, observe_log
 from ..service.page import PAGE_FILE, write_page
-from ..service.state import STATE_FILE, MonitorRun, read_state
+from ..service.state import STATE_FILE, MonitorRun, State, read_state
 from ..service.table_traffic import take_in_table
+from ..service.unfinished import is_unfinished, mark_finished, mark_unfinished
 from ..signatures import PathLike, workflow
 
 
@@ -50,6 +52,13 @@ def monitor(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
+
+    Returns:
+        This run's entry in the history: the numbers of new `rows` and of `audited` ones, its `alarms` and `notes`.
+
+    Example:
+        run = monitor("my-ranker", "decisions.jsonl", output_dir="watch", draw=200)
+        print(run["alarms"])
     """
     folder = Path(output_dir)
     data = DataOptions(dataset, **data_options)
@@ -66,13 +75,16 @@ def monitor(
         state = read_state(folder, calibration)
         now = datetime.now(UTC)
         run = MonitorRun(time=f"{now:%Y-%m-%d %H:%M} UTC", rows=0, audited=0, alarms=[], notes=[])
+        was_interrupted = is_unfinished(folder, len(state.history))
+        if not was_interrupted:
+            state.drawn = []
 
         log_audit = None
         if is_watched_log(dataset, state):
+            log_audit = LogAudit(folder, state, loaded, calibration, data)
             observed = observe_log(state, loaded, Path(dataset), run["notes"])
             compared = set(state.compared)
             arrived = [one for one in observed if one.arrival.key not in compared]
-            log_audit = LogAudit(folder, state, loaded, calibration, data)
             log_audit.read_labels(run, observed, Path(audited) if audited else None)
             if draw:
                 log_audit.draw(run, observed, arrived, draw)
@@ -89,15 +101,35 @@ def monitor(
         compare_inputs(state, run, loaded, calibration, [one for one in arrived if one.scores is not None])
         audits = audits_of(loaded, state.labelled.values())
         limit = check_budget(state, run, loaded, calibration, audits)
+        if was_interrupted:
+            _repeat_alarms(state.history[-1], run)
+
         state.history.append(run)
-        with staged_files(folder, STATE_FILE, overwrite=True) as staging:
-            (staging / STATE_FILE).write_text(json.dumps(state.to_dict()), encoding="utf-8")
-            name = loaded.folder.name if loaded.folder else "a ranker"
-            mistakes = mistakes_in(audits, calibration, loaded.manifest.reverse)
-            write_page(staging / PAGE_FILE, name, state, limit, mistakes)
+        mark_unfinished(folder, len(state.history))
+        _save(folder, state, loaded, calibration, audits, limit)
         if log_audit:
             log_audit.write_sheet()
+    mark_finished(folder, len(state.history))
     return run
+
+
+def _repeat_alarms(interrupted: MonitorRun, run: MonitorRun) -> None:
+    """The inputs that raised them have been counted, and would not raise them again."""
+    unseen = [alarm for alarm in interrupted["alarms"] if alarm not in run["alarms"]]
+    run["alarms"] = unseen + run["alarms"]
+    if unseen:
+        run["notes"].append(f"The run of {interrupted['time']} was interrupted, so its alarms are repeated.")
+
+
+def _save(
+    folder: Path, state: State, ranker: Ranker, calibration: Calibration, audits: list[Audit], limit: float
+) -> None:
+    """Write the state and its page, both or neither."""
+    name = ranker.folder.name if ranker.folder else "a ranker"
+    mistakes = mistakes_in(audits, calibration, ranker.manifest.reverse)
+    with staged_files(folder, STATE_FILE, overwrite=True) as staging:
+        (staging / STATE_FILE).write_text(json.dumps(state.to_dict()), encoding="utf-8")
+        write_page(staging / PAGE_FILE, name, state, limit, mistakes)
 
 
 @contextmanager

@@ -22,8 +22,11 @@ def rankers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rankers")
     with pytest.MonkeyPatch.context() as patch:
         quick_reports(patch)
-        by_row = score_ranker(folder / "row", visits(0))
-        return {"row": by_row, "subject": score_ranker(folder / "subject", visits(0, 300, 2), decide_per="subject")}
+        return {
+            "row": score_ranker(folder / "row", visits(0)),
+            "rate of subjects": score_ranker(folder / "rate of subjects", visits(0, 300, 2)),
+            "subject": score_ranker(folder / "subject", visits(0, 300, 2), decide_per="subject"),
+        }
 
 
 def type_labels(folder, labels):
@@ -141,12 +144,13 @@ def test_corrections_and_erasures_count_and_deleted_rows_keep_their_labels(ranke
 
 
 def test_a_draw_takes_subjects_alike_whatever_their_size(rankers, tmp_path):
+    ranker = rankers["rate of subjects"]
     rows = visits(1, 400, [1] * 360 + [15] * 40)
-    log = write_log(tmp_path / "log.jsonl", rankers["row"], rows)
-    workflows.monitor(rankers["row"], log, draw=300, output_dir=tmp_path / "watch")
+    log = write_log(tmp_path / "log.jsonl", ranker, rows)
+    workflows.monitor(ranker, log, draw=300, output_dir=tmp_path / "watch")
     drawn = rows[rows["id"].isin(type_labels(tmp_path / "watch", "0"))].groupby("patient").size()
     assert set(drawn) == {1, 15} and (drawn == 15).mean() < 0.2
-    workflows.monitor(rankers["row"], log, output_dir=tmp_path / "watch")
+    workflows.monitor(ranker, log, output_dir=tmp_path / "watch")
     assert counts(tmp_path / "watch")[1] == len(drawn)
 
 
