@@ -11,10 +11,10 @@ from .utkface import AGE_GROUPS
 def _read(files: Files) -> Listing | None:
     rows = {}
     for name, path in files.items():
-        match = re.search(r"(?:^|/)((?:train|test)/(\d{1,3})/[^/]+)$", name)
+        match = re.search(r"(?:^|/)(?P<id>(?:train|test)/(?P<age>\d{1,3})/[^/]+)$", name)
         # The download has a second tree, 20-50/, limited to those ages.
         if match and is_image(name) and "20-50" not in name.split("/"):
-            rows[match[1]] = Row(match[1], path, match[2])
+            rows[match["id"]] = Row(match["id"], path, match["age"])
     return Listing([rows[name] for name in sorted(rows)]) if rows else None
 
 

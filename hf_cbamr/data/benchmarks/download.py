@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from ssl import SSLError
-from urllib.error import HTTPError
+from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 import huggingface_hub
@@ -44,7 +44,8 @@ def download(benchmark: Benchmark, failures: list[str]) -> Iterator[tuple[str, P
         try:
             path = fetch()
         except Exception as error:  # The clients' errors share no base class.
-            failures.append(f"The download from {source} failed: {' '.join(str(error).split()) or repr(error)}")
+            reason = " ".join(str(error).split()) or repr(error)
+            failures.append(f"The download from {source} failed: {reason}")
         else:
             yield source, path
 
@@ -55,7 +56,8 @@ def _probe(url: str) -> None:
         urlopen(Request(url, method="HEAD"), timeout=_PROBE_SECONDS).close()
     except OSError as error:
         # Any answer shows a way in, even a certificate that only the client's own trust store accepts.
-        if isinstance(error, HTTPError) or isinstance(getattr(error, "reason", None), SSLError):
+        has_unknown_certificate = isinstance(error, URLError) and isinstance(error.reason, SSLError)
+        if isinstance(error, HTTPError) or has_unknown_certificate:
             return
         raise ConnectionError(f"cannot reach {url} ({type(error).__name__}).") from error
 

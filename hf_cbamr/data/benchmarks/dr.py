@@ -28,13 +28,16 @@ def _read(files: Files) -> Listing | None:
     # Kaggle's sample/ repeats a few training images, and must not pass for all of them.
     images = {name.rpartition(".")[0]: path for name, path in by_name.items() if is_image(name)}
     homes = {os.path.dirname(images[name]) for name in table["image"] if name in images}
-    if not (home := next((home for home in sorted(homes) if os.path.basename(home) != "sample"), None)):
+    homes = {home for home in homes if os.path.basename(home) != "sample"}
+    if not homes:
         return None
-    # A missing image keeps its row, to be reported as unreadable.
-    rows = [
-        Row(f"{name}.jpeg", images.get(name, f"{home}/{name}.jpeg"), _GRADES.get(level, level), name.partition("_")[0])
-        for name, level in zip(table["image"], table["level"], strict=True)
-    ]
+    home = min(homes)
+    rows = []
+    for name, level in zip(table["image"], table["level"], strict=True):
+        # A missing image keeps its row, to be reported as unreadable.
+        path = images.get(name, f"{home}/{name}.jpeg")
+        patient = name.partition("_")[0]
+        rows.append(Row(f"{name}.jpeg", path, _GRADES.get(level, level), subject=patient))
     return Listing(rows)
 
 

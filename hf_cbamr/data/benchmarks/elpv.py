@@ -10,7 +10,8 @@ def _read(files: Files) -> Listing | None:
     tables = [path for name, path in files.items() if name.rpartition("/")[2] == "labels.csv"]
     if not tables:
         return None
-    table, rows = Path(tables[0]), []
+    table = Path(tables[0])
+    rows = []
     # Despite its name, the file has no header and no commas.
     for number, line in enumerate(table.read_text(encoding="utf-8").splitlines(), start=1):
         if line.strip():

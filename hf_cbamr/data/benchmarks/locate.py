@@ -15,6 +15,8 @@ from . import BENCHMARKS
 from .base import Benchmark
 from .download import download, downloaders
 
+_ARCHIVE_DEPTH = 2
+
 
 def list_benchmark(name: str, data_dir: str | os.PathLike[str] | None) -> Listing:
     benchmark = BENCHMARKS[name]
@@ -24,27 +26,40 @@ def list_benchmark(name: str, data_dir: str | os.PathLike[str] | None) -> Listin
         f"Get {benchmark.fetch}, and put it in {home or f'$HF_CBAMR_DATA/{name}'} or pass its folder as --data_dir."
     )
     if data_dir:
-        place = Path(data_dir).expanduser().absolute()
-        # A parent of several benchmarks' folders is accepted too. By exact name: UTKFace/ is not utkface/.
-        place = place / name if place.is_dir() and name in os.listdir(place) else place
-        if listing := _read(benchmark, place):
-            return listing
-        found = f"it holds {some_of(sorted(os.listdir(place))) or 'nothing'}" if place.is_dir() else ""
-        found = found or ("it is another file" if place.exists() else "it does not exist")
-        raise FileNotFoundError(f"{benchmark.title} is not in {place}: {found}. {advice}")
+        return _read_given_place(name, Path(data_dir).expanduser().absolute(), advice)
 
-    package = find_spec(benchmark.package) if benchmark.package else None
-    for candidate in (home, Path(package.origin).parent if package and package.origin else None):
-        if candidate and (listing := _read(benchmark, candidate)):
+    for place in filter(None, [home, _package_folder(benchmark)]):
+        listing = _read(benchmark, place)
+        if listing:
             return listing
     failures: list[str] = []
-    if downloaders(benchmark) and (listing := _read_download(name, failures)):
+    listing = _read_download(name, failures) if downloaders(benchmark) else None
+    if listing:
         return listing
-    raise FileNotFoundError(
-        "\n".join(
-            [f"{benchmark.title} was not found{f' in {home}' if home else ''}.", *failures, advice, benchmark.terms]
-        )
-    )
+    where = f" in {home}" if home else ""
+    raise FileNotFoundError("\n".join([f"{benchmark.title} was not found{where}.", *failures, advice, benchmark.terms]))
+
+
+def _read_given_place(name: str, place: Path, advice: str) -> Listing:
+    benchmark = BENCHMARKS[name]
+    # A parent of several benchmarks' folders is accepted too. By exact name: UTKFace/ is not utkface/.
+    if place.is_dir() and name in os.listdir(place):
+        place = place / name
+    listing = _read(benchmark, place)
+    if listing:
+        return listing
+    if place.is_dir():
+        found = f"it holds {some_of(sorted(os.listdir(place))) or 'nothing'}"
+    elif place.exists():
+        found = "it is another file"
+    else:
+        found = "it does not exist"
+    raise FileNotFoundError(f"{benchmark.title} is not in {place}: {found}. {advice}")
+
+
+def _package_folder(benchmark: Benchmark) -> Path | None:
+    package = find_spec(benchmark.package) if benchmark.package else None
+    return Path(package.origin).parent if package and package.origin else None
 
 
 def _read_download(name: str, failures: list[str]) -> Listing | None:
@@ -52,10 +67,13 @@ def _read_download(name: str, failures: list[str]) -> Listing | None:
     # The clients go online even when they hold the files, so remember where they put them.
     note = cache_entry("downloads", name)
     with FileLock(note.with_suffix(".lock")):
-        if note.exists() and (listing := _read(benchmark, Path(note.read_text(encoding="utf-8")))):
-            return listing
+        if note.exists():
+            listing = _read(benchmark, Path(note.read_text(encoding="utf-8")))
+            if listing:
+                return listing
         for source, path in download(benchmark, failures):
-            if listing := _read(benchmark, path):
+            listing = _read(benchmark, path)
+            if listing:
                 note.write_text(str(path), encoding="utf-8")
                 return listing
             failures.append(f"The download from {source} does not have the expected layout: see {path}.")
@@ -66,19 +84,19 @@ def _read(benchmark: Benchmark, place: Path) -> Listing | None:
     """Read what is there; if that is not enough, unpack the benchmark's archives, and then theirs."""
     if not place.exists():
         return None
+    if place.name.endswith((".001", ".001.zip")):
+        # The first part of a zip stands for the files beside it, labels included.
+        place = place.parent
     files = _files_in(place) if place.is_dir() else {place.name: str(place)}
-    if place.name.endswith(
-        (".001", ".001.zip")
-    ):  # The first part of a zip stands for the files beside it, labels included.
-        files = _files_in(place.parent)
     unpacked: set[str] = set()
-    for _ in range(2):
-        if listing := benchmark.read(files):
+    for _ in range(_ARCHIVE_DEPTH):
+        listing = benchmark.read(files)
+        if listing:
             return listing
         archives = [path for path in files.values() if is_archive(path) and path not in unpacked]
         for path in archives:
             if len(files) == 1 or re.search(benchmark.archives, Path(path).name, re.IGNORECASE):
-                files = {**files, **_files_in(extract(path))}
+                files |= _files_in(extract(path))
                 unpacked.add(path)
     return benchmark.read(files)
 

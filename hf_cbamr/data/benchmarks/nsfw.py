@@ -15,8 +15,12 @@ _LAYOUTS = (rf"(?:train|test)/{_CLASS}/[^/]+", rf"{_CLASS}/IMAGES/[^/]+", rf"{_C
 def _read(files: Files) -> Listing | None:
     images = [name for name in files if is_image(name)]
     for layout in _LAYOUTS:
-        pattern = re.compile(rf"(?:^|/)({layout})$")
-        rows = {m[1]: Row(m[1], files[name], m["label"]) for name in images if (m := pattern.search(name))}
+        pattern = re.compile(rf"(?:^|/)(?P<id>{layout})$")
+        rows = {}
+        for name in images:
+            match = pattern.search(name)
+            if match:
+                rows[match["id"]] = Row(match["id"], files[name], match["label"])
         if rows:
             return Listing([rows[name] for name in sorted(rows)])
     return None

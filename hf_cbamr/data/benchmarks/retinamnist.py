@@ -15,7 +15,8 @@ def _read(files: Files) -> Listing | None:
     found = sorted(name for name in files if name.endswith(".npz") and (len(files) == 1 or "retina" in name.lower()))
     if not found:
         return None
-    path, images = files[found[0]], []
+    path = files[found[0]]
+    images = []
     rows: list[Row] = []
     try:
         with np.load(path) as arrays:

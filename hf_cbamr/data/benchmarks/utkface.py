@@ -16,21 +16,27 @@ def _read(files: Files) -> Listing | None:
     images = [name for name in files if is_image(name)]
     # Kaggle's copy holds the faces three times; the outermost UTKFace folder is the publisher's.
     homes = {name.rpartition("/")[0] for name in images}
-    if named := [home for home in homes if home.rpartition("/")[2].lower() == "utkface"]:
+    named = [home for home in homes if home.rpartition("/")[2].lower() == "utkface"]
+    if named:
         home = min(named, key=lambda home: (len(home), home))
         images = [name for name in images if name.rpartition("/")[0] == home]
     paths = {name.rpartition("/")[2]: files[name] for name in images}
     rows = [_row(name, path) for name, path in sorted(paths.items()) if re.match(r"\d{1,3}_\d*_", name)]
-    if rows and (strays := sorted(paths.keys() - {row.id for row in rows})):
+    if not rows:
+        return None
+    strays = sorted(paths.keys() - {row.id for row in rows})
+    if strays:
         warnings.warn(f"Ignored {len(strays):,} images whose names give no age: {some_of(strays)}.", stacklevel=2)
-    return Listing(rows, group_names=UTKFACE.groups) if rows else None
+    return Listing(rows, group_names=UTKFACE.groups)
 
 
 def _row(name: str, path: str) -> Row:
     age, *fields, _ = name.split("_")
     # With a field missing, there is no telling which of the two is left.
-    known = len(fields) == 2 and all(fields)
-    return Row(name, path, age, groups=(_GENDERS.get(fields[0]), _RACES.get(fields[1])) if known else (None, None))
+    if len(fields) != 2 or not all(fields):
+        return Row(name, path, age, groups=(None, None))
+    gender, race = fields
+    return Row(name, path, age, groups=(_GENDERS.get(gender), _RACES.get(race)))
 
 
 UTKFACE: Benchmark = Benchmark(

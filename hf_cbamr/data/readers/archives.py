@@ -11,7 +11,6 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -27,7 +26,7 @@ MAX_FILES = 10_000_000
 _ZIP_SUFFIXES = (".zip", ".zip.001")
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # A part of a zip, as it is or wrapped in a zip of its own, as Kaggle serves single files.
-_PART = re.compile(r"(.*\.zip)\.(\d{3})(\.zip)?", re.IGNORECASE)
+_PART = re.compile(r"(?P<whole>.*\.zip)\.(?P<number>\d{3})(?P<wrapper>\.zip)?", re.IGNORECASE)
 _UTF8_NAMES = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, KeyError)
 
@@ -35,7 +34,9 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 def is_archive(name: str | Path) -> bool:
     """Whether the name is that of an archive, or of the first part of a zip cut into parts."""
     part = _PART.fullmatch(str(name))
-    return part[2] == "001" if part else str(name).lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+    if part:
+        return part["number"] == "001"
+    return str(name).lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
 
 
 def extract(archive: str | Path) -> Path:
@@ -60,23 +61,32 @@ def extract(archive: str | Path) -> Path:
 def _parts_of(archive: Path) -> list[Path]:
     if not archive.is_file():
         raise FileNotFoundError(f"There is no archive at {archive}.")
-    if not (first := _PART.fullmatch(archive.name)):
+    first = _PART.fullmatch(archive.name)
+    if not first:
         return [archive]
-    found = (_PART.fullmatch(name) for name in sorted(os.listdir(archive.parent), reverse=True))
-    names = {int(part[2]): part[0] for part in found if part and part[1] == first[1]}
-    if missing := sorted(set(range(1, max(names) + 1)) - names.keys()):
-        raise FileNotFoundError(f"{first[1]}.{missing[0]:03d} is missing. Put every part in {archive.parent}.")
+    names: dict[int, str] = {}
+    for name in sorted(os.listdir(archive.parent)):
+        part = _PART.fullmatch(name)
+        if part and part["whole"] == first["whole"]:
+            names.setdefault(int(part["number"]), name)
+    missing = [number for number in range(1, max(names)) if number not in names]
+    if missing:
+        raise FileNotFoundError(f"{first['whole']}.{missing[0]:03d} is missing. Put every part in {archive.parent}.")
     return [archive.with_name(names[number]) for number in sorted(names)]
 
 
 def _unwrapped(part: Path, folder: Path) -> Path:
-    if not ((found := _PART.fullmatch(part.name)) and found[3]):
+    """The part itself, which is written into `folder` if it comes in a zip of its own."""
+    found = _PART.fullmatch(part.name)
+    if not found or not found["wrapper"]:
         return part
-    with zipfile.ZipFile(part) as wrapper, wrapper.open(wrapper.infolist()[0]) as content:
-        _check_size(part, 1, wrapper.infolist()[0].file_size, shutil.disk_usage(folder).free)
-        with (folder / part.stem).open("wb") as file:
+    unwrapped = folder / part.stem
+    with zipfile.ZipFile(part) as wrapper:
+        member = wrapper.infolist()[0]
+        _check_size(part, 1, member.file_size, shutil.disk_usage(folder).free)
+        with wrapper.open(member) as content, unwrapped.open("wb") as file:
             shutil.copyfileobj(content, file)
-    return folder / part.stem
+    return unwrapped
 
 
 def _unpack(parts: list[Path], folder: Path) -> None:
@@ -87,11 +97,8 @@ def _unpack(parts: list[Path], folder: Path) -> None:
         else:
             _untar(archive, folder)
     except _DAMAGE as error:
-        advice = (
-            f"Check that its last part is {parts[-1].name}"
-            if _PART.fullmatch(archive.name)
-            else "Check that it is whole"
-        )
+        is_in_parts = _PART.fullmatch(archive.name)
+        advice = f"Check that its last part is {parts[-1].name}" if is_in_parts else "Check that it is whole"
         raise ValueError(f"Cannot unpack {archive}: {error}. {advice}, or unpack it yourself.") from error
 
 
@@ -122,33 +129,45 @@ def _unzip(parts: list[Path], folder: Path) -> None:
         zipfile.ZipFile(joined) as archive,
     ):
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
-        _check_size(parts[0], len(members), sum(one.file_size for one in members), shutil.disk_usage(folder).free)
+        size = sum(member.file_size for member in members)
+        _check_size(parts[0], len(members), size, shutil.disk_usage(folder).free)
         for member in members:
-            # macOS writes UTF-8 names without saying so, and Python then reads them as code page 437.
-            with suppress(UnicodeError):
-                member.filename = member.filename.encode(
-                    "utf-8" if member.flag_bits & _UTF8_NAMES else "cp437"
-                ).decode()
-            member.filename = _safe_name(parts[0], member.filename)
+            member.filename = _safe_name(parts[0], _name_of(member))
         archive.extractall(folder, members)
 
 
-def _untar(path: Path, folder: Path) -> None:
-    def checked(members: Iterable[tarfile.TarInfo]) -> Iterator[tarfile.TarInfo]:
-        size, free = 0, shutil.disk_usage(folder).free
-        for count, member in enumerate((member for member in members if not member.isdir()), start=1):
-            if not (member.isfile() or member.islnk()):
-                raise ValueError(f"{path} holds the link or device {member.name!r}. Repack it with tar -h.")
-            _check_size(path, count, size := size + member.size, free)
-            yield member.replace(name=_safe_name(path, member.name), deep=False)
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 names without saying so, and Python then reads them as code page 437."""
+    if member.flag_bits & _UTF8_NAMES:
+        return member.filename
+    try:
+        return member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return member.filename
 
+
+def _untar(path: Path, folder: Path) -> None:
     with tarfile.open(path) as archive:
-        archive.extractall(folder, checked(archive), filter="data")
+        archive.extractall(folder, _checked_members(archive, path, folder), filter="data")
         # tarfile takes a missing or damaged header for the end. Reading on also makes gzip verify its checksum.
         stream: Any = archive.fileobj
         stream.seek(archive.offset)
-        if len(ending := stream.read(1 << 20)) < tarfile.BLOCKSIZE or any(ending):
+        ending = stream.read(1 << 20)
+        if len(ending) < tarfile.BLOCKSIZE or any(ending):
             raise EOFError("it is cut short or damaged")
+
+
+def _checked_members(members: Iterable[tarfile.TarInfo], archive: Path, folder: Path) -> Iterator[tarfile.TarInfo]:
+    """A tar has no index, so its files are checked as they come."""
+    free = shutil.disk_usage(folder).free
+    size = 0
+    files = (member for member in members if not member.isdir())
+    for count, member in enumerate(files, start=1):
+        if not (member.isfile() or member.islnk()):
+            raise ValueError(f"{archive} holds the link or device {member.name!r}. Repack it with tar -h.")
+        size += member.size
+        _check_size(archive, count, size, free)
+        yield member.replace(name=_safe_name(archive, member.name), deep=False)
 
 
 class _JoinedParts(io.RawIOBase):
@@ -165,7 +184,9 @@ class _JoinedParts(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, sum(size for _, size in self._parts))[whence]
+        end = sum(size for _, size in self._parts)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: end}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("the archive is too short")
         self._position = position

@@ -23,7 +23,8 @@ def tables_of(source: object, base: Path) -> list[Table]:
         return [table_of(source, "data", base)]
     if len(source) == 1:
         return [table_of(dataset, str(name), base) for name, dataset in source.items()]
-    if not any(splits := [split_in_name(str(name)) for name in source]):
+    splits = [split_in_name(str(name)) for name in source]
+    if not any(splits):
         raise ValueError(
             f"The data has the splits [{some_of(source, 20)}]. In Python, pass a DatasetDict whose splits are among "
             f"{', '.join(SPLITS)}, or a single Dataset."
@@ -45,20 +46,17 @@ def table_of(source: Any, name: str, base: Path, split: str | None = None) -> Ta
     dataset = dataset.with_format(None)
     plain = [field.name for field in dataset.data.schema if is_plain(field.type)]
     cells = dataset.select_columns(plain).with_format("arrow")[:] if plain else pa.table({})
-    table = Table(name, as_text(cells).reindex(range(1, len(dataset) + 1)), base, split, origin=origin_of(dataset))
+    frame = as_text(cells).reindex(range(1, len(dataset) + 1))
+    table = Table(name, frame, base, split, origin=origin_of(dataset))
     table.text_columns = _text_columns(source)
     for column, feature in dataset.features.items():
         if isinstance(feature, ClassLabel):
-            names = table.class_names[column] = feature.names
+            table.class_names[column] = feature.names
             if isinstance(source, pd.DataFrame) or (column in ("label", "labels") and table.origin):
-                table.ordered_names[column] = names
-            table.frame[column] = [names[i] if i is not None and i >= 0 else "" for i in read_column(dataset, column)]
+                table.ordered_names[column] = feature.names
+            table.frame[column] = [_class_name(number, feature) for number in read_column(dataset, column)]
         elif holds_image_bytes(dataset.data.schema.field(column).type):
-            images = dataset.select_columns([column]).cast_column(column, Image(decode=False))
-            table.stored_images[column] = images if column == "image" else images.rename_column(column, "image")
-            files = all(chunk.field("bytes").null_count == len(chunk) for chunk in images.data.column(column).chunks)
-            paths = [(image or {}).get("path") or "" for image in read_column(images, column)] if files else ""
-            table.frame[column] = paths
+            _add_images(table, dataset, column)
     return table
 
 
@@ -66,6 +64,22 @@ def _text_columns(source: Dataset | pd.DataFrame) -> frozenset[str]:
     if isinstance(source, pd.DataFrame):
         return frozenset(str(name) for name, cells in source.items() if pd.api.types.is_string_dtype(cells))
     return frozenset(field.name for field in source.data.schema if "string" in str(field.type))
+
+
+def _class_name(number: int | None, feature: ClassLabel) -> str:
+    """A negative number is the library's mark for a row without a label."""
+    return "" if number is None or number < 0 else feature.names[number]
+
+
+def _add_images(table: Table, dataset: Dataset, column: str) -> None:
+    """The column's cells get the paths, if all of its images are files."""
+    images = dataset.select_columns([column]).cast_column(column, Image(decode=False))
+    table.stored_images[column] = images if column == "image" else images.rename_column(column, "image")
+    are_files = all(chunk.field("bytes").null_count == len(chunk) for chunk in images.data.column(column).chunks)
+    if are_files:
+        table.frame[column] = [(image or {}).get("path") or "" for image in read_column(images, column)]
+    else:
+        table.frame[column] = ""
 
 
 def _from_frame(frame: pd.DataFrame) -> Dataset:
@@ -76,12 +90,14 @@ def _from_frame(frame: pd.DataFrame) -> Dataset:
         name = str(key)
         values = [None if missing else cell for cell, missing in zip(cells.to_numpy(), cells.isna(), strict=True)]
         if any(isinstance(cell, PIL.Image.Image | bytes) for cell in values):
-            columns[name], features[name] = values, Image()
+            columns[name] = values
+            features[name] = Image()
         elif isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
             columns[name] = cells.cat.codes.tolist()
             features[name] = ClassLabel(names=[str(category) for category in cells.cat.categories])
         else:
-            columns[name], features[name] = [cell_text(cell) for cell in values], Value("large_string")
+            columns[name] = [cell_text(cell) for cell in values]
+            features[name] = Value("large_string")
     return Dataset.from_dict(columns, features)
 
 

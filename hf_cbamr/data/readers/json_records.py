@@ -15,12 +15,14 @@ def read_json_records(path: Path, name: str, encoding: str | None) -> Iterator[t
     for number, value in _values(path, name, encoding):
         if not isinstance(value, dict):
             raise ValueError(f'{name}: each record must be an object such as {{"text": ...}}; not so at {number}.')
-        yield from ((number, record) for record in _annotated(value))
+        for record in _annotated(value):
+            yield number, record
 
 
 def _values(path: Path, name: str, encoding: str | None) -> Iterator[tuple[int, Any]]:
     start = next(decode(read_blocks(path), name, encoding), "").lstrip()
-    if not start.startswith(("[", "{\n", "{\r")):
+    is_one_value = start.startswith(("[", "{\n", "{\r"))
+    if not is_one_value:
         lines = enumerate(decode_lines(read_blocks(path), name, encoding), start=1)
         return ((number, _parse(line.strip(), name, number)) for number, line in lines if line.strip())
     if path.stat().st_size > MAX_ARRAY_BYTES:
@@ -45,9 +47,16 @@ def _annotated(record: dict[str, Any]) -> list[dict[str, Any]]:
     """A task of Label Studio gives a row for each annotation, as its CSV export does. Any other record is one row."""
     if not (isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)):
         return [record]
-    task, rows = {"id": record.get("id"), **record["data"]}, []
-    for annotation in (one for one in record["annotations"] if isinstance(one, dict) and not one.get("was_cancelled")):
-        answers = {one.get("from_name"): one.get("value", {}) for one in annotation.get("result") or ()}
-        cells = {str(key): value.get("rating") or "|".join(value.get("choices", ())) for key, value in answers.items()}
-        rows.append(task | cells)
-    return rows or [task]
+    task = {"id": record.get("id"), **record["data"]}
+    annotations = [one for one in record["annotations"] if isinstance(one, dict) and not one.get("was_cancelled")]
+    return [task | _answers_in(annotation) for annotation in annotations] or [task]
+
+
+def _answers_in(annotation: dict[str, Any]) -> dict[str, Any]:
+    """The rating or the choices of each question."""
+    answers = {}
+    for result in annotation.get("result") or ():
+        question = str(result.get("from_name"))
+        value = result.get("value", {})
+        answers[question] = value.get("rating") or "|".join(value.get("choices", ()))
+    return answers

@@ -24,11 +24,16 @@ def _with_decimal_points(cells: list[str], where: str) -> list[str]:
     cells = [re.sub(r"[\s']", "", fold(cell)) for cell in cells]
     with_comma = [cell for cell in cells if re.search(r"\d,\d", cell)]
     if not all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
-        # Points may only separate thousands here; any other point makes its cell unreadable.
-        return [re.sub(r"(?<=\d)\.(?=\d{3}[.,])", "", cell).replace(".", "?").replace(",", ".") for cell in cells]
+        return [_from_decimal_comma(cell) for cell in cells]
     if with_comma and not any("." in cell for cell in cells):
         raise ValueError(f"{where} holds {with_comma[0]}, which could be two numbers. Use points.")
     return [cell.replace(",", "") for cell in cells]
+
+
+def _from_decimal_comma(cell: str) -> str:
+    """Points may only separate thousands here. Any other point makes the cell unreadable."""
+    cell = re.sub(r"(?<=\d)\.(?=\d{3}[.,])", "", cell)
+    return "" if "." in cell else cell.replace(",", ".")
 
 
 def _parse(cell: str) -> float:

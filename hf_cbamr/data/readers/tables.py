@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -17,17 +16,22 @@ from .workbooks import MAX_CELLS, read_sheets
 
 MAX_CHARACTERS = 2**30
 _PARQUET_ROWS_WITH_IMAGES = 256
+_BINARY_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip, old Excel and gzip
 
 
 def read_table(
     path: str | Path, *, expected: Collection[str] = (), encoding: str | None = None, name: str | None = None
 ) -> pd.DataFrame:
     """All of `stream_table`, less repeats of the header and a row of totals."""
-    path, name, frames, cells, characters = Path(path), name or str(path), [], 0, 0
+    path = Path(path)
+    name = name or str(path)
+    frames = []
+    cells = 0
+    characters = 0
     for frame in stream_table(path, expected=expected, encoding=encoding, name=name, with_images=False):
         frames.append(frame)
-        sample = frame.iloc[:: len(frame) // 100 + 1].to_numpy()
-        cells, characters = cells + frame.size, characters + sum(map(len, sample.flat)) * len(frame) // len(sample)
+        cells += frame.size
+        characters += _estimate_characters(frame)
         if cells > MAX_CELLS or characters > MAX_CHARACTERS:
             raise ValueError(
                 f"{name} is over the limit of {MAX_CELLS:,} cells and {MAX_CHARACTERS:,} characters for a table that "
@@ -71,7 +75,8 @@ def stream_table(
     `expected` column names help to tell the header from titles above it. Every guess warns, and anything doubtful
     raises ValueError. With `with_images`, Parquet's cells that are not text stay as they are.
     """
-    name, suffix = name or str(path), path.suffix.lower()
+    name = name or str(path)
+    suffix = path.suffix.lower()
     if not path.is_file():
         raise FileNotFoundError(f"There is no table at {name}.")
     if suffix == ".parquet":
@@ -79,14 +84,11 @@ def stream_table(
     elif suffix in JSON_SUFFIXES:
         frames = _json_frames(path, name, encoding)
     elif suffix in SHEET_SUFFIXES:
-        rows = enumerate((tuple(map(cell_text, row)) for row in read_sheets(path, expected)), start=1)
-        frames = delimited.to_frames((row for row in rows if any(row[1])), name, expected)
+        frames = delimited.to_frames(_spreadsheet_records(path, expected), name, expected)
     else:
-        if next(read_blocks(path), b"").startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            raise ValueError(f"{name} is a spreadsheet or a compressed file under another name. Save it as plain CSV.")
-        records = delimited.read_records(lambda: decode_lines(read_blocks(path), name, encoding), name, expected)
-        frames = delimited.to_frames(records, name, expected)
-    if (first := next(frames, None)) is None or first.empty:
+        frames = delimited.to_frames(_text_records(path, name, encoding, expected), name, expected)
+    first = next(frames, None)
+    if first is None or first.empty:
         raise ValueError(f"{name} has no rows. It needs a header that names the columns, and a row for each example.")
     yield first
     yield from frames
@@ -103,10 +105,9 @@ def ordered_columns(path: Path) -> dict[str, list[str]]:
     """The categories, lowest first, of each ordered categorical. Only Parquet files have any."""
     if path.suffix.lower() != ".parquet":
         return {}
-    names = [field.name for field in parquet_schema(path) if getattr(field.type, "ordered", False)]
-    return {
-        name: [*map(cell_text, cells.cat.categories)] for name, cells in pd.read_parquet(path, columns=names).items()
-    }
+    categorical = [field for field in parquet_schema(path) if pa.types.is_dictionary(field.type)]
+    ordered = pd.read_parquet(path, columns=[field.name for field in categorical if field.type.ordered])
+    return {name: list(map(cell_text, cells.cat.categories)) for name, cells in ordered.items()}
 
 
 def is_plain(kind: pa.DataType) -> bool:
@@ -126,23 +127,47 @@ def as_text(table: pa.Table | pa.RecordBatch, first: int = 1) -> pd.DataFrame:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_floating(column.type):  # Through NumPy, which writes float32's 0.1 as 0.1.
             columns[name] = [cell_text(float(str(number))) for number in column.to_numpy(zero_copy_only=False)]
+        elif is_plain(column.type):
+            columns[name] = list(map(cell_text, column.to_pylist()))
         else:
-            columns[name] = [*map(cell_text, column.to_pylist())] if is_plain(column.type) else column.to_pylist()
+            columns[name] = column.to_pylist()
     return pd.DataFrame(columns, index=range(first, first + len(table)), dtype=object)
 
 
 def cell_text(value: object) -> str:
     if value is None or value != value:  # The second test finds NaN.
         return ""
-    # Whole numbers become floats when a column has gaps.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if isinstance(value, float) and value.is_integer():  # Whole numbers become floats when a column has gaps.
+        return str(int(value))
+    return str(value).strip()
+
+
+def _estimate_characters(frame: pd.DataFrame) -> int:
+    """From about a hundred of its rows."""
+    step = len(frame) // 100 + 1
+    sample = frame.iloc[::step].to_numpy()
+    return sum(map(len, sample.flat)) * len(frame) // len(sample)
+
+
+def _spreadsheet_records(path: Path, expected: Collection[str]) -> Iterator[delimited.Record]:
+    for line, row in enumerate(read_sheets(path, expected), start=1):
+        cells = tuple(map(cell_text, row))
+        if any(cells):
+            yield line, cells
+
+
+def _text_records(path: Path, name: str, encoding: str | None, expected: Collection[str]) -> Iterator[delimited.Record]:
+    if next(read_blocks(path), b"").startswith(_BINARY_SIGNATURES):
+        raise ValueError(f"{name} is a spreadsheet or a compressed file under another name. Save it as plain CSV.")
+    return delimited.read_records(lambda: decode_lines(read_blocks(path), name, encoding), name, expected)
 
 
 def _parquet_frames(path: Path, with_images: bool) -> Iterator[pd.DataFrame]:
-    schema, first = parquet_schema(path), 1
+    schema = parquet_schema(path)
     images = [field.name for field in schema if with_images and holds_image_bytes(field.type)]
     columns = [field.name for field in schema if is_plain(field.type) or field.name in images]
     delimited.check_width(len(columns), path)
+    first = 1
     with pq.ParquetFile(path) as file:
         size = _PARQUET_ROWS_WITH_IMAGES if images else delimited.chunk_rows(len(columns))
         for batch in file.iter_batches(size, columns=columns):
@@ -158,6 +183,6 @@ def _json_frames(path: Path, name: str, encoding: str | None) -> Iterator[pd.Dat
             keys |= {key: None for key, value in record.items() if not isinstance(value, list | dict)}
             delimited.check_width(len(keys), name)
     records = read_json_records(path, name, encoding)
-    while chunk := list(islice(records, delimited.chunk_rows(len(keys)))):
+    for chunk in delimited.chunks_of(records, len(keys)):
         rows = [[cell_text(record.get(key)) for key in keys] for _, record in chunk]
         yield pd.DataFrame(rows, [line for line, _ in chunk], [key.strip() for key in keys], dtype=object)

@@ -20,20 +20,25 @@ def read_blocks(path: Path) -> Iterator[bytes]:
 def decode(blocks: Iterable[bytes], name: object, encoding: str | None) -> Iterator[str]:
     """Yield the text of a file, a piece at a time."""
     advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 (encoding= in Python)."
+    encoding = encoding or "utf-8"
     try:
-        "".encode(encoding := encoding or "utf-8")
+        "".encode(encoding)  # Unlike a look-up, this also refuses codecs that are not for text.
     except LookupError:
         raise ValueError(f"There is no encoding {encoding!r}. Use a name such as cp1252, cp1251 or gbk.") from None
-    codec, line = webencodings.Encoding(encoding, codecs.lookup(encoding)), 1
+    codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    line = 1
     try:
-        for text in webencodings.iter_decode(blocks, codec, errors="strict")[0]:
+        pieces, _ = webencodings.iter_decode(blocks, codec, errors="strict")
+        for piece in pieces:
             # Joined files have a byte order mark each, and old tools pad the end.
-            if "\0" in (text := text.replace("\ufeff", "").rstrip("\0\x1a")):
+            text = piece.replace("\ufeff", "").rstrip("\0\x1a")
+            if "\0" in text:
                 raise ValueError(f"{name} is not {encoding.upper()} text: it holds zero bytes. {advice}")
             line += text.count("\n")
             yield text
     except UnicodeError as error:
-        line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
         raise ValueError(f"{name} is not valid {encoding.upper()} at line {line}. {advice}") from None
 
 
@@ -42,8 +47,10 @@ def decode_lines(blocks: Iterable[bytes], name: object, encoding: str | None) ->
     rest = ""
     for text in decode(blocks, name, encoding):
         text = rest + text
-        # A carriage return at the very end may be half of a line end.
-        *lines, rest = (re.sub(r"\r+\n|\r(?!\r*\Z)", "\n", text) if "\r" in text else text).split("\n")
+        if "\r" in text:
+            # A carriage return at the very end may be half of a line end.
+            text = re.sub(r"\r+\n|\r(?!\r*\Z)", "\n", text)
+        *lines, rest = text.split("\n")
         if len(rest) > MAX_LINE_CHARACTERS:
             raise ValueError(f"{name} has a line of over {MAX_LINE_CHARACTERS:,} characters. Put each row on its own.")
         yield from (line + "\n" for line in lines)
