@@ -26,8 +26,9 @@ def with_corrections(splits: DatasetDict, path: str, encoding: str | None = None
     _, ranks = rank_labels([label for _, label in corrections], labels=train.features["label"].names)
     wanted: dict[str, int] = {}
     for name, rank in zip(names, ranks, strict=True):
-        if wanted.setdefault(name, rank) != rank:
+        if name in wanted and wanted[name] != rank:
             raise ValueError(f"{path} gives {name!r} two different classes. Keep one.")
+        wanted[name] = rank
     unknown = wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}
     if unknown:
         hint = " A spreadsheet may have dropped their leading zeros." if all(map(str.isdigit, unknown)) else ""
@@ -94,4 +95,8 @@ def _by_id_or_path(names: list[str], splits: DatasetDict) -> list[str]:
         parts = Path(path).parts
         for start in range(1, len(parts)):
             holders["/".join(parts[start:])].append(name)
-    return [holders[name][0] if name not in paths and len(holders[name]) == 1 else name for name in names]
+    ids = []
+    for name in names:
+        is_end_of_one_path = name not in paths and len(holders[name]) == 1
+        ids.append(holders[name][0] if is_end_of_one_path else name)
+    return ids

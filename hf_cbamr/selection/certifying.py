@@ -31,6 +31,7 @@ from .session import Session
 from .state import State
 
 RANKER_FOLDER = "ranker"
+_DEFAULT_CONFIDENCE = 0.95
 
 
 class Progress(NamedTuple):
@@ -52,18 +53,23 @@ def certify_from_pool(
     rows_are_new: bool,
     batch_size: int,
 ) -> Progress:
+    """Take in the labels that were typed. Then add a round of rows to the session, or write the certified ranker."""
     rates = per_cut(budget.fpr, len(ranker.labels) - 1)
-    confidence = budget.confidence or 0.95
-    stored_rates = [None if math.isnan(rate) else rate for rate in rates.tolist()]
-    wanted = State(pool.digest, identity_of(ranker), stored_rates, confidence, int(min(SAMPLE_SIZE, max_labels / 2)))
+    confidence = budget.confidence or _DEFAULT_CONFIDENCE
+    wanted = State(
+        pool=pool.digest,
+        model=identity_of(ranker),
+        rates=[None if math.isnan(rate) else rate for rate in rates.tolist()],
+        confidence=confidence,
+        sample_size=int(min(SAMPLE_SIZE, max_labels / 2)),
+    )
     session = Session(folder, pool, wanted, data.encoding, partial(_ranks_by_label, ranker=ranker, data=data))
     state = session.state
     labels = _typed_ranks(session, ranker, data)
-
     usable = pool.usable_for(ranker, rows_are_new, batch_size)
-    basis = usable.basis if usable else "assumed"
     draws = Draws.of(pool, usable, state.sample_size)
 
+    # The first round is a random sample, which bounds the share of negatives.
     if not state.rounds:
         all_negative = np.zeros(state.sample_size, dtype=np.int64)
         _refuse_small_pool(PoolBudget.of_sample(rates, confidence, all_negative), draws.available, ranker.labels)
@@ -71,20 +77,22 @@ def certify_from_pool(
     if session.is_unfinished:  # A first round is finished at once if its labels were copied from another selection.
         return Progress(session)
     asked = np.array([pool.row_of[name] for name in state.asked])
-    labels[np.isin(pool.inputs, pool.inputs[asked]) & (labels == NOT_ASKED)] = SKIPPED
+    was_asked = np.isin(pool.inputs, pool.inputs[asked])
+    labels[was_asked & (labels == NOT_ASKED)] = SKIPPED
+    labels_left = max(0, max_labels - len(asked))
 
+    # The sample decides how much of the pool is used, and how many errors each cut may make in it.
     allowed = PoolBudget.of_sample(rates, confidence, draws.labels_of_sample(labels))
+    sample_scores = pool.score(ranker, draws.sample, batch_size).cut_scores
     if state.pool_size:  # Fewer subjects may count than when it was chosen, if the ranker's record has grown.
         state.pool_size = min(state.pool_size, draws.available)
     _refuse_small_pool(allowed, state.pool_size or draws.available, ranker.labels)
-    share = allowed.share_above_thresholds(
-        pool.score(ranker, draws.sample, batch_size).cut_scores, labels[draws.sample]
-    )
-    labels_left = max(0, max_labels - len(asked))
+    share = allowed.share_above_thresholds(sample_scores, labels[draws.sample])
     if state.pool_size is None:
         state.pool_size = allowed.choose_pool_size(draws.available, share * draws.rows_per_subject, labels_left)
     members = draws.members(state.pool_size)
 
+    # Each cut descends from its highest score, until it has met those errors.
     scored = pool.score(ranker, members, batch_size)
     descents = []
     for cut, errors in zip(allowed.cuts.tolist(), allowed.errors(state.pool_size).tolist(), strict=True):
@@ -92,23 +100,33 @@ def certify_from_pool(
         descents.append(descend(scored.cut_scores[:, cut], labels[members], pool.places[members], cut, errors, depth))
     further = pool.distinct(members[merge_wanted(descents)])
     if len(further) and labels_left:
-        session.ask(further[: int(min(labels_left, len(further)))].tolist())
-        likely = min(labels_left, max(len(further), *(one.likely_needed for one in descents)))
-        return Progress(session, int(likely) - len(state.rounds[-1]))
+        count = int(min(labels_left, len(further)))
+        session.ask(further[:count].tolist())
+        likely_needed = max(len(further), *(descent.likely_needed for descent in descents))
+        return Progress(session, int(min(labels_left, likely_needed)) - count)
 
-    known = ranker.results
-    calibration = allowed.calibration(state.pool_size, [one.threshold for one in descents])
+    earlier_results = ranker.results
+    calibration = allowed.calibration(state.pool_size, [descent.threshold for descent in descents])
     # A rate over subjects also holds for one row of each, and thresholds that borrow nothing suit either grading.
-    install_thresholds(ranker, replace(calibration, rate_per=budget.rate_per, grading=budget.grading), scored, basis)
+    calibration = replace(calibration, rate_per=budget.rate_per, grading=budget.grading)
+    install_thresholds(ranker, calibration, scored, usable.basis if usable else "assumed")
     if usable:
-        is_used = np.isin(pool.places, pool.places[np.concatenate([draws.sample, members])])
+        used_rows = np.concatenate([draws.sample, members])
+        is_used = np.isin(pool.places, pool.places[used_rows])
         record_rows(ranker, usable.record_after_calibration(is_used & usable.is_new))
     counts = _count_flags(ranker, scored.cut_scores, labels[members])
     skipped = int(np.sum(labels[asked] == SKIPPED))
-    top = TopLabels(len(members), len(draws.sample), len(asked), skipped, len(further) > 0, *counts)
-    results = replace(known.with_calibration(ranker.calibration), top_labels=top, ranker=ranker)
+    is_capped = len(further) > 0
+    top = TopLabels(len(members), len(draws.sample), len(asked), skipped, is_capped, *counts)
+    # Labels from the top measure no ranking, and the earlier one is of other rows.
+    results = replace(earlier_results.with_calibration(ranker.calibration), ranking=None, top_labels=top, ranker=ranker)
     _write_ranker(session, ranker, results, title=f"Certified on {Path(data.name).name}")
     return Progress(session, results=results)
+
+
+def classes_as_typed(ranker: Ranker) -> list[str]:
+    """The classes in the user's order, which a reversed ranker has turned round."""
+    return ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
 
 
 def _write_ranker(session: Session, ranker: Ranker, results: Results, title: str) -> None:
@@ -144,7 +162,7 @@ def _typed_ranks(session: Session, ranker: Ranker, data: DataOptions) -> np.ndar
 
 def _ranks_by_label(labels: list[str], ranker: Ranker, data: DataOptions) -> dict[str, int]:
     """The rank of each typed label, or `SKIPPED`. It raises if one is no class of the ranker."""
-    classes = ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
+    classes = classes_as_typed(ranker)
     with warnings.catch_warnings(action="ignore"):
         skips = find_placeholders(labels, classes, data.bins, skip=True)
     if SKIP not in map(fold, classes):
@@ -158,7 +176,9 @@ def _ranks_by_label(labels: list[str], ranker: Ranker, data: DataOptions) -> dic
 
 
 def _refuse_small_pool(allowed: PoolBudget, size: int, labels: list[str]) -> None:
-    for cut in allowed.cuts[allowed.least_shares == 0].tolist():
+    without_negatives = allowed.cuts[allowed.least_shares == 0].tolist()
+    if without_negatives:
+        cut = without_negatives[0]
         raise ValueError(
             f'None of the {allowed.sample_size} random rows is labelled below "{labels[cut + 1]}", so that cut cannot '
             "be certified from the top. Leave it out with --cuts, in another --output_dir, or calibrate on random rows."

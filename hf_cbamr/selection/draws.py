@@ -36,10 +36,11 @@ class Draws:
             is_drawn = usable.is_new | usable.is_possible_error
             is_evidence = usable.is_new & (usable.is_evidence | ~usable.overlap.rows.is_named)
         rows = pool.order[is_drawn[pool.order]]
-        starts = np.unique(pool.places[rows], return_index=True)[1]
-        first_of_records = np.unique(pool.records[rows[starts]], return_index=True)[1]
+        _, starts = np.unique(pool.places[rows], return_index=True)
+        _, first_of_records = np.unique(pool.records[rows[starts]], return_index=True)
         is_first = np.isin(np.arange(len(starts)), first_of_records)
-        return cls(rows, starts, is_first & np.logical_or.reduceat(is_evidence[rows], starts), sample_size)
+        has_evidence = np.logical_or.reduceat(is_evidence[rows], starts)
+        return cls(rows, starts, is_first & has_evidence, sample_size)
 
     @property
     def sample(self) -> np.ndarray:

@@ -5,10 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..data.checks import fingerprints_of
 from ..data.label_store import LABEL, Draw, Entry, LabelStore, RowKey
 from ..data.label_store.sheets import read_rows
 from ..data.rows import SELECTION_COLUMN
+from ..data.split_groups import link_subjects
+from ..modalities.fingerprints import first_of_copies
 from ..modalities.texts import fold
+from ..ranker.score_table import ScoreTable
+from .pool import Pool
 from .sheet_rows import SheetRows
 from .state import State
 
@@ -21,7 +26,7 @@ def from_format_1(stored: dict[str, Any], path: Path, rows: SheetRows, store: La
     random = _marked_as_random(store)
     if state.is_for_training:
         state.chosen = [name for name in state.asked if name not in random]
-    if state.pool != pool.digest_with_copies_joined:
+    if state.pool != pool.digest_with(_subjects_with_copies_joined(pool)):
         _keep_without_pool(labels, store)
         return state
 
@@ -43,6 +48,16 @@ def from_format_1(stored: dict[str, Any], path: Path, rows: SheetRows, store: La
         stacklevel=2,
     )
     return replace(state, pool=pool.digest, pool_size=None, rounds=[])
+
+
+def _subjects_with_copies_joined(pool: Pool) -> list[str]:
+    if not isinstance(pool.source, ScoreTable):
+        copies = first_of_copies(fingerprints_of(pool.source), among_look_alikes=True)
+        return link_subjects(pool.subjects, copies)
+    rows = pool.source.rows
+    if rows.repeats is not None and pool.source.layout.subject is None:
+        return rows.ids
+    return rows.subjects or rows.ids
 
 
 def _marked_as_random(store: LabelStore) -> set[str]:

@@ -16,11 +16,9 @@ from ..artifacts.digests import digest_of_json
 from ..data.cache import cache_entry, read_entry, write_entry
 from ..data.checks import fingerprints_of
 from ..data.options import DataOptions
-from ..data.split_groups import link_subjects
 from ..data.splits import read_column
 from ..data.subjects import RememberedColumn, find_subject_column, is_switched_off
 from ..evidence.scored_rows import ScoredRows
-from ..modalities.fingerprints import first_of_copies
 from ..provenance.names import LearntNames
 from ..provenance.rows import Rows
 from ..provenance.seen import SeenRows
@@ -49,10 +47,12 @@ class Pool:
         order: The rows in that order, and at random within a subject.
         inputs: A number that identical inputs share. One label serves them all.
         records: A number that the rows of a subject share, and so do rows that may be duplicates of one record.
+        contents: A hash of each row's input, or of its scores.
         digest: Of the ids, subjects and contents.
-        digest_with_copies_joined: What `digest` would be if the copies of an input were one subject.
+        salt: Makes the order differ with the seed, and between training and certifying.
+        subjects: The names that a pool of inputs gives, or None for a row without one.
+        has_subject_column: Whether those are from a column of the user's.
         order_for_training: The `order` from which rows are selected for training, in a pool of inputs.
-        subjects: The names that the user's data gives, if it has a column of them.
     """
 
     ids: list[str]
@@ -60,10 +60,12 @@ class Pool:
     order: np.ndarray
     inputs: np.ndarray
     records: np.ndarray
+    contents: np.ndarray
     digest: str
-    digest_with_copies_joined: str
-    subjects: list[str | None] | None
+    salt: str
     source: "Dataset | ScoreTable"
+    subjects: Sequence[str | None] = ()
+    has_subject_column: bool = False
     order_for_training: np.ndarray | None = None
 
     @classmethod
@@ -75,7 +77,6 @@ class Pool:
         named = [row.subject for row in labelled.listing.rows]
         column = labelled.listing.subject_column
         subjects = _with_single_rows(named, ids, [found.digest for found in fingerprints])
-        joined = link_subjects(named, first_of_copies(fingerprints, among_look_alikes=True))
         contents = _hashes([found.content for found in fingerprints], "")
         salt = f"{purpose}:{data.split_seed}"
         shuffled = _Shuffled.of(ids, subjects, contents, salt)
@@ -85,10 +86,12 @@ class Pool:
             order=shuffled.order,
             inputs=_numbered(contents),
             records=_numbered(_hashes(labelled.split_groups, "")),
+            contents=contents,
             digest=shuffled.digest,
-            digest_with_copies_joined=_Shuffled.of(ids, joined, contents, salt).digest,
-            subjects=named if column and not is_switched_off(column) else None,
+            salt=salt,
             source=rows,
+            subjects=named,
+            has_subject_column=bool(column and not is_switched_off(column)),
             order_for_training=_Shuffled.of(ids, subjects, contents, f"train:{data.split_seed}").order,
         )
 
@@ -97,10 +100,10 @@ class Pool:
         rows = table.rows
         contents = _hashes([row.tobytes().hex() for row in rows.cut_scores], "")
         records = rows.subjects or rows.ids
-        subjects = joined = records
+        subjects = records
         # With `repeats`, the copies of an input share a name. Each must be drawn on its own.
         if rows.repeats is not None and table.layout.subject is None:
-            subjects = joined = rows.ids
+            subjects = rows.ids
         elif rows.repeats is not None:
             repeats = rows.repeats.tolist()
             subjects = [f"{name}#{repeat}" if repeat else name for name, repeat in zip(records, repeats, strict=True)]
@@ -112,24 +115,29 @@ class Pool:
             order=shuffled.order,
             inputs=np.arange(len(rows.ids)),  # equal scores are no sign of one input
             records=_numbered(_hashes(records, "")),
+            contents=contents,
             digest=shuffled.digest,
-            digest_with_copies_joined=_Shuffled.of(rows.ids, joined, contents, salt).digest,
-            subjects=None,
+            salt=salt,
             source=table,
         )
 
     @cached_property
     def row_of(self) -> dict[str, int]:
-        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+        return {name: row for row, name in enumerate(self.ids)}
 
     @property
     def dataset(self) -> "Dataset":
         assert not isinstance(self.source, ScoreTable)
         return self.source
 
+    def digest_with(self, subjects: list[str]) -> str:
+        """What `digest` would be if the rows had these subjects."""
+        return _Shuffled.of(self.ids, subjects, self.contents, self.salt).digest
+
     def distinct(self, rows: np.ndarray) -> np.ndarray:
         """The first of the `rows` that has each input, in their order."""
-        return rows[np.sort(np.unique(self.inputs[rows], return_index=True)[1])]
+        _, firsts = np.unique(self.inputs[rows], return_index=True)
+        return rows[np.sort(firsts)]
 
     def usable_for(self, ranker: Ranker, rows_are_new: bool, batch_size: int) -> UsableRows | None:
         """Which rows may certify the ranker. A table of scores has no record to compare with."""

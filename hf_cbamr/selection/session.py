@@ -64,7 +64,8 @@ class Session:
         entries = self.store.entries
         last = [entries.get(self._rows.key_of(self.pool.row_of[name])) for name in self.state.rounds[-1]]
         # Once there is a certificate, an erased label must reach it, however small the last round was.
-        done = [entry for entry in last if entry and (entry.label or (entry.was_labelled and self.state.is_certified))]
+        counts_erased = self.state.is_certified
+        done = [entry for entry in last if entry and (entry.label or (counts_erased and entry.was_labelled))]
         return len(done) < len(last) / 2
 
     def ask(self, rows: Sequence[int]) -> None:

@@ -54,7 +54,8 @@ class SheetRows:
 
         The ids that this selection has `asked` for are known to be this pool's.
         """
-        name, content = entry.key
+        name = entry.key.id
+        content = entry.key.content
         namesake = self.pool.row_of.get(name)
         if content.startswith(SHOWN_PREFIX):
             rows = self._rows_that_show(SELECTION_SHEET.inputs_among(entry.shown), namesake)
@@ -63,7 +64,8 @@ class SheetRows:
         is_own_id = not _POSITION.fullmatch(name)
         if namesake is not None:
             has_only_id = not content or not self._contents[namesake]
-            if namesake in rows or (has_only_id and is_own_id) or (not content and name in asked):
+            was_asked_by_id = not content and name in asked
+            if namesake in rows or (has_only_id and is_own_id) or was_asked_by_id:
                 return [namesake]
         # Beside scores, a text that many rows share may be a remark rather than the input.
         is_unclear = isinstance(self.pool.source, ScoreTable) and is_own_id and len(rows) > 1
@@ -140,7 +142,7 @@ class SheetRows:
         shown = {name: read_column(part, name) for name in ("text", "text_pair") if name in part.column_names}
         if "image" in part.column_names:
             shown["image"] = _image_files(part, folder)
-        if self.pool.subjects:
+        if self.pool.has_subject_column:
             shown["subject"] = [self.pool.subjects[row] or "" for row in rows]
         return shown | {name: read_column(part, name) for name in part.column_names if name not in OWN_COLUMNS}
 

@@ -51,14 +51,15 @@ def select_for_training(
         overlap = Overlap.of(seen_by(ranker), pool.dataset, rows_are_new=rows_are_new)
         overlap.basis(labelled=False)
         is_unasked &= ~overlap.is_known
-        wanted = count - round(_RANDOM_SHARE * count)
-        candidates = _candidates(pool, is_unasked, wanted)
-        chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:wanted].tolist()
+        to_choose = count - round(_RANDOM_SHARE * count)
+        candidates = _candidates(pool, is_unasked, to_choose)
+        chosen = _nearest_to_thresholds(ranker, pool, candidates, batch_size)[:to_choose].tolist()
         is_untouched &= is_unasked & ~np.isin(pool.places, pool.places[candidates])
         # Both have shaped the choice, so no threshold may rest on them.
         record += pool.as_record(candidates, LEARNT) + replace(overlap.seen.learnt(), is_lost=False)
-    drawn = _whole_subjects(pool, pool.order[is_untouched[pool.order]], count - len(chosen))
-    available = len(chosen) + np.sum(is_untouched)
+    untouched = pool.order[is_untouched[pool.order]]
+    drawn = _whole_subjects(pool, untouched, count - len(chosen))
+    available = len(chosen) + len(untouched)
     if available < count or not drawn:
         raise ValueError(
             f"--rows {count} does not fit the pool, which has {available:,} new rows in whole subjects. Add rows, or "
@@ -116,19 +117,23 @@ def _nearest_to_thresholds(ranker: Ranker, pool: Pool, candidates: np.ndarray, b
     candidates = pool.distinct(candidates)
     scores = pool.score(ranker, candidates, batch_size).cut_scores
     rates = per_cut(asked_budget(ranker.calibration).fpr or DEFAULT_FPR, scores.shape[1])
-    distances = []
+    turns = []
     for cut in np.flatnonzero(rates > 0):
         order = np.argsort(-scores[:, cut], kind="stable")
-        negatives = np.cumsum(expit(-scores[order, cut]))
-        from_point = np.abs(np.argsort(order) - np.searchsorted(negatives, rates[cut] * negatives[-1]))
-        distances.append(np.argsort(np.argsort(from_point, kind="stable")))
-    return candidates[np.argsort(np.min(distances, axis=0), kind="stable")]
+        expected_negatives = np.cumsum(expit(-scores[order, cut]))
+        operating_point = np.searchsorted(expected_negatives, rates[cut] * expected_negatives[-1])
+        places = np.argsort(order)
+        nearest_first = np.argsort(np.abs(places - operating_point), kind="stable")
+        turns.append(np.argsort(nearest_first))
+    earliest_turns = np.min(turns, axis=0)
+    return candidates[np.argsort(earliest_turns, kind="stable")]
 
 
 def _whole_subjects(pool: Pool, rows: np.ndarray, count: int) -> list[int]:
     """Up to `count` of the `rows`, in their order. A subject that does not fit is passed over."""
     taken: list[int] = []
-    for own in np.split(rows, np.flatnonzero(np.diff(pool.places[rows])) + 1):
+    subject_starts = np.flatnonzero(np.diff(pool.places[rows])) + 1
+    for own in np.split(rows, subject_starts):
         if len(taken) + len(own) <= count:
             taken += own.tolist()
         if len(taken) == count:

@@ -41,7 +41,13 @@ _ADVICE = f"Write each true class into the column 'corrected' of {LIST_FILE}, an
 
 @dataclass(frozen=True, repr=False)
 class Audit(Printed):
-    """What `audit` found: the ids of the rows with each issue, the most suspect first. `str` gives a summary."""
+    """What `audit` found. `str` gives a summary.
+
+    Attributes:
+        rows: The number of rows that were audited.
+        issues: For each issue, the ids of the rows that have it, the most suspect first.
+        folder: Where audit.csv and audit.html are.
+    """
 
     rows: int
     issues: dict[str, list[str]]
@@ -49,10 +55,30 @@ class Audit(Printed):
 
     @property
     def summary(self) -> str:
-        return f"Of {self.rows:,} rows, {', '.join(f'{name}: {len(ids):,}' for name, ids in self.issues.items())}."
+        """One sentence that counts the rows with each issue."""
+        counts = ", ".join(f"{issue}: {len(ids):,}" for issue, ids in self.issues.items())
+        return f"Of {self.rows:,} rows, {counts}."
 
     def __str__(self) -> str:
         return f"{self.summary}\nThe list and its page are in {self.folder}."
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """For each row: the class that it has, the one that is suggested, the odds against its own, and its issues."""
+
+    labels: list[str]
+    suggested: list[str]
+    odds: np.ndarray
+    has_issue: dict[str, np.ndarray]
+
+    @property
+    def most_suspect_first(self) -> list[int]:
+        return np.argsort(-self.odds, kind="stable").tolist()
+
+    def rows_by_issue(self) -> dict[str, list[int]]:
+        order = self.most_suspect_first
+        return {issue: [row for row in order if has[row]] for issue, has in self.has_issue.items()}
 
 
 @workflow(DataOptions, without=("group_columns", "reverse"))
@@ -74,6 +100,15 @@ def audit(
         image_size: The side of its input in pixels (default: the model's own).
         overwrite: Replace an earlier audit there. What you typed in it is kept.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
+
+    Returns:
+        The ids of the rows with each issue, the most suspect first.
+
+    Example:
+        List the ten labels of a table that are most likely wrong::
+
+            found = audit("reviews.csv", output_dir="audit")
+            print(found.issues["likely wrong label"][:10])
     """
     data = DataOptions(dataset, **data_options)
     folder = Path(output_dir)
@@ -84,45 +119,61 @@ def audit(
         store = LabelStore(folder, AUDIT_SHEET, data.encoding)
         store.read_sheets()
         rows = data.load(split=False)["test"]
-        names = rows.features["label"].names
-        labels = np.array(read_column(rows, "label"))
+        findings = _find_issues(rows, data.split_seed, model, image_size, device)
+        write_audit_list(store, _listed_rows(rows, findings))
+
         ids = read_column(rows, "id")
-        if len(set(labels)) < 2:
-            raise ValueError("An audit needs rows of at least two classes.")
-        folds = assign_folds(rows, _FOLDS, data.split_seed)
-        features = _frozen_features(rows, model, image_size, device)
-
-        odds, suggested = suspect_labels(features, labels, folds)
-        has_issue = {
-            WRONG_LABEL: (suggested != labels) & (odds >= _LIKELY_WRONG),
-            COPIES_DISAGREE: _copies_disagree(rows, labels),
-            OUTLIER: find_outliers(features),
-        }
-        order = np.argsort(-odds, kind="stable").tolist()
-        rows_with = {issue: [row for row in order if has[row]] for issue, has in has_issue.items()}
-        result = Audit(len(rows), {issue: [ids[row] for row in own] for issue, own in rows_with.items()}, folder)
-
-        fingerprints = fingerprints_of(rows)
-        listed = {
-            RowKey(ids[row], fingerprints[row].content): {
-                "label": names[labels[row]],
-                "suggested": names[suggested[row]],
-                "issue": "; ".join(issue for issue, has in has_issue.items() if has[row]),
-                "suspicion": round(float(odds[row]), 3),
-            }
-            for row in order
-        }
-        write_audit_list(store, listed)
-
-        def card(row: int) -> dict[str, str]:
-            caption = f"labelled {names[labels[row]]}, suggested {names[suggested[row]]}"
-            return {"id": ids[row], "caption": caption, **preview(rows, row)}
-
-        galleries = {issue.capitalize(): [*map(card, own[:_SHOWN_PER_ISSUE])] for issue, own in rows_with.items()}
+        issues = {issue: [ids[row] for row in own] for issue, own in findings.rows_by_issue().items()}
+        result = Audit(len(rows), issues, folder)
         title = f"Audit of {Path(data.name).absolute().name}"
+        galleries = _galleries(rows, findings)
         with staged_files(folder, PAGE_FILE, overwrite=overwrite) as staging:
             write_listing(staging / PAGE_FILE, title, [result.summary, _ADVICE], is_alarm=False, galleries=galleries)
     return result
+
+
+def _find_issues(rows: Any, seed: int, model: str | None, image_size: int | None, device: Any) -> _Findings:
+    names = rows.features["label"].names
+    labels = np.array(read_column(rows, "label"))
+    if len(set(labels)) < 2:
+        raise ValueError("An audit needs rows of at least two classes.")
+    folds = assign_folds(rows, _FOLDS, seed)
+    features = _frozen_features(rows, model, image_size, device)
+    odds, suggested = suspect_labels(features, labels, folds)
+    has_issue = {
+        WRONG_LABEL: (suggested != labels) & (odds >= _LIKELY_WRONG),
+        COPIES_DISAGREE: _copies_disagree(rows, labels),
+        OUTLIER: find_outliers(features),
+    }
+    return _Findings([names[rank] for rank in labels], [names[rank] for rank in suggested], odds, has_issue)
+
+
+def _listed_rows(rows: Any, findings: _Findings) -> dict[RowKey, dict[str, Any]]:
+    """The cells of audit.csv."""
+    ids = read_column(rows, "id")
+    fingerprints = fingerprints_of(rows)
+    listed = {}
+    for row in findings.most_suspect_first:
+        listed[RowKey(ids[row], fingerprints[row].content)] = {
+            "label": findings.labels[row],
+            "suggested": findings.suggested[row],
+            "issue": "; ".join(issue for issue, has in findings.has_issue.items() if has[row]),
+            "suspicion": round(float(findings.odds[row]), 3),
+        }
+    return listed
+
+
+def _galleries(rows: Any, findings: _Findings) -> dict[str, list[dict[str, str]]]:
+    """For each issue, a card for each of its most suspect rows."""
+    ids = read_column(rows, "id")
+    galleries = {}
+    for issue, own in findings.rows_by_issue().items():
+        cards = []
+        for row in own[:_SHOWN_PER_ISSUE]:
+            caption = f"labelled {findings.labels[row]}, suggested {findings.suggested[row]}"
+            cards.append({"id": ids[row], "caption": caption, **preview(rows, row)})
+        galleries[issue.capitalize()] = cards
+    return galleries
 
 
 def _frozen_features(rows: Any, model: str | None, image_size: int | None, device: Any) -> np.ndarray:

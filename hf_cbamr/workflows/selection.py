@@ -20,11 +20,12 @@ from ..ranker.kept_budget import kept_budget
 from ..ranker.ranker import Ranker, open_ranker
 from ..report.table import wrapped
 from ..scorers.scorer import BATCH_SIZE
-from ..selection.certifying import RANKER_FOLDER, certify_from_pool
+from ..selection.certifying import RANKER_FOLDER, Progress, certify_from_pool, classes_as_typed
 from ..selection.pool import Pool
 from ..selection.session import PAGE_FILE, Session, how_to_label
 from ..signatures import Names, PathLike, Rates, workflow
 
+_LEAST_ROWS = 4
 _LEAST_CAP = 20
 
 
@@ -38,6 +39,7 @@ class Selection(Printed):
         asked: The number of rows in it.
         likely_needed: About how many more labels will be asked for after these; None if that is not known yet.
         results: The evidence of the certified ranker, once there is one.
+        message: What to do next, while rows wait for a label.
     """
 
     sheet: Path
@@ -49,6 +51,7 @@ class Selection(Printed):
 
     @property
     def ranker(self) -> Ranker | None:
+        """The certified ranker, once there is one."""
         return self.results.ranker if self.results else None
 
     def __str__(self) -> str:
@@ -95,19 +98,23 @@ def select(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
+
+    Returns:
+        The sheet and the ids that wait for a label, or in the end the certified ranker and its results.
+
+    Example:
+        Run the first call again after each round of labelling, until there is a ranker::
+
+            selection = select("scores.csv", labels=["fine", "toxic"], fpr=0.01, output_dir="labelling")
+            if selection.ranker is None:
+                print(f"Label {len(selection.to_label)} rows in {selection.sheet}.")
     """
-    if (fpr is None) == (rows is None) or (rows is None and ranker is None):
-        raise ValueError("Give a ranker and --fpr to certify it, or else --rows to get rows for a training.")
-    if (rows is not None and rows < 4) or (max_labels is not None and max_labels < _LEAST_CAP):
-        raise ValueError(f"--rows must be at least 4, and --max_labels at least {_LEAST_CAP}.")
-    if (dataset is None) != is_table(ranker):
-        raise ValueError(
-            "Name the unlabelled pool once: with --dataset, or as a table of scores in the ranker's place."
-        )
+    _check_request(ranker, dataset, fpr, rows, max_labels)
     data = DataOptions(dataset, **data_options)
     folder = Path(output_dir)
-    is_model = ranker is not None and not is_table(ranker)
-    loaded = copy.copy(open_ranker(ranker, revision=revision, device=device)) if is_model else None
+    loaded = None
+    if ranker is not None and not is_table(ranker):
+        loaded = copy.copy(open_ranker(ranker, revision=revision, device=device))
     has_scores = is_table(ranker) or (loaded is not None and loaded.scorer.modality == "scores")
     given = {
         "max_labels": max_labels,
@@ -121,52 +128,104 @@ def select(
         "batch_size": batch_size != BATCH_SIZE,
         "rows_are_new": rows_are_new,
     }
-    unused = {
-        "with --rows": ["max_labels", "cuts", "confidence", "fnr", "certify_each", "bins"] if rows else [],
-        "with --fpr": [] if rows else ["group_columns"],
-        "without a table of scores": [] if has_scores else ["score_columns"],
-        "without a model": ["revision", "device", "batch_size", "rows_are_new"] if has_scores or not loaded else [],
-    }
-    warn_of_unused([*data_options, *(name for name, value in given.items() if value)], unused)
-    how: dict[str, Any] = {"rows_are_new": rows_are_new, "batch_size": batch_size}
-    old = loaded.calibration if loaded else None
-    if not rows:
-        _refuse_what_cannot_be_kept(loaded, fnr, certify_each)
+    given_names = [*data_options, *(name for name, value in given.items() if value)]
+    warn_of_unused(given_names, _unused_options(bool(rows), has_scores=has_scores, has_ranker=loaded is not None))
+    if has_scores and (rows or not (loaded or data.labels)):
+        raise ValueError("A table of scores is certified with --fpr, and its classes are named with --labels.")
+    if loaded and not has_scores:
+        data = in_classes_of(loaded, data)
+    if rows:
+        with writing_to(folder):
+            return _ask_for_training_rows(loaded, rows, data, folder, rows_are_new, batch_size)
 
+    _refuse_what_cannot_be_kept(loaded, fnr, certify_each)
+    old_calibration = loaded.calibration if loaded else None
     with writing_to(folder):
         if has_scores:
-            if rows or not (loaded or data.labels):
-                raise ValueError("A table of scores is certified with --fpr, and its classes are named with --labels.")
             data = data if loaded else replace(data, dataset=ranker)
             loaded, table = open_score_table(data, score_columns, loaded, labelled=False)
             pool = Pool.of_scores(table, data.split_seed)
         else:
-            data = in_classes_of(loaded, data) if loaded else data
-            pool = Pool.of_inputs(data, loaded, "train" if rows else "certify")
-        classes = _classes_as_typed(loaded) if loaded else data.labels
-        if rows:
-            from ..selection.teaching import select_for_training
-
-            session, files = select_for_training(loaded, pool, rows, data, folder, **how)
-            session.save(classes, files)
-            then = f"Then train on it with `hf-cbamr train --dataset {folder / SHEET_FILE}`."
-            return _waiting(session, classes, then, None)
-
+            pool = Pool.of_inputs(data, loaded, "certify")
         assert loaded
         read_by_windows(loaded)
-        budget = kept_budget(old, loaded.labels, fpr=fpr, fnr=0, cuts=cuts, confidence=confidence)
-        session, likely_needed, results = certify_from_pool(
-            loaded, pool, budget, data, folder, max_labels=max_labels or math.inf, **how
+        budget = kept_budget(old_calibration, loaded.labels, fpr=fpr, fnr=0, cuts=cuts, confidence=confidence)
+        progress = certify_from_pool(
+            loaded,
+            pool,
+            budget,
+            data,
+            folder,
+            max_labels=max_labels or math.inf,
+            rows_are_new=rows_are_new,
+            batch_size=batch_size,
         )
-        used = session.labels
-        session.save(classes)
-    if results is None:
-        later = "" if likely_needed is None else f" After these, about {likely_needed:,} more are likely to be needed."
-        return _waiting(session, classes, f"Then run this command again.{later}", likely_needed)
-    if session.labels != used:
-        warnings.warn("Labels were saved while this ran. They are kept: run it again to use them.", stacklevel=2)
-    results = replace(results, footer=f"Wrote the ranker to {folder / RANKER_FOLDER}.")
-    return Selection(folder / SHEET_FILE, [], len(session.state.asked), 0, results, "")
+        return _finish_round(progress, classes_as_typed(loaded))
+
+
+def _check_request(ranker: Any, dataset: Any, fpr: Rates | None, rows: int | None, max_labels: int | None) -> None:
+    is_to_certify = fpr is not None and rows is None and ranker is not None
+    is_to_train = rows is not None and fpr is None
+    if not (is_to_certify or is_to_train):
+        raise ValueError("Give a ranker and --fpr to certify it, or else --rows to get rows for a training.")
+    if (rows is not None and rows < _LEAST_ROWS) or (max_labels is not None and max_labels < _LEAST_CAP):
+        raise ValueError(f"--rows must be at least {_LEAST_ROWS}, and --max_labels at least {_LEAST_CAP}.")
+    has_dataset = dataset is not None
+    if has_dataset == is_table(ranker):
+        raise ValueError(
+            "Name the unlabelled pool once: with --dataset, or as a table of scores in the ranker's place."
+        )
+
+
+def _unused_options(is_to_train: bool, *, has_scores: bool, has_ranker: bool) -> dict[str, list[str]]:
+    """The options that would have no effect, by the reason."""
+    unused = {}
+    if is_to_train:
+        unused["with --rows"] = ["max_labels", "cuts", "confidence", "fnr", "certify_each", "bins"]
+    else:
+        unused["with --fpr"] = ["group_columns"]
+    if not has_scores:
+        unused["without a table of scores"] = ["score_columns"]
+    if has_scores or not has_ranker:
+        unused["without a model"] = ["revision", "device", "batch_size", "rows_are_new"]
+    return unused
+
+
+def _ask_for_training_rows(
+    ranker: Ranker | None, count: int, data: DataOptions, folder: Path, rows_are_new: bool, batch_size: int
+) -> Selection:
+    from ..selection.teaching import select_for_training
+
+    pool = Pool.of_inputs(data, ranker, "train")
+    session, files = select_for_training(
+        ranker, pool, count, data, folder, rows_are_new=rows_are_new, batch_size=batch_size
+    )
+    classes = classes_as_typed(ranker) if ranker else data.labels
+    session.save(classes, files)
+    then = f"Then train on it with `hf-cbamr train --dataset {folder / SHEET_FILE}`."
+    return _waiting(session, classes, then, likely_needed=None)
+
+
+def _finish_round(progress: Progress, classes: list[str]) -> Selection:
+    """Save a round of certifying, and say where it stands."""
+    session = progress.session
+    labels_used = session.labels
+    session.save(classes)
+    if progress.results is None:
+        then = "Then run this command again."
+        if progress.likely_needed is not None:
+            then += f" After these, about {progress.likely_needed:,} more are likely to be needed."
+        return _waiting(session, classes, then, progress.likely_needed)
+    if session.labels != labels_used:
+        warnings.warn("Labels were saved while this ran. They are kept: run it again to use them.", stacklevel=3)
+    return Selection(
+        sheet=session.folder / SHEET_FILE,
+        to_label=[],
+        asked=len(session.state.asked),
+        likely_needed=0,
+        results=replace(progress.results, footer=f"Wrote the ranker to {session.folder / RANKER_FOLDER}."),
+        message="",
+    )
 
 
 def _refuse_what_cannot_be_kept(ranker: Ranker | None, fnr: float | None, certify_each: str | None) -> None:
@@ -191,10 +250,6 @@ def _refuse_what_cannot_be_kept(ranker: Ranker | None, fnr: float | None, certif
         )
 
 
-def _classes_as_typed(ranker: Ranker) -> list[str]:
-    return ranker.labels[::-1] if ranker.manifest.reverse else ranker.labels
-
-
 def _waiting(session: Session, classes: Any, then: str, likely_needed: int | None) -> Selection:
     sheet = session.folder / SHEET_FILE
     page = session.folder / PAGE_FILE
@@ -203,4 +258,5 @@ def _waiting(session: Session, classes: Any, then: str, likely_needed: int | Non
     sentences = [f"{len(waiting):,} of the {asked:,} rows in {sheet} wait for a label.", how_to_label(classes)]
     if page.exists():
         sentences.append(f"{page} shows the images.")
-    return Selection(sheet, waiting, asked, likely_needed, None, " ".join([*sentences, then]))
+    sentences.append(then)
+    return Selection(sheet, waiting, asked, likely_needed, results=None, message=" ".join(sentences))

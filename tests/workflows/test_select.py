@@ -165,6 +165,7 @@ def test_images_get_a_page_and_learnt_rows_are_never_asked_for(run, splits, tmp_
     assert barred < truth.keys() and barred.isdisjoint(row["id"] for row in read_csv(done.sheet))
     ranker = Ranker.from_pretrained(tmp_path / "d/ranker")
     assert ranker.calibration.basis == "checked" and ranker.calibration.margin > 0 and ranker.results.outcome is None
+    assert Ranker.from_pretrained(run).results.ranking and ranker.results.ranking is None, "it was of other rows"
 
     (run / "_seen_rows.npz").unlink(), (run / "splits.csv").unlink()
     with pytest.raises(ValueError, match="--rows_are_new"):

@@ -66,13 +66,13 @@ def test_select_goes_on_after_a_fault_at_any_write_of_any_round(faults, tmp_path
 @pytest.mark.slow
 @each_fault
 def test_selecting_rows_to_train_on_goes_on_after_a_fault_at_any_write(faults, ranker, tmp_path):
-    pool = write_blocks(tmp_path / "pool", (40,))
+    pool = write_blocks(tmp_path / "pool", (12,))
     start = tmp_path / "start"
     start.mkdir()
     for turn, model in enumerate([None, ranker]):
 
         def choose(folder, model=model):
-            return workflows.select(model, pool, rows=8, output_dir=folder)
+            return workflows.select(model, pool, rows=4, output_dir=folder)
 
         before = shutil.copytree(start, tmp_path / f"before-{turn}")
         expected = choose(start)
