@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from hf_cbamr import compute_metrics, tpr_at_fpr
+from hf_cbamr import compute_metrics, cut_scores, tpr_at_fpr
 from hf_cbamr.evaluate_module import metric_class
 from hf_cbamr.fairness import auc_gap, fairness_summary, plot_group_roc
 from hf_cbamr.metrics import calibrate, multipartite_auc, partial_auc, tpr_interval
@@ -52,11 +52,42 @@ def test_the_functions_refuse_them_and_name_the_fix(num_classes, anchor):
             function(labels, logits)
 
 
-def test_cut_scores_without_the_highest_class_stay_cut_scores():
-    labels = np.arange(600) % 3
-    scores = np.random.default_rng(0).normal(2 * labels[:, None], size=(600, 3))
+@pytest.mark.parametrize("num_rows", [30, 600])
+def test_cut_scores_without_the_highest_class_are_not_taken_for_logits(num_rows):
+    labels = np.arange(num_rows) % 3
+    scores = np.random.default_rng(0).normal(2 * labels[:, None], size=(num_rows, 3))
+    metric = metric_class()(fpr=0.2, keep_in_memory=True)
+    with pytest.raises(ValueError, match="num_classes=4 if it has one per cut"):
+        metric.compute(predictions=scores, references=labels)
+    with pytest.warns(UserWarning, match="no positives"):
+        result = metric.compute(predictions=scores, references=labels, num_classes=4)
+    assert result["tpr_at_fpr"] == tpr_at_fpr(labels, scores[:, :2], 0.2).tpr
+
+
+@pytest.mark.parametrize("skill", [0, 0.3, -1, -3])
+@pytest.mark.parametrize("num_classes", [2, 3])
+def test_the_metric_reads_a_poor_models_logits_as_logits(num_classes, skill):
+    labels = np.arange(90) % num_classes
+    metric = metric_class()(fpr=0.1, keep_in_memory=True)
+    for seed in range(10):
+        logits = np.random.default_rng(seed).normal(skill * np.eye(num_classes)[labels])
+        result = metric.compute(predictions=logits, references=labels)
+        assert result["cut_tpr"] == tpr_at_fpr(labels, cut_scores(logits), 0.1).cut_tpr.tolist()
+
+
+@pytest.mark.parametrize("highest", [2, 3])
+def test_the_metric_refuses_references_that_may_count_from_one(highest):
+    labels, logits = classifier(3, "mean")
+    rows = labels < highest
     metric = metric_class()(fpr=0.05, keep_in_memory=True)
-    with pytest.warns(UserWarning, match="no class above|no positives"):
-        for options in ({}, {"num_classes": 4}):
-            result = metric.compute(predictions=scores, references=labels, **options)
-            assert result["tpr_at_fpr"] == tpr_at_fpr(labels, scores[:, :2], 0.05).tpr
+    with pytest.raises(ValueError, match="number the classes from 0"):
+        metric.compute(predictions=logits[rows], references=labels[rows] + 1)
+
+
+def test_num_classes_says_that_the_lowest_class_is_only_absent():
+    labels, logits = classifier(3, "mean")
+    rows = labels > 0
+    metric = metric_class()(fpr=0.05, num_classes=3, keep_in_memory=True)
+    with pytest.warns(UserWarning, match="no negatives"):
+        result = metric.compute(predictions=logits[rows], references=labels[rows])
+    assert result["tpr_at_fpr"] == tpr_at_fpr(labels[rows] - 1, cut_scores(logits[rows])[:, 1], 0.05).tpr

@@ -24,7 +24,7 @@ Args:
     references: Class indices in rank order, from 0.
     fpr: The false positive rate, strictly between 0 and 1, or a list of them. Default 0.01.
     cut_weights: The weight of each cut in the mean. Default equal.
-    num_classes: The number of classes, for when the highest are absent from `references`.
+    num_classes: The number of classes, for when the lowest or the highest are absent from `references`.
 Returns:
     tpr_at_fpr: The mean over the cuts that have both negatives and positives.
     cut_tpr, cut_fpr, thresholds: One entry per cut, NaN where it is undefined.
@@ -43,6 +43,8 @@ _HARD_LABELS = (
     "the scores."
 )
 _OPTIONS = {"fpr": 0.01, "cut_weights": None, "num_classes": None}
+# A correlation of this many standard errors is not chance.
+_CLEAR_CORRELATION = 3
 
 
 def _check_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -63,15 +65,40 @@ def _as_stored(values: np.ndarray) -> np.ndarray:
 
 
 def _has_a_column_per_class(scores: np.ndarray, labels: np.ndarray, num_classes: int | None) -> bool:
+    """The shapes decide, so that a poor model is read as a good one is. Where they may mislead, this raises."""
     if scores.ndim == 1:
         return False
     columns = scores.shape[1]
     if num_classes is not None:
         return columns == num_classes
+    how_to_say = (
+        f"Pass num_classes={columns} if predictions has a column per class, or num_classes={columns + 1} if it has one "
+        "per cut."
+    )
+    if labels.min() > 0:
+        raise ValueError(
+            "references has no class 0. If they count from 1, number the classes from 0. Or is class 0 only absent? "
+            f"{how_to_say}"
+        )
     if columns <= labels.max():
         return False
-    # They may still be cut scores, of rows that lack the highest class.
-    return are_probabilities(scores) or not rank_as_cuts(labels, check_scores(scores))
+    if not are_probabilities(scores) and _look_like_cut_scores(check_scores(scores), labels):
+        raise ValueError(
+            f"predictions has {columns} columns, like the logits of {columns} classes, but they rise together, like "
+            f"the scores of {columns} cuts on rows that lack the highest class. {how_to_say}"
+        )
+    return True
+
+
+def _look_like_cut_scores(scores: np.ndarray, labels: np.ndarray) -> bool:
+    """Cut scores all rise with the class. The logits of a model that guesses, or that has it backwards, do not."""
+    if not rank_as_cuts(labels, scores):
+        return False
+    _, levels = np.unique(np.mean(scores, axis=1), return_inverse=True)
+    if levels.max() == 0:
+        return False
+    correlation = np.corrcoef(levels, labels)[0, 1]
+    return bool(correlation * np.sqrt(len(labels)) > _CLEAR_CORRELATION)
 
 
 class TprAtFpr(evaluate.Metric):

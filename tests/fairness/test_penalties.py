@@ -146,7 +146,7 @@ def test_small_batches_close_the_gap_at_a_low_fpr():
 def test_mistakes_are_named():
     settings = {"num_classes": 3, "num_groups": 2, "fpr": 0.1, "weight": 1}
     for message, kind, change in [
-        ("Choose from roc, intra_group", "parity", {}),
+        ("Choose from roc, auc, intra_group", "parity", {}),
         ("two groups", "roc", {"num_groups": 1}),
         ("weight", "xauc", {"weight": -1}),
         ("between 0 and 1", "roc", {"fpr": 3}),
