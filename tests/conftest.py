@@ -60,5 +60,12 @@ def text_ranker(tmp_path):
     return tiny_ranker("text", tmp_path)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Otherwise every collection of garbage walks through all that torch and transformers have imported.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Otherwise every collection of garbage walks through all that torch and transformers have imported."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -106,7 +106,9 @@ def test_a_large_table_is_read_in_pieces_with_the_same_result(name, encoding, tm
     ("header", "flags"), [("text", []), ("words", ["--input_column", "words"]), ("n,review", []), ("id,Text", [])]
 )
 def test_a_text_that_looks_like_a_header_or_a_total_is_still_an_input(header, flags, text_run, tmp_path, capsys):
-    texts, first = ["review", "Text", "text", "words", "", "Total"], ["n", "id", "id", "2", "1", "3"]
+    """Only the other cells of its row could show that it is none: all of the header again, or a column's sum."""
+    texts = ["review", "Text", "text", "words", "", "Total"]
+    first = ["id", "n", "7", "2", "1", "3"]
     lines = [f'{one},"{text}"' if "," in header else f'"{text}"' for one, text in zip(first, texts, strict=True)]
     (tmp_path / "t.csv").write_text("\n".join([header, *lines]))
     with pytest.raises(SystemExit):  # for the empty one, which has a row with an error

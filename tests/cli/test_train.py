@@ -2,14 +2,13 @@ import json
 import re
 import runpy
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from support.children import exit_status, start_python
 from support.tiny import LABELS, save_base_model, text_rows, write_photos
 
 from hf_cbamr import Ranker, tpr_at_fpr, workflows
@@ -184,9 +183,9 @@ def test_a_killed_run_resumes_from_its_last_whole_checkpoint(small, tmp_path, ca
     small += ["--allow_uncertified"]
     killed = [*small, "--output_dir", str(tmp_path / "killed")]
     for moment, start in (("save", "the start"), ("step", "checkpoint-5")):
-        command = [sys.executable, "-c", KILLED_RUN, moment, *killed, "--resume_from_checkpoint"]
-        result = subprocess.run(command, capture_output=True, text=True)
-        assert result.returncode == -signal.SIGKILL and start in result.stderr, result.stderr[-3000:]
+        log = tmp_path / f"{moment}.log"
+        child = start_python("-c", KILLED_RUN, moment, *killed, "--resume_from_checkpoint", log=log)
+        assert exit_status(child) == -signal.SIGKILL and start in log.read_text(), log.read_text()[-3000:]
 
     assert "--resume_from_checkpoint" in failure(killed, capsys)
     assert "digest" in failure([*killed, "--resume_from_checkpoint", "--split_seed", "1"], capsys)

@@ -1,16 +1,13 @@
 """Two machines on loopback, with no folder and no cache in common."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
+from support.children import exit_status, start_python
 
 from hf_cbamr import Ranker
 
@@ -22,18 +19,12 @@ def folders(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
     common |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": ""}
-    common["PYTHONPATH"] = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
-    folders, nodes = [tmp_path_factory.mktemp("node") for _ in range(2)], []
-    try:
-        for rank, folder in enumerate(folders):
-            own = os.environ | common | {"RANK": str(rank), "HF_CBAMR_CACHE": str(folder / "cache")}
-            with (folder / "log").open("w") as log:
-                command = [sys.executable, "-m", "support.nodes"]
-                nodes.append(subprocess.Popen(command, cwd=folder, env=own, stdout=log, stderr=log))
-        assert [node.wait(400) for node in nodes] == [0, 0], [(one / "log").read_text()[-3000:] for one in folders]
-    finally:
-        for node in nodes:
-            node.kill()
+    folders = [tmp_path_factory.mktemp("node") for _ in range(2)]
+    nodes = []
+    for rank, folder in enumerate(folders):
+        own = common | {"RANK": str(rank), "HF_CBAMR_CACHE": str(folder / "cache")}
+        nodes.append(start_python("-m", "support.nodes", log=folder / "log", cwd=folder, env=own))
+    assert [exit_status(node) for node in nodes] == [0, 0], [(one / "log").read_text()[-3000:] for one in folders]
     return folders
 
 
