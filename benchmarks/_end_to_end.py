@@ -158,8 +158,14 @@ class Contest:
         table = self._frame()
         given = self.folder / "parts.csv"
         output = self.folder / "probabilities.npz"
-        for part in ("train", "validation", "calibration", "hidden"):
-            table.loc[getattr(self, part), "part"] = part
+        parts = {
+            "train": self.train,
+            "validation": self.validation,
+            "calibration": self.calibration,
+            "hidden": self.hidden,
+        }
+        for name, rows in parts.items():
+            table.loc[rows, "part"] = name
         table.to_csv(given, index=False)
         script = Path(__file__).with_name("_autogluon.py")
         seconds = str(60 * self.minutes)

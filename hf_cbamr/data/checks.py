@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,8 @@ from filelock import FileLock
 from pyarrow import feather
 from tqdm.auto import tqdm
 
-from ..modalities.fingerprints import SKETCH_SIDE, Fingerprint, digest, of_image, of_text
-from ..modalities.images import decode_image
+from ..modalities.fingerprints import Fingerprint, digest
+from ..modalities.modality import IMAGE, TEXT, Modality
 from .cache import cache_entry, read_entry, write_entry
 from .files import file_stamp, shared_folders
 from .rows import Listing, Row, some_of
@@ -92,7 +93,7 @@ def _report_unreadable(problems: list[str], listing: Listing, skip_unreadable: b
 def _inspect_listing(listing: Listing) -> list[Finding]:
     inputs: list[Any] = [row.input for row in listing.rows]
     if listing.modality == "text":
-        return [_inspect_text(text, row.text_pair) for text, row in zip(inputs, listing.rows, strict=True)]
+        return [_inspect(TEXT, (text, row.text_pair)) for text, row in zip(inputs, listing.rows, strict=True)]
     if listing.stored_images is None:
         return _inspect_files(inputs)
     chunks = (chunk["image"] for chunk in listing.stored_images.iter(_CHUNK))
@@ -102,7 +103,7 @@ def _inspect_listing(listing: Listing) -> list[Finding]:
 
 def _inspect_text_columns(dataset: "Dataset") -> list[Finding]:
     columns = [read_column(dataset, name) for name in ("text", "text_pair") if name in dataset.column_names]
-    return [_inspect_text(*texts) for texts in zip(*columns, strict=True)]
+    return [_inspect(TEXT, texts) for texts in zip(*columns, strict=True)]
 
 
 def _inspect_image_column(dataset: "Dataset") -> list[Finding]:
@@ -127,35 +128,11 @@ def _path_of(image: Any) -> str:
     return ""
 
 
-def _bytes_of(image: Any) -> bytes | None:
-    """None unless the cell holds the image itself."""
-    if isinstance(image, dict):
-        return image.get("bytes")
-    return image if isinstance(image, bytes) else None
-
-
-def _inspect_text(text: str | None, text_pair: str | None = None) -> Finding:
-    if not text:
-        return ValueError("It is empty.")
-    if text_pair:
-        text = f"{text}\0{text_pair}"
+def _inspect(modality: Modality, item: Any) -> Finding:
     try:
-        return of_text(text)
-    except UnicodeEncodeError:
-        return ValueError("It holds half of a character, as when a text is cut inside an emoji.")
-
-
-def _inspect_image(image: Any) -> Finding:
-    content = _bytes_of(image)
-    path = _path_of(image)
-    if not (content or path):
-        return ValueError("It names no image.")
-    try:
-        decoded = decode_image(image, 4 * SKETCH_SIDE)
+        return modality.fingerprint(item)
     except ValueError as error:
         return ValueError(str(error))  # A fresh one: the traceback would keep the decoded pixels alive.
-    content = content or Path(path).read_bytes()
-    return of_image(digest(content), decoded)
 
 
 def _inspect_images(chunks: Iterable[Sequence[Any]], total: int) -> Iterator[Finding]:
@@ -163,7 +140,7 @@ def _inspect_images(chunks: Iterable[Sequence[Any]], total: int) -> Iterator[Fin
     progress = tqdm(total=total, desc="Checking images", unit="image", delay=2, leave=False)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress:
         for chunk in chunks:
-            yield from pool.map(_inspect_image, chunk)
+            yield from pool.map(partial(_inspect, IMAGE), chunk)
             progress.update(len(chunk))
 
 

@@ -67,7 +67,7 @@ def compare(
 
     Example:
         ```python
-        comparison = compare("elpv", losses=["fh", "cbamr"], sweep=["sigma=0.1,0.5"], output_dir="runs/losses")
+        comparison = compare("elpv", losses=["fh", "cbamr"], frozen=True, output_dir="runs/losses")
         print(comparison)
         ```
     """

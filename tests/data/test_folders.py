@@ -6,8 +6,8 @@ from datasets import ClassLabel, Image
 from support.pictures import labels_of, rows_of, write_classes, write_picture
 
 from hf_cbamr import load_data
-from hf_cbamr.data import checks
 from hf_cbamr.data.cache import cache_dir
+from hf_cbamr.modalities import modality
 
 GRADES = ["none", "mild", "severe"]
 
@@ -57,8 +57,9 @@ def test_added_and_changed_files_are_noticed_and_only_they_are_read(photos, monk
     before = rows_of(load_data(photos, labels=GRADES), "subject")
     added = write_picture(photos / "mild" / "day 2" / "Ärger 写真.JPG")
     changed = write_picture(photos / "none" / "0.jpg", size=(16, 16))
-    opened, open_image = [], checks.decode_image
-    monkeypatch.setattr(checks, "decode_image", lambda image, min_size: open_image(opened.append(image) or image))
+    opened = []
+    open_image = modality.decode_image
+    monkeypatch.setattr(modality, "decode_image", lambda image, min_size: open_image(opened.append(image) or image))
     after = rows_of(load_data(photos, labels=GRADES), "subject")
     assert sorted(opened) == [str(added), str(changed)]
     assert {name for name in after if after[name] != before.get(name)} == {"mild/day 2/Ärger 写真.JPG", "none/0.jpg"}
