@@ -13,9 +13,13 @@ ALARM_STATUS = 3
 
 def _call(workflow: Callable[..., Any], argv: list[str]) -> Any:
     options = given_options(parser_for(workflow).parse_intermixed_args(argv))
-    positional = [options.pop("ranker"), *options.pop("inputs")] if "inputs" in options else []
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+    positional = []
+    if "inputs" in options:
+        positional = [options.pop("ranker"), *options.pop("inputs")]
+    has_several_processes = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
+    if not has_several_processes:
         return workflow(*positional, **options)
+
     from ..models.devices import start_processes
     from ..scorers.shared_scoring import on_first_process
 
@@ -43,14 +47,17 @@ def train(argv: list[str], preset: str | None = None) -> None:
     options = parse_training(workflows.train, argv)
     if "time_budget" not in options:  # which only auto has
         options.setdefault("preset", preset)
-    if results := workflows.train(**options):
+    results = workflows.train(**options)
+    if results:
         print(results)
 
 
 def compare(argv: list[str]) -> None:
     from .train_flags import parse_training
 
-    if comparison := workflows.compare(**parse_training(workflows.compare, argv)):
+    options = parse_training(workflows.compare, argv)
+    comparison = workflows.compare(**options)
+    if comparison:
         print(comparison)
 
 
@@ -59,7 +66,8 @@ def calibrate(argv: list[str]) -> None:
 
 
 def evaluate(argv: list[str]) -> None:
-    print(results := _call(workflows.evaluate, argv))
+    results = _call(workflows.evaluate, argv)
+    print(results)
     if "--require_better" in argv and not results.gate.is_better:
         raise SystemExit(ALARM_STATUS)
 
@@ -82,8 +90,11 @@ def serve(argv: list[str]) -> None:
 
 def monitor(argv: list[str]) -> None:
     run = _call(workflows.monitor, argv)
-    counts = f"{run['rows']:,} new inputs, {run['audited']:,} new labels."
-    print(*(f"ALARM: {alarm}" for alarm in run["alarms"]), counts, *run["notes"], sep="\n")
+    for alarm in run["alarms"]:
+        print(f"ALARM: {alarm}")
+    print(f"{run['rows']:,} new inputs, {run['audited']:,} new labels.")
+    for note in run["notes"]:
+        print(note)
     if run["alarms"]:
         raise SystemExit(ALARM_STATUS)
 
@@ -92,27 +103,41 @@ def push(argv: list[str]) -> None:
     from ..artifacts.push import push_space
     from ..evaluate_module import NAME, space_files
 
+    arguments = _parse_push(argv)
+    if arguments.metric:
+        url = push_space(space_files(), f"{NAME}.py", arguments.metric, private=arguments.private)
+    else:
+        url = workflows.push(arguments.folder, arguments.repo_id, private=arguments.private)
+    print(f"Pushed to {url}")
+
+
+def _parse_push(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="hf-cbamr push",
         usage="%(prog)s FOLDER REPO_ID [--public]\n       %(prog)s --metric REPO_ID [--public]",
         description="Upload a ranker or a verifier with its card, or the metric as a Space, to the Hugging Face Hub.",
         epilog="The token comes from `hf auth login` or HF_TOKEN.",
     )
-    add = parser.add_argument
-    add("folder", nargs="?", help="A finished run. Its checkpoints, predictions and report stay on this machine.")
-    add("repo_id", nargs="?", help="owner/name, which is created if it does not exist.")
-    add("--metric", metavar="REPO_ID", help="Upload the tpr_at_fpr module for `evaluate.load(REPO_ID)` instead.")
-    shown = parser.add_mutually_exclusive_group().add_argument
-    shown("--public", dest="private", action="store_false", default=None, help="Create it public (default: private).")
-    shown("--private", action="store_true", default=None, help="Also refuse a repository that exists and is public.")
+    parser.add_argument(
+        "folder", nargs="?", help="A finished run. Its checkpoints, predictions and report stay on this machine."
+    )
+    parser.add_argument("repo_id", nargs="?", help="owner/name, which is created if it does not exist.")
+    parser.add_argument(
+        "--metric", metavar="REPO_ID", help="Upload the tpr_at_fpr module for `evaluate.load(REPO_ID)` instead."
+    )
+    visibility = parser.add_mutually_exclusive_group()
+    visibility.add_argument(
+        "--public", dest="private", action="store_false", default=None, help="Create it public (default: private)."
+    )
+    visibility.add_argument(
+        "--private", action="store_true", default=None, help="Also refuse a repository that exists and is public."
+    )
     arguments = parser.parse_intermixed_args(argv)
-    if not (arguments.folder is None if arguments.metric else arguments.repo_id):
+    names_ranker = not arguments.metric and arguments.repo_id
+    names_metric = arguments.metric and arguments.folder is None
+    if not (names_ranker or names_metric):
         parser.error("give either a folder and a repository, or --metric with a repository")
-    if arguments.metric:
-        url = push_space(space_files(), f"{NAME}.py", arguments.metric, private=arguments.private)
-    else:
-        url = workflows.push(arguments.folder, arguments.repo_id, private=arguments.private)
-    print(f"Pushed to {url}")
+    return arguments
 
 
 def register_metric(argv: list[str]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
 
 from ..signatures import alternatives, described
@@ -11,30 +12,59 @@ _LISTS_OF_NAMES = ("labels", "bins", "group_columns", "score_columns", "cuts")
 
 
 def parser_for(workflow: Callable[..., Any], *, without: Collection[str] = ()) -> argparse.ArgumentParser:
-    summary = (inspect.getdoc(workflow) or "").partition("\nArgs:")[0]
-    parser = argparse.ArgumentParser(f"hf-cbamr {workflow.__name__}", description=summary, allow_abbrev=False)
+    name = f"hf-cbamr {workflow.__name__}"
+    parser = argparse.ArgumentParser(name, description=summary_of(workflow), allow_abbrev=False)
     add_flags(parser, workflow, without)
     return parser
+
+
+def summary_of(workflow: Callable[..., Any]) -> str:
+    """Its docstring, up to the arguments."""
+    docstring = inspect.getdoc(workflow) or ""
+    return docstring.partition("\nArgs:")[0]
 
 
 def add_flags(parser: argparse.ArgumentParser, workflow: Callable[..., Any], without: Collection[str]) -> None:
     """Add an argument for each parameter. One that is not given is left out, so that its default is the workflow's."""
     own = described(workflow)
-    shared = {name: text for options in vars(workflow)["option_classes"] for name, text in described(options).items()}
-    data = parser.add_argument_group("data") if shared else parser
+    shared: dict[str, str] = {}
+    for options in workflow.option_classes:  # type: ignore[attr-defined]
+        shared |= described(options)
+    descriptions = shared | own
+    data_flags = parser.add_argument_group("data") if shared else parser
     for name, parameter in inspect.signature(workflow).parameters.items():
         if name in without or name.startswith("_"):
             continue
-        text, is_required = (shared | own)[name].replace("%", "%%"), parameter.default is parameter.empty
+        text = descriptions[name].replace("%", "%%")
         if parameter.kind != parameter.KEYWORD_ONLY and name != "dataset":
-            count = "*" if parameter.kind == parameter.VAR_POSITIONAL else None if is_required else "?"
-            parser.add_argument(name, nargs=count, help=text)
+            _add_positional(parser, parameter, text)
             continue
-        if parameter.default and not is_required:
-            shown = " ".join(map(str, parameter.default)) if isinstance(parameter.default, tuple) else parameter.default
-            text = f"{text.removesuffix('.')} (default: {shown})."
-        options: dict[str, Any] = _options_for(parameter.annotation) | {"help": text, "required": is_required}
-        (parser if name in own else data).add_argument(f"--{name}", default=argparse.SUPPRESS, **options)
+        group = parser if name in own else data_flags
+        group.add_argument(
+            f"--{name}",
+            default=argparse.SUPPRESS,
+            help=_with_default(text, parameter),
+            required=parameter.default is parameter.empty,
+            **_options_for(parameter.annotation),
+        )
+
+
+def _add_positional(parser: argparse.ArgumentParser, parameter: Parameter, text: str) -> None:
+    if parameter.kind == parameter.VAR_POSITIONAL:
+        parser.add_argument(parameter.name, nargs="*", help=text)
+    elif parameter.default is parameter.empty:
+        parser.add_argument(parameter.name, help=text)
+    else:
+        parser.add_argument(parameter.name, nargs="?", help=text)
+
+
+def _with_default(text: str, parameter: Parameter) -> str:
+    default = parameter.default
+    if default is parameter.empty or not default:
+        return text
+    if isinstance(default, tuple):
+        default = " ".join(map(str, default))
+    return f"{text.removesuffix('.')} (default: {default})."
 
 
 def given_options(namespace: argparse.Namespace) -> dict[str, Any]:
@@ -47,11 +77,22 @@ def given_options(namespace: argparse.Namespace) -> dict[str, Any]:
 
 
 def _options_for(annotation: Any) -> dict[str, Any]:
+    """How argparse reads a flag of this type."""
     kinds = alternatives(annotation)
     if bool in kinds:
         return {"action": "store_true"}
-    if choices := next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None):
-        return {"choices": choices}
-    items = next((alternatives(get_args(kind)[0]) for kind in kinds if get_origin(kind) is Sequence), None)
-    options: dict[str, Any] = {"type": next((kind for kind in (float, int) if kind in (items or kinds)), str)}
-    return options | ({"nargs": "+", "action": "extend" if items == (str,) else "store"} if items else {})
+    for kind in kinds:
+        if get_origin(kind) is Literal:
+            return {"choices": get_args(kind)}
+    for kind in kinds:
+        if get_origin(kind) is Sequence:
+            item_kinds = alternatives(get_args(kind)[0])
+            action = "extend" if item_kinds == (str,) else "store"
+            return {"type": _parser_of(item_kinds), "nargs": "+", "action": action}
+    return {"type": _parser_of(kinds)}
+
+
+def _parser_of(kinds: tuple[Any, ...]) -> type:
+    if float in kinds:
+        return float
+    return int if int in kinds else str

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -42,22 +43,11 @@ NAMES = [name for stage in COMMANDS.values() for name in stage]
 
 def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None) -> None:
     """Run a command; a mistake of the user's ends in its message. HF_CBAMR_DEBUG=1 brings the traceback back."""
-    logger, handler = logging.getLogger("hf_cbamr"), logging.StreamHandler()
-    if os.environ.get("RANK", "0") == "0":
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal lacks must not end a run
-    shown = set[str]()
-
-    def format_once(message: Warning | str, *details: Any, **more: Any) -> str:
-        is_new = str(message) not in shown
-        shown.add(str(message))
-        return f"warning: {message}\n" * is_new
-
-    format_warning, warnings.formatwarning = warnings.formatwarning, format_once
     try:
-        command(list(sys.argv[1:] if argv is None else argv))
+        with _logging_to_terminal(), _plain_warnings():
+            command(list(sys.argv[1:] if argv is None else argv))
     except (ValueError, OSError) as error:
         if os.environ.get("HF_CBAMR_DEBUG"):
             raise
@@ -65,24 +55,60 @@ def run(command: Callable[[list[str]], None], argv: Sequence[str] | None = None)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
-    finally:
-        logger.removeHandler(handler)
-        warnings.formatwarning = format_warning
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
-    stages = (
-        "\n".join([f"{stage}:", *(f"  {name:<16} {summary}" for name, summary in commands.items())])
-        for stage, commands in COMMANDS.items()
-    )
     parser = argparse.ArgumentParser(
         "hf-cbamr",
         usage="%(prog)s COMMAND [options]",
-        description="\n\n".join(["Grade ordered classes at a certified false positive rate.", *stages]),
+        description=_overview(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument("command", choices=NAMES, metavar="COMMAND", help=argparse.SUPPRESS)
     name = parser.parse_args(argv[:1]).command
-    run(getattr(import_module(f"{__package__}.commands"), name.replace("-", "_")), argv[1:])
+    commands = import_module(f"{__package__}.commands")
+    command = getattr(commands, name.replace("-", "_"))
+    run(command, argv[1:])
+
+
+def _overview() -> str:
+    lines = ["Grade ordered classes at a certified false positive rate."]
+    for stage, commands in COMMANDS.items():
+        lines += ["", f"{stage}:"]
+        lines += [f"  {name:<16} {summary}" for name, summary in commands.items()]
+    return "\n".join(lines)
+
+
+@contextmanager
+def _logging_to_terminal() -> Iterator[None]:
+    """Of several processes, only the first speaks."""
+    logger = logging.getLogger("hf_cbamr")
+    handler = logging.StreamHandler()
+    if os.environ.get("RANK", "0") == "0":
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Show each warning once, without its file and line."""
+    shown: set[str] = set()
+
+    def format_once(message: Warning | str, *details: Any, **more: Any) -> str:
+        if str(message) in shown:
+            return ""
+        shown.add(str(message))
+        return f"warning: {message}\n"
+
+    usual_format = warnings.formatwarning
+    warnings.formatwarning = format_once
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual_format

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from .flags import add_flags, given_options
+from .flags import add_flags, given_options, summary_of
 
 SHORT_HELP = """usage: hf-cbamr train --dataset DATASET [options]
 
@@ -35,12 +35,11 @@ options:
 def build_parser(workflow: Callable[..., Any]) -> argparse.ArgumentParser:
     from ..fitting.flags import settings_parser  # as slow to import as transformers
 
-    names, command = inspect.signature(workflow).parameters, workflow.__name__
     parser = settings_parser(
-        names,
-        prog=f"hf-cbamr {command}",
+        inspect.signature(workflow).parameters,
+        prog=f"hf-cbamr {workflow.__name__}",
         usage="%(prog)s --dataset DATASET [options]",
-        description=(inspect.getdoc(workflow) or "").partition("\nArgs:")[0],
+        description=summary_of(workflow),
         formatter_class=argparse.HelpFormatter,
     )
     add_flags(parser, workflow, without=[action.dest for action in parser._actions])
@@ -56,9 +55,11 @@ def parse_training(workflow: Callable[..., Any], argv: list[str]) -> dict[str, A
 
     parser = build_parser(workflow)
     options = given_options(parser.parse_args(argv))
-    if path := options.pop("config", None):
+    path = options.pop("config", None)
+    if path:
         in_file = _read_yaml(path)
-        if unknown := [name for name in in_file if f"--{name}" not in parser._option_string_actions]:
+        unknown = [name for name in in_file if f"--{name}" not in parser._option_string_actions]
+        if unknown:
             raise ValueError(
                 f"{path} has the unknown option {unknown[0]!r}. The names are those of `{parser.prog} --help-all`."
             )

@@ -35,8 +35,13 @@ def counts_subjects(calibration: Calibration, manifest: Manifest) -> bool:
     """A ranker that was calibrated without subjects promises a rate of rows, even if later rows name theirs."""
     if manifest.decide_per == "subject":
         return True
-    has_subjects = bool(manifest.subject_column) and not is_switched_off(manifest.subject_column)
-    return has_subjects and calibration.rate_per == "subject"
+    if calibration.rate_per == "row":
+        return False
+    if manifest.subject_column:
+        return not is_switched_off(manifest.subject_column)
+    # Repeated ids make subjects too. Among images and texts, so do mere copies, each of which is an error of its own.
+    rows_per_subject = manifest.reference.design_effect if manifest.reference else None
+    return manifest.modality == "scores" and rows_per_subject is not None and rows_per_subject > 1
 
 
 def compare_rankers(
@@ -125,11 +130,10 @@ def write_changes(path: Path, challenger: Shipped, baseline: Shipped, reverse: b
     rows = challenger[0]
     our_decisions = _named_decisions(challenger, reverse)
     their_decisions = _named_decisions(baseline, reverse)
-    lines = (
-        [name, rows.label_names[label], *ours, *theirs]
-        for name, label, ours, theirs in zip(rows.ids, rows.labels, our_decisions, their_decisions, strict=True)
-        if ours != theirs
-    )
+    lines = []
+    for name, label, ours, theirs in zip(rows.ids, rows.labels, our_decisions, their_decisions, strict=True):
+        if ours != theirs:
+            lines.append([name, rows.label_names[label], *ours, *theirs])
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         write_csv(file, ["id", "label", "grade_label", "action", "baseline_grade_label", "baseline_action"], lines)
 

@@ -137,14 +137,19 @@ def mistakes_in(audits: list[Audit], calibration: Calibration, reverse: bool) ->
     for audit in audits:
         for row, lowest, highest in audit.decisions:
             is_too_high = any(row.flags[cut] for cut in cuts if highest <= cut)
-            is_too_low = any(
-                row.at_most <= cut if cut in capped else not row.flags[cut] for cut in cuts if lowest > cut
-            )
+            is_too_low = any(_is_graded_below(row, cut, cut in capped) for cut in cuts if lowest > cut)
             is_wrong = is_too_high or is_too_low
             if reverse:
                 yield row.hour, Mistakes(highest <= cuts[-1], is_too_high, is_wrong)
             else:
                 yield row.hour, Mistakes(lowest > cuts[0], is_too_low, is_wrong)
+
+
+def _is_graded_below(row: AuditedRow, cut: int, caps_misses: bool) -> bool:
+    """Where misses are capped, a row that is neither flagged nor ruled out goes to review, and is no mistake."""
+    if caps_misses:
+        return row.at_most <= cut
+    return not row.flags[cut]
 
 
 def _decision_for_subject(ranker: Ranker, rows: list[AuditedRow], ranks: list[int]) -> Decision:

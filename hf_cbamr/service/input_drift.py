@@ -9,7 +9,6 @@ import numpy as np
 from ..evidence.guarantee import percent
 from ..metrics.calibration import Calibration, rates_of
 from ..metrics.drift import LEAST_ROWS, Reference, design_effect, same_shares
-from ..modalities.input_statistics import NAMES
 from ..ranker.ranker import Ranker
 from .state import MonitorRun, State, Tally
 from .traffic import Observed, decided_scores
@@ -118,7 +117,8 @@ def _changed(ranker: Ranker, calibration: Calibration, usual: Usual, new: Tally)
 def _compare_histograms(ranker: Ranker, usual: Usual, new: Tally, effect: float) -> Iterator[tuple[str, float]]:
     if not new.histograms:
         return
-    names = [*NAMES[ranker.scorer.modality], *(f"the score at cut {cut}" for cut in range(len(ranker.labels) - 1))]
+    names = list(ranker.scorer.modality.statistic_names)
+    names += [f"the score at cut {cut}" for cut in range(len(ranker.labels) - 1)]
     for name, old_counts, new_counts in zip(names, usual.reference.counts, new.histograms, strict=True):
         yield name, same_shares(np.divide(old_counts, usual.design_effect), np.divide(new_counts, effect))
 

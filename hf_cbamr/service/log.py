@@ -11,9 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ..artifacts.digests import digest_of_json
 from ..data.spreadsheet import as_text
-from ..modalities.input_statistics import NAMES
 from ..ranker.decisions import Prediction
-from ..ranker.exported import in_service
+from ..ranker.exported import calibration_with_margin
 from ..ranker.ranker import Ranker
 from ..ranker.subjects import paired_with_subjects
 from ..scorers.scorer import Scored
@@ -40,10 +39,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, ranker: Ranker) -> "Layout":
-        calibration = in_service(ranker)
+        calibration = calibration_with_margin(ranker)
         digest = digest_of_json(calibration and calibration.to_dict())[:12]
         cuts = [f"cut_{cut}" for cut in range(len(ranker.labels) - 1)]
-        return cls(cuts, list(NAMES[ranker.scorer.modality]), digest)
+        return cls(cuts, list(ranker.scorer.modality.statistic_names), digest)
 
     def fields(self, *, with_subject: bool) -> list[str]:
         """Format 1 had no subject."""

@@ -1,4 +1,4 @@
-"""Audit a server's log: draw what to label, and tie each label in the store to the logged input that it is for."""
+"""Audit a server's log: keep its sheet, and tie each label in the store to the logged input that it is for."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,19 +12,16 @@ from ..data.options import DataOptions
 from ..data.rows import SKIP, UNKNOWN, some_of
 from ..data.subject_names import is_nobody
 from ..data.subjects import find_subject_column, is_switched_off
-from ..evidence.gate import counts_subjects
 from ..metrics.calibration import Calibration
-from ..modalities.fingerprints import digest
 from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
+from .audit_draws import draw_inputs, drawn_rows
 from .audited_rows import (
     Label,
-    blind_order,
     give_labels,
     keep_rows,
     newly_audited_units,
     note_uncounted_labels,
-    returnable_units,
     sampled_rows,
 )
 from .logged_traffic import observe_rotated_logs
@@ -33,7 +30,6 @@ from .traffic import Observed, in_terms_of, ranks_of, unit_of
 
 AUDIT_SHEET = Sheet("to_audit.csv", Draw.RANDOM, own_columns=("logged_at",))
 _SAME_SCORE = 1e-3
-_MOST_DRAWN_PER_SUBJECT = 20
 
 
 class _LogIndex:
@@ -43,17 +39,17 @@ class _LogIndex:
         self.observed = observed
         self._decides_per_subject = decides_per_subject
         self._by_id = defaultdict(list)
-        self.by_unit = defaultdict(list)
+        self._by_unit = defaultdict(list)
         for one in observed:
             self._by_id[one.arrival.row.id].append(one)
-            self.by_unit[one.arrival.unit].append(one)
+            self._by_unit[one.arrival.unit].append(one)
 
     def is_subject(self, name: str) -> bool:
-        return self._decides_per_subject and unit_of(fold(name)) in self.by_unit
+        return self._decides_per_subject and unit_of(fold(name)) in self._by_unit
 
     def named(self, name: str) -> list[Observed]:
         """The rows of a subject that is graded as one, or else those with this id."""
-        return self.by_unit[unit_of(fold(name))] if self.is_subject(name) else self._by_id.get(name, [])
+        return self._by_unit[unit_of(fold(name))] if self.is_subject(name) else self._by_id.get(name, [])
 
 
 class LogAudit:
@@ -97,71 +93,19 @@ class LogAudit:
 
     def draw(self, run: MonitorRun, observed: list[Observed], new: list[Observed], count: int) -> None:
         """Choose `count` more ids. Those that an interrupted run has drawn count among them."""
-        drawn = self._state.drawn
-        taken_ids = {key.id for key in self._store.entries}
-        taken_ids.update(name for name, _, _ in drawn)
-        rows = []
-        for own in self._subjects_to_draw(observed, new):
-            if len(drawn) >= count:
-                break
-            for name, one in self._to_label(own):
-                if name not in taken_ids:
-                    taken_ids.add(name)
-                    drawn.append((name, one.arrival.key, one.hour))
-                    rows += own if self._decides_per_subject else [one]
-        keep_rows(self._state, self._ranker, self._calibration, rows, {one.arrival.key for one in rows})
-        waiting = {key for key, entry in self._store.entries.items() if not entry.label}
-        waiting.update(self._drawn().keys() - self._store.entries.keys())
-        run["notes"].append(f"{len(waiting):,} ids in {AUDIT_SHEET.name} wait for a label.")
+        is_labelled = {key: bool(entry.label) for key, entry in self._store.entries.items()}
+        draw_inputs(self._state, self._ranker, self._calibration, observed, new, is_labelled, count)
+        asked = is_labelled.keys() | drawn_rows(self._state).keys()
+        waiting = sum(not is_labelled.get(key) for key in asked)
+        run["notes"].append(f"{waiting:,} ids in {AUDIT_SHEET.name} wait for a label.")
 
     def write_sheet(self) -> None:
         """Call it once the state is saved, so that no row is asked for whose decision could be lost."""
-        drawn = self._drawn()
+        drawn = drawn_rows(self._state)
         if drawn:
             self._store.ask(drawn, Draw.RANDOM)
         if drawn or (self._store.entries and not self._store.sheet_path.exists()):
             self._store.write_sheet()
-
-    def _drawn(self) -> dict[RowKey, dict[str, str]]:
-        """This run's new rows of the sheet, with the cells that they show."""
-        return {
-            RowKey(name, key): {"logged_at": f"{hour.replace('T', ' ')}h UTC"} for name, key, hour in self._state.drawn
-        }
-
-    def _subjects_to_draw(self, observed: list[Observed], new: list[Observed]) -> list[list[Observed]]:
-        """Each subject's rows: first those with `new` inputs, and last those that have been audited before.
-
-        A hash orders them, blind to their scores and sizes.
-        """
-        kept = self._state.labelled
-        asked = {kept[key.content].unit for key in [*self._tied(), *self._drawn()]}
-        waiting = {kept[key.content].unit for key, entry in self._tied().items() if not entry.label}
-        waiting.update(kept[key.content].unit for key in self._drawn())
-        taken = asked.union(self._state.audited)
-        may_return = returnable_units(self._state, self._ranker) - waiting
-
-        by_unit = defaultdict(list)
-        for one in observed:
-            if one.arrival.unit not in taken:
-                by_unit[one.arrival.unit].append(one)
-        for one in new:
-            if one.arrival.unit in may_return and one.arrival.key not in kept:
-                by_unit[one.arrival.unit].append(one)
-        new_units = {one.arrival.unit for one in new}
-        units = sorted(
-            by_unit, key=lambda unit: (unit in taken, unit not in new_units, digest(f"audit {unit}".encode()))
-        )
-        return [by_unit[unit] for unit in units]
-
-    def _to_label(self, rows: list[Observed]) -> list[tuple[str, Observed]]:
-        """What a person must label to audit one subject, by the ids on the sheet."""
-        readable = [one for one in rows if one.scores is not None]
-        if self._decides_per_subject:
-            last = rows[-1]
-            return [(last.arrival.row.subject or last.arrival.row.id, last)] if len(readable) == len(rows) else []
-        readable.sort(key=lambda one: blind_order(one.arrival))
-        most = _MOST_DRAWN_PER_SUBJECT if counts_subjects(self._calibration, self._ranker.manifest) else 1
-        return [(one.arrival.row.id, one) for one in readable[:most]]
 
     def _tied(self) -> dict[RowKey, Entry]:
         """The rows of the store whose decisions the state holds."""
@@ -201,7 +145,8 @@ class LogAudit:
         if is_subject:
             return (kept or rows)[-1]
         if len(kept) == 1 or _is_one_input(rows):  # A request that was sent again gets its label once.
-            return (kept or [one for one in rows if one.scores is not None] or rows)[0]
+            readable = [one for one in rows if one.scores is not None]
+            return (kept or readable or rows)[0]
         return None
 
     def _keep_subjects_of(self, found: dict[RowKey, Observed], log: _LogIndex) -> None:
@@ -280,7 +225,9 @@ class LogAudit:
                 labels.update(dict.fromkeys(keys_by_unit[unit], Label(ranks.get(entry.label), group)))
             else:
                 # The sheet may name a subject that the log lacks.
-                named_unit = unit_of(fold(subject)) if subject and not is_nobody(subject) and unit == key else None
+                named_unit = None
+                if subject and not is_nobody(subject) and unit == key:
+                    named_unit = unit_of(fold(subject))
                 labels[key] = Label(ranks.get(entry.label), group, named_unit)
         return labels
 

@@ -1,6 +1,6 @@
 """What a monitor has counted, and its file. docs/formats.md describes the format."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -117,11 +117,13 @@ class State:
     drawn: list[tuple[str, str, str]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {"format_version": FORMAT_VERSION, **vars(self)}
+        # `asdict` would copy every row.
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        stored |= {one.name: getattr(self, one.name) for one in fields(self)}
         stored["tests"] = {name: asdict(test) for name, test in self.tests.items()}
         stored["earlier_tests"] = {name: asdict(test) for name, test in self.earlier_tests.items()}
-        stored["waiting"] = vars(self.waiting)
-        stored["stretch"] = vars(self.stretch)
+        stored["waiting"] = asdict(self.waiting)
+        stored["stretch"] = asdict(self.stretch)
         return stored
 
 

@@ -12,10 +12,9 @@ from ..data.rows import Row, join_repeated_ids
 from ..data.subjects import is_switched_off
 from ..metrics.calibration import Calibration
 from ..modalities.fingerprints import digest
-from ..modalities.input_statistics import NAMES
 from ..ranker.ranker import Ranker, decider_of
 from ..scorers.inputs import reader_for
-from ..scorers.scorer import score_each
+from ..scorers.scoring import score_each
 from .audited_rows import Label, give_labels, keep_rows, newly_audited_units, note_uncounted_labels, sampled_rows
 from .state import MonitorRun, State
 from .table_series import contents_in_series
@@ -72,7 +71,12 @@ def _labels_of(arrivals: list[Arrival], ranker: Ranker, data: DataOptions) -> di
     ranks = {one.key: rank for one, rank in zip(filled, found, strict=True) if rank is not None}
     if ranker.manifest.decide_per == "subject":
         ranks |= _ranks_of_whole_subjects(arrivals, ranks, ranker.manifest.reverse)
-    return {one.key: Label(ranks[one.key], next(iter(one.row.groups), None)) for one in filled if one.key in ranks}
+    labels = {}
+    for one in filled:
+        if one.key in ranks:
+            group = one.row.groups[0] if one.row.groups else None
+            labels[one.key] = Label(ranks[one.key], group)
+    return labels
 
 
 def _ranks_of_whole_subjects(arrivals: list[Arrival], ranks: dict[str, int], reverse: bool) -> dict[str, int]:
@@ -90,14 +94,15 @@ def _ranks_of_whole_subjects(arrivals: list[Arrival], ranks: dict[str, int], rev
 
 def _observe(ranker: Ranker, arrivals: list[Arrival], hour: str, batch_size: int) -> list[Observed]:
     """Score the arrivals, and decide on them as the server would."""
-    scored = list(score_each(ranker.scorer, [one.row.item for one in arrivals], batch_size, True, with_statistics=True))
+    items = [one.row.item for one in arrivals]
+    scored = list(score_each(ranker.scorer, items, batch_size, True, with_statistics=True))
     decider = decider_of(ranker)
     is_per_subject = ranker.manifest.decide_per == "subject"
     by_unit = {}
     if is_per_subject:
         units = [one.unit for one in arrivals]
         by_unit = {one["id"]: one for one in decider.of_subjects(zip(units, scored, strict=True))}
-    num_named = len(NAMES[ranker.scorer.modality])
+    num_named = len(ranker.scorer.modality.statistic_names)
     observed = []
     for arrival, one in zip(arrivals, scored, strict=True):
         decided = by_unit[arrival.unit] if is_per_subject else decider.of_row(one)
@@ -109,9 +114,11 @@ def _observe(ranker: Ranker, arrivals: list[Arrival], hour: str, batch_size: int
 
 def _keep_class_folders(rows: list[Row], classes: list[str], data: DataOptions) -> None:
     """Only a folder that stands for a class gives a label. A file that moves into one is still the same row."""
-    folders = {row.label for row in rows if row.label and (parse_number(row.label) or 0) <= _LARGEST_NUMBERED_CLASS}
     known = set()
-    for folder in folders:
+    for folder in {row.label for row in rows if row.label}:
+        number = parse_number(folder)
+        if number is not None and number > _LARGEST_NUMBERED_CLASS:
+            continue
         with suppress(ValueError):
             rank_labels(named_by_numbers([folder], classes), labels=classes, bins=data.bins)
             known.add(folder)
@@ -122,7 +129,8 @@ def _keep_class_folders(rows: list[Row], classes: list[str], data: DataOptions) 
 
 
 def _content_of(row: Row, ranker: Ranker, earlier: dict[str, str], files: dict[str, str]) -> str:
-    if not (ranker.scorer.modality == "image" and isinstance(row.input, str) and os.path.isfile(row.input)):
+    """A digest of the row's input. That of a file is kept in `files`, and taken from `earlier` if it is unchanged."""
+    if not (ranker.scorer.modality.is_file and isinstance(row.input, str) and os.path.isfile(row.input)):
         return digest(repr(row.item).encode(errors="replace"))
     stamp = digest(os.fsencode(f"{os.path.abspath(row.input)} {file_stamp(row.input)}"))
     files[stamp] = earlier.get(stamp) or digest(Path(row.input).read_bytes())

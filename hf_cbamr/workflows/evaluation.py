@@ -19,7 +19,7 @@ from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.inputs import check_rate
 from ..ranker.calibrating import as_decided, score_rows
 from ..ranker.evidence import measure_ranker, write_rows
-from ..ranker.exported import in_service
+from ..ranker.exported import calibration_with_margin
 from ..ranker.held_out import NewRows, load_rows, load_score_table, new_rows
 from ..ranker.ranker import Ranker, open_ranker
 from ..ranker.score_table import pair_with
@@ -236,8 +236,8 @@ def _compare_as_shipped(ours: _Scored, theirs: _Scored, is_required: bool) -> _C
         return None
     our_manifest = ours.ranker.manifest
     their_manifest = theirs.ranker.manifest
-    our_calibration = in_service(ours.ranker)
-    their_calibration = in_service(theirs.ranker)
+    our_calibration = calibration_with_margin(ours.ranker)
+    their_calibration = calibration_with_margin(theirs.ranker)
     is_fresh = ~ours.has_set_thresholds & ~theirs.has_set_thresholds
     if our_calibration is None or their_calibration is None:
         problem = "One of the rankers has no valid thresholds. Calibrate it."

@@ -11,7 +11,7 @@ from typing import Any
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
 from ..data.options import DataOptions
 from ..metrics.calibration import Calibration
-from ..ranker.exported import in_service
+from ..ranker.exported import calibration_with_margin
 from ..ranker.ranker import Ranker, open_ranker
 from ..scorers.scorer import BATCH_SIZE
 from ..service.audited_rates import Audit, audits_of, mistakes_in
@@ -68,7 +68,7 @@ def monitor(
         raise ValueError(f"--draw is the number of ids to label, and cannot be {draw}.")
     with writing_to(folder), _without_full_collections():
         loaded = open_ranker(ranker, revision=revision, device=device)
-        calibration = in_service(loaded)
+        calibration = calibration_with_margin(loaded)
         if calibration is None:
             raise ValueError("The ranker has no thresholds to watch. Calibrate it first.")
         refuse_existing(folder / PAGE_FILE, overwrite=(folder / STATE_FILE).exists())

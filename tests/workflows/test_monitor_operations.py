@@ -49,6 +49,15 @@ def test_a_rate_of_rows_stays_one_when_the_traffic_names_subjects(rankers, tmp_p
     assert "400 errors in 400 audited subjects" in run["alarms"][-1]
 
 
+def test_repeated_ids_in_calibration_promise_a_rate_of_subjects(tmp_path, monkeypatch):
+    quick_reports(monkeypatch)
+    known = visits(0, 400, 2)
+    ranker = score_ranker(tmp_path / "ranker", known.assign(id=known["patient"]).drop(columns="patient"))
+    rows = visits(1, 30, 2, prevalence=0).assign(score=[-1.0, 9.0] * 30)
+    workflows.monitor(ranker, rows, output_dir=tmp_path / "watch")
+    assert counts(tmp_path / "watch") == (30, 30)
+
+
 def test_daily_tables_whose_ids_start_again_are_new_but_only_once(rankers, tmp_path):
     days = [visits(day, 400).round().assign(id=range(400)) for day in (1, 2, 3)]
     moved_on = pd.concat([days[2][200:], visits(4, 100).round().assign(id=range(400, 500))])

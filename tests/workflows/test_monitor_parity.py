@@ -17,7 +17,7 @@ from support.traffic import rate_tests, score_ranker, visits
 from hf_cbamr import Ranker, calibrate, workflows
 from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.modalities.input_statistics import measures_of
-from hf_cbamr.scorers.scorer import score_each
+from hf_cbamr.scorers.scoring import score_each
 from hf_cbamr.service.log import Log
 from hf_cbamr.service.server import Server
 
