@@ -12,7 +12,7 @@ from _timing import print_table
 
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.ranker.ranker import decider_of
-from hf_cbamr.scorers.scorer import score_each
+from hf_cbamr.scorers.scoring import score_each
 from hf_cbamr.service.log import Answered, Log
 
 ROUNDS = 3

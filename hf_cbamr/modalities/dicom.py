@@ -38,25 +38,42 @@ def read_dicom(file: IO[bytes], most_pixels: int) -> Image.Image:
 
 
 def _as_shown(scan: Any) -> Image.Image:
-    from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
+    from pydicom.pixels import apply_color_lut, apply_modality_lut
 
-    pixels, bits = scan.pixel_array, scan.get("BitsStored", 16)
+    pixels = scan.pixel_array
+    bits = scan.get("BitsStored", 16)
     if scan.PhotometricInterpretation == "PALETTE COLOR":
-        bits = 8 * (pixels := apply_color_lut(pixels, scan)).itemsize
+        pixels = apply_color_lut(pixels, scan)
+        bits = 8 * pixels.itemsize
     if pixels.ndim == 3:
         return Image.fromarray((pixels >> (bits - 8)).astype(np.uint8))
 
     lowest = -(2 ** (bits - 1)) if scan.get("PixelRepresentation") else 0
-    values, span = (apply_modality_lut(stored, scan) for stored in (pixels, np.array([lowest, lowest + 2**bits - 1])))
-    sign = -1 if scan.PhotometricInterpretation == "MONOCHROME1" else 1
-    if scan.get("VOILUTSequence") or (scan.get("WindowCenter") is not None and scan.get("WindowWidth")):
-        if scan.get("VOILUTSequence"):
-            values, span = values.astype(np.int64), np.arange(span.min(), span.max() + 1, dtype=np.int64)
-        with np.errstate(over="ignore"):
-            shown = apply_voi_lut(span if scan.get("VOILUTSequence") else np.array([-_FAR, _FAR]), scan)
-        share = (apply_voi_lut(values, scan) - float(shown.min())) / float(np.ptp(shown))
-        return Image.fromarray(np.rint(255 * (share if sign > 0 else 1 - share)).astype(np.uint8))
-    # Inverted within its range, so that it shares a window with files that are not.
-    image = Image.fromarray((values if sign > 0 else span.sum() - values.astype(float)).astype(np.float32))
+    highest = lowest + 2**bits - 1
+    values = apply_modality_lut(pixels, scan)
+    span = apply_modality_lut(np.array([lowest, highest]), scan)
+    is_inverted = scan.PhotometricInterpretation == "MONOCHROME1"
+    has_window = scan.get("WindowCenter") is not None and scan.get("WindowWidth")
+    if scan.get("VOILUTSequence") or has_window:
+        brightness = _through_window(values, span, scan)
+        if is_inverted:
+            brightness = 1 - brightness
+        return Image.fromarray(np.rint(255 * brightness).astype(np.uint8))
+    if is_inverted:  # within its range, so that it shares a window with files that are not
+        values = span.sum() - values.astype(float)
+    image = Image.fromarray(values.astype(np.float32))
     image.info["span"] = float(span.min()), float(span.max())
     return image
+
+
+def _through_window(values: np.ndarray, span: np.ndarray, scan: Any) -> np.ndarray:
+    """From 0 to 1, over all that the file's window or look-up table can give."""
+    from pydicom.pixels import apply_voi_lut
+
+    possible_values = np.array([-_FAR, _FAR])
+    if scan.get("VOILUTSequence"):
+        values = values.astype(np.int64)
+        possible_values = np.arange(span.min(), span.max() + 1, dtype=np.int64)
+    with np.errstate(over="ignore"):
+        possible_levels = apply_voi_lut(possible_values, scan)
+    return (apply_voi_lut(values, scan) - float(possible_levels.min())) / float(np.ptp(possible_levels))

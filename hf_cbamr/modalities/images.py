@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError, features
 
 from .dicom import is_dicom, read_dicom
 
 MAX_PIXELS = 150_000_000
 # Named, because Pillow would otherwise hand some files (EPS) to outside programs.
-_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
-_FORMATS += ("AVIF",) if "avif" in features.modules else ()  # since Pillow 11.2
+_FORMATS = ["JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000"]
+if "avif" in features.modules:  # since Pillow 11.2
+    _FORMATS.append("AVIF")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _LARGE_SIDE = 512
 _MOST_ASPECT = 32
@@ -41,18 +42,20 @@ def decode_image(source: ImageSource, min_size: int | None = None) -> Image.Imag
 
 def has_image_content(path: str) -> bool:
     """Whether the file starts as an image does. DICOM's index of a disc, DICOMDIR, holds none."""
+    if os.path.basename(path).upper() == "DICOMDIR":
+        return False
     try:
         with open(path, "rb") as file:
-            return os.path.basename(path).upper() != "DICOMDIR" and (
-                is_dicom(file) or _is_heif(file) or bool(Image.open(file, formats=_FORMATS))
-            )
+            return is_dicom(file) or _is_heif(file) or bool(Image.open(file, formats=_FORMATS))
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
 
 
 def within_aspect(image: Image.Image) -> Image.Image:
     """Cut off ends that a centre crop would drop anyway, before resizing by the short side makes them huge."""
-    width, height = (min(side, _MOST_ASPECT * min(image.size)) for side in image.size)
+    longest = _MOST_ASPECT * min(image.size)
+    width = min(image.width, longest)
+    height = min(image.height, longest)
     left = (image.width - width) // 2
     top = (image.height - height) // 2
     return image.crop((left, top, left + width, top + height)) if left or top else image
@@ -90,14 +93,22 @@ def _decode(source: Any, min_size: int | None) -> Image.Image:
     if isinstance(source, Mapping):
         source = source.get("bytes") or source.get("path") or b""
     if isinstance(source, Image.Image):
-        unread_file = source.format == "JPEG" and getattr(source, "tile", None) and getattr(source, "filename", "")
-        if not (min_size and unread_file and os.path.isfile(unread_file)):
+        if not (min_size and _is_unread_jpeg(source)):
             return _finite(ImageOps.exif_transpose(source))
-        source = unread_file  # so that it is reduced as its file is
+        source = source.filename  # type: ignore[attr-defined]  # so that it is reduced as its file is
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"expected a path, bytes or a PIL image, found {type(source).__name__}")
     with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        return _finite(read_dicom(file, MAX_PIXELS) if is_dicom(file) else _load(open_undecoded(file), min_size))
+        if is_dicom(file):
+            return _finite(read_dicom(file, MAX_PIXELS))
+        return _finite(_load(open_undecoded(file), min_size))
+
+
+def _is_unread_jpeg(image: Image.Image) -> bool:
+    """Whether it was opened from a file that is still there, and not decoded yet."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format != "JPEG":
+        return False
+    return bool(image.tile and image.filename) and os.path.isfile(image.filename)
 
 
 def _is_heif(file: IO[bytes]) -> bool:
@@ -125,7 +136,8 @@ def _has_more_frames(image: Image.Image) -> bool:
     first = image.tell()
     width, height = image.size
     image.seek(1 if first == 0 else 0)
-    is_thumbnail = image.width < 0.6 * width and abs(image.width * height - image.height * width) <= width + height
+    has_same_shape = abs(image.width * height - image.height * width) <= width + height
+    is_thumbnail = has_same_shape and image.width < 0.6 * width
     image.seek(first)
     return not is_thumbnail
 
@@ -160,10 +172,12 @@ def to_rgb(image: Image.Image, window: Sequence[float] | None = None) -> Image.I
 
 def _to_eight_bits(image: Image.Image, window: Sequence[float] | None) -> Image.Image:
     values = np.asarray(image, dtype=np.float32)
-    black, white = window or (0, 1 if image.mode == "F" else 65535)
+    range_of_type = (0, 1) if image.mode == "F" else (0, 65535)
+    black, white = window or range_of_type
     if window is None and not (values.min() >= 0 and values.max() <= white):
         raise ValueError(
             f"its pixel values run from {values.min():g} to {values.max():g}, outside 0 to {white}; "
             "save it with 8 or 16 bits, or train on such images"
         )
-    return Image.fromarray(np.rint((values - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8))
+    levels = np.rint((values - black) * (255 / (white - black)))
+    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))

@@ -10,9 +10,10 @@ import numpy as np
 # Far more than any token has, so that cutting a text by characters first changes none of the tokens kept.
 _CHARACTERS_PER_TOKEN = 64
 # Short texts are not tokenized a second time to be measured.
-_MOST_TOKENS_PER_BYTE, _MOST_SPECIAL_TOKENS = 2, 8
-# A text that is read by windows is truncated beyond this many characters. Windows overlap by this share.
-MOST_CHARACTERS, _WINDOW_OVERLAP = 100_000, 0.25
+_MOST_TOKENS_PER_BYTE = 2
+_MOST_SPECIAL_TOKENS = 8
+MOST_CHARACTERS = 100_000  # A text that is read by windows is truncated beyond this.
+_WINDOW_OVERLAP = 0.25
 _LEAST_WINDOWS_AT_ONCE = 4
 
 
@@ -22,8 +23,14 @@ def fold(name: str) -> str:
 
 
 def text_parts(item: Any, needs_pair: bool) -> list[str]:
-    parts: Any = [item.get("text"), item.get("text_pair")] if isinstance(item, Mapping) else item
-    parts = list(parts) if isinstance(parts, tuple | list) and len(parts) == 2 else [parts]
+    """The one text or the two that an input holds. Raises ValueError if it is anything else."""
+    parts: list[Any]
+    if isinstance(item, Mapping):
+        parts = [item.get("text"), item.get("text_pair")]
+    elif isinstance(item, tuple | list) and len(item) == 2:
+        parts = list(item)
+    else:
+        parts = [item]
     if not all(isinstance(part, str) for part in parts):
         raise ValueError(f"This model reads text, but got {type(item).__name__}: {item!r:.60}.")
     if needs_pair and len(parts) == 1:
@@ -46,9 +53,11 @@ def window_overlap(most_tokens: int) -> int:
 def exceeds(prepared: str | tuple[str, ...], most_tokens: int, count_tokens: Callable[..., int]) -> bool:
     """Whether a text from `shortened` is longer than the model takes. `count_tokens` gets its parts."""
     parts = [prepared] if isinstance(prepared, str) else prepared
-    if _MOST_TOKENS_PER_BYTE * len("".join(parts).encode(errors="replace")) + _MOST_SPECIAL_TOKENS <= most_tokens:
+    num_bytes = len("".join(parts).encode(errors="replace"))
+    if _MOST_TOKENS_PER_BYTE * num_bytes + _MOST_SPECIAL_TOKENS <= most_tokens:
         return False
-    return max(map(len, parts)) >= _CHARACTERS_PER_TOKEN * most_tokens or count_tokens(*parts) > most_tokens
+    was_shortened = max(map(len, parts)) >= _CHARACTERS_PER_TOKEN * most_tokens
+    return was_shortened or count_tokens(*parts) > most_tokens
 
 
 def shortened(parts: list[str], most_tokens: int, side: str) -> str | tuple[str, ...]:
@@ -62,7 +71,12 @@ def score_by_windows(
     windows: Mapping[str, Any], owners: Sequence[int], score: Callable[[dict[str, Any]], np.ndarray], kept: str
 ) -> np.ndarray:
     """Each text's "highest" or "lowest" scores. `owners` gives the text of each row of the batch `windows`."""
-    size = max(_LEAST_WINDOWS_AT_ONCE, owners[-1] + 1)
-    batches = ({name: own[i : i + size] for name, own in windows.items()} for i in range(0, len(owners), size))
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    return {"highest": np.maximum, "lowest": np.minimum}[kept].reduceat(np.vstack([*map(score, batches)]), starts)
+    num_texts = owners[-1] + 1
+    batch_size = max(_LEAST_WINDOWS_AT_ONCE, num_texts)
+    scores = []
+    for start in range(0, len(owners), batch_size):
+        batch = {name: values[start : start + batch_size] for name, values in windows.items()}
+        scores.append(score(batch))
+    first_windows = np.flatnonzero(np.diff(owners, prepend=-1))
+    extreme = {"highest": np.maximum, "lowest": np.minimum}[kept]
+    return extreme.reduceat(np.vstack(scores), first_windows)

@@ -28,7 +28,7 @@ from ..ranker.exported import Exported, calibration_with_margin, staged
 from ..scorers.scorer import BATCH_SIZE, Scored
 from ..scorers.scoring import all_readable, score_all, score_each
 from ..scorers.torch_scorer import ModelScorer
-from .evaluation import describe_shortage
+from .calibration import describe_shortage
 from .items import check_count, check_features
 from .scoring import cosine_rows
 

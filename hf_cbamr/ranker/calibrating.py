@@ -1,11 +1,10 @@
 """The one route from labelled rows to a ranker's thresholds, which keeps out the rows that the model has learnt."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +17,15 @@ from ..metrics.calibration import Calibration, for_float32, with_basis, with_mar
 from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
-from ..modalities.input_statistics import FLOORS, measures_of
+from ..modalities.input_statistics import measures_of
+from ..modalities.modality import SCORES
 from ..provenance.rows import Rows
 from ..provenance.sample import Ranking, Score
 from ..provenance.splits import recurring_in_training
 from ..provenance.usable import Purpose, usable_rows
-from ..scorers.scorer import BATCH_SIZE, DEVICE_ROUNDING, ROUNDING_FACTOR, all_readable, score_all, score_each
+from ..scorers.rounding import DEVICE_ROUNDING, ROUNDING_FACTOR
+from ..scorers.scorer import BATCH_SIZE
+from ..scorers.scoring import all_readable, score_all, score_each
 from .exported import record_rows, seen_by
 from .ranker import Ranker
 
@@ -36,7 +38,7 @@ _ROWS_TO_RESCORE = 16
 def score_rows(ranker: Ranker, dataset: "Dataset", *, batch_size: int = BATCH_SIZE) -> ScoredRows:
     """The rows of a split from `load_data` with the scores that `predict` gives them."""
     _refuse_other_classes(ranker, dataset)
-    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, True, with_statistics=True)))
+    scored = list(all_readable(score_each(ranker.scorer, dataset, batch_size, progress=True, with_statistics=True)))
     rows = ScoredRows.from_dataset(dataset, np.array([one.scores for one in scored]), ranker.labels)
     if scored[0].statistics is None:
         return rows
@@ -64,11 +66,10 @@ def as_decided(ranker: Ranker, rows: ScoredRows) -> ScoredRows:
 
 def read_by_windows(ranker: Ranker) -> None:
     """Let a new ranker of single texts read long ones to their end. One with thresholds stays as it is."""
-    scorer: Any = ranker.scorer
-    can_split = scorer.modality == "text" and getattr(ranker.processor, "is_fast", False) and not scorer.takes_pairs
-    if can_split and ranker.calibration is None and not scorer.windows:
-        seen, ranker.scorer = seen_by(ranker), copy.copy(scorer)
-        vars(ranker.scorer)["windows"] = "lowest" if ranker.manifest.reverse else "highest"
+    scorer = ranker.scorer
+    if scorer.can_read_windows and not scorer.windows and ranker.calibration is None:
+        seen = seen_by(ranker)
+        ranker.scorer = scorer.with_settings(windows="lowest" if ranker.manifest.reverse else "highest")
         record_rows(ranker, seen)
 
 
@@ -137,47 +138,63 @@ def give_thresholds(
     errors_only: Sequence[ScoredRows] = (),
     other_scores: OtherScores | None = None,
 ) -> None:
+    """Fit thresholds to `rows`, which the caller has found usable, and the cut points of the best guess."""
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
         budget = replace(budget, if_short="allow")
-    units, subject_rows = as_decided(ranker, rows), None
-    if units is not rows:
+    units = as_decided(ranker, rows)
+    subject_rows = None
+    if ranker.manifest.decide_per == "subject":
         refuse_without_subjects(rows.subjects, ranker.manifest.subject_column)
         errors_only = [as_decided(ranker, part) for part in errors_only]
-        sizes = list(Counter(rows.subjects or ()).values())
-        # A few subjects with unusual numbers of rows say little about others like them.
-        subject_rows = [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
+        subject_rows = _usual_rows_per_subject(rows)
     ranker.manifest = replace(ranker.manifest, subject_rows=subject_rows)
-    install_thresholds(ranker, units.calibrate(budget, each, errors_only, other_scores), rows, basis, each)
+    calibration = units.calibrate(budget, each, errors_only, other_scores)
+    install_thresholds(ranker, calibration, rows, basis, each)
     sample = units.is_random_sample
-    if (fitted := fit_guess_thresholds(units.labels[sample], units.cut_scores[sample])) is not None:
-        ranker.manifest = replace(ranker.manifest, guess_thresholds=fitted)
+    guess_thresholds = fit_guess_thresholds(units.labels[sample], units.cut_scores[sample])
+    if guess_thresholds is not None:
+        ranker.manifest = replace(ranker.manifest, guess_thresholds=guess_thresholds)
 
 
 def install_thresholds(
     ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str, each: str | None = None
 ) -> None:
     """Give the ranker thresholds that `rows` have set, with a margin for rounding and a reference of inputs."""
-    if ranker.scorer.modality == "scores":  # which no batch or device rounds
-        calibration = for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
-    else:
-        measured = 0 if basis == "cross-fitted" else _rounding(ranker, rows)  # whose scores came from other models
-        least = DEVICE_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
-        calibration = with_margin(calibration, float(max(least, ROUNDING_FACTOR * measured)))
+    calibration = _allow_for_rounding(ranker, calibration, rows, basis)
     ranker.calibration = with_basis(calibration, basis)
     groups = rows.groups[each] if each and calibration.each == "group" else None
-    ranker.manifest = replace(
-        ranker.manifest, group_column=each if groups else None, num_groups=len(set(groups)) if groups else None
-    )
+    if groups:
+        ranker.manifest = replace(ranker.manifest, group_column=each, num_groups=len(set(groups)))
+    else:
+        ranker.manifest = replace(ranker.manifest, group_column=None, num_groups=None)
     if rows.statistics is not None:
-        measures = measures_of(rows.statistics, rows.cut_scores, modality := ranker.scorer.modality)
-        reference = Reference.of(rows.statistics, measures[rows.is_random_sample], FLOORS[modality])
-        if reference is not None:
-            reference = _with_decisions(reference, ranker, calibration, rows)
-        ranker.manifest = replace(ranker.manifest, reference=reference)
+        ranker.manifest = replace(ranker.manifest, reference=_reference_of(ranker, calibration, rows, rows.statistics))
 
 
-def _with_decisions(reference: Reference, ranker: Ranker, calibration: Calibration, rows: ScoredRows) -> Reference:
-    """A monitor also compares the share of flags, and must know how far the rows share subjects."""
+def _usual_rows_per_subject(rows: ScoredRows) -> list[int]:
+    """The fewest and the most. A few subjects with unusual numbers of rows say little about others like them."""
+    sizes = list(Counter(rows.subjects or ()).values())
+    return [int(np.quantile(sizes, 0.01, method="lower")), int(np.quantile(sizes, 0.99, method="higher"))]
+
+
+def _allow_for_rounding(ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str) -> Calibration:
+    if ranker.scorer.modality == SCORES:  # which no batch or device rounds
+        return for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
+    margin = DEVICE_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
+    if basis != "cross-fitted":  # whose scores came from other models
+        margin = max(margin, ROUNDING_FACTOR * _measure_rounding(ranker, rows))
+    return with_margin(calibration, float(margin))
+
+
+def _reference_of(
+    ranker: Ranker, calibration: Calibration, rows: ScoredRows, statistics: np.ndarray
+) -> Reference | None:
+    """What new inputs are compared with. A monitor also needs the share of flags, and how far rows share subjects."""
+    modality = ranker.scorer.modality
+    measures = measures_of(statistics, rows.cut_scores, modality)
+    reference = Reference.of(statistics, measures[rows.is_random_sample], modality.floors)
+    if reference is None:
+        return None
     units = as_decided(ranker, rows)
     grades = calibration.grades(units.cut_scores[units.is_random_sample])
     return reference.with_decisions(grades, len(ranker.labels), rows[rows.is_random_sample].subjects)
@@ -185,23 +202,24 @@ def _with_decisions(reference: Reference, ranker: Ranker, calibration: Calibrati
 
 def _scores_on_demand(score: Callable[["Dataset"], ScoredRows], dataset: "Dataset") -> OtherScores:
     """Scores the first rows of the classes that are asked for, and none twice."""
-    labels, known = read_column(dataset, "label"), dict[int, np.ndarray]()
+    labels = read_column(dataset, "label")
+    known: dict[int, np.ndarray] = {}
 
     def scores_of(classes: range, most: int) -> np.ndarray:
         rows = [row for row, label in enumerate(labels) if label in classes][:most]
-        if missing := [row for row in rows if row not in known]:
+        missing = [row for row in rows if row not in known]
+        if missing:
             known.update(zip(missing, score(dataset.select(missing)).cut_scores, strict=True))
         return np.array([known[row] for row in rows], ndmin=2)[: len(rows)]
 
     return scores_of
 
 
-def _rounding(ranker: Ranker, rows: ScoredRows) -> float:
+def _measure_rounding(ranker: Ranker, rows: ScoredRows) -> float:
     """How far scores move when inputs go through the model alone, without a batch or padding, and on a CPU."""
     assert rows.inputs is not None
     sample = np.unique(np.linspace(0, len(rows.labels) - 1, _ROWS_TO_RESCORE).astype(int))
-    scorer = getattr(ranker.scorer, "on_cpu", lambda: ranker.scorer)()
-    alone = score_all(scorer, rows.inputs.select(sample), batch_size=1, progress=False)
+    alone = score_all(ranker.scorer.on_cpu(), rows.inputs.select(sample), batch_size=1, progress=False)
     return float(np.abs(alone - rows.cut_scores[sample]).max())
 
 

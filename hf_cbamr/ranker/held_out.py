@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from ..data.splits import read_split_list
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.staircase import Staircase
+from ..modalities.modality import TEXT
 from ..provenance.rows import Rows
 from ..provenance.score_tables import find_known_rows
 from ..provenance.usable import Purpose, usable_rows
+from ..scorers.column_scorer import ColumnScorer
 from .calibrating import ranking_of
 from .exported import record_rows, seen_by
 from .ranker import Ranker
@@ -33,7 +35,9 @@ def in_classes_of(ranker: Ranker, data: DataOptions) -> DataOptions:
     """The options with the ranker's classes, which already run in its direction, and with its subject column."""
     if data.dataset is None:
         raise ValueError("Name the data with --dataset: a benchmark such as elpv, a folder, a table or a Hub id.")
-    if data.labels and [*map(str, data.labels)] not in (ranker.labels, ranker.labels[:: -1 if data.reverse else 1]):
+    given = [str(label) for label in data.labels or ()]
+    is_own_reversed = data.reverse and given[::-1] == ranker.labels
+    if given and given != ranker.labels and not is_own_reversed:
         raise ValueError(f"The ranker's classes are {', '.join(ranker.labels)}. Leave out --labels.")
     if data.reverse and not ranker.manifest.reverse:
         raise ValueError(
@@ -55,16 +59,24 @@ def load_score_table(
 def open_score_table(
     data: DataOptions, score_columns: str | Sequence[str] | None, old: Ranker | None, *, labelled: bool = True
 ) -> tuple[Ranker, ScoreTable]:
-    if old is not None:
-        data = replace(in_classes_of(old, data), labels=old.labels[:: -1 if old.manifest.reverse else 1])
+    """`load_score_table`, with the table's layout and cells."""
     named = [score_columns] if isinstance(score_columns, str) else score_columns
-    data = replace(data, reverse=old.manifest.reverse) if old else data
-    table = read_scores(data, named, old.scorer if old and not named else None, labelled=labelled)  # type: ignore[arg-type]
-    rows, scorer, layout, _ = table
-    ranker = Ranker(scorer, labels=rows.label_names, loss="none")
-    subject_column = layout.subject or (NO_SUBJECTS if is_switched_off(data.subject_column) else None)
-    ranker.manifest = replace(ranker.manifest, reverse=scorer.reverse, subject_column=subject_column)
+    old_scorer = None
+    if old is not None:
+        data = replace(in_classes_of(old, data), labels=_on_users_scale(old), reverse=old.manifest.reverse)
+        old_scorer = None if named else cast(ColumnScorer, old.scorer)
+    table = read_scores(data, named, old_scorer, labelled=labelled)
+    subject_column = table.layout.subject
+    if not subject_column and is_switched_off(data.subject_column):
+        subject_column = NO_SUBJECTS
+    ranker = Ranker(table.scorer, labels=table.rows.label_names, loss="none")
+    ranker.manifest = replace(ranker.manifest, reverse=table.scorer.reverse, subject_column=subject_column)
     return ranker, table
+
+
+def _on_users_scale(ranker: Ranker) -> list[str]:
+    """Its classes from the lowest up, as they were before any --reverse."""
+    return ranker.labels[::-1] if ranker.manifest.reverse else list(ranker.labels)
 
 
 def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numbers: bool = True) -> "Dataset":
@@ -72,17 +84,18 @@ def load_rows(data: DataOptions, split: str | None, first: Ranker, *, takes_numb
     is_whole = split in (None, "all")
     if is_whole and data.split_seed != DataOptions.split_seed:
         warnings.warn("--split_seed will have no effect without --split.", stacklevel=3)
+    modality = first.scorer.modality
     splits = in_classes_of(first, data).load(
         split=not is_whole,
         random_only=is_whole,
-        modality=first.scorer.modality,
-        numbered=first.labels[:: -1 if first.manifest.reverse else 1] if takes_numbers else (),
-        link_copies=not first.manifest.reduced_jpegs,  # such a ranker's splits were drawn without
+        modality=str(modality),
+        numbered=_on_users_scale(first) if takes_numbers else (),
+        link_copies=first.manifest.link_copies,
     )
     dataset = splits["test" if is_whole else split]
-    if first.scorer.modality not in dataset.column_names:
-        raise ValueError(f"The ranker reads {first.scorer.modality}s, and {data.name} has none.")
-    if first.scorer.modality == "text" and first.processor is not None:
+    if modality not in dataset.column_names:
+        raise ValueError(f"The ranker reads {modality.plural}, and {data.name} has none.")
+    if modality == TEXT and first.processor is not None:
         from ..models.vocabulary import refuse_unreadable_texts  # an ONNX ranker runs without torch
 
         refuse_unreadable_texts(first.processor, dataset)
@@ -136,7 +149,9 @@ def rows_that_set_thresholds(ranker: Ranker, rows: ScoredRows) -> np.ndarray:
         for is_part in (places >= 0, places < count, places >= len(places) - count):
             if rows[is_part].digest() == digest:
                 has_set |= is_part
-    return has_set if rows.subjects is None else np.isin(rows.subjects, np.compress(has_set, rows.subjects))
+    if rows.subjects is None:
+        return has_set
+    return np.isin(rows.subjects, np.compress(has_set, rows.subjects))
 
 
 def load_classifier(
@@ -153,11 +168,14 @@ def load_classifier(
     )
 
     own = classes_of(name, revision)
-    labels = [*map(str, data.labels or ())] or (in_rank_order(own) if own else [])
+    labels = [str(label) for label in data.labels or ()]
+    if not labels and own:
+        labels = in_rank_order(own)
     if not labels:
         labels = replace(data, reverse=False).load(split=False)["test"].features["label"].names
     ranker = ranker_from_classifier(name, labels, reverse=data.reverse, revision=revision, device=device)
-    if len(learnt := learnt_at(name)):
+    learnt = learnt_at(name)
+    if len(learnt):
         record_rows(ranker, learnt)
     # If the outputs had to be reordered, a number in the data could stand for either order.
     is_reordered = len(own or ()) == len(labels) and match_outputs(own, labels) != list(range(len(labels)))

@@ -391,7 +391,7 @@ def _current_manifest(ranker: Ranker) -> Manifest:
         ranker.manifest,
         labels=ranker.labels,
         calibration=ranker.calibration,
-        kind=type(scorer).kind,
+        kind=scorer.kind,
         scorer=scorer.settings(),
         mirror=scorer.mirror,
         windows=scorer.windows,

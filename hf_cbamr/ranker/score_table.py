@@ -65,8 +65,12 @@ def read_scores(
     subjects = _drop_unknown_subjects(table, _find_subjects(table, layout, reader.columns, origin), data)
     layout = replace(layout, subject=None if is_switched_off(subjects.column) else subjects.column)
 
-    cells = table.frame[layout.label].tolist() if labelled else [str((labels or [""])[0])] * len(table.frame)
-    has_class_columns = scorer.kind != "cuts" if scorer else len(layout.inputs) == len(labels or ())
+    if labelled:
+        cells = table.frame[layout.label].tolist()
+    else:
+        first_class = str(labels[0]) if labels else ""
+        cells = [first_class] * len(table.frame)
+    has_class_columns = scorer.scale != "cuts" if scorer else len(layout.inputs) == len(labels or ())
     columns = _in_class_order(layout.inputs, labels or ()) if has_class_columns and not scorer else list(layout.inputs)
     values = np.column_stack([_numbers(table, column) for column in columns])
     num_scores = len(columns) - 1 if has_class_columns else len(columns)
@@ -74,22 +78,23 @@ def read_scores(
     if not labels and len(columns) > max(ranks.max(), 1):
         are_named_as_cuts = all(re.fullmatch(r"cut\d+", column_key(column)) for column in columns)
         refuse_class_scores(ranks, values, if_unclear=not are_named_as_cuts)
-    kind: Any = "cuts"
-    if has_class_columns:
-        kind = "probabilities" if are_probabilities(values) else "logits"
-    if scorer and scorer.kind != kind:
-        raise ValueError(f"The ranker was calibrated on {scorer.kind}, and those of {table.name} are not.")
-    scorer = scorer or ColumnScorer(columns, kind, data.reverse, len(names) - 1)
+    scale = _scale_of(values, has_class_columns)
+    if scorer is None:
+        scorer = ColumnScorer(columns, scale, data.reverse, len(names) - 1)
+    elif scorer.scale != scale:
+        raise ValueError(f"The ranker was calibrated on {scorer.scale}, and those of {table.name} are not.")
 
     scores = scorer(values)
-    overall = table.present(["score"]) if len(columns) > 1 and not scorer.reverse else []
+    if scorer.reverse:
+        names = names[::-1]
+        ranks = len(names) - 1 - ranks
     independent, repeats = _independent_units(table, subjects)
     rows = ScoredRows(
-        label_names=names[::-1] if scorer.reverse else names,
+        label_names=names,
         ids=_ids(table, layout),
-        labels=len(names) - 1 - ranks if scorer.reverse else ranks,
+        labels=ranks,
         cut_scores=scores,
-        score=_numbers(table, overall[0]) if overall else scores.mean(axis=1),
+        score=_overall_score(table, scorer, scores),
         subjects=independent,
         groups=_groups(table, layout, are_named=bool(data.groups)),
         repeats=repeats,
@@ -128,6 +133,20 @@ def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
     if extra:
         warnings.warn(f"Left out {extra:,} rows that only the baseline scored.", stacklevel=2)
     return replace(rows, cut_scores=baseline.cut_scores[order], score=baseline.score[order])
+
+
+def _scale_of(values: np.ndarray, has_class_columns: bool) -> str:
+    if not has_class_columns:
+        return "cuts"
+    return "probabilities" if are_probabilities(values) else "logits"
+
+
+def _overall_score(table: Table, scorer: ColumnScorer, cut_scores: np.ndarray) -> np.ndarray:
+    """The table's own column `score`, if it stands beside several others, or else the mean over the cuts."""
+    own = table.present(["score"])
+    if own and len(scorer.columns) > 1 and not scorer.reverse:
+        return _numbers(table, own[0])
+    return cut_scores.mean(axis=1)
 
 
 def _in_class_order(columns: Sequence[str], labels: Sequence[object]) -> list[str]:

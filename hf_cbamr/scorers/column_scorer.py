@@ -34,7 +34,6 @@ class ColumnScorer(Scorer):
         self.scale = scale
         self.reverse = reverse
         self.width = width
-        vars(self)["kind"] = scale  # until score_table.py reads `scale`
 
     def prepare(self, item: Any) -> np.ndarray:
         """One row's numbers: a number, a sequence of them, or a mapping with the columns' names."""

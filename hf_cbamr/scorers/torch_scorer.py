@@ -130,8 +130,7 @@ class ModelScorer(Scorer):
         return compute_logits(self.model, batch)
 
     def _follow_processor(self) -> None:
-        reduces = self.decode_scale is not None
-        self._preprocessor = Preprocessor(self.processor, reduced_jpegs=reduces, grey_bytes=self.grey_bytes)
+        self._preprocessor = Preprocessor(self.processor, decode_scale=self.decode_scale, grey_bytes=self.grey_bytes)
         self._processor_description = repr(describe_processor(self.processor))
         self.takes_pairs = self._preprocessor.takes_pairs
 

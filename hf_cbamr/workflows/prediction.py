@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, tee
 from pathlib import Path, PureWindowsPath
@@ -19,6 +19,7 @@ from ..data.writers import format_for, is_stream, write_records
 from ..evidence.guarantee import VOID, state_guarantee
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import is_certified
+from ..modalities.modality import SCORES, TEXT
 from ..ranker.decisions import columns_of, flattened
 from ..ranker.ranker import Ranker, decider_of, open_ranker
 from ..ranker.subjects import paired_with_subjects, subject_of_row
@@ -74,88 +75,153 @@ def predict(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
+
+    Returns:
+        The numbers of `inputs`, of `errors`, and of each of the `actions`.
+
+    Example:
+        >>> predict("my-ranker", "photos", output="grades.csv").actions  # doctest: +SKIP
+        {'pass': 88, 'review': 0, 'flag': 12}
     """
-    if not inputs and not len(text):
+    texts = [text] if isinstance(text, str) else list(text)
+    if not inputs and not texts:
         raise ValueError("There is nothing to score. Name images, folders, tables or text files, or pass --text.")
-    path = Path(output) if output else None
-    if path and path.is_dir():
-        raise ValueError(f"--output {path} is a folder. Name a file, such as {path / 'predictions.csv'}.")
-    if path and path.exists() and not is_stream(path):
-        refuse_existing(path, overwrite)
-    written_as, loaded = format_for(path, format), open_ranker(ranker, revision=revision, device=device)
-    if loaded.calibration and loaded.calibration.basis == "void":
-        raise ValueError(VOID)
-    if len(text) and (modality := loaded.scorer.modality) != "text":
-        raise ValueError(f"This ranker reads {modality.removesuffix('s')}s, so --text does not apply.")
-    if input_column and not any(is_table(source) and not is_image(str(source)) for source in inputs):
-        warnings.warn("--input_column has no effect: no input is a table.", stacklevel=2)
+    path = _output_path(output, overwrite)
+    written_as = format_for(path, format)
+    loaded = open_ranker(ranker, revision=revision, device=device)
+    _check_arguments(loaded, inputs, texts, input_column, subject_column)
 
-    if (per_subject := loaded.manifest.decide_per == "subject") < bool(subject_column):
-        warnings.warn("--subject_column has no effect: this ranker decides per row.", stacklevel=2)
+    per_subject = loaded.manifest.decide_per == "subject"
+    subject_column = subject_column_for(loaded.manifest.subject_column, subject_column) if per_subject else NO_SUBJECTS
+    data = DataOptions(input_column=input_column, subject_column=subject_column, data_dir=data_dir, encoding=encoding)
+    rows = _read_rows(loaded, texts, inputs, data)
+    _log_meaning(loaded)
+    explanations = Path(explain) if explain else None
+    if explanations:
+        _clear_for_explanations(explanations, loaded, overwrite)
 
-    column = subject_column_for(loaded.manifest.subject_column, subject_column) if per_subject else NO_SUBJECTS
-    data = DataOptions(input_column=input_column, subject_column=column, data_dir=data_dir, encoding=encoding)
-    reader = reader_for(loaded.scorer, data)
-    typed = [Row(f"text {number}", one, "") for number, one in enumerate([text] if isinstance(text, str) else text, 1)]
-    # Every source is opened before the first is scored, so that a typing mistake does not wait for hours.
-    rows, to_score = tee(chain(typed, *[reader.stream(source) for source in inputs]))
-    if (first := next(rows, None)) is None:
-        raise ValueError(f"There is nothing to score in {', '.join(DataOptions(source).name for source in inputs)}.")
-    guarantee = state_guarantee(loaded.calibration, loaded.manifest.reverse) if is_certified(loaded.calibration) else ""
-    meaning, counts = grade_meaning(loaded.manifest.reverse), Counts()
-    logger.info('grade means "%s", and best_guess is the plain estimate. %s', meaning, guarantee)
-    if explain:
-        _clear_for_explanations(Path(explain), loaded, overwrite)
-    columns, rows = columns_of(loaded.labels, loaded.scorer, loaded.manifest), chain([first], rows)
-
-    def of_rows() -> Iterator[dict[str, Any]]:
-        for result, row in zip(loaded.stream((row.item for row in to_score), batch_size=batch_size), rows, strict=True):
-            if explain and result["action"] == "flag":
-                loaded.explain(row.item).save(Path(explain, _explanation_name(counts.inputs + 1, row.id)), row.id)
-            texts = {"text": row.input, "text_pair": row.text_pair}
-            yield {**result, "id": row.id, **{name: text for name, text in texts.items() if name in columns}}
-
-    def of_subjects() -> Iterator[Any]:
-        scored = score_each(loaded.scorer, (row.item for row in to_score), batch_size, True, with_statistics=True)
-        named, owned = tee(rows)
-        subjects = (row.id if is_switched_off(column) else subject_of_row(row, loaded.scorer.modality) for row in owned)
-        scored = (one._replace(id=row.id) for one, row in zip(scored, named, strict=True))
-        return decider_of(loaded).of_subjects(paired_with_subjects(subjects, scored))
-
-    def predictions() -> Iterator[Mapping[str, Any]]:
-        for record in of_subjects() if per_subject else of_rows():
-            counts.inputs += 1
-            counts.actions[record["action"]] += 1
-            if record["error"]:
-                counts.errors += 1
-                logger.warning("%s: %s", record["id"], record["error"])
-            yield record if "json" in written_as else flattened(record)
-
+    columns = columns_of(loaded.labels, loaded.scorer, loaded.manifest)
+    if per_subject:
+        predictions = _predict_subjects(loaded, rows, subject_column, batch_size)
+    else:
+        predictions = _predict_rows(loaded, rows, columns, batch_size, explanations)
+    counts = Counts()
+    records = _counted(predictions, counts)
+    if "json" not in written_as:
+        records = map(flattened, records)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".* input\(s\) have an error")  # each is named above
-        write_records(path, written_as, columns, predictions(), overwrite)
+        warnings.filterwarnings("ignore", r".* input\(s\) have an error")  # each is named as it is counted
+        write_records(path, written_as, columns, records, overwrite)
+    _report(counts, path, "subjects" if per_subject else "inputs")
+    return counts
+
+
+def _output_path(output: PathLike | None, overwrite: bool) -> Path | None:
+    if not output:
+        return None
+    path = Path(output)
+    if path.is_dir():
+        raise ValueError(f"--output {path} is a folder. Name a file, such as {path / 'predictions.csv'}.")
+    if path.exists() and not is_stream(path):
+        refuse_existing(path, overwrite)
+    return path
+
+
+def _check_arguments(
+    ranker: Ranker, inputs: Sequence[Any], texts: list[str], input_column: str | None, subject_column: str | None
+) -> None:
+    if ranker.calibration and ranker.calibration.basis == "void":
+        raise ValueError(VOID)
+    if texts and ranker.scorer.modality != TEXT:
+        raise ValueError(f"This ranker reads {ranker.scorer.modality.plural}, so --text does not apply.")
+    if input_column and not any(is_table(source) and not is_image(str(source)) for source in inputs):
+        warnings.warn("--input_column has no effect: no input is a table.", stacklevel=3)
+    if subject_column and ranker.manifest.decide_per != "subject":
+        warnings.warn("--subject_column has no effect: this ranker decides per row.", stacklevel=3)
+
+
+def _read_rows(ranker: Ranker, texts: list[str], inputs: Sequence[Any], data: DataOptions) -> Iterator[Row]:
+    """Every source is opened before the first is scored, so that a typing mistake does not wait for hours."""
+    reader = reader_for(ranker.scorer, data)
+    typed = [Row(f"text {number}", text, "") for number, text in enumerate(texts, 1)]
+    opened = [reader.stream(source) for source in inputs]
+    rows = chain(typed, *opened)
+    first = next(rows, None)
+    if first is None:
+        raise ValueError(f"There is nothing to score in {', '.join(DataOptions(source).name for source in inputs)}.")
+    return chain([first], rows)
+
+
+def _log_meaning(ranker: Ranker) -> None:
+    reverse = ranker.manifest.reverse
+    guarantee = state_guarantee(ranker.calibration, reverse) if is_certified(ranker.calibration) else ""
+    logger.info('grade means "%s", and best_guess is the plain estimate. %s', grade_meaning(reverse), guarantee)
+
+
+def _predict_rows(
+    ranker: Ranker, rows: Iterator[Row], columns: Collection[str], batch_size: int, explanations: Path | None
+) -> Iterator[Mapping[str, Any]]:
+    rows, to_score = tee(rows)
+    predictions = ranker.stream((row.item for row in to_score), batch_size=batch_size)
+    for number, (prediction, row) in enumerate(zip(predictions, rows, strict=True), 1):
+        if explanations and prediction["action"] == "flag":
+            ranker.explain(row.item).save(explanations / _explanation_name(number, row.id), row.id)
+        record: dict[str, Any] = {**prediction, "id": row.id}
+        if "text" in columns:
+            record["text"] = row.input
+        if "text_pair" in columns:
+            record["text_pair"] = row.text_pair
+        yield record
+
+
+def _predict_subjects(
+    ranker: Ranker, rows: Iterator[Row], subject_column: str | None, batch_size: int
+) -> Iterator[Mapping[str, Any]]:
+    to_score, to_name, to_own = tee(rows, 3)
+    scored = score_each(ranker.scorer, (row.item for row in to_score), batch_size, progress=True, with_statistics=True)
+    named = (one._replace(id=row.id) for one, row in zip(scored, to_name, strict=True))
+    subjects: Iterator[str | None]
+    if is_switched_off(subject_column):
+        subjects = (row.id for row in to_own)
+    else:
+        subjects = (subject_of_row(row, ranker.scorer.modality) for row in to_own)
+    yield from decider_of(ranker).of_subjects(paired_with_subjects(subjects, named))
+
+
+def _counted(predictions: Iterator[Mapping[str, Any]], counts: Counts) -> Iterator[Mapping[str, Any]]:
+    for prediction in predictions:
+        counts.inputs += 1
+        counts.actions[prediction["action"]] += 1
+        if prediction["error"]:
+            counts.errors += 1
+            logger.warning("%s: %s", prediction["id"], prediction["error"])
+        yield prediction
+
+
+def _report(counts: Counts, path: Path | None, units: str) -> None:
     if path and not counts.errors:
         logger.info("Wrote %s predictions to %s.", f"{counts.inputs:,}", path)
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.actions.items())
-    logger.info("Of %s %s: %s.", f"{counts.inputs:,}", "subjects" if per_subject else "inputs", actions)
+    logger.info("Of %s %s: %s.", f"{counts.inputs:,}", units, actions)
     if counts.errors:
         raise ValueError(
             f"{counts.errors:,} of {counts.inputs:,} inputs have an error instead of scores. All others were written."
         )
-    return counts
 
 
 def _clear_for_explanations(folder: Path, ranker: Ranker, overwrite: bool) -> None:
-    if ranker.scorer.modality == "scores" or ranker.manifest.decide_per == "subject":
+    if ranker.scorer.modality == SCORES or ranker.manifest.decide_per == "subject":
         raise ValueError(
             "--explain needs a ranker that grades single images or texts. Use `Ranker.explain` for a subject's."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in [path for path in folder.iterdir() if re.fullmatch(r"row-\d{6,}-.*\.(png|html)", path.name)]:
+    earlier_ones = [path for path in folder.iterdir() if re.fullmatch(r"row-\d{6,}-.*\.(png|html)", path.name)]
+    for earlier in earlier_ones:
         refuse_existing(earlier, overwrite)
         earlier.unlink()
 
 
 def _explanation_name(number: int, name: str) -> str:
     """The row's number keeps it unique, and nothing of a user's id can lead out of the folder."""
-    return f"row-{number:06}-" + re.sub(r"\W+", "_", PureWindowsPath(name).name, flags=re.ASCII)[-60:]
+    plain_name = re.sub(r"\W+", "_", PureWindowsPath(name).name, flags=re.ASCII)
+    return f"row-{number:06}-{plain_name[-60:]}"

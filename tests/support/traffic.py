@@ -7,7 +7,7 @@ import pandas as pd
 
 from hf_cbamr import workflows
 from hf_cbamr.ranker.ranker import decider_of
-from hf_cbamr.scorers.scorer import score_each
+from hf_cbamr.scorers.scoring import score_each
 from hf_cbamr.service.log import Answered, Log
 
 
