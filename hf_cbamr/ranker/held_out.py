@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from ..artifacts.staging import PREDICTIONS_FILE, SPLIT_LIST_FILE
+from ..artifacts.staging import SPLIT_LIST_FILE
 from ..data.options import DataOptions
 from ..data.splits import read_split_list
 from ..data.subjects import NO_SUBJECTS, is_switched_off, subject_column_for
@@ -16,13 +16,12 @@ from ..evidence.scored_rows import ScoredRows
 from ..metrics.staircase import Staircase
 from ..modalities.modality import TEXT
 from ..provenance.rows import Rows
-from ..provenance.score_tables import find_known_rows
 from ..provenance.usable import Purpose, usable_rows
 from ..scorers.column_scorer import ColumnScorer
 from .calibrating import ranking_of
 from .exported import record_rows, seen_by
 from .ranker import Ranker
-from .score_table import ScoreTable, read_predictions, read_scores
+from .score_table import ScoreTable, read_scores
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -133,25 +132,6 @@ def new_rows(dataset: "Dataset", rankers: list[Ranker], rows_are_new: bool) -> N
         raise ValueError("One ranker or the other has already used all of these rows. Give rows that are new to both.")
     have_set = [one.has_set_thresholds[is_new] for one in usable]
     return NewRows(dataset.select(np.flatnonzero(is_new)), have_set, usable[0].staircase_of(is_new))
-
-
-def rows_that_set_thresholds(ranker: Ranker, rows: ScoredRows) -> np.ndarray:
-    """For a ranker of score columns: whether each row, or another row of its subject, has set its thresholds."""
-    path = ranker.folder / PREDICTIONS_FILE if ranker.folder else None
-    digest = ranker.results.extra.get(TABLE_DIGEST)
-    if digest is not None and path is not None and path.is_file():
-        known = read_predictions(path, ranker.labels)
-        has_set = find_known_rows(known.ids, known.cut_scores, rows.ids, rows.cut_scores)
-    else:  # A copy or a download knows only the whole table, which may be the start or the end of this one.
-        has_set = np.zeros(len(rows.ids), dtype=bool)
-        count = sum(ranker.results.ranking.class_rows) if ranker.results.ranking else 0
-        places = np.arange(len(rows.ids))
-        for is_part in (places >= 0, places < count, places >= len(places) - count):
-            if rows[is_part].digest() == digest:
-                has_set |= is_part
-    if rows.subjects is None:
-        return has_set
-    return np.isin(rows.subjects, np.compress(has_set, rows.subjects))
 
 
 def load_classifier(
