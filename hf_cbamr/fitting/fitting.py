@@ -21,7 +21,7 @@ from ..evidence.scored_rows import ScoredRows
 from ..losses import read_out
 from ..metrics.budget import Budget
 from ..models.channels import as_rgb_model
-from ..planning.splits import settle_budget
+from ..planning.splits import SETS_THRESHOLDS, settle_budget
 from ..provenance.rows import Rows
 from ..provenance.sample import Ranking
 from ..provenance.seen import LEARNT, SeenRows
@@ -44,7 +44,8 @@ from .settings import build_model
 
 logger = logging.getLogger(__name__)
 
-_SLOW_RUN_HOURS, _STEP_COST_IN_FORWARDS = 12, 3
+_SLOW_RUN_HOURS = 12
+_STEP_COST_IN_FORWARDS = 3
 
 
 class Fitted(NamedTuple):
@@ -63,41 +64,60 @@ Fit = Callable[[DatasetDict, FitSpec, SeenRows], Fitted]
 
 def fit(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
     """`learnt` are the rows that the model will have learnt from, for its checkpoints."""
-    recipe, args = spec.recipe, spec.trainer_args()
-    train, validation = splits["train"], splits.get("validation")
+    fitted = _fit_head(splits, spec, learnt) if spec.recipe.frozen else _fit_network(splits, spec, learnt)
+    if spec.args.device.type == "cuda":
+        logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
+    return fitted
+
+
+def _fit_network(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
+    args = spec.trainer_args()
+    train = splits["train"]
     model, processor = build_model(spec, train)
-    labels, score = train.features["label"].names, score_rows
-    if recipe.frozen:
-        backbone = FrozenBackbone(model.to(args.device), processor, mirror=recipe.mirror)
-        train, validation = from_first_process(
-            lambda: [rows and backbone.features(rows) for rows in (train, validation)]
-        )
-        if args.fairness:
-            train.add_groups(splits["train"], args.fairness_column)
-        head, score = StandardizedHead(backbone.head, train.features), backbone.score_rows  # type: ignore[assignment]
-        trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
-    else:
-        trainer = CBAMRTrainer(model, args, None, train, validation, processor, labels=labels)
-        _warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
-    with only_last_blocks(
-        model, recipe.trainable_blocks, repeats=args.augment == "none" or "text" in splits["train"].features
-    ):
-        fixed = {"trainable_blocks": recipe.trainable_blocks, "a teacher": bool(recipe.teacher)}
+    labels = train.features["label"].names
+    trainer = CBAMRTrainer(model, args, None, train, splits.get("validation"), processor, labels=labels)
+    _warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
+    speed = _train(trainer, model, splits, spec, learnt)
+    ranker = trainer.to_ranker()
+    cast(CutScorer, ranker.scorer).mirror = spec.recipe.mirror
+    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, spec)
+
+
+def _fit_head(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
+    """Embed each row once, and train only the head on those features."""
+    args = spec.trainer_args()
+    rows = splits["train"]
+    model, processor = build_model(spec, rows)
+    labels = rows.features["label"].names
+    backbone = FrozenBackbone(model.to(args.device), processor, mirror=spec.recipe.mirror)
+    train = from_first_process(partial(backbone.features, rows))
+    validation = None
+    if splits.get("validation"):
+        validation = from_first_process(partial(backbone.features, splits["validation"]))
+    if args.fairness:
+        train.add_groups(rows, args.fairness_column)
+    head = StandardizedHead(backbone.head, train.features)
+    trainer = CBAMRTrainer(head, args, dict, train, validation, labels=labels)
+    speed = _train(trainer, model, splits, spec, learnt)
+
+    sample = few_rows(rows)
+    expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
+    head.fold()
+    ranker = ranker_of(model, processor, labels, spec)
+    check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
+    precision = trainer.accelerator.mixed_precision
+    return Fitted(ranker, speed, trainer.state.global_step, precision, spec, backbone.score_rows)
+
+
+def _train(trainer: CBAMRTrainer, model: Any, splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> dict[str, float]:
+    """Returns the figures of its speed."""
+    recipe = spec.recipe
+    inputs_repeat = trainer.args.augment == "none" or "text" in splits["train"].features
+    fixed = {"trainable_blocks": recipe.trainable_blocks, "a teacher": bool(recipe.teacher)}
+    with only_last_blocks(model, recipe.trainable_blocks, repeats=inputs_repeat):
         metrics = run_trainer(trainer, splits, learnt, recipe.overwrite, fixed)
     trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
-    if recipe.frozen:
-        sample = few_rows(splits["train"])
-        expected = head(train.features[: len(sample)].to(args.device)).detach().cpu()
-        head.fold()
-        ranker = ranker_of(model, processor, labels, spec)
-        check_weights(read_out(args.loss, expected, len(labels), ranker.head), ranker.score(sample, progress=False))
-    else:
-        ranker = trainer.to_ranker()
-        cast(CutScorer, ranker.scorer).mirror = recipe.mirror
-    if args.device.type == "cuda":
-        logger.info("Training took up to %.1f GiB of the GPU's memory.", torch.cuda.max_memory_allocated() / 2**30)
-    speed = {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
-    return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, spec, score)
+    return {name: metrics[name] for name in ("train_runtime", "train_samples_per_second")}
 
 
 def ranker_of(model: Any, processor: Any, labels: list[str], spec: FitSpec) -> Ranker:
@@ -117,7 +137,8 @@ def fit_and_calibrate(
     fit: Fit, splits: DatasetDict, spec: FitSpec, budget: Budget, seen: SeenRows, uses: dict[str, int]
 ) -> tuple[Fitted, Any]:
     """The calibrated fit, and the scored rows that set its thresholds. It stops first if they would be too few."""
-    sources, each = [name for name in splits if not uses[name]] or ["validation"], spec.recipe.certify_each
+    each = spec.recipe.certify_each
+    sources = [name for name in splits if uses[name] == SETS_THRESHOLDS] or ["validation"]
     rows = concatenate_datasets([splits[name] for name in (splits if budget.confidence else sources)])
     ranking = Ranking(len(rows.features["label"].names), spec.recipe.decide_per, is_reversed(rows))
     # Rows that an earlier model may have met were checked when the splits were drawn.
@@ -127,8 +148,12 @@ def fit_and_calibrate(
     fitted = _described(fit(splits, spec, seen.learnt()), rows)
     record_rows(fitted.ranker, seen)
     with on_first_process() as is_first:
-        options: dict[str, Any] = {"each": each, "quiet": True, "rows_are_new": True, "score": fitted.score}
-        return fitted, calibrate_ranker(fitted.ranker, rows, budget, **options) if is_first else None
+        if not is_first:
+            return fitted, None
+        scored = calibrate_ranker(
+            fitted.ranker, rows, budget, each=each, quiet=True, rows_are_new=True, score=fitted.score
+        )
+    return fitted, scored
 
 
 def cross_fit(
@@ -137,7 +162,8 @@ def cross_fit(
     """A fit on all rows, with thresholds from each row's scores by a model that trained on the other folds."""
     rows = concatenate_datasets([splits[name] for name in splits if uses[name] == LEARNT])
     logger.info("The thresholds will be estimated from all %s training rows, and not certified.", f"{len(rows):,}")
-    labels, folds = rows.features["label"].names, assign_folds(rows, spec.recipe.cross_fit or 0, seed)
+    labels = rows.features["label"].names
+    folds = assign_folds(rows, spec.recipe.cross_fit or 0, seed)
     scores = np.empty((len(rows), len(labels) - 1))
     for fold in range(folds.max() + 1):
         logger.info("Cross-fitting: fold %d of %d.", fold + 1, folds.max() + 1)
@@ -155,7 +181,8 @@ def cross_fit(
 
 def _described(fitted: Fitted, rows: Dataset) -> Fitted:
     """Tell the ranker its direction and what it decides on, which its scores and its thresholds depend on."""
-    ranker, unit = fitted.ranker, fitted.spec.recipe.decide_per
+    ranker = fitted.ranker
+    unit = fitted.spec.recipe.decide_per
     ranker.manifest = replace(
         ranker.manifest, reverse=is_reversed(rows), subject_column=subject_column_of(rows), decide_per=unit
     )
@@ -175,7 +202,8 @@ def _warn_if_slow(scorer: Scorer, rows: Dataset, args: TrainingArguments) -> Non
     seen = len(rows) * args.num_train_epochs / args.world_size
     if args.max_steps > 0:
         seen = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps
-    if (hours := seconds_per_row * seen / 3600) > _SLOW_RUN_HOURS:
+    hours = seconds_per_row * seen / 3600
+    if hours > _SLOW_RUN_HOURS:
         warnings.warn(
             f"There is no GPU, and this run will take at least {hours / 24:.1f} days on this CPU. For minutes instead, "
             "stop it and add --preset fast.",

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -23,8 +23,11 @@ def settings_parser(names: Collection[str], **options: Any) -> argparse.Argument
     """A parser of the settings among `names`. One that is not given is left out of its result, and to the preset."""
     every = HfArgumentParser((RecipeArguments, CBAMRConfig), add_help=False)
     parser = argparse.ArgumentParser(allow_abbrev=False, **options)
-    for action in (action for action in every._actions if action.dest in names):
-        flags, own = action.option_strings, {"default": argparse.SUPPRESS, "help": action.help}
+    for action in every._actions:
+        if action.dest not in names:
+            continue
+        flags = action.option_strings
+        own: dict[str, Any] = {"default": argparse.SUPPRESS, "help": action.help}
         if action.dest in ("target_fpr", "target_fnr"):
             parser.add_argument(*flags, type=float, nargs="+", action=_OneOrMore, metavar="RATE", **own)
         elif action.dest == "resume_from_checkpoint":
@@ -38,24 +41,29 @@ def settings_parser(names: Collection[str], **options: Any) -> argparse.Argument
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:
     """The words that give these options to a command."""
-    flags = []
-    for name, value in options.items():
-        if value is True:
-            flags.append(f"--{name}")
-        elif hasattr(value, "__iter__") and not isinstance(value, str | Mapping):
-            flags += [f"--{name}", *map(str, value)]
-        elif value is not None and (value is not False or name in SETTINGS):
-            text = json.dumps(value) if isinstance(value, dict | bool) else str(value)
-            flags += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
-    return flags
+    return [word for name, value in options.items() for word in _words_of(name, value)]
 
 
 def typed_settings(texts: Mapping[str, str]) -> dict[str, Any]:
     """Settings that were written as NAME=VALUE."""
+    parser = settings_parser(texts, exit_on_error=False)
     try:
-        return vars(settings_parser(texts, exit_on_error=False).parse_args([f"--{n}={v}" for n, v in texts.items()]))
+        parsed = parser.parse_args([f"--{name}={text}" for name, text in texts.items()])
     except argparse.ArgumentError as error:
         raise ValueError(f"A setting has a value that it cannot take: {error}.") from None
+    return vars(parsed)
+
+
+def _words_of(name: str, value: Any) -> list[str]:
+    flag = f"--{name}"
+    if value is None or (value is False and name not in SETTINGS):  # only a setting's flag takes `false`
+        return []
+    if value is True:
+        return [flag]
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
+        return [flag, *map(str, value)]
+    text = json.dumps(value) if isinstance(value, dict | bool) else str(value)
+    return [f"{flag}={text}"] if text.startswith("-") else [flag, text]
 
 
 def _checkpoint(value: str) -> str | bool | None:

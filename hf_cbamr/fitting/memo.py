@@ -34,13 +34,17 @@ class Memo:
         return Memo(digest_of_json(to_json([self.key, facts])), self.is_fresh)
 
     def read(self) -> Any:
-        return None if self.is_fresh else json.loads(read_entry(self._entry("json")) or "null")
+        if self.is_fresh:
+            return None
+        content = read_entry(self._entry("json"))
+        return json.loads(content) if content else None
 
     def write(self, value: Any) -> None:
         write_entry(self._entry("json"), json.dumps(value).encode())
 
     def read_weights(self) -> dict[str, Tensor] | None:
-        return load(content) if (content := read_entry(self._entry("weights"))) else None
+        content = read_entry(self._entry("weights"))
+        return load(content) if content else None
 
     def write_weights(self, weights: Mapping[str, Tensor]) -> None:
         write_entry(self._entry("weights"), save({name: one.cpu().contiguous() for name, one in weights.items()}))

@@ -31,16 +31,8 @@ NEVER_USED = (
 # These shape the thresholds and the evidence, or they choose the rows, which a key holds for themselves.
 OF_THE_RANKER = (
     *("calibration_size", "confidence", "target_fnr", "certify_each", "rate_per", "prevalence", "corrections"),
-    "decide_per",
-    *(
-        "thumbnails",
-        "allow_uncertified",
-        "rows_are_new",
-        "push_to_hub",
-        "hub_model_id",
-        "hub_token",
-        "hub_private_repo",
-    ),
+    *("decide_per", "thumbnails", "allow_uncertified", "rows_are_new"),
+    *("push_to_hub", "hub_model_id", "hub_token", "hub_private_repo"),
     *("overwrite", "resume_from_checkpoint"),
 )
 # These change how a fit is carried out, and not what it yields.
@@ -127,7 +119,8 @@ class FitSpec:
     def trainer_args(self) -> CBAMRConfig:
         """The trainer must not upload an uncalibrated model, and the processor already has the pixel window."""
         args = copy.copy(self.args)
-        args.push_to_hub, args.pixel_window = False, None
+        args.push_to_hub = False
+        args.pixel_window = None
         return args
 
     def replace(self, **changes: Any) -> "FitSpec":
@@ -137,6 +130,7 @@ class FitSpec:
         """Every setting that can change the trained model, and no other."""
         own = {name: getattr(self.args, name) for name in CBAMRConfig.__annotations__}
         ignored = {*OF_THE_RANKER, *_INCIDENTAL, *settings_unused_by(self.args.loss)} - {"cut_weights"}
-        ignored |= set() if self.args.fairness else {"fairness_column", "fairness_weight"}
+        if not self.args.fairness:
+            ignored |= {"fairness_column", "fairness_weight"}
         settings = _RECIPE_DEFAULTS | own | dict(self.settings)
         return {name: settings[name] for name in sorted(settings.keys() - ignored)}

@@ -41,7 +41,8 @@ _FAST = _ADAMW | {
     "num_train_epochs": 3,
 }
 _ACCURATE = _FAST | {"image_size": 128, "num_train_epochs": 10, "sigma": 0.1, "pointwise_weight": 1.0}
-SMALL_IMAGE_MODEL, CONVOLUTIONAL_MODEL = "facebook/dinov2-small", "timm/convnext_tiny.fb_in22k"
+SMALL_IMAGE_MODEL = "facebook/dinov2-small"
+CONVOLUTIONAL_MODEL = "timm/convnext_tiny.fb_in22k"
 # The search settles the rest.
 _AUTO = {
     "time_budget": 20.0,
@@ -81,18 +82,17 @@ def preset_settings(
     if preset not in PRESETS:
         raise ValueError(f"Unknown preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     settings = _COMMON | PRESETS[preset][modality]
-    chosen = (_FROZEN if chosen.get("frozen") and preset != "auto" else {}) | dict(chosen)
+    is_auto = preset == "auto"
+    chosen = dict(chosen)
+    if chosen.get("frozen") and not is_auto:
+        chosen = _FROZEN | chosen
     # bf16 speeds up ResNet-18, but slows depthwise convolutions such as ReXNet's.
-    if (
-        has_bf16_units
-        and preset != "auto"
-        and chosen.get("model", settings.get("model")) == _FAST["model"]
-        and not chosen.get("fp16")
-    ):
+    is_resnet = chosen.get("model", settings.get("model")) == _FAST["model"]
+    if has_bf16_units and is_resnet and not is_auto and not chosen.get("fp16"):
         settings["bf16"] = True
     # An option that belongs to a replaced choice goes with it.
     for choice, dependent in (("lr_scheduler_type", "lr_scheduler_kwargs"), ("optim", "optim_args")):
         if chosen.get(choice, settings.get(choice)) != settings.get(choice):
             settings.pop(dependent, None)
     unused = settings_unused_by(str((settings | chosen).get("loss", "cbamr")))
-    return {name: value for name, value in settings.items() if name not in unused} | dict(chosen)
+    return {name: value for name, value in settings.items() if name not in unused} | chosen

@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import fields
 from enum import Enum
 from typing import Any
 
 from ..artifacts.redaction import public_command, public_name
 from ..artifacts.staging import to_json
 from ..data.benchmarks import BENCHMARKS
-from ..data.options import DataOptions
 from ..evidence.results import RunInfo
 from ..models.devices import describe_hardware
 from .fitting import Fitted
@@ -52,8 +52,11 @@ def describe_command(options: RunOptions, model: str, settled: Mapping[str, Any]
         "--model": public_name(model),
         "--teacher": teacher and public_name(teacher),
     }
-    of_data = {name: value for name, value in vars(data).items() if name != "dataset"}
-    of_data = {name: value for name, value in of_data.items() if value != getattr(DataOptions, name)}
+    of_data = {
+        field.name: getattr(data, field.name)
+        for field in fields(data)
+        if field.name != "dataset" and getattr(data, field.name) != field.default
+    }
     given = {"dataset": data.name, "preset": options.preset, **of_data, **options.chosen, **settled, "hub_token": None}
     return public_command(shlex.join(["hf-cbamr", "train", *as_flags(given)]), public)
 

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from datasets import DatasetDict
+
 from ..data.assemble import LabelledRows
 from ..data.splits import NEGATIVES
-from ..planning.split_plan import FOR_A_HEAD, FOR_A_NETWORK, SplitPlan, worth_for_auto
-from ..planning.splits import plan_split
+from ..metrics.budget import Budget
+from ..planning.split_plan import FOR_A_HEAD, FOR_A_NETWORK, SplitPlan, weight_for_auto
+from ..planning.splits import SETS_THRESHOLDS, plan_split
 from ..provenance.seen import KEPT_APART, LEARNT
 from ..ranker.calibrating import refuse_without_subjects
 from ..training.config import budget_for
@@ -13,36 +16,56 @@ from .options import FitSpec
 from .settings import RunOptions
 
 
-def uses_of_splits(plan: SplitPlan, spec: FitSpec) -> dict[str, int]:
-    """What becomes of each split's rows. Those with 0 set the thresholds."""
-    uses = {
-        "train": LEARNT,
-        "calibration": 0,
-        NEGATIVES: 0,
-        "test": 0 if plan.pools and not plan.has_given_test else KEPT_APART,
-    }
-    uses["validation"] = LEARNT if spec.args.load_best_model_at_end or not plan.pools else 0
-    return {name: use or LEARNT for name, use in uses.items()} if spec.recipe.cross_fit else uses
-
-
 def plan_run(run: RunOptions, rows: LabelledRows) -> SplitPlan:
     """Plan a run of `train`."""
-    recipe, args, is_auto = run.draft.recipe, run.draft.args, run.preset == "auto"
+    recipe = run.draft.recipe
+    args = run.draft.args
+    is_auto = run.preset == "auto"
     if recipe.decide_per == "subject":
         refuse_without_subjects(rows.subjects, rows.listing.subject_column)
     selects: bool | None = bool(args.load_best_model_at_end) and not (recipe.cross_fit or is_auto)
     if recipe.calibration_size is not None and not recipe.cross_fit:
-        if not 0 <= recipe.calibration_size < 1:
-            raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {recipe.calibration_size}.")
-        return SplitPlan(
-            recipe.calibration_size, selects, pools=False, validates=not is_auto or not recipe.calibration_size
-        )
+        return _plan_of_given_size(recipe.calibration_size, selects, is_auto)
     if selects and not run.chosen.keys() & {"load_best_model_at_end", "metric_for_best_model"}:
         selects = False if run.preset == "fast" else None  # which is too short to overfit
-    confidence, falls = None if recipe.cross_fit else recipe.confidence, run.conventions.staircase
+    confidence = None if recipe.cross_fit else recipe.confidence
     budget = budget_for(args, rows.names, confidence, allow_uncertified=recipe.allow_uncertified)
-    worth = worth_for_auto(len(rows.ranks)) if is_auto else FOR_A_NETWORK
-    worth = FOR_A_HEAD if recipe.frozen or (is_auto and not falls) else worth
-    how: dict[str, Any] = {"each": recipe.certify_each, "decide_per": recipe.decide_per, "falls": falls}
-    # `auto` sets training rows aside for its choices, and needs no validation split.
-    return plan_split(rows, budget, selects=selects, worth=worth, validates=not (is_auto and falls), **how)
+    settings: dict[str, Any] = {
+        "training_rows_weight": _training_rows_weight(run, len(rows.ranks)),
+        "validates": not is_auto,  # which sets training rows aside for its choices
+        **run.start.planning,
+    }
+    return plan_split(rows, budget, recipe.certify_each, selects, decide_per=recipe.decide_per, **settings)
+
+
+def uses_of_splits(plan: SplitPlan, spec: FitSpec) -> dict[str, int]:
+    """What becomes of each split's rows."""
+    held_out = LEARNT if spec.recipe.cross_fit else SETS_THRESHOLDS
+    uses = {"train": LEARNT, "calibration": held_out, NEGATIVES: held_out, "test": held_out, "validation": held_out}
+    if plan.has_given_test or not plan.pools:
+        uses["test"] = KEPT_APART
+    if spec.args.load_best_model_at_end or not plan.pools:
+        uses["validation"] = LEARNT
+    return uses
+
+
+def budget_of_run(spec: FitSpec, splits: DatasetDict, labels: list[str]) -> Budget:
+    """Without rows to certify on, the thresholds are empirical and the budget has no confidence."""
+    recipe = spec.recipe
+    is_empirical = recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
+    confidence = None if is_empirical else recipe.confidence
+    return budget_for(spec.args, labels, confidence, recipe.rate_per, allow_uncertified=recipe.allow_uncertified)
+
+
+def _plan_of_given_size(calibration_size: float, selects: bool | None, is_auto: bool) -> SplitPlan:
+    if not 0 <= calibration_size < 1:
+        raise ValueError(f"calibration_size is a share of the rows, such as 0.1; found {calibration_size}.")
+    return SplitPlan(calibration_size, selects, pools=False, validates=not is_auto or calibration_size == 0)
+
+
+def _training_rows_weight(run: RunOptions, num_rows: int) -> float:
+    if run.draft.recipe.frozen:
+        return FOR_A_HEAD
+    if run.preset == "auto":
+        return weight_for_auto(num_rows)
+    return FOR_A_NETWORK

@@ -32,7 +32,7 @@ from ..training.checkpoints import (
 from ..training.hooks import StatefulLossTrainer
 from ..training.uploading import repo_id_of
 from ..version import __version__
-from .migrations import CONVENTIONS, checkpoint_to_resume, migrate_checkpoint
+from .migrations import checkpoint_to_resume, signature_to_keep
 from .options import FitSpec
 
 logger = logging.getLogger(__name__)
@@ -83,8 +83,11 @@ def refuse_other_runs(splits: DatasetDict, spec: FitSpec) -> None:
     for name, rows in splits.items():
         facts[f"the inputs of {name}"] = digest_of_inputs(rows)
         facts[f"the labels of {name}"] = digest_of_json(read_column(rows, "label"))
-    own = spec.key() | {name: getattr(spec.recipe, name) for name in ("confidence", "cross_fit", "decide_per")}
-    refuse_mismatch(facts | own | {name: Path(own[name] or "").name for name in ("model", "teacher")})
+    recipe = spec.recipe
+    facts |= spec.key()
+    facts |= {"confidence": recipe.confidence, "cross_fit": recipe.cross_fit, "decide_per": recipe.decide_per}
+    facts |= {"model": Path(recipe.model or "").name, "teacher": Path(recipe.teacher or "").name}
+    refuse_mismatch(facts)
 
 
 def without_upload(args: TrainingArguments) -> Any:
@@ -103,17 +106,16 @@ def run_trainer(
 ) -> dict[str, float]:
     """`fixed` is what else a resumed run must share with its checkpoint."""
     args = trainer.args
-    resumed = args.output_dir, args.resume_from_checkpoint
-    checkpoint = checkpoint_to_resume(*resumed)
+    checkpoint = checkpoint_to_resume(args.output_dir, args.resume_from_checkpoint)
     if args.resume_from_checkpoint is True and args.world_size > 1:
-        common = last_common_checkpoint(args.output_dir)
-        checkpoint = checkpoint and common
+        common = last_common_checkpoint(args.output_dir)  # which every process must ask for
+        checkpoint = common if checkpoint else None
     # With other rows, a resumed model might have learnt rows that it then takes for new.
     trainer.data_signature = {
         "the splits' digest": digest_of(splits),
         "the inputs' digest": digest_of_inputs(splits["train"]),
         "the digest of the rows learnt, with those of the base model and teacher,": learnt.digest(),
-        CONVENTIONS: migrate_checkpoint(*resumed).to_dict(),
+        **signature_to_keep(args.output_dir, args.resume_from_checkpoint),
         **(fixed or {}),
     }
     trainer.given_rows = learnt
@@ -131,6 +133,8 @@ def keeps_checkpoints(given: Iterable[str]) -> bool:
 
 def drop_training_state(args: TrainingArguments, given: Iterable[str]) -> None:
     """Leave a finished run only its last weights and their log, unless it `keeps_checkpoints`."""
+    if args.local_process_index > 0:  # each machine may have checkpoints of its own
+        return
     last = last_whole_checkpoint(args.output_dir)
     if keeps_checkpoints(given) or not last:
         return

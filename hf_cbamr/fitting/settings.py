@@ -25,7 +25,7 @@ from ..models.devices import default_workers, gpu_precision, has_bf16_units, set
 from ..models.loading import load_model
 from ..models.processors import fit_processor, keep_crop
 from ..models.vocabulary import model_that_reads
-from .migrations import Conventions, migrate_checkpoint
+from .migrations import StartingSettings, migrate_checkpoint
 from .options import FitSpec
 from .presets import CONVOLUTIONAL_MODEL, preset_settings
 
@@ -39,20 +39,20 @@ class RunOptions:
     data: DataOptions
     preset: str
     chosen: Mapping[str, Any]
-    conventions: Conventions = Conventions()
+    start: StartingSettings
 
     @classmethod
     def of(cls, dataset: Any, preset: str | None, options: Mapping[str, Any], kind: str | None = None) -> "RunOptions":
         """`kind` names the default folder, if the preset does not."""
         chosen = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
-        data, resumed = DataOptions.take(dataset, chosen), chosen.get("resume_from_checkpoint")
-        preset = preset or migrate_checkpoint(chosen.get("output_dir"), resumed).preset
-        folder = chosen.get("output_dir") or str(Path("runs", f"{Path(data.name).absolute().stem}-{kind or preset}"))
-        conventions = migrate_checkpoint(folder, resumed)
-        defaults = {
-            name: value for name in ("calibration_size", "allow_uncertified") if (value := vars(conventions)[name])
-        }
-        return cls(data, preset, defaults | chosen | {"output_dir": folder}, conventions)
+        data = DataOptions.take(dataset, chosen)
+        folder = chosen.get("output_dir")
+        resumed = chosen.get("resume_from_checkpoint")
+        preset = migrate_checkpoint(folder, resumed, preset).preset
+        if not folder:
+            folder = str(Path("runs", f"{Path(data.name).absolute().stem}-{kind or preset}"))
+        start = migrate_checkpoint(folder, resumed, preset)
+        return cls(data, preset, {**start.options, **chosen, "output_dir": folder}, start)
 
     @cached_property
     def draft(self) -> FitSpec:
@@ -66,13 +66,8 @@ class RunOptions:
 
     def read_rows(self) -> LabelledRows:
         # The caches have locks, so one process downloads, unpacks and checks. A barrier here could time out.
-        return self.data.read(
-            max_rows=self.draft.recipe.max_train_samples,
-            link_copies=self.conventions.link_copies,
-            links_all_likeness=self.conventions.links_all_likeness,
-            own_ids=self.conventions.own_ids,
-            before_reading=self._try_model,
-        )
+        max_rows = self.draft.recipe.max_train_samples
+        return self.data.read(max_rows=max_rows, before_reading=self._try_model, **self.start.reading)
 
     def choose_spec(self, train: Dataset) -> FitSpec:
         """What the user, the benchmark, the preset and the machine come to for these rows."""
@@ -90,12 +85,12 @@ class RunOptions:
             settings["dataloader_num_workers"] = _safe_workers(default_workers(machine))
         if modality == "text":
             settings["mirror"] = False
-            if "model" in settings.keys() - chosen.keys():
+            if "model" in settings and "model" not in chosen:
                 settings["model"] = model_that_reads(settings["model"], train)
         if not chosen.keys() & {"bf16", "fp16"}:
             settings |= gpu_precision(machine)
         processes = machine.world_size
-        if processes > 1 and "per_device_train_batch_size" not in chosen and self.conventions.shares_batch:
+        if processes > 1 and "per_device_train_batch_size" not in chosen and self.start.divides_batch:
             # A preset's learning rate is for its whole batch.
             each = max(2, settings["per_device_train_batch_size"] // processes)
             settings["per_device_train_batch_size"] = each
@@ -127,7 +122,8 @@ def _safe_workers(wanted: int) -> int:
 
 def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple[Any, Any]:
     """The model with a seeded new head for the objective, and its processor."""
-    recipe, args = spec.recipe, spec.args
+    recipe = spec.recipe
+    args = spec.args
     set_seed(args.seed if seed is None else seed)
     names = output_names(args.loss, train.features["label"].names, resolve_head(args.loss, args.head))
     options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
@@ -135,8 +131,8 @@ def build_model(spec: FitSpec, train: Dataset, seed: int | None = None) -> tuple
     if recipe.depth:
         keep_first_blocks(model, recipe.depth)
     whole_image = migrate_checkpoint(args.output_dir, args.resume_from_checkpoint).whole_image
-    rows = train if whole_image else None
-    processor = fit_processor(processor, rows, args.pixel_window, whole_image=whole_image, model=model)
-    if not whole_image:
-        keep_crop(processor)
+    if whole_image:
+        return model, fit_processor(processor, train, args.pixel_window, whole_image=True, model=model)
+    processor = fit_processor(processor, None, args.pixel_window, whole_image=False, model=model)
+    keep_crop(processor)
     return model, processor

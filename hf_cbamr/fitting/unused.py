@@ -17,8 +17,10 @@ _SCHEDULE = (
 
 def warn_of_unused(given: Iterable[str], reasons: Mapping[str, Iterable[str]]) -> None:
     """`reasons` maps why options have no effect here to their names."""
+    given = set(given)
     for reason, names in reasons.items():
-        if dropped := [f"--{name}" for name in names if name in set(given)]:
+        dropped = [f"--{name}" for name in names if name in given]
+        if dropped:
             warnings.warn(f"{', '.join(dropped)} will have no effect {reason}.", stacklevel=3)
 
 
@@ -36,17 +38,20 @@ def refuse_idle_weights(spec: "FitSpec") -> None:
 
 def unused_in_training(spec: "FitSpec", modality: str, is_auto: bool = False) -> dict[str, Any]:
     """The settings of a loss are checked by `CBAMRConfig`."""
-    recipe, args = spec.recipe, spec.args
-    cases = {
-        "without --push_to_hub": (not args.push_to_hub, _HUB),
-        "on text": (modality == "text", ("image_size", "augment", "channels_last", "mirror")),
-        "with --preset auto, which keeps its own schedule": (is_auto, _SCHEDULE),
-        "without --preset auto": (not is_auto, ("time_budget",)),
-        "with --frozen, which embeds each input once": (recipe.frozen, ("augment", "channels_last")),
-        "with --calibration_size 0, which gives empirical thresholds": (recipe.calibration_size == 0, ("confidence",)),
-        "with --cross_fit, which trains on every row": (
-            recipe.cross_fit,
-            ("calibration_size", "load_best_model_at_end"),
-        ),
-    }
-    return {reason: names for reason, (applies, names) in cases.items() if applies}
+    recipe = spec.recipe
+    unused: dict[str, Iterable[str]] = {}
+    if not spec.args.push_to_hub:
+        unused["without --push_to_hub"] = _HUB
+    if modality == "text":
+        unused["on text"] = ("image_size", "augment", "channels_last", "mirror")
+    if is_auto:
+        unused["with --preset auto, which keeps its own schedule"] = _SCHEDULE
+    else:
+        unused["without --preset auto"] = ("time_budget",)
+    if recipe.frozen:
+        unused["with --frozen, which embeds each input once"] = ("augment", "channels_last")
+    if recipe.calibration_size == 0:
+        unused["with --calibration_size 0, which gives empirical thresholds"] = ("confidence",)
+    if recipe.cross_fit:
+        unused["with --cross_fit, which trains on every row"] = ("calibration_size", "load_best_model_at_end")
+    return unused

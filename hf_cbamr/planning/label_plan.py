@@ -19,7 +19,7 @@ from ..metrics.from_the_top import SAMPLE_SIZE, PoolBudget
 from ..metrics.risk import most_errors, negatives_needed
 from ..metrics.split_plan import Demand, least_count, least_lasting_count
 from ..report.table import Table, format_table, wrapped
-from .split_plan import RowCounts, SplitPlan, choose_plan, largest_plan, worth_for_auto
+from .split_plan import PlanSettings, RowCounts, SplitPlan, choose_plan, largest_plan, weight_for_auto
 
 # A threshold is useful once it is expected to spend this much of its rate.
 _USEFUL_SHARE = 0.5
@@ -46,6 +46,8 @@ class LabelPlan(Printed):
     """The answer of `plan`. `str` gives the terminal's text.
 
     Attributes:
+        confidence: The probability that all rates hold.
+        promises: Each rate that was asked for, with the rows that it needs.
         rows_to_calibrate: The fewest random labelled rows with which `calibrate` certifies every promise.
         rows_to_train: The same for `train`, which also needs rows to learn from.
         splits: How `train` would divide the rows that were named.
@@ -63,6 +65,7 @@ class LabelPlan(Printed):
 
     @property
     def select_pays(self) -> bool:
+        """Whether `select` needs at most half of the labels that a random sample does."""
         return self.labels_from_the_top is not None and self.labels_from_the_top <= self.rows_to_calibrate / 2
 
     def __str__(self) -> str:
@@ -77,19 +80,17 @@ class LabelPlan(Printed):
             f"`train` needs {self.rows_to_train:,}, because it also learns from some."
         )
         blocks = [format_table(Table(title, note, ["Promise", "Rate", "To certify", "To be useful"], rows))]
-        blocks += [wrapped(totals), *([format_table(self._with_rows(self.splits))] if self.splits else [])]
-        return "\n\n".join([*blocks, wrapped(self._advice_on_select())])
+        blocks.append(wrapped(totals))
+        if self.splits:
+            blocks.append(format_table(self._with_rows(self.splits)))
+        blocks.append(wrapped(self._advice_on_select()))
+        return "\n\n".join(blocks)
 
     def _with_rows(self, splits: dict[str, int]) -> Table:
-        def outcome(one: PlannedRate) -> str:
-            if one.errors is not None:
-                return f"certified, and allows {one.errors:,} error(s) on the calibration rows"
-            return "not certified" + (f"; these rows can keep {percent(one.lowest_rate)}" if one.lowest_rate else "")
-
-        total, rows = sum(splits.values()), [[one.name, percent(one.rate), outcome(one)] for one in self.promises]
-        note = (
-            f"`train` would learn from {splits['train']:,} rows, and set the thresholds on {total - splits['train']:,}."
-        )
+        total = sum(splits.values())
+        training = splits["train"]
+        note = f"`train` would learn from {training:,} rows, and set the thresholds on {total - training:,}."
+        rows = [[promise.name, percent(promise.rate), _describe_outcome(promise)] for promise in self.promises]
         return Table(f"With {total:,} rows", note, ["Promise", "Rate", "Outcome"], rows)
 
     def _advice_on_select(self) -> str:
@@ -105,79 +106,124 @@ class LabelPlan(Printed):
         )
 
 
+def _describe_outcome(promise: PlannedRate) -> str:
+    if promise.errors is not None:
+        return f"certified, and allows {promise.errors:,} error(s) on the calibration rows"
+    if promise.lowest_rate:
+        return f"not certified; these rows can keep {percent(promise.lowest_rate)}"
+    return "not certified"
+
+
 def plan_labels(shares: np.ndarray, names: list[str], budget: Budget, rows: int | None, each_class: bool) -> LabelPlan:
+    """`shares` are those of the classes `names`, and `rows` is the number of labelled rows at hand, if any."""
     confidence = budget.confidence
     assert confidence is not None
-    risk = 1 - confidence
     promises = count_constraints(budget, shares, each_class)
-    claims = claims_of_counts(promises, each_class)
-
-    def sizes_of(class_sizes: np.ndarray) -> np.ndarray:
-        return np.array([class_sizes[one.classes].sum() for one in promises])
-
-    def calibrating(class_sizes: np.ndarray, plan: SplitPlan) -> np.ndarray:
-        drawn = [own.total() - own["train"] - own[NEGATIVES] for own in _split_classes(class_sizes, plan)]
-        more = [_more_of(class_sizes, drawn, plan.shares[one.classes[-1]] - plan.shares[-1]) for one in promises]
-        return np.array([(drawn + own)[one.classes].sum() for one, own in zip(promises, more, strict=True)])
-
-    def demand_of(class_sizes: np.ndarray) -> Demand:
-        highest = np.array([one.classes[-1] for one in promises])
-        return Demand(replace(claims, sizes=sizes_of(class_sizes)), highest, class_sizes)
-
-    def can_keep(sizes: np.ndarray) -> bool:
-        return bool(is_kept(claims.with_sizes(sizes), confidence).all())
-
-    def plan_for(total: int) -> SplitPlan:
-        class_sizes = _class_sizes(shares, total)
-        counts = RowCounts((), total, demand_of(class_sizes), lambda plan: can_keep(calibrating(class_sizes, plan)))
-        return choose_plan(counts, budget, selects=False, worth=worth_for_auto(total), validates=False)
-
-    def rows_needed(sizes_from: Callable[[np.ndarray], np.ndarray]) -> int:
-        def least_risks(total: int) -> np.ndarray:
-            return (1 - claims.rates) ** sizes_from(_class_sizes(shares, total))
-
-        never_fewer = least_count(lambda total: least_risks(total).sum() <= risk, 1)
-        always_enough = least_count(lambda total: least_risks(total).max() <= risk / len(promises), never_fewer)
-        return least_lasting_count(
-            lambda total: can_keep(sizes_from(_class_sizes(shares, total))), never_fewer, always_enough
-        )
-
-    largest = largest_plan(demand_of(shares))
-    to_calibrate = rows_needed(sizes_of)
-    to_train = rows_needed(lambda class_sizes: calibrating(class_sizes, largest))
-
-    outcomes: list[tuple[int | None, float | None]] = [(None, None)] * len(promises)
+    planner = _Planner(shares, budget, confidence, promises, claims_of_counts(promises, each_class))
+    planned = [_planned_rate(promise, names, confidence) for promise in promises]
     splits = None
     if rows is not None:
         class_sizes = _class_sizes(shares, rows)
-        plan = plan_for(rows)
+        plan = planner.plan_for(class_sizes)
         splits = dict(sum(_split_classes(class_sizes, plan), Counter(train=0)))
-        outcomes = _outcomes(claims.with_sizes(calibrating(class_sizes, plan)), risk)
+        claims = planner.claims.with_sizes(planner.held_out_sizes(class_sizes, plan))
+        planned = _with_outcomes(planned, claims, 1 - confidence)
+    pool_size = None
+    labels_from_the_top = None
+    if not budget.fnr and not each_class:
+        pool_size, labels_from_the_top = _from_the_top(shares, budget, confidence)
+    return LabelPlan(
+        confidence=confidence,
+        promises=planned,
+        rows_to_calibrate=planner.rows_to_calibrate(),
+        rows_to_train=planner.rows_to_train(),
+        splits=splits,
+        pool_size=pool_size,
+        labels_from_the_top=labels_from_the_top,
+    )
 
-    planned = [
-        PlannedRate(
-            _name_of(one, names),
-            one.rate,
-            math.ceil(negatives_needed(one.rate, confidence, 1) / one.size - 1e-9),
-            math.ceil(_negatives_to_be_useful(one.rate, risk) / one.size),
-            *outcome,
-        )
-        for one, outcome in zip(promises, outcomes, strict=True)
-    ]
-    from_the_top = (None, None) if budget.fnr or each_class else _from_the_top(shares, budget, confidence)
-    return LabelPlan(confidence, planned, to_calibrate, to_train, splits, *from_the_top)
+
+@dataclass(frozen=True)
+class _Planner:
+    """Counts the rows that each promise would rest on. `sizes` have an entry for each promise."""
+
+    shares: np.ndarray
+    budget: Budget
+    confidence: float
+    promises: list[Counted]
+    claims: Claims
+
+    def rows_to_calibrate(self) -> int:
+        return self._rows_needed(self._sizes)
+
+    def rows_to_train(self) -> int:
+        largest = largest_plan(self._demand(self.shares))
+        return self._rows_needed(lambda class_sizes: self.held_out_sizes(class_sizes, largest))
+
+    def plan_for(self, class_sizes: np.ndarray) -> SplitPlan:
+        """That of `--preset auto`."""
+
+        def keeps_all(plan: SplitPlan) -> bool:
+            return self._can_keep(self.held_out_sizes(class_sizes, plan))
+
+        total = int(class_sizes.sum())
+        settings = PlanSettings(training_rows_weight=weight_for_auto(total), validates=False)
+        return choose_plan(RowCounts((), total, self._demand(class_sizes), keeps_all), self.budget, settings)
+
+    def held_out_sizes(self, class_sizes: np.ndarray, plan: SplitPlan) -> np.ndarray:
+        splits_by_class = _split_classes(class_sizes, plan)
+        drawn = np.array([splits.total() - splits["train"] - splits[NEGATIVES] for splits in splits_by_class])
+        sizes = []
+        for promise in self.promises:
+            more = _more_of(class_sizes, drawn, plan.shares[promise.classes[-1]] - plan.shares[-1])
+            sizes.append((drawn + more)[promise.classes].sum())
+        return np.array(sizes)
+
+    def _sizes(self, class_sizes: np.ndarray) -> np.ndarray:
+        return np.array([class_sizes[promise.classes].sum() for promise in self.promises])
+
+    def _demand(self, class_sizes: np.ndarray) -> Demand:
+        highest = np.array([promise.classes[-1] for promise in self.promises])
+        return Demand(replace(self.claims, sizes=self._sizes(class_sizes)), highest, class_sizes)
+
+    def _can_keep(self, sizes: np.ndarray) -> bool:
+        return bool(is_kept(self.claims.with_sizes(sizes), self.confidence).all())
+
+    def _rows_needed(self, sizes_from: Callable[[np.ndarray], np.ndarray]) -> int:
+        def sizes_with(total: int) -> np.ndarray:
+            return sizes_from(_class_sizes(self.shares, total))
+
+        def least_risks(total: int) -> np.ndarray:
+            return (1 - self.claims.rates) ** sizes_with(total)
+
+        risk = 1 - self.confidence
+        never_fewer = least_count(lambda total: least_risks(total).sum() <= risk, 1)
+        always_enough = least_count(lambda total: least_risks(total).max() <= risk / len(self.promises), never_fewer)
+        return least_lasting_count(lambda total: self._can_keep(sizes_with(total)), never_fewer, always_enough)
 
 
-def _outcomes(claims: Claims, risk: float) -> list[tuple[int | None, float | None]]:
-    """For each promise, the errors that it allows if it is certified, or else the lowest rate that it can keep."""
-    lowest = lowest_rates(claims, risk)
-    errors = allot(claims, risk).errors
-    outcomes: list[tuple[int | None, float | None]] = []
-    for rate, possible, allowed in zip(claims.rates.tolist(), lowest.tolist(), errors.tolist(), strict=True):
-        if possible <= rate:
-            outcomes.append((allowed, None))
+def _planned_rate(promise: Counted, names: list[str], confidence: float) -> PlannedRate:
+    """The promise's `size` is the share of all rows that it counts."""
+    return PlannedRate(
+        name=_name_of(promise, names),
+        rate=promise.rate,
+        rows_to_certify=math.ceil(negatives_needed(promise.rate, confidence, 1) / promise.size - 1e-9),
+        rows_to_be_useful=math.ceil(_negatives_to_be_useful(promise.rate, 1 - confidence) / promise.size),
+    )
+
+
+def _with_outcomes(planned: list[PlannedRate], claims: Claims, risk: float) -> list[PlannedRate]:
+    """Give each promise the errors that it allows if it is certified, or else the lowest rate that it can keep."""
+    lowest = lowest_rates(claims, risk).tolist()
+    errors = allot(claims, risk).errors.tolist()
+    outcomes = []
+    for promise, possible, allowed in zip(planned, lowest, errors, strict=True):
+        if possible <= promise.rate:
+            outcomes.append(replace(promise, errors=allowed))
+        elif possible < 1:
+            outcomes.append(replace(promise, lowest_rate=possible))
         else:
-            outcomes.append((None, possible if possible < 1 else None))
+            outcomes.append(promise)
     return outcomes
 
 
@@ -187,7 +233,8 @@ def _class_sizes(shares: np.ndarray, total: int) -> np.ndarray:
 
 def _split_classes(class_sizes: np.ndarray, plan: SplitPlan) -> list[Counter[str]]:
     """For each class, the rows that each split would get."""
-    total, found = int(class_sizes.sum()), []
+    total = int(class_sizes.sum())
+    found = []
     for size, share in zip(class_sizes.tolist(), plan.shares, strict=True):
         places = divide_stratum(range(size + 1), shares_to_draw(plan.calibration_size, ["validation"], total, total))
         drawn = Counter({name: len(own) for name, own in places.items()})
@@ -198,7 +245,9 @@ def _split_classes(class_sizes: np.ndarray, plan: SplitPlan) -> list[Counter[str
 
 def _more_of(sizes: Any, drawn: Any, share: float) -> np.ndarray:
     """The rows that `LabelledRows.hold_out_more` takes beyond those `drawn`, for so much more of a class."""
-    return np.minimum(np.ceil(np.round(share * sizes, 9) - 0.5), np.subtract(sizes, drawn) - 1).clip(0).astype(np.int64)
+    wanted = np.ceil(np.round(share * sizes, 9) - 0.5)
+    spare = np.subtract(sizes, drawn) - 1
+    return np.minimum(wanted, spare).clip(0).astype(np.int64)
 
 
 @cache
@@ -221,6 +270,10 @@ def _from_the_top(shares: np.ndarray, budget: Budget, confidence: float) -> tupl
 
 
 def _name_of(promise: Counted, names: list[str]) -> str:
-    is_whole_side = len(promise.classes) == (len(names) - 1 - promise.cut if promise.is_miss else promise.cut + 1)
-    among = "" if is_whole_side else f', among "{names[promise.classes[0]]}"'
-    return f'{"misses" if promise.is_miss else "false alarms"} at "{names[promise.cut + 1]}"{among}'
+    kind = "misses" if promise.is_miss else "false alarms"
+    name = f'{kind} at "{names[promise.cut + 1]}"'
+    classes_below = promise.cut + 1
+    classes_on_its_side = len(names) - classes_below if promise.is_miss else classes_below
+    if len(promise.classes) < classes_on_its_side:
+        name += f', among "{names[promise.classes[0]]}"'
+    return name

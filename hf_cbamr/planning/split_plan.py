@@ -13,13 +13,14 @@ from ..metrics.split_plan import Demand, falling_shares, rise_of_rates, worth_of
 _SHARES = tuple(np.arange(20, 81, 5) / 100)
 # Up to this share, training can also spare the validation rows to choose a checkpoint.
 _MOST_SHARE_WITH_SELECTION = 0.35
-_LEAST_CALIBRATION_SIZE, _MOST_SHARE_OF_RELEASE_2 = 0.05, 0.7
+_LEAST_CALIBRATION_SIZE = 0.05
 MOST_HELD_OUT = float(max(_SHARES))
 # Recall grows with the logarithms of the training rows and of the rate that a threshold reaches, in about these ratios.
-FOR_A_NETWORK, FOR_A_HEAD = 0.5, 0.2
+FOR_A_NETWORK = 0.5
+FOR_A_HEAD = 0.2
 
 
-def worth_for_auto(rows: int) -> float:
+def weight_for_auto(rows: int) -> float:
     """With few rows, each one teaches much. With many, the time limits what it learns."""
     return float(np.clip(FOR_A_NETWORK * (3000 / rows) ** 0.4, 0.25, 0.9))
 
@@ -70,61 +71,87 @@ class RowCounts(NamedTuple):
     keeps_all: Callable[[SplitPlan], bool | np.bool_]
 
 
-def choose_plan(
-    counts: RowCounts, budget: Budget, selects: bool | None, worth: float, validates: bool = True, falls: bool = True
-) -> SplitPlan:
-    """Hold out the shares that certify most, and then are expected to deliver most.
+@dataclass(frozen=True)
+class PlanSettings:
+    """What a plan may do.
 
-    Args:
-        selects: If None, validation rows choose the checkpoint only if the thresholds can spare them.
-        worth: That of training rows, such as `FOR_A_NETWORK`.
-        falls: Whether higher classes may give up less. An unfinished run of release 2 held out one share of all.
+    Attributes:
+        selects: Whether validation rows choose the checkpoint. If None, they do if the thresholds can spare them.
+        training_rows_weight: What training rows are worth against those that set thresholds, such as `FOR_A_NETWORK`.
+        validates: Whether a validation split is drawn.
+        equal_shares: Whether all classes give up the same share. Otherwise higher ones may give up less.
+        most_held_out: The largest share that a class gives up.
     """
-    given = counts.given
-    demand = counts.demand
+
+    selects: bool | None = False
+    training_rows_weight: float = FOR_A_NETWORK
+    validates: bool = True
+    equal_shares: bool = False
+    most_held_out: float = MOST_HELD_OUT
+
+
+def choose_plan(counts: RowCounts, budget: Budget, settings: PlanSettings) -> SplitPlan:
+    """Hold out the shares that certify most, and then are expected to deliver most."""
     confidence = budget.confidence
     assert confidence is not None
-    draws_validation = validates and "validation" not in given
-    drawn_splits = int("test" not in given) + int(draws_validation)
-    drawn = HELD_OUT_SHARE * drawn_splits
 
-    def plans(selects: bool, levels: Collection[float]) -> list[SplitPlan]:
-        """Those whose lowest class gives up one of the `levels`."""
-        choosing = HELD_OUT_SHARE if selects and draws_validation else 0
-        least = max(drawn - choosing + _LEAST_CALIBRATION_SIZE, min(_SHARES))
-        most = (MOST_HELD_OUT if falls else _MOST_SHARE_OF_RELEASE_2) - choosing
-        found = []
-        for level in levels:
-            if not least - 1e-9 <= level <= most + 1e-9:
-                continue
-            for shares in falling_shares(demand, level, least) if falls else [(level,) * len(demand.class_sizes)]:
-                size = (shares[-1] - drawn + choosing) * int(demand.class_sizes.sum()) / counts.rows
-                found.append(SplitPlan(round(size, 4), selects, True, "test" in given, shares, validates))
-        return found
+    def best(plans: list[SplitPlan]) -> SplitPlan:
+        weight = settings.training_rows_weight
+        return max(plans, key=lambda plan: worth_of_shares(counts.demand, plan.shares, confidence, weight))
 
-    def best(among: list[SplitPlan]) -> SplitPlan:
-        return max(among, key=lambda plan: worth_of_shares(demand, plan.shares, confidence, worth))
-
-    will_select = selects
-    if will_select is None:
-        will_select = best(plans(False, _SHARES) + plans(True, _SHARES)).shares[0] <= _MOST_SHARE_WITH_SELECTION
-    options = plans(will_select, _SHARES)
+    selects = settings.selects
+    if selects is None:
+        either_way = _plans(counts, settings, selects=False) + _plans(counts, settings, selects=True)
+        selects = best(either_way).shares[0] <= _MOST_SHARE_WITH_SELECTION
+    options = _plans(counts, settings, selects=selects)
     chosen = best(options)
     if budget.if_short == "allow":
         return chosen
+
     # The estimate can be off by a few subjects, and the run would then stop.
-    larger = [one for one in options if np.greater_equal(one.shares, chosen.shares).all()]
-    larger += plans(False, [level for level in _SHARES if level > options[-1].shares[0] and selects is None])
+    larger = [plan for plan in options if np.greater_equal(plan.shares, chosen.shares).all()]
+    if settings.selects is None:
+        levels_beyond = [level for level in _SHARES if level > options[-1].shares[0]]
+        larger += _plans(counts, settings, selects=False, levels=levels_beyond)
     for plan in [chosen, *larger]:
         if counts.keeps_all(plan):
             return plan
     if budget.if_short == "refuse":  # whose message then names the lowest rates
         return larger[-1]
-    rises = [rise_of_rates(demand, plan.shares, confidence) for plan in larger]
+    rises = [rise_of_rates(counts.demand, plan.shares, confidence) for plan in larger]
     return best([plan for plan, rise in zip(larger, rises, strict=True) if rise == min(rises)])
+
+
+def _plans(
+    counts: RowCounts, settings: PlanSettings, *, selects: bool, levels: Collection[float] = _SHARES
+) -> list[SplitPlan]:
+    """The plans whose lowest class gives up one of the `levels`."""
+    class_sizes = counts.demand.class_sizes
+    has_given_test = "test" in counts.given
+    test_share = 0 if has_given_test else HELD_OUT_SHARE
+    validation_share = HELD_OUT_SHARE if settings.validates and "validation" not in counts.given else 0
+    drawn = test_share + validation_share
+    selecting = validation_share if selects else 0
+    least = max(drawn - selecting + _LEAST_CALIBRATION_SIZE, min(_SHARES))
+    most = settings.most_held_out - selecting
+    plans = []
+    for level in levels:
+        if not least - 1e-9 <= level <= most + 1e-9:
+            continue
+        choices = [(level,) * len(class_sizes)]
+        if not settings.equal_shares:
+            choices = falling_shares(counts.demand, level, least)
+        for shares in choices:
+            size = (shares[-1] - drawn + selecting) * int(class_sizes.sum()) / counts.rows
+            plans.append(
+                SplitPlan(
+                    round(size, 4), selects, has_given_test=has_given_test, shares=shares, validates=settings.validates
+                )
+            )
+    return plans
 
 
 def largest_plan(demand: Demand) -> SplitPlan:
     """The most that `auto` holds out, where no split is given."""
     shares = falling_shares(demand, MOST_HELD_OUT, min(_SHARES))[-1]
-    return SplitPlan(round(shares[-1] - HELD_OUT_SHARE, 4), False, shares=shares, validates=False)
+    return SplitPlan(round(shares[-1] - HELD_OUT_SHARE, 4), selects=False, shares=shares, validates=False)

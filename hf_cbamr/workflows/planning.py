@@ -35,14 +35,15 @@ def plan(
         labels: The names of the classes, lowest first (default: 0, 1, ...).
         cuts: The cuts to certify, each named by the lowest class that it flags.
         certify_each: Keep the rates for each class.
+
+    Returns:
+        The rows that `calibrate` and `train` need, and with `rows` how `train` would divide them. Print it.
+
+    Example:
+        >>> plan(class_shares=[0.9, 0.1], fpr=0.01).rows_to_calibrate
+        332
     """
-    shares = np.array(class_shares, dtype=float)
-    if len(shares) < 2 or not (np.isfinite(shares) & (shares > 0)).all():
-        raise ValueError(
-            f"--class_shares takes a positive number for each class, such as 0.9 0.1; found {class_shares}."
-        )
-    if shares.max() < 1 and abs(shares.sum() - 1) > 0.02:
-        raise ValueError(f"--class_shares add up to {shares.sum():.3g}, and not to 1. Give a share for every class.")
+    shares = _checked_shares(class_shares)
     names = [str(label) for label in (range(len(shares)) if labels is None else labels)]
     if len(names) != len(shares):
         raise ValueError(
@@ -52,4 +53,16 @@ def plan(
         raise ValueError(f"--rows must be a positive number, but is {rows}.")
     named = [cuts] if isinstance(cuts, str) else cuts
     budget = Budget(rates_by_name(names, named, fpr, "--fpr"), confidence, rates_by_name(names, named, fnr, "--fnr"))
-    return plan_labels(shares / shares.sum(), names, budget, rows, each_class=certify_each is not None)
+    return plan_labels(shares, names, budget, rows, each_class=certify_each is not None)
+
+
+def _checked_shares(class_shares: Sequence[float]) -> np.ndarray:
+    """Shares, percentages or counts, as shares that add up to 1."""
+    shares = np.array(class_shares, dtype=float)
+    if len(shares) < 2 or not (np.isfinite(shares) & (shares > 0)).all():
+        raise ValueError(
+            f"--class_shares takes a positive number for each class, such as 0.9 0.1; found {class_shares}."
+        )
+    if shares.max() < 1 and abs(shares.sum() - 1) > 0.02:
+        raise ValueError(f"--class_shares add up to {shares.sum():.3g}, and not to 1. Give a share for every class.")
+    return shares / shares.sum()

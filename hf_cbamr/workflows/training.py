@@ -2,9 +2,9 @@
 
 import logging
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from datasets import Dataset, DatasetDict
@@ -20,25 +20,25 @@ from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..fitting.auto.search import Search
 from ..fitting.fitting import Fit, Fitted, cross_fit, fit, fit_and_calibrate, taught_by
-from ..fitting.options import NEVER_USED, WIDER_TYPES, RecipeArguments
+from ..fitting.options import NEVER_USED, WIDER_TYPES, FitSpec, RecipeArguments
 from ..fitting.record import describe_run
-from ..fitting.run_plan import plan_run, uses_of_splits
+from ..fitting.run_plan import budget_of_run, plan_run, uses_of_splits
 from ..fitting.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..fitting.settings import RunOptions
 from ..fitting.unused import refuse_idle_weights, unused_in_training, warn_of_unused
-from ..metrics.budget import per_cut
+from ..metrics.budget import Budget, per_cut
 from ..models.processes import stopping_together
-from ..planning.splits import draw_planned, record_of
+from ..planning.splits import Places, draw_planned, record_of
 from ..provenance.history import learnt_at
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
 from ..provenance.splits import never_learnt, with_learnt_rows_in_train, without_shared_negatives
 from ..ranker.evidence import WITHOUT_TEST, measure_ranker, write_rows
 from ..ranker.exported import seen_by
-from ..ranker.ranker import staged_ranker
+from ..ranker.ranker import Ranker, staged_ranker
 from ..scorers.shared_scoring import on_first_process
 from ..selection.teaching import with_chosen_rows
 from ..signatures import workflow
-from ..training.config import CBAMRConfig, budget_for
+from ..training.config import CBAMRConfig
 from ..training.teacher import load_teacher
 
 logger = logging.getLogger(__name__)
@@ -51,95 +51,177 @@ def train(
     """Train a ranker, certify its thresholds, and write it with its card and report.
 
     Args:
+        dataset: The labelled rows: a folder of images, a table, a benchmark's name, a Hub id or a data set.
         preset: A named set of these options (default: auto).
+        **options: The flags of `hf-cbamr train --help`, without their dashes.
 
     Returns:
         The results, whose `ranker` is the new ranker. Of several processes, only the first returns them.
+
+    Example:
+        results = workflows.train("photos", target_fpr=0.05, output_dir="my-ranker")
+        predictions = results.ranker.predict("new-photos")
     """
-    start, run = time.monotonic(), RunOptions.of(dataset, preset, options)
-    is_auto, rows_are_new = run.preset == "auto", run.draft.recipe.rows_are_new  # which also joins the processes
+    job = _plan(dataset, preset, options)
+    with running(job.spec.args, RANKER_FILE, job.spec.recipe.overwrite, job.kind):
+        teacher = _load_teacher(job)
+        rows = _settle_rows(job, teacher)
+        fitted, calibration_rows = _fit_with_thresholds(job, rows, teacher)
+        results = _measure_and_export(job, rows, fitted, calibration_rows)
+        drop_training_state(job.spec.args, options)
+    return _push_if_asked(results, job.spec.args)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that is settled before the run's folder is touched.
+
+    Attributes:
+        drawn: The splits as they were drawn, before corrections and the history of earlier models move rows.
+        places: Where each subject lies among those that are held out.
+        uses: What becomes of each split's rows.
+        chosen_from: The rows that the model which chose the training rows had seen.
+        deadline: When `--preset auto` should end, on the monotonic clock.
+    """
+
+    options: RunOptions
+    spec: FitSpec
+    budget: Budget
+    kind: ModelKind
+    drawn: DatasetDict
+    places: Places
+    uses: dict[str, int]
+    chosen_from: SeenRows
+    split_seed: int
+    deadline: float
+
+
+class _SettledRows(NamedTuple):
+    """The final splits, the record of what the ranker will have seen, and the rows that may test it."""
+
+    splits: DatasetDict
+    seen: SeenRows
+    test: Dataset
+
+
+def _plan(dataset: Any, preset: str | None, given: dict[str, Any]) -> _Job:
+    """Read and split the rows, choose the settings, and refuse what would only fail after training."""
+    start = time.monotonic()
+    options = RunOptions.of(dataset, preset, given)
+    recipe = options.draft.recipe  # which also joins the processes
     with stopping_together():
-        rows, chosen_from = with_chosen_rows(run.read_rows(), run.data, rows_are_new)
-        plan = plan_run(run, rows)
-        splits, places = draw_planned(rows, plan, run.draft.recipe.decide_per)
-        spec = run.choose_spec(splits["train"])
+        rows, chosen_from = with_chosen_rows(options.read_rows(), options.data, recipe.rows_are_new)
+        plan = plan_run(options, rows)
+        splits, places = draw_planned(rows, plan, recipe.decide_per)
+        spec = options.choose_spec(splits["train"])
     refuse_other_runs(splits, spec)
-    spec = spec.replace(load_best_model_at_end=False) if plan.selects is False else spec
-    recipe, args, uses = spec.recipe, spec.args, uses_of_splits(plan, spec)
+    if plan.selects is False:
+        spec = spec.replace(load_best_model_at_end=False)
     refuse_idle_weights(spec)
-    warn_of_unused(options, unused_in_training(spec, rows.listing.modality, is_auto))
-    confidence = (
-        None
-        if recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
-        else recipe.confidence
+    warn_of_unused(given, unused_in_training(spec, rows.listing.modality, options.preset == "auto"))
+    budget = budget_of_run(spec, splits, rows.names)
+    check_prevalence(recipe.prevalence, ~np.isnan(per_cut(budget.fpr, len(rows.names) - 1)))
+    return _Job(
+        options=options,
+        spec=spec,
+        budget=budget,
+        kind=ModelKind(rows.listing.modality, list(rows.names)),
+        drawn=splits,
+        places=places,
+        uses=uses_of_splits(plan, spec),
+        chosen_from=chosen_from,
+        split_seed=rows.seed,
+        deadline=start + 60 * (spec.recipe.time_budget or 0),
     )
-    budget = budget_for(args, rows.names, confidence, recipe.rate_per, allow_uncertified=recipe.allow_uncertified)
-    rates = per_cut(budget.fpr, len(rows.names) - 1)
-    check_prevalence(recipe.prevalence, ~np.isnan(rates))
-    deadline = start + 60 * (recipe.time_budget or 0)
-    fitter: Fit = Search(run.chosen, deadline, fits=1 + (recipe.cross_fit or 0)) if is_auto else fit
 
-    with running(args, RANKER_FILE, recipe.overwrite, ModelKind(rows.listing.modality, list(rows.names))):
-        inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
-        if recipe.teacher:
-            teacher = load_teacher(recipe.teacher, splits["train"], args.device)
-            fitter, inherited = taught_by(teacher, fitter), inherited + seen_by(teacher).learnt()
-        if recipe.corrections:
-            splits = with_corrections(splits, recipe.corrections, run.data.encoding)
-            # The held-out rows keep the labels by which they were drawn, so corrected ones must not limit them.
-            trained = set(read_column(splits["train"], "subject"))
-            places = {subject: place for subject, place in places.items() if subject not in trained}
-        inherited = without_shared_negatives(inherited, splits)
-        splits, inherited = with_learnt_rows_in_train(splits, inherited, uses, recipe.rows_are_new)
-        inherited += chosen_from
-        if empty := [name for name, part in splits.items() if len(part) == 0]:
-            raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
-        logger.info("%s", describe_cuts(splits, rates))
-        seen = inherited + record_of(splits, uses, places)
-        test_rows = splits["test"] if uses["test"] == LEARNT else never_learnt(splits["test"], seen)
-        if recipe.cross_fit:
-            fitted, calibration_rows = cross_fit(fitter, splits, spec, budget, seen, uses, rows.seed)
+
+def _load_teacher(job: _Job) -> Ranker | None:
+    name = job.spec.recipe.teacher
+    return load_teacher(name, job.drawn["train"], job.spec.args.device) if name else None
+
+
+def _settle_rows(job: _Job, teacher: Ranker | None) -> _SettledRows:
+    """Apply corrections, and move to `train` the rows that the base model or the teacher has learnt."""
+    recipe = job.spec.recipe
+    inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
+    if teacher is not None:
+        inherited += seen_by(teacher).learnt()
+    splits, places = _corrected(job)
+    inherited = without_shared_negatives(inherited, splits)
+    splits, inherited = with_learnt_rows_in_train(splits, inherited, job.uses, recipe.rows_are_new)
+    empty = [name for name, part in splits.items() if len(part) == 0]
+    if empty:
+        raise ValueError(f"There are too few rows to fill the {' and '.join(empty)} split. Add rows or subjects.")
+    logger.info("%s", describe_cuts(splits, per_cut(job.budget.fpr, len(job.kind.labels) - 1)))
+    seen = inherited + job.chosen_from + record_of(splits, job.uses, places)
+    test = splits["test"] if job.uses["test"] == LEARNT else never_learnt(splits["test"], seen)
+    return _SettledRows(splits, seen, test)
+
+
+def _corrected(job: _Job) -> tuple[DatasetDict, Places]:
+    corrections = job.spec.recipe.corrections
+    if not corrections:
+        return job.drawn, job.places
+    splits = with_corrections(job.drawn, corrections, job.options.data.encoding)
+    # The held-out rows keep the labels by which they were drawn, so corrected ones must not limit them.
+    trained = set(read_column(splits["train"], "subject"))
+    return splits, {subject: place for subject, place in job.places.items() if subject not in trained}
+
+
+def _fit_with_thresholds(job: _Job, rows: _SettledRows, teacher: Ranker | None) -> tuple[Fitted, ScoredRows]:
+    """The calibrated fit, and the scored rows that set its thresholds."""
+    folds = job.spec.recipe.cross_fit or 0
+    fitter: Fit = fit
+    if job.options.preset == "auto":
+        fitter = Search(job.options.chosen, job.deadline, fits=1 + folds)
+    if teacher is not None:
+        fitter = taught_by(teacher, fitter)
+    if folds:
+        return cross_fit(fitter, rows.splits, job.spec, job.budget, rows.seen, job.uses, job.split_seed)
+    return fit_and_calibrate(fitter, rows.splits, job.spec, job.budget, rows.seen, job.uses)
+
+
+def _measure_and_export(job: _Job, rows: _SettledRows, fitted: Fitted, calibration_rows: ScoredRows) -> Results | None:
+    """Only the first process does this, while the others score their shares of the test rows."""
+    recipe = fitted.spec.recipe
+    with on_first_process() as is_first:
+        if not is_first:
+            return None
+        is_test_apart = job.uses["test"] == KEPT_APART
+        extra = dict(fitted.extra)
+        if recipe.cross_fit and not is_test_apart:
+            test = calibration_rows
+            extra[WITHOUT_TEST] = True
         else:
-            fitted, calibration_rows = fit_and_calibrate(fitter, splits, spec, budget, seen, uses)
-        results = None
-        with on_first_process() as is_first:
-            if is_first:
-                results = _measure_and_export(
-                    run, fitted, calibration_rows, splits, test_rows, uses["test"] == KEPT_APART
-                )
-        if args.local_process_index == 0:  # each machine may have checkpoints of its own
-            drop_training_state(args, options)
-    if results is None:
-        return None
-    footer = f"The ranker and its report.html are in {args.output_dir}"
-    return replace(results, footer=f"{footer}\nPushed to {push_run(args)}" if args.push_to_hub else footer)
-
-
-def _measure_and_export(
-    run: RunOptions,
-    fitted: Fitted,
-    calibration_rows: ScoredRows,
-    splits: DatasetDict,
-    test_rows: Dataset,
-    is_apart: bool,
-) -> Results:
-    ranker, recipe, folder = fitted.ranker, fitted.spec.recipe, Path(fitted.spec.args.output_dir)
-    test = calibration_rows if recipe.cross_fit and not is_apart else _scored(test_rows, fitted, calibration_rows)
-    shared_rows = 0 if is_apart else len(test.labels)
-    results = measure_ranker(
-        ranker, test, shared_rows=shared_rows, prevalence=recipe.prevalence, calibration_rows=calibration_rows
-    )
-    extra = fitted.extra | ({WITHOUT_TEST: True} if test is calibration_rows else {})
-    results = replace(results, run=describe_run(run, fitted), extra=extra)
-    with staged_ranker(ranker, folder, results, overwrite=recipe.overwrite) as staging:
-        write_rows(staging, results, test, thumbnails=recipe.thumbnails)
-        write_split_list(split_list(splits), staging / SPLIT_LIST_FILE)
-    return results
+            test = _scored(rows.test, fitted, calibration_rows)
+        results = measure_ranker(
+            fitted.ranker,
+            test,
+            shared_rows=0 if is_test_apart else len(test.labels),
+            prevalence=recipe.prevalence,
+            calibration_rows=calibration_rows,
+        )
+        results = replace(results, run=describe_run(job.options, fitted), extra=extra)
+        folder = Path(fitted.spec.args.output_dir)
+        with staged_ranker(fitted.ranker, folder, results, overwrite=recipe.overwrite) as staging:
+            write_rows(staging, results, test, thumbnails=recipe.thumbnails)
+            write_split_list(split_list(rows.splits), staging / SPLIT_LIST_FILE)
+        return results
 
 
 def _scored(rows: Dataset, fitted: Fitted, calibration_rows: ScoredRows) -> ScoredRows:
     """Test rows that set the thresholds have their scores already."""
     known = dict(zip(calibration_rows.ids, calibration_rows.cut_scores, strict=True))
-    if not (ids := read_column(rows, "id")) or not known.keys() >= set(ids):
+    ids = read_column(rows, "id")
+    if not ids or not known.keys() >= set(ids):
         return fitted.score(fitted.ranker, rows)
     return ScoredRows.from_dataset(rows, np.array([known[name] for name in ids]), fitted.ranker.labels)
+
+
+def _push_if_asked(results: Results | None, args: CBAMRConfig) -> Results | None:
+    if results is None:
+        return None
+    footer = f"The ranker and its report.html are in {args.output_dir}"
+    if args.push_to_hub:
+        footer += f"\nPushed to {push_run(args)}"
+    return replace(results, footer=footer)

@@ -11,7 +11,7 @@ from hf_cbamr import calibrate, workflows
 from hf_cbamr.data.options import DataOptions
 from hf_cbamr.metrics.budget import Budget
 from hf_cbamr.metrics.constraints import count_constraints, sides_without_scores, sizes_and_rates
-from hf_cbamr.planning.split_plan import worth_for_auto
+from hf_cbamr.planning.split_plan import weight_for_auto
 from hf_cbamr.planning.splits import draw_planned, plan_split, record_of, settle_budget
 from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.sample import Ranking
@@ -45,7 +45,7 @@ def test_train_does_what_is_planned(extra, fnr):
     count = workflows.plan(class_shares=SHARES, fpr=0.02, fnr=fnr).rows_to_train + extra
     plan, budget = workflows.plan(class_shares=SHARES, fpr=0.02, fnr=fnr, rows=count), Budget(0.02, fnr=fnr)
     rows = DataOptions(pd.DataFrame({"text": [f"row {row}" for row in range(count)], "label": labels_of(count)})).read()
-    split_plan = plan_split(rows, budget, worth=worth_for_auto(count), validates=False)
+    split_plan = plan_split(rows, budget, training_rows_weight=weight_for_auto(count), validates=False)
     splits, places = draw_planned(rows, split_plan)
     assert {name: size for name, size in plan.splits.items() if size} == splits.num_rows
     uses = dict.fromkeys(splits, 0) | {"train": LEARNT}
