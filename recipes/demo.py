@@ -9,23 +9,28 @@ from hf_cbamr.data.splits import read_column
 from hf_cbamr.report.summary import sentences
 from hf_cbamr.report.tables import headline
 
-FOLDER, CELLS_PER_GRADE = "runs/demo", 15
+FOLDER = "runs/demo"
+CELLS_PER_GRADE = 15
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time_budget", type=float, default=2.75, metavar="MINUTES")
-    options = {"target_fpr": 0.05, "thumbnails": True, "overwrite": True} | vars(parser.parse_args(argv))
-    results = workflows.train("elpv", preset="auto", output_dir=FOLDER, **options)
+    minutes = parser.parse_args(argv).time_budget
+    results = workflows.train(
+        "elpv", preset="auto", output_dir=FOLDER, target_fpr=0.05, thumbnails=True, overwrite=True, time_budget=minutes
+    )
     print("", headline(results), *sentences(results)[: len(results.labels) - 1], "", sep="\n")
 
     # Any one cell can be among the false alarms that the budget allows, so it shows the median of several.
     print(f"Typical cells that it never trained on, each with the middle score of {CELLS_PER_GRADE}:")
-    test, ranker = load_benchmark("elpv")["test"], Ranker.from_pretrained(FOLDER)
+    test = load_benchmark("elpv")["test"]
+    ranker = Ranker.from_pretrained(FOLDER)
     labels = read_column(test, "label")
     for label in (min(labels), max(labels)):
         cells = test.select([row for row, own in enumerate(labels) if own == label][:CELLS_PER_GRADE])
-        [result] = ranker.predict(cells.select([ranker.score(cells).mean(1).argsort()[len(cells) // 2]]))
+        by_score = ranker.score(cells).mean(axis=1).argsort()
+        [result] = ranker.predict(cells.select([by_score[len(cells) // 2]]))
         print(
             f"{Path(result['id']).name}: true grade {ranker.labels[label]}, graded at least {result['grade_label']}, "
             f"best guess {result['best_guess_label']}"

@@ -1,5 +1,6 @@
 """Digests that tie a marker to its own numbers and to the files beside it. They catch accidents, not forgeries."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,7 +9,6 @@ from typing import Any
 
 import xxhash
 
-_BLOCK = 2**18
 _TEXT_SUFFIXES = (".json", ".txt", ".jinja")
 _MOST_BYTES_TO_PARSE = 2**16
 
@@ -24,11 +24,10 @@ def digest_of_file(path: Path) -> str:
         if len(content) <= _MOST_BYTES_TO_PARSE:
             with suppress(ValueError):
                 return digest_of_json(json.loads(content))
-        return xxhash.xxh3_128_hexdigest(content.replace(b"\r\n", b"\n") if b"\r" in content else content)
-    digest, block = xxhash.xxh3_128(), bytearray(_BLOCK)
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(block):
-            digest.update(memoryview(block)[:size])
+        return xxhash.xxh3_128_hexdigest(content.replace(b"\r\n", b"\n"))
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type, return-value]
     return digest.hexdigest()
 
 

@@ -48,7 +48,7 @@ def redact_results(results: Mapping[str, Any]) -> dict[str, Any]:
     if run:
         names = {"--dataset": run["dataset"], "--model": run["base_model"], "--teacher": run["settings"].get("teacher")}
         public["run"] = run | {"command": public_command(run["command"], names)}
-        if "model" in results.get("auto", ()):  # as release 2 wrote it
+        if "model" in results.get("auto", ()):  # a second place that may hold its path
             public["auto"] = results["auto"] | {"model": run["base_model"]}
     for column, groups in _withheld_groups(results).items():
         public = _without_groups(public, column, groups)

@@ -101,7 +101,8 @@ def read_marker(folder: Path, marker: str, newest_version: int | None = None) ->
     content = read_json(path)
     if newest_version is not None:
         check_version(content, path, newest_version)
-    if missing := [name for name in listed_files(content, path) if not (folder / name).is_file()]:
+    missing = [name for name in listed_files(content, path) if not (folder / name).is_file()]
+    if missing:
         raise FileNotFoundError(f"{folder} lacks {', '.join(missing)}, listed in {marker}. Copy the whole export.")
     return content
 
@@ -147,7 +148,8 @@ def staged_export(
 
 def _previous_export(folder: Path) -> list[str]:
     names = list(MODEL_FILES)
-    if (marker := folder / marker_in(folder)).exists():
+    marker = folder / marker_in(folder)
+    if marker.exists():
         names += _BESIDE_THE_MODEL
         with suppress(ValueError):  # a damaged marker must not block its replacement
             names += listed_files(read_json(marker), marker)

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_LOCK_FILE, _STAGING, _JOURNAL = ".hf-cbamr.lock", ".staging-", "arriving.json"
+_LOCK_FILE = ".hf-cbamr.lock"
+_STAGING = ".staging-"
+_JOURNAL = "arriving.json"
 _SECONDS_FOR_A_SWAP = 30
 # How safetensors, tokenizers and torch.save say that a write failed; none of them raises OSError.
 _FAILED_WRITE = re.compile(r"os error \d+|PytorchStreamWriter|unexpected pos|basic_ios|iostream error")
@@ -77,7 +79,8 @@ def staged_files(folder: Path, last: str, *, overwrite: bool, leaving: Iterable[
         refuse_existing(folder / last, overwrite)
         # Inside the destination, because only a move within one file system is atomic.
         scratch = Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder))
-        new, old = scratch / "new", scratch / "old"
+        new = scratch / "new"
+        old = scratch / "old"
         try:
             new.mkdir()
             old.mkdir()
@@ -99,7 +102,10 @@ def staged_files(folder: Path, last: str, *, overwrite: bool, leaving: Iterable[
 
 def _close(scratch: Path) -> None:
     """Undo a swap unless every new file has arrived. It is safe to interrupt this and to start again."""
-    folder, new, old, journal = scratch.parent, scratch / "new", scratch / "old", {}
+    folder = scratch.parent
+    new = scratch / "new"
+    old = scratch / "old"
+    journal = {}
     with suppress(FileNotFoundError, ValueError):  # without a whole journal, no new file has moved
         journal = json.loads((scratch / _JOURNAL).read_bytes())
     if any(new.glob("*")):

@@ -53,11 +53,13 @@ class UploadingTrainer(Trainer):
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
         if not self.is_world_process_zero():
             return None
-        options = {"token": token or self.args.hub_token, "commit_message": commit_message}
-        options["private"] = self.args.hub_private_repo if private is None else private
+        private = self.args.hub_private_repo if private is None else private
+        token = token or self.args.hub_token
         with tempfile.TemporaryDirectory() as folder:
             self._export().save_pretrained(folder)
-            return push_folder(folder, repo_id_of(self.args), **options)
+            return push_folder(
+                folder, repo_id_of(self.args), token=token, private=private, commit_message=commit_message
+            )
 
     def create_model_card(self, *others: Any, **options: Any) -> None:
         """As `Trainer`'s, which reads the base model's name from a config that only transformers' models have."""

@@ -12,9 +12,18 @@ from ..signatures import PathLike, workflow
 
 @workflow()
 def push(folder: Ranker | PathLike, repo_id: str, *, private: bool | None = None) -> str | None:
-    """Upload a ranker or a verifier with its card, and return the repository's URL.
+    """Upload a ranker or a verifier with its card, as one commit.
 
-    A new repository is private, unless `private` is False. One that exists must be as `private` says, if it is given.
+    Args:
+        folder: The folder of an export, or a loaded ranker.
+        repo_id: The repository, as owner/name. One that holds another model is refused.
+        private: A new repository is private, unless this is False. One that exists must be as it says, if it is given.
+
+    Returns:
+        The repository's URL. Of several processes that push a loaded ranker, only the first returns it.
+
+    Example:
+        url = workflows.push("my-ranker", "owner/name")
     """
     if isinstance(folder, Ranker):
         return folder.push_to_hub(repo_id, private=private)

@@ -46,6 +46,12 @@ def serve(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The most inputs that the model sees at once.
+
+    Returns:
+        Nothing, once SIGTERM or Ctrl+C has stopped it and the open requests are answered.
+
+    Example:
+        workflows.serve("my-ranker", port=8000, log="decisions.jsonl")
     """
     try:
         from ..service.running import run_server
@@ -55,21 +61,10 @@ def serve(
             "The server needs `pip install aiohttp prometheus-client`, which is the extra `serve`."
         ) from None
     token = _clean_token(token or os.environ.get("HF_CBAMR_TOKEN"))
-    if not token and not _is_loopback(host):
-        raise ValueError(
-            f"Other machines could reach {host!r}, so it needs a token. Set HF_CBAMR_TOKEN, or pass --token."
-        )
-    limits = {
-        "--batch_size": batch_size,
-        "--max_megabytes": max_megabytes,
-        "--max_megapixels": max_megapixels,
-        "--max_seconds": max_seconds,
-    }
-    for flag, limit in limits.items():
-        if not 0 < limit < math.inf:
-            raise ValueError(f"{flag} must be a positive number, but is {limit}.")
-    if not 0 <= port < 2**16:
-        raise ValueError(f"--port must be at most 65535, but is {port}.")
+    _check_address(host, port, token)
+    _check_limits(
+        batch_size=batch_size, max_megabytes=max_megabytes, max_megapixels=max_megapixels, max_seconds=max_seconds
+    )
     loaded = open_ranker(ranker, revision=revision, device=device)
     guarantee = state_guarantee(loaded.calibration, loaded.manifest.reverse)
     if in_service(loaded) is None:
@@ -85,6 +80,21 @@ def serve(
     )
     logger.info("%s", guarantee)
     run_server(server, host, port)
+
+
+def _check_address(host: str, port: int, token: str | None) -> None:
+    if not token and not _is_loopback(host):
+        raise ValueError(
+            f"Other machines could reach {host!r}, so it needs a token. Set HF_CBAMR_TOKEN, or pass --token."
+        )
+    if not 0 <= port < 2**16:
+        raise ValueError(f"--port must be at most 65535, but is {port}.")
+
+
+def _check_limits(**limits: float) -> None:
+    for name, limit in limits.items():
+        if not 0 < limit < math.inf:
+            raise ValueError(f"--{name} must be a positive number, but is {limit}.")
 
 
 def _clean_token(given: str | None) -> str | None:

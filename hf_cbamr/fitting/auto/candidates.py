@@ -1,6 +1,7 @@
 """The table of what `auto` may train. Each kind of model is a ladder, whose later steps are better if they fit."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from ...models.preprocessing import data_config_of
 from ...models.vocabulary import MULTILINGUAL_MODEL, model_that_reads
 from ..presets import CONVOLUTIONAL_MODEL, SMALL_IMAGE_MODEL
 
-ALL, USUAL_SIZE = None, 224
+ALL = None  # in place of a number of blocks
+USUAL_SIZE = 224
 _LEAST_SHARE_OF_ENGLISH_WORDS = 0.15  # They are about half of English prose, and a twentieth of most other languages.
 
 
@@ -52,11 +54,14 @@ def _of_text(backbone: Backbone, depth: int | None, *blocks: int | None) -> list
 
 # All are under the Apache 2.0 or the MIT licence.
 CONVNEXT = Backbone(CONVOLUTIONAL_MODEL, 18, 0.7, 3e-4)
-DINO_SMALL, DINO_BASE = Backbone(SMALL_IMAGE_MODEL, 12, 1, 5e-5), Backbone("facebook/dinov2-base", 12, 3.5, 3e-5)
+DINO_SMALL = Backbone(SMALL_IMAGE_MODEL, 12, 1, 5e-5)
+DINO_BASE = Backbone("facebook/dinov2-base", 12, 3.5, 3e-5)
 DINO_LARGE = Backbone("facebook/dinov2-large", 24, 6, 1.5e-5)
-E5_SMALL, E5_BASE = Backbone("intfloat/e5-small-v2", 12, 1, 1e-4), Backbone("intfloat/e5-base-v2", 12, 3.3, 4e-5)
+E5_SMALL = Backbone("intfloat/e5-small-v2", 12, 1, 1e-4)
+E5_BASE = Backbone("intfloat/e5-base-v2", 12, 3.3, 4e-5)
 MODERNBERT = Backbone("answerdotai/ModernBERT-large", 28, 6, 2e-5)
-MINILM, XLM_R = Backbone(MULTILINGUAL_MODEL, 12, 1, 1e-4), Backbone("FacebookAI/xlm-roberta-base", 12, 3.3, 3e-5)
+MINILM = Backbone(MULTILINGUAL_MODEL, 12, 1, 1e-4)
+XLM_R = Backbone("FacebookAI/xlm-roberta-base", 12, 3.3, 3e-5)
 CROSS_ENCODER = Backbone("cross-encoder/nli-MiniLM2-L6-H768", 6, 3.3, 5e-5)
 
 # For each kind of input, the ladders that race. A text model's last layers serve its pretraining, so they are cut.
@@ -93,16 +98,30 @@ def ladders_for(sample: Dataset) -> list[list[Candidate]]:
 
 def ladder_of(name: str, model: Any, processor: Any, sample: Dataset) -> list[Candidate]:
     """That of a model which the user has named: larger inputs first, and then more of its blocks."""
-    config, count, sizes = model.config, len(find_blocks(model)), list[int | None]([None])
+    sizes = _image_sizes_of(model, processor, sample)
+    num_blocks = len(find_blocks(model))
+    if is_convolutional(model) or num_blocks <= 2:
+        backbone = Backbone(name, max(num_blocks, 1), cost=1, learning_rate=5e-4)
+        return [Candidate(backbone, size, None, ALL) for size in sizes]
+    backbone = Backbone(name, num_blocks, cost=1, learning_rate=3e-5)
+    ladder = [Candidate(backbone, size, None, 2) for size in sizes]
+    if num_blocks > 4:
+        ladder.append(Candidate(backbone, sizes[-1], None, 4))
+    ladder.append(Candidate(backbone, sizes[-1], None, ALL))
+    return ladder
+
+
+def _image_sizes_of(model: Any, processor: Any, sample: Dataset) -> Sequence[int | None]:
+    """The sizes to try. None stands for the model's own."""
+    config = model.config
     if config.model_type == "dinov2" and config.patch_size == 14:
         largest = max(_native_size(sample), USUAL_SIZE)
-        sizes = [size for size in (70, 112, 168, 224, 336, 448) if size <= largest]
-    elif is_convolutional(model) and not getattr(config, "pretrained_cfg", {}).get("fixed_input_size"):
-        sizes = [*range(64, data_config_of(processor)["input_size"][-1] + 1, 32)] or sizes
-    if is_convolutional(model) or count <= 2:
-        return [Candidate(Backbone(name, max(count, 1), 1, 5e-4), size, None, ALL) for size in sizes]
-    backbone, more = Backbone(name, count, 1, 3e-5), [*[4] * (count > 4), ALL]
-    return _ladder(backbone, *((size, None, 2) for size in sizes), *((sizes[-1], None, blocks) for blocks in more))
+        return [size for size in (70, 112, 168, 224, 336, 448) if size <= largest]
+    if is_convolutional(model) and not getattr(config, "pretrained_cfg", {}).get("fixed_input_size"):
+        own_size = data_config_of(processor)["input_size"][-1]
+        if own_size >= 64:
+            return range(64, own_size + 1, 32)
+    return [None]
 
 
 def _native_size(sample: Dataset) -> float:

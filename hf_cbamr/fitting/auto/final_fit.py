@@ -27,8 +27,11 @@ from ..settings import build_model
 
 logger = logging.getLogger(__name__)
 
-MOST_CHECKED_ROWS, LEAST_FOLDS, _ROWS_FOR_A_START = 250, 7, 256
-_NECK_SCALE, _SECONDS_BETWEEN_SAVES = 0.25, 120
+MOST_CHECKED_ROWS = 250
+LEAST_FOLDS = 7
+_ROWS_FOR_A_START = 256
+_NECK_SCALE = 0.25
+_SECONDS_BETWEEN_SAVES = 120
 
 
 def build(spec: FitSpec, rows: Dataset) -> tuple[Any, Any]:
@@ -51,7 +54,8 @@ def _open_neck(model: Any) -> None:
     modules = list(model.modules())
     inside = set(blocks[-1].modules())
     later = [one for one in modules[modules.index(blocks[-1]) :] if isinstance(one, nn.Linear) and one not in inside]
-    for layer in (one for one in later[:-1] if one.in_features == one.out_features):
+    necks = [layer for layer in later[:-1] if layer.in_features == layer.out_features]
+    for layer in necks:
         layer.weight.copy_(_NECK_SCALE * torch.eye(layer.in_features))
         if layer.bias is not None:
             layer.bias.fill_(1.0 if model.config.model_type == "distilbert" else 0.0)  # whose activation is a ReLU
@@ -96,19 +100,18 @@ def fit_model(
     untrained = {"steps": 0, "precision": "no"}
     if recipe.frozen:
         return untrained | _fit_head(backbone, train, spec)
-    folds = min(max(LEAST_FOLDS, round(len(train) / MOST_CHECKED_ROWS)), len(set(read_column(train, "subject"))))
-    is_checked = assign_folds(train, folds, args.seed) == 0
+    is_checked = _rows_to_check(train, args.seed)
     if "seconds" in choice and args.save_strategy == "no":
         args.save_strategy = "steps"
         args.save_steps = max(1, round(args.max_steps * _SECONDS_BETWEEN_SAVES / max(choice["seconds"], 1)))
     trainer = WatchedTrainer(model, args, None, train, None, processor, is_checked=is_checked, may_stay=is_plain(spec))
-    count = rows_for_head(len(train), recipe.trainable_blocks, len(trainer.order))
     order = trainer.order if recipe.trainable_blocks else balanced_order(train)
-    first = [row for row in dict.fromkeys(order.tolist()) if not is_checked[row]][:count]
+    unchecked = [row for row in dict.fromkeys(order.tolist()) if not is_checked[row]]
+    first_rows = unchecked[: rows_for_head(len(train), recipe.trainable_blocks, len(trainer.order))]
     repeats = args.augment == "none" and args.world_size == 1
     with only_last_blocks(model, recipe.trainable_blocks, repeats=repeats) as last:
         with last.bypass_activation_cache() if last else nullcontext():
-            _fit_head(backbone, train.select(first), spec, like=train)
+            _fit_head(backbone, train.select(first_rows), spec, like=train)
         fixed = {CHOICE: choice, **choice.get("signature", {})}
         run_trainer(trainer, splits, learnt, recipe.overwrite, fixed)
     trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
@@ -118,6 +121,13 @@ def fit_model(
         _fit_head(backbone, train.select(np.unique(trainer.order)), spec)
         return found | untrained
     return found | {"steps": trainer.kept_step, "precision": trainer.accelerator.mixed_precision}
+
+
+def _rows_to_check(train: Dataset, seed: int) -> np.ndarray:
+    """Whether each row is in the fold that watches the training."""
+    wanted_folds = max(LEAST_FOLDS, round(len(train) / MOST_CHECKED_ROWS))
+    num_subjects = len(set(read_column(train, "subject")))
+    return assign_folds(train, min(wanted_folds, num_subjects), seed) == 0
 
 
 def _fit_head(backbone: FrozenBackbone, rows: Dataset, spec: FitSpec, like: Dataset | None = None) -> dict[str, float]:

@@ -4,6 +4,7 @@ A short fine-tuning would mislead: a network that leads after four minutes can s
 """
 
 import logging
+from functools import partial
 
 import numpy as np
 from datasets import Dataset
@@ -21,37 +22,49 @@ from .sizing import Sizing, Timed
 
 logger = logging.getLogger(__name__)
 
-_SHARE_OF_TIME, _LEAST_ROWS, _MOST_ROWS = 0.08, 60, 1000
+_SHARE_OF_TIME = 0.08
+_LEAST_ROWS = 60
+_MOST_ROWS = 1000
 # Fine-tuning everything removes up to this share of a probe's error: none with the fewer rows, and all with the more.
-_GAIN_OF_TUNING, _FEW_ROWS, _MANY_ROWS = 0.3, 40, 600
+_GAIN_OF_TUNING = 0.3
+_FEW_ROWS = 40
+_MANY_ROWS = 600
 _GAIN_OF_LAST_BLOCKS = 0.4  # of that
 
 
 def race(entrants: list[Timed], sizing: Sizing, seconds: float) -> tuple[Timed, dict[str, float]]:
     """The winner, and each entrant's expected error. With too little time to tell, the first entrant wins."""
-    train, per_row = sizing.train, sum(one.speed.reading + one.speed.forward for one in entrants) / num_processes()
-    count = min(_MOST_ROWS, len(train), int(_SHARE_OF_TIME * seconds / per_row))
+    train = sizing.train
+    seconds_per_row = sum(entrant.speed.reading + entrant.speed.forward for entrant in entrants) / num_processes()
+    count = min(_MOST_ROWS, len(train), int(_SHARE_OF_TIME * seconds / seconds_per_row))
     if len(entrants) == 1 or count < min(_LEAST_ROWS, len(train)):
         return entrants[0], {}
-    rows, errors, lines = train.select(balanced_order(train)[:count]), {}, []
+    rows = train.select(balanced_order(train)[:count])
+    errors = {}
+    lines = []
     for candidate, _ in entrants:
-        error = from_first_process(lambda: _probe(candidate, sizing, rows))  # noqa: B023
+        error = from_first_process(partial(_probe, candidate, sizing, rows))
         errors[candidate] = error * (1 - _gain(candidate, train))
         lines.append(f"  {error:.2f}, and {errors[candidate]:.2f} once trained: {candidate}")
     logger.info("The error of a linear probe on %d training rows:\n%s", count, "\n".join(lines))
-    public = {public_name(one.backbone.name): error for one, error in errors.items()}
-    return min(entrants, key=lambda one: errors[one.candidate]), public
+    winner = min(entrants, key=lambda entrant: errors[entrant.candidate])
+    return winner, {public_name(candidate.backbone.name): error for candidate, error in errors.items()}
 
 
 def _probe(candidate: Candidate, sizing: Sizing, rows: Dataset) -> float:
     """The leave-one-out error of a ridge regression per cut, as a share of that of a constant."""
-    backbone = FrozenBackbone(*build(sizing.spec.replace(**sizing.settings(candidate)), sizing.train), mean_tokens=True)
-    features, labels = backbone.features(rows).features.numpy(), np.array(read_column(rows, "label"))
+    model, processor = build(sizing.spec.replace(**sizing.settings(candidate)), sizing.train)
+    features = FrozenBackbone(model, processor, mean_tokens=True).features(rows).features.numpy()
+    labels = np.array(read_column(rows, "label"))
     above = (labels[:, None] > np.arange(rows.features["label"].num_classes - 1)).astype(float)
     ridge = RidgeCV(np.logspace(1, 5, 9)).fit(StandardScaler().fit_transform(features), above)
     return float(-ridge.best_score_ / max(above.var(axis=0).mean(), 1e-9))
 
 
 def _gain(candidate: Candidate, train: Dataset) -> float:
-    ramp = np.clip(np.log(max(telling_rows(train), 1) / _FEW_ROWS) / np.log(_MANY_ROWS / _FEW_ROWS), 0, 1)
-    return _GAIN_OF_TUNING * float(ramp) * {ALL: 1, 0: 0}.get(candidate.blocks, _GAIN_OF_LAST_BLOCKS)
+    """The share of a probe's error that training the candidate is expected to remove."""
+    if candidate.blocks == 0:
+        return 0
+    ramp = np.log(max(telling_rows(train), 1) / _FEW_ROWS) / np.log(_MANY_ROWS / _FEW_ROWS)
+    gain = _GAIN_OF_TUNING * float(np.clip(ramp, 0, 1))
+    return gain if candidate.blocks is ALL else gain * _GAIN_OF_LAST_BLOCKS

@@ -28,7 +28,7 @@ from ..tracking import report_fit
 from .candidates import ALL, Candidate, ladder_of, ladders_for
 from .final_fit import build, fit_model, is_plain, telling_rows
 from .race import race
-from .sizing import Sizing, spread
+from .sizing import Sizing, Timed, spread
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,6 @@ class Search:
     fits: int = 1
 
     def __call__(self, splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted:
-        train = splits["train"]
-        args = spec.args
         start = time.monotonic()
         end = start + (self.deadline - start) / self.fits
         self.fits = max(1, self.fits - 1)
@@ -58,76 +56,67 @@ class Search:
                 "--preset auto --frozen fits a head of its own. With --loss, --head, --fairness or --teacher, leave "
                 "out --frozen, or use --preset default."
             )
-        # What is remembered has seen exactly these training rows, and no others.
-        taught = read_column(train, TEACHER_COLUMN) if spec.recipe.teacher else None
-        groups = read_column(train, find_groups(train, args.fairness_column)[0]) if args.fairness else None
-        memo = Memo.of(spec).with_key(digest_of({"train": train}), digest_of_inputs(train), taught, groups)
-        choice = broadcast(choice_to_resume(args.output_dir, args.resume_from_checkpoint) or memo.read())
-        if not choice:
-            sizing = Sizing(train, sum(map(len, splits.values())) - len(train), spec, self.given)
-            choice = self._choose(sizing, end)
-            if not sizing.lacks_a_model:  # the next run may be able to download it
-                memo.write(choice)
+        train = splits["train"]
+        memo = _memo_for(train, spec)
+        choice = self._recall_or_choose(splits, spec, memo, end)
         spec = spec.replace(**choice["settings"], eval_strategy="no", load_best_model_at_end=False)
 
         model, processor = build(spec, train)
         memo = memo.with_key(choice["settings"], digest_of_model(model, processor))
-        found = memo.read()
-        weights = memo.read_weights() if found else None
-        is_remembered = all(gather(bool(weights)))
-        if is_remembered:
-            logger.info("An earlier run trained this model on the same rows. --overwrite would train anew.")
-            model.load_state_dict(weights)
-        else:
+        found = _recall_fit(model, memo)
+        has_trainer = found is None and not spec.recipe.frozen
+        if found is None:
             found = fit_model(model, processor, splits, spec, learnt, choice)
             memo.write_weights(model.state_dict())
             memo.write(found)
-        if is_remembered or spec.recipe.frozen:  # so no Trainer has logged
-            figures = {"train_runtime": time.monotonic() - start}
-            if "train_loss" in found:
-                figures["train_loss"] = found["train_loss"]
-            report_fit(args, model, found["steps"], figures)
-        if args.should_save and not keeps_checkpoints(self.given):  # they are from the middle of a training
-            remove_checkpoints(args.output_dir)
+        if not has_trainer:
+            _report(spec, model, found, time.monotonic() - start)
+        if spec.args.should_save and not keeps_checkpoints(self.given):  # they are from the middle of a training
+            remove_checkpoints(spec.args.output_dir)
 
         ranker = ranker_of(model.eval(), processor, train.features["label"].names, spec)
-        record = {"settings": choice["settings"] | {"model": public_name(spec.recipe.model)}}
-        extra = {"train_runtime": time.monotonic() - start, "auto": record | {"race": choice.get("race", {})} | found}
+        settings = choice["settings"] | {"model": public_name(spec.recipe.model)}
+        record = {"settings": settings, "race": choice.get("race", {}), **found}
+        extra = {"train_runtime": time.monotonic() - start, "auto": record}
         fitted = Fitted(ranker, extra, found["steps"], found["precision"], spec)
         if spec.recipe.frozen:
             return fitted._replace(score=FrozenBackbone(model, processor, mirror=spec.recipe.mirror).score_rows)
         return fitted
 
+    def _recall_or_choose(self, splits: DatasetDict, spec: FitSpec, memo: Memo, end: float) -> dict[str, Any]:
+        choice = broadcast(choice_to_resume(spec.args.output_dir, spec.args.resume_from_checkpoint) or memo.read())
+        if choice:
+            return choice
+        held_out = sum(len(rows) for name, rows in splits.items() if name != "train")
+        sizing = Sizing(splits["train"], held_out, spec, self.given)
+        choice = self._choose(sizing, end)
+        if not sizing.lacks_a_model:  # the next run may be able to download it
+            memo.write(choice)
+        return choice
+
     def _choose(self, sizing: Sizing, end: float) -> dict[str, Any]:
         """The `settings` of the fit. Only they depend on the clock."""
 
-        def left() -> float:
+        def seconds_left() -> float:
             return broadcast(end - time.monotonic())
 
         ladders = [self._as_given(ladder, sizing) for ladder in self._ladders(sizing.train, sizing.spec)]
-        if len(ladders[0]) == len(ladders) == 1 and ("max_steps" in self.given or ladders[0][0].blocks == 0):
-            return {"settings": sizing.settings(ladders[0][0])}
+        candidates = [candidate for ladder in ladders for candidate in ladder]
+        if len(ladders) == len(candidates) == 1 and ("max_steps" in self.given or candidates[0].blocks == 0):
+            return {"settings": sizing.settings(candidates[0])}
         share = _SHARE_FOR_THE_WINNER if len(ladders) > 1 else 1
-        first = sizing.climb(ladders[0], share * left())
+        first = sizing.climb(ladders[0], share * seconds_left())
         assert first
-        others = (sizing.climb(ladder, share * left(), first) for ladder in ladders[1:])
-        (candidate, speed), errors = race([first, *filter(None, others)], sizing, left())
-        needed = sizing.seconds(candidate, speed, 0)
-        seconds = left()
-        if needed > seconds:
-            budget = sizing.spec.recipe.time_budget or 0
-            warnings.warn(
-                f"This data needs more than {budget:g} minutes on this machine: about "
-                f"{math.ceil(budget + (needed - seconds) / 60)} to score its rows. The run goes on, for that long. "
-                f"With --time_budget {math.ceil(budget + (sizing.needs(candidate, speed) - seconds) / 60)} it could "
-                "also train well.",
-                stacklevel=2,
-            )
-        settings = sizing.settings(candidate, speed, seconds)
-        logger.info(
-            "Chose %s%s.", candidate, f", for {settings['max_steps']:,} steps" if "max_steps" in settings else ""
-        )
-        return {"settings": settings, "race": errors, "seconds": round(seconds - needed)}
+        others = [sizing.climb(ladder, share * seconds_left(), first) for ladder in ladders[1:]]
+        winner, errors = race([first, *filter(None, others)], sizing, seconds_left())
+        seconds = seconds_left()
+        seconds_to_train = seconds - sizing.seconds(winner.candidate, winner.speed, visits=0)
+        if seconds_to_train < 0:
+            _warn_of_overrun(sizing, winner, seconds)
+        settings = sizing.settings(winner.candidate, winner.speed, seconds)
+        length = f", for {settings['max_steps']:,} steps" if "max_steps" in settings else ""
+        logger.info("Chose %s%s.", winner.candidate, length)
+        return {"settings": settings, "race": errors, "seconds": round(seconds_to_train)}
 
     def _ladders(self, train: Dataset, spec: FitSpec) -> list[list[Candidate]]:
         if not spec.recipe.model:
@@ -151,3 +140,40 @@ class Search:
         if recipe.depth:
             fixed["depth"] = recipe.depth
         return list(dict.fromkeys(one._replace(**fixed) for one in ladder))
+
+
+def _memo_for(train: Dataset, spec: FitSpec) -> Memo:
+    """What is remembered has seen exactly these training rows, and no others."""
+    taught = read_column(train, TEACHER_COLUMN) if spec.recipe.teacher else None
+    groups = read_column(train, find_groups(train, spec.args.fairness_column)[0]) if spec.args.fairness else None
+    return Memo.of(spec).with_key(digest_of({"train": train}), digest_of_inputs(train), taught, groups)
+
+
+def _recall_fit(model: Any, memo: Memo) -> dict[str, Any] | None:
+    """If every process has an earlier fit's weights, load them, and return what `fit_model` did then."""
+    found = memo.read()
+    weights = memo.read_weights() if found else None
+    if not all(gather(bool(weights))):
+        return None
+    logger.info("An earlier run trained this model on the same rows. --overwrite would train anew.")
+    model.load_state_dict(weights)
+    return found
+
+
+def _report(spec: FitSpec, model: Any, found: dict[str, Any], seconds: float) -> None:
+    figures = {"train_runtime": seconds}
+    if "train_loss" in found:
+        figures["train_loss"] = found["train_loss"]
+    report_fit(spec.args, model, found["steps"], figures)
+
+
+def _warn_of_overrun(sizing: Sizing, winner: Timed, seconds_left: float) -> None:
+    budget = sizing.spec.recipe.time_budget or 0
+    minutes_spent = budget - seconds_left / 60
+    to_score = minutes_spent + sizing.seconds(winner.candidate, winner.speed, visits=0) / 60
+    to_train = minutes_spent + sizing.needs(winner.candidate, winner.speed) / 60
+    warnings.warn(
+        f"This data needs more than {budget:g} minutes on this machine: about {math.ceil(to_score)} to score its rows. "
+        f"The run goes on, for that long. With --time_budget {math.ceil(to_train)} it could also train well.",
+        stacklevel=3,
+    )
