@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,7 +29,8 @@ from ..provenance.usable import usable_rows
 from ..ranker.calibrating import calibrate_ranker, give_thresholds, purpose_of, read_by_windows, score_rows
 from ..ranker.exported import record_rows
 from ..ranker.ranker import Ranker
-from ..scorers.scorer import Scorer, score_all
+from ..scorers.scorer import Scorer
+from ..scorers.scoring import score_all
 from ..scorers.shared_scoring import from_first_process, on_first_process
 from ..scorers.torch_scorer import CutScorer, ModelScorer
 from ..training.export_check import check_weights
@@ -79,7 +80,7 @@ def _fit_network(splits: DatasetDict, spec: FitSpec, learnt: SeenRows) -> Fitted
     _warn_if_slow(ModelScorer(copy.deepcopy(model), processor), train, args)
     speed = _train(trainer, model, splits, spec, learnt)
     ranker = trainer.to_ranker()
-    cast(CutScorer, ranker.scorer).mirror = spec.recipe.mirror
+    ranker.scorer = ranker.scorer.with_settings(mirror=spec.recipe.mirror)
     return Fitted(ranker, speed, trainer.state.global_step, trainer.accelerator.mixed_precision, spec)
 
 

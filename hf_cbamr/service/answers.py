@@ -1,6 +1,5 @@
 """Score the inputs of several requests together, then decide and log each request that is complete."""
 
-import io
 import logging
 import shutil
 import threading
@@ -8,13 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from ..memory import is_out_of_memory
 from ..ranker.decisions import Prediction
 from ..ranker.ranker import Ranker, decider_of
 from ..ranker.subjects import paired_with_subjects
-from ..scorers.scorer import Scored, Scorer, score_each
+from ..scorers.scorer import ModelError, Scored, Scorer
+from ..scorers.scoring import score_each
 from .log import Answered, Log
 from .refusals import RefusedError
 from .request_bodies import Inputs
@@ -79,7 +77,7 @@ class Answerer:
 
     def _score_readable(self, items: list[Any]) -> list[Scored | RefusedError]:
         size = self._batch_size
-        if self._scorer.modality == "text":
+        if self._scorer.modality.varies_in_length:
             size = min(size, max(_LEAST_TEXT_BATCH, len(items) // _TEXT_BATCHES))
         try:
             return list(score_each(self._scorer, items, size, False, with_statistics=True))
@@ -125,7 +123,7 @@ class Answerer:
 
 def _trial_input(scorer: Scorer) -> Any:
     """A made-up input that a working model scores. None for a scorer of the user's own that does not take it."""
-    item = _made_up_input(scorer)
+    item = scorer.examples()[0]
     try:
         scorer.prepare(item)
     except ValueError:
@@ -133,19 +131,8 @@ def _trial_input(scorer: Scorer) -> Any:
     return item
 
 
-def _made_up_input(scorer: Scorer) -> Any:
-    if scorer.modality == "image":
-        file = io.BytesIO()
-        Image.linear_gradient("L").save(file, "PNG")
-        return file.getvalue()
-    if scorer.modality == "text":
-        return ("A text.", "Its pair.") if getattr(scorer, "takes_pairs", False) else "A text."
-    num_columns = len(getattr(scorer, "columns", ["score"]))
-    return [1 / num_columns] * num_columns  # which may also be probabilities
-
-
 def _outcome_of_failure(error: Exception) -> Scored | RefusedError:
-    if is_out_of_memory(error.__cause__ or error):
+    if isinstance(error, ModelError) or is_out_of_memory(error):
         return RefusedError(503, "The model has run out of memory. Try again.")
     if isinstance(error, ValueError):
         return _unreadable(error)

@@ -59,7 +59,7 @@ def _from_json(body: bytes, names: dict[str, Any], scorer: Scorer) -> Inputs:
     inputs = given["inputs"]
     if not isinstance(inputs, list) or _is_one_row_of_scores(inputs, scorer):
         return _named([_single_item(inputs, scorer)], names, is_list=False)
-    if _takes_pairs(scorer) and _is_pair(inputs):
+    if scorer.takes_pairs and _is_pair(inputs):
         raise RefusedError(400, 'This ranker reads pairs. Send a single one as {"text": ..., "text_pair": ...}.')
     _check_count(len(inputs))
     items = []
@@ -127,7 +127,7 @@ def _item(value: Any, scorer: Scorer) -> Any:
         return _row_of_scores(value)
     if scorer.modality == "image":
         return _image_bytes(value)
-    if _takes_pairs(scorer):
+    if scorer.takes_pairs:
         return _pair(value)
     return _text(value)
 
@@ -171,10 +171,6 @@ def _text(value: Any) -> str:
     return value
 
 
-def _takes_pairs(scorer: Scorer) -> bool:
-    return getattr(scorer, "takes_pairs", False)
-
-
 def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2 and all(isinstance(part, str) for part in value)
 
@@ -184,7 +180,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_one_row_of_scores(inputs: list[Any], scorer: Scorer) -> bool:
-    has_several_columns = len(getattr(scorer, "columns", ())) > 1
+    has_several_columns = len(scorer.columns) > 1
     holds_rows = any(isinstance(value, list | dict) for value in inputs)
     return has_several_columns and not holds_rows and any(map(_is_number, inputs))
 

@@ -49,7 +49,7 @@ class Server:
         self._scorer = ranker.scorer
         self._token = token
         self._max_seconds = max_seconds
-        self._costs = Costs(ranker.scorer.modality, batch_size, max_bytes, max_pixels)
+        self._costs = Costs(ranker.scorer.modality, batch_size, max_bytes, max_pixels, ranker.scorer.max_tokens)
         self._uploads = Uploads(max_bytes)
         self._answerer = Answerer(ranker, log, batch_size)
         self._lanes = Lanes(self._answerer)

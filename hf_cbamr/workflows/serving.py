@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..evidence.guarantee import state_guarantee
-from ..ranker.exported import in_service
+from ..ranker.exported import calibration_with_margin
 from ..ranker.ranker import Ranker, open_ranker
 from ..scorers.scorer import BATCH_SIZE
 from ..service.log import Log
@@ -67,7 +67,7 @@ def serve(
     )
     loaded = open_ranker(ranker, revision=revision, device=device)
     guarantee = state_guarantee(loaded.calibration, loaded.manifest.reverse)
-    if in_service(loaded) is None:
+    if calibration_with_margin(loaded) is None:
         raise ValueError(f"The ranker can decide nothing. {guarantee}")
     server = Server(
         loaded,

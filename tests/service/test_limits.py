@@ -316,3 +316,10 @@ def test_what_precedes_a_forms_parts_is_limited(line, ranker):
     headers = {"Content-Type": "multipart/form-data; boundary=b", "Content-Encoding": "gzip"}
     max_bytes = 10_000_000 if len(line) == 2 else 50_000
     assert ask(ranker, [{"data": form, "headers": headers}], max_bytes=max_bytes)[0][0] == 413
+
+
+def test_only_the_tokens_that_the_model_reads_count(text_ranker, monkeypatch):
+    monkeypatch.setattr(costs, "MAX_REQUEST_TOKENS", 2 * text_ranker.scorer.max_tokens)
+    article = "the film was good " * 500
+    answers = ask(text_ranker, [{"json": {"inputs": [article] * count}} for count in (2, 3)])
+    assert [status for status, _ in answers] == [200, 413]
