@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..metrics.actions import withholds_passes
-from ..metrics.budget import distinct_rates
+from ..metrics.budget import distinct_rates, error_words
 from ..metrics.calibration import Calibration, cuts_given_up, cuts_in_use, is_certified, rates_of
 
 VOID = (
@@ -51,31 +51,39 @@ def state_guarantee(calibration: Calibration | None, reverse: bool = False) -> s
         return "Not certified: these scores are not calibrated, so they have no thresholds and promise no rate."
     if calibration.basis == "void":
         return VOID
-    sides = sides_of(calibration, reverse)
-    aims = " and ".join(f"the {name} {{verb}} at most {_rates_by_cut(side, cuts)}" for side, name, cuts in sides)
-    aims += f", within each {calibration.each}" if calibration.each else ""
     if calibration.basis == "cross-fitted":
+        aims = _aims(calibration, reverse, "was")
         return (
-            f"Not certified: the thresholds are estimated. On cross-fitted scores, {aims.format(verb='was')}. The true "
-            "rate can be higher."
+            f"Not certified: the thresholds are estimated. On cross-fitted scores, {aims}. The true rate can be higher."
         )
     if calibration.confidence is None:
+        aims = _aims(calibration, reverse, "was")
         return (
-            f"Not certified: the thresholds are empirical. On the rows that set them, {aims.format(verb='was')}. The "
-            "true rate can well be higher."
+            f"Not certified: the thresholds are empirical. On the rows that set them, {aims}. The true rate can well "
+            "be higher."
         )
-    confidence, unchecked = percent(calibration.confidence), UNCHECKED if calibration.basis == "assumed" else ""
+    unchecked = UNCHECKED if calibration.basis == "assumed" else ""
+    given_up = _given_up(calibration, reverse)
     if is_certified(calibration):
-        caveats = unchecked + _given_up(calibration, reverse)
-        return f"Certified: with {confidence} confidence, {aims.format(verb='is')}.{caveats}"
+        aims = _aims(calibration, reverse, "is")
+        return f"Certified: with {percent(calibration.confidence)} confidence, {aims}.{unchecked}{given_up}"
+
     in_use = cuts_in_use(calibration)
-    shortfalls = "; ".join(
-        _shortfall(side, name, cuts, "negatives" if side is calibration else "positives")
-        for side, name, cuts in sides
-        if is_short(side).any()
-    )
+    failing = in_use & ~calibration.certified
+    shortfalls = []
+    for side, _, cuts in sides_of(calibration, reverse):
+        if is_short(side).any():
+            shortfalls.append(_shortfall(side, cuts, *error_words(side is not calibration, reverse)))
     others = f" The other cuts keep their rates.{unchecked}" if calibration.certified.any() else ""
-    return f"Not certified at {(in_use & ~calibration.certified).sum()} of {in_use.sum()} cuts: {shortfalls}.{others}"
+    return f"Not certified at {failing.sum()} of {in_use.sum()} cuts: {'; '.join(shortfalls)}.{others}{given_up}"
+
+
+def _aims(calibration: Calibration, reverse: bool, verb: str) -> str:
+    sides = sides_of(calibration, reverse)
+    aims = " and ".join(f"the {name} {verb} at most {_rates_by_cut(side, cuts)}" for side, name, cuts in sides)
+    if calibration.each:
+        aims += f", within each {calibration.each}"
+    return aims
 
 
 def _given_up(calibration: Calibration, reverse: bool) -> str:
@@ -90,15 +98,15 @@ def _given_up(calibration: Calibration, reverse: bool) -> str:
 
 def sides_of(calibration: Calibration, reverse: bool) -> list[tuple[Calibration, str, list[int]]]:
     """Each kind of error that is capped: its thresholds, its name, and the cut that each of its entries belongs to."""
-    names, cuts = (
-        ["false positive rate", "miss rate"][:: -1 if reverse else 1],
-        list(range(len(calibration.thresholds))),
-    )
-    sides = [
-        (calibration, names[0], cuts),
-        *([(calibration.misses, names[1], cuts[::-1])] if calibration.misses else []),
-    ]
-    return [side for side in sides if side[0].fpr is not None]
+    cuts = list(range(len(calibration.thresholds)))
+    sides = []
+    if calibration.fpr is not None:
+        name, _ = error_words(is_miss=False, reverse=reverse)
+        sides.append((calibration, name, cuts))
+    if calibration.misses is not None:
+        name, _ = error_words(is_miss=True, reverse=reverse)
+        sides.append((calibration.misses, name, cuts[::-1]))
+    return sides
 
 
 def is_short(side: Calibration) -> np.ndarray:
@@ -112,7 +120,7 @@ def _rates_by_cut(side: Calibration, cuts: list[int]) -> str:
     return ", ".join(f"{percent(rate)} at cut {cut}" for cut, rate in sorted(zip(cuts, rates, strict=True)) if rate > 0)
 
 
-def _shortfall(side: Calibration, name: str, cuts: list[int], rows: str) -> str:
+def _shortfall(side: Calibration, cuts: list[int], name: str, rows: str) -> str:
     entries = zip(cuts, side.negatives, side.certified_fpr, is_short(side), strict=True)
     none = f"has none in some {side.each}" if side.each else "has none and decides nothing"
     found = [

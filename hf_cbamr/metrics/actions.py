@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .calibration import Calibration, cuts_given_up, cuts_in_use, rates_of, undecided
+from .calibration import Calibration, cuts_given_up, cuts_in_use, cuts_that_grade, undecided
 
 ACTIONS = ("pass", "review", "flag")
 PASS, REVIEW, FLAG = range(3)
@@ -29,8 +29,8 @@ def withholds_passes(calibration: Calibration, reverse: bool) -> bool:
     is_given_up = cuts_given_up(calibration)
     if reverse:  # where a pass must clear every cut
         return bool(is_given_up.any())
-    is_on = ~np.isnan(rates_of(calibration))
-    return bool(is_given_up[: is_on.argmax()].any())
+    lies_below_all_that_grade = ~np.logical_or.accumulate(cuts_that_grade(calibration))
+    return bool((is_given_up & lies_below_all_that_grade).any())
 
 
 def goes_to_review(calibration: Calibration, low: np.ndarray, high: np.ndarray, reverse: bool) -> np.ndarray:

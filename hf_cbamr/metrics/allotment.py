@@ -13,8 +13,10 @@ import numpy as np
 
 from .risk import MAX_ORDERS, Allowance, risk_spent, share_by_need
 
-# More risk helps a rate in inverse proportion to the root of its expected errors. Later cuts are taken to expect these.
+# A cut that expects more errors than this can spare some of its share, as a smaller risk costs it little recall. It
+# leaves that to later cuts, which have fewer rows and may need it to be certified at all.
 _ERRORS_OF_A_SCARCE_CUT = 8
+_LEAST_WEIGHT = 0.2  # of a cut with very many rows, where a scarce one has 1
 # The rates that the package falls back to: those of two digits, from 1e-9 to 0.99.
 _ROUND_RATES = np.array([float(f"{digits}e{power}") for power in range(-10, -1) for digits in range(10, 100)])
 
@@ -89,47 +91,65 @@ class Claims:
 
 
 class _Turn(NamedTuple):
-    """The claims of one rate in one part, what is left of that part, and how many claims on it come later."""
+    """The claims of one rate in one part.
+
+    Attributes:
+        members: A mask for those claims.
+        later: A mask for the claims on the same part that have not had their turn.
+        risk_left: What is left of the part.
+        risk_elsewhere: What the other parts began with.
+    """
 
     members: np.ndarray
+    later: np.ndarray
     risk_left: float
-    later: int
+    risk_elsewhere: float
 
     @property
     def equal_share(self) -> float:
         count = int(self.members.sum())
-        return self.risk_left * count / (count + self.later)
+        return self.risk_left * count / (count + int(self.later.sum()))
 
 
 class _Ledger:
     """The risk that each part has left, as the rates take their turns."""
 
     def __init__(self, claims: Claims, risk: float) -> None:
+        self._claims = claims
         self._parts = claims.parts
-        self._waiting = np.bincount(self._parts)
-        self._left = risk * self._waiting / len(self._parts)
+        self._at_start = risk * np.bincount(self._parts) / len(self._parts)
+        self._left = self._at_start.copy()
+        self._is_waiting = np.ones(len(self._parts), dtype=bool)
 
     @property
     def left_in_all(self) -> float:
         return float(self._left.sum())
 
-    def turns_of(self, of_rate: np.ndarray) -> list[_Turn]:
-        turns = []
-        for part in np.unique(self._parts[of_rate]):
-            members = of_rate & (self._parts == part)
-            later = int(self._waiting[part] - members.sum())
-            turns.append(_Turn(members, float(self._left[part]), later))
-        return turns
+    def rounds(self) -> Iterator[tuple[np.ndarray, list[_Turn]]]:
+        """The mask and the turns of each rate that does not go last. They are charged when the caller is done."""
+        goes_last = self._claims.goes_last
+        for of_rate in self._claims.per_rate():
+            members = of_rate & ~goes_last
+            parts = np.unique(self._parts[members]).tolist()
+            turns = [self._turn(members, part) for part in parts]
+            yield of_rate, turns
+            for part, turn in zip(parts, turns, strict=True):
+                self._left[part] = max(turn.risk_left - self._charge_for(turn), 0)
+            self._is_waiting &= ~members
 
-    def charge(self, claims: Claims, turn: _Turn) -> None:
+    def _turn(self, members: np.ndarray, part: int) -> _Turn:
+        in_part = self._parts == part
+        later = in_part & self._is_waiting & ~members
+        elsewhere = self._at_start.sum() - self._at_start[part]
+        return _Turn(members & in_part, later, float(self._left[part]), float(elsewhere))
+
+    def _charge_for(self, turn: _Turn) -> float:
         """The charge covers nested and plain grades alike, so that a plan needs no scores to know what is left."""
-        sizes = claims.sizes[turn.members]
-        spent = risk_spent(sizes, _take(claims, turn, nests=False))
-        if claims.can_borrow[turn.members].any():
-            spent = max(spent, risk_spent(sizes, _take(claims, turn, nests=True)))
-        part = self._parts[turn.members][0]
-        self._left[part] = max(turn.risk_left - spent, 0)
-        self._waiting[part] = turn.later
+        sizes = self._claims.sizes[turn.members]
+        spent = risk_spent(sizes, _take(self._claims, turn, nests=False))
+        if self._claims.can_borrow[turn.members].any():
+            spent = max(spent, risk_spent(sizes, _take(self._claims, turn, nests=True)))
+        return spent
 
 
 def allot(claims: Claims, risk: float, nests: bool = False) -> Allowance:
@@ -142,11 +162,10 @@ def allot(claims: Claims, risk: float, nests: bool = False) -> Allowance:
             values[members] = own
 
     ledger = _Ledger(claims, risk)
-    last = claims.goes_last
-    for of_rate in claims.per_rate():
-        for turn in ledger.turns_of(of_rate & ~last):
+    for _, turns in ledger.rounds():
+        for turn in turns:
             grant(turn.members, _take(claims, turn, nests))
-            ledger.charge(claims, turn)
+    last = claims.goes_last
     if last.any():
         orders = most_orders(claims, nests)[last]
         grant(last, share_by_need(claims.sizes[last], claims.rates[last], ledger.left_in_all, orders))
@@ -185,8 +204,8 @@ def _take(claims: Claims, turn: _Turn, nests: bool) -> Allowance:
         share = turn.equal_share
     else:
         expected_errors = np.maximum(sizes * rates, _ERRORS_OF_A_SCARCE_CUT)
-        weight = np.sqrt(_ERRORS_OF_A_SCARCE_CUT / expected_errors).sum()
-        share = max(need, turn.risk_left * weight / (weight + turn.later))
+        weight = np.maximum(_ERRORS_OF_A_SCARCE_CUT / expected_errors, _LEAST_WEIGHT).sum()
+        share = max(need, turn.risk_left * weight / (weight + turn.later.sum()))
     return share_by_need(sizes, rates, share, most_orders(claims, nests)[turn.members])
 
 
@@ -194,20 +213,28 @@ def _raised_in_turn(claims: Claims, risk: float) -> np.ndarray:
     """Each rate rises in its own turn, and so depends on no more counts than its share does."""
     claims = replace(claims, rates=claims.rates.copy())
     ledger = _Ledger(claims, risk)
-    last = claims.goes_last
-    for of_rate in claims.per_rate():
-        turns = ledger.turns_of(of_rate & ~last)
+    for of_rate, turns in ledger.rounds():
         for turn in turns:
-            sizes = claims.sizes[turn.members]
-            if _least_risk(sizes, claims.rates[turn.members]) > turn.risk_left:
-                claims.rates[of_rate] = _lowest_round_rate(sizes, turn.equal_share)
+            if _must_rise(claims, turn):
+                claims.rates[of_rate] = _lowest_round_rate(claims.sizes[turn.members], turn.equal_share)
         if (claims.rates[of_rate] == 1).any():
             return claims.rates
-        for turn in turns:
-            ledger.charge(claims, turn)
+    last = claims.goes_last
     if last.any():
         claims.rates[last] = _raised_together(claims.select(last), ledger.left_in_all)
     return claims.rates
+
+
+def _must_rise(claims: Claims, turn: _Turn) -> bool:
+    """Whether it needs more than is left, or so much more than its share that a later rate is sure to fall short."""
+    sizes = claims.sizes[turn.members]
+    need = _least_risk(sizes, claims.rates[turn.members])
+    if need > turn.risk_left:
+        return True
+    # In a random sample a later cut has only some of this one's rows, so its own count does not enter here.
+    most_rows = np.maximum(claims.sizes[turn.later], sizes.max())
+    later_need = _least_risk(most_rows, claims.rates[turn.later])
+    return need > turn.equal_share and need + later_need > turn.risk_left + turn.risk_elsewhere
 
 
 def _raised_together(claims: Claims, risk: float) -> np.ndarray:

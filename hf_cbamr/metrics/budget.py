@@ -1,5 +1,6 @@
 """The error rates that a user can bear, as a value."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -31,17 +32,27 @@ def if_short(fpr: Any, allow_uncertified: bool) -> IfShort:
 
 
 class Asked(NamedTuple):
-    """The false positive rates that the user asked for, and whether they named them or took the default."""
+    """What the user asked for, where the thresholds may have been set for something else.
+
+    Attributes:
+        fpr: The false positive rates, before any rose or was given up for lack of rows.
+        is_named: Whether the user named them, or took the default.
+        confidence: The one to return to, after thresholds that are only empirical.
+    """
 
     fpr: Rates
     is_named: bool
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
 class Budget:
     """Rates to keep, all at once, with probability `confidence`; with None, only empirically. See `calibrate`.
 
-    `asked` is None if `fpr` is just what the user named. It outlasts every change that the package makes to `fpr`.
+    Attributes:
+        if_short: What to do if the rows are too few for a rate.
+        asked: Outlasts every change that the package makes to the budget. Read it through `as_asked`.
+        reverse: The classes run from the highest down, so messages call a false positive a missed case.
     """
 
     fpr: Rates = DEFAULT_FPR
@@ -51,23 +62,44 @@ class Budget:
     rate_per: str = "subject"
     if_short: IfShort = field(default="refuse", kw_only=True)
     asked: Asked | None = field(default=None, kw_only=True)
+    reverse: bool = field(default=False, kw_only=True, compare=False)
 
     def __post_init__(self) -> None:
-        for name in ("fpr", "fnr"):
-            object.__setattr__(self, name, check_rates(getattr(self, name), name))
+        object.__setattr__(self, "fpr", check_rates(self.fpr, "fpr"))
+        object.__setattr__(self, "fnr", check_rates(self.fnr, "fnr"))
         if self.fpr is None and self.fnr is None:
             raise ValueError("Every cut is switched off. Give a rate, such as fpr=0.01.")
         if self.confidence is not None:
             object.__setattr__(self, "confidence", check_rate(self.confidence, "confidence"))
-        for name, choices in (("grading", GRADINGS), ("rate_per", RATE_UNITS)):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be {' or '.join(choices)}, but is {getattr(self, name)!r}.")
+        _check_choice(self.grading, "grading", GRADINGS)
+        _check_choice(self.rate_per, "rate_per", RATE_UNITS)
+        # A caller may yet replace `if_short` by "allow", which must not make the rate the user's own.
         if self.asked is None and self.if_short == "raise fpr":
             object.__setattr__(self, "asked", Asked(self.fpr, is_named=False))
 
+    @property
+    def as_asked(self) -> Asked:
+        return self.asked or Asked(self.fpr, is_named=True)
+
     def falling_back_to(self, fpr: Rates) -> "Budget":
         """This budget with the rates that the rows allow, which are not the user's choice."""
-        return replace(self, fpr=fpr, asked=self.asked or Asked(self.fpr, is_named=True))
+        return replace(self, fpr=fpr, asked=self.as_asked)
+
+    def as_empirical(self) -> "Budget":
+        """This budget without a confidence, which the next calibration takes up again."""
+        return replace(self, confidence=None, asked=self.as_asked._replace(confidence=self.confidence))
+
+
+def _check_choice(value: str, name: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(choices)}, but is {value!r}.")
+
+
+def error_words(is_miss: bool, reverse: bool) -> tuple[str, str]:
+    """The user's names for a kind of error's rate, and for the rows that it is measured on."""
+    if is_miss != reverse:
+        return "miss rate", "positives"
+    return "false positive rate", "negatives"
 
 
 def check_rates(rates: Any, name: str) -> Rates:
@@ -86,12 +118,19 @@ def per_cut(rates: Rates, num_cuts: int, name: str = "fpr") -> np.ndarray:
     return np.broadcast_to(np.array(rates, dtype=float), num_cuts)
 
 
+def as_rates(rate_per_cut: np.ndarray) -> Rates:
+    """The inverse of `per_cut`."""
+    rates = tuple(None if math.isnan(rate) else rate for rate in rate_per_cut.tolist())
+    return rates[0] if len(set(rates)) == 1 else rates
+
+
 def mirrored(rates: Rates) -> Rates:
     return rates[::-1] if isinstance(rates, tuple) else rates
 
 
 def distinct_rates(rates: Rates) -> list[float]:
-    return sorted({rate for rate in (rates if isinstance(rates, tuple) else [rates]) if rate})
+    listed = rates if isinstance(rates, tuple) else (rates,)
+    return sorted({rate for rate in listed if rate is not None})
 
 
 def rates_by_name(labels: Sequence[str], cuts: Sequence[str] | None, rates: Any, flag: str) -> Rates:

@@ -35,7 +35,7 @@ class Calibration:
         basis: "assumed" if the rows are taken to be new to the model, "checked" if they were found to be,
             "cross-fitted" if they are not, and "void" if the model or the numbers have changed since.
         margin: What was added to every threshold, so that rounding carries no tied row over it.
-        asked: What the user asked for, unless they named `fpr` itself. A later calibration starts from it.
+        asked: What the user asked for, from which a later calibration starts. None where that was not recorded.
     """
 
     fpr: Rates
@@ -77,8 +77,9 @@ class Calibration:
         Cuts that are off are skipped. A grade above k implies the flag at cut k, so it keeps that cut's guarantee.
         """
         flags = self.flags(y_score)
-        grades, has_passed = np.zeros(len(flags), dtype=np.int64), np.ones(len(flags), dtype=bool)
-        for cut in np.flatnonzero(~np.isnan(rates_of(self))):
+        grades = np.zeros(len(flags), dtype=np.int64)
+        has_passed = np.ones(len(flags), dtype=bool)
+        for cut in np.flatnonzero(cuts_that_grade(self)):
             has_passed &= flags[:, cut]
             grades[has_passed] = cut + 1
         return grades
@@ -110,7 +111,7 @@ class Calibration:
         if self.orders is not None:
             added["orders"] = self.orders.tolist()
         if self.asked is not None:
-            added["asked"] = {"fpr": _as_json(self.asked.fpr), "is_named": self.asked.is_named}
+            added["asked"] = _asked_as_json(self.asked)
         return stored | added
 
     @classmethod
@@ -127,7 +128,7 @@ class Calibration:
         if "orders" in stored:
             added["orders"] = np.array(stored["orders"], dtype=np.int64)
         if "asked" in stored:
-            added["asked"] = Asked(check_rates(stored["asked"]["fpr"], "fpr"), stored["asked"]["is_named"])
+            added["asked"] = _asked_from_json(stored["asked"])
         if "misses" in added:
             added["misses"] = cls.from_dict(added["misses"])
         return cls(
@@ -158,18 +159,30 @@ def asked_budget(calibration: Calibration | None) -> Budget:
     if calibration is None:
         return Budget(if_short="raise fpr")
     budget = budget_of(calibration)
-    if calibration.asked is None:
-        return budget
-    if calibration.asked.is_named:
-        return replace(budget, fpr=calibration.asked.fpr)
-    return replace(budget, fpr=calibration.asked.fpr, if_short="raise fpr")
+    asked = calibration.asked or budget.as_asked
+    return replace(
+        budget,
+        fpr=asked.fpr,
+        confidence=calibration.confidence or asked.confidence,
+        if_short="refuse" if asked.is_named else "raise fpr",
+    )
 
 
 def cuts_given_up(calibration: Calibration) -> np.ndarray:
-    """Whether each cut flags nothing for lack of rows, although the user did not switch it off."""
-    asked = calibration.asked.fpr if calibration.asked else calibration.fpr
-    is_wanted = ~np.isnan(per_cut(asked, len(calibration.thresholds)))
-    return is_wanted & np.isnan(rates_of(calibration))
+    """Whether each cut flags nothing for lack of rows, although the user is known to have asked for it."""
+    num_cuts = len(calibration.thresholds)
+    if calibration.asked is None:
+        return np.zeros(num_cuts, dtype=bool)
+    is_wanted = ~np.isnan(per_cut(calibration.asked.fpr, num_cuts))
+    has_no_threshold = (calibration.negatives == 0) & np.isinf(calibration.thresholds)
+    if calibration.borrowed is not None:
+        has_no_threshold &= np.isinf(calibration.borrowed).all(axis=1)
+    return is_wanted & (np.isnan(rates_of(calibration)) | has_no_threshold)
+
+
+def cuts_that_grade(calibration: Calibration) -> np.ndarray:
+    """Whether an input must pass each cut to get a higher grade."""
+    return ~np.isnan(rates_of(calibration)) & ~cuts_given_up(calibration)
 
 
 def cuts_in_use(calibration: Calibration) -> np.ndarray:
@@ -236,6 +249,17 @@ def for_float32(calibration: Calibration) -> Calibration:
 
 def _as_json(rates: Rates) -> float | list[float | None] | None:
     return list(rates) if isinstance(rates, tuple) else rates
+
+
+def _asked_as_json(asked: Asked) -> dict[str, Any]:
+    stored: dict[str, Any] = {"fpr": _as_json(asked.fpr), "is_named": asked.is_named}
+    if asked.confidence is not None:
+        stored["confidence"] = asked.confidence
+    return stored
+
+
+def _asked_from_json(stored: dict[str, Any]) -> Asked:
+    return Asked(check_rates(stored["fpr"], "fpr"), stored["is_named"], stored.get("confidence"))
 
 
 def _with_nulls(values: np.ndarray) -> list[float | None]:

@@ -1,6 +1,5 @@
 """Decide whether thresholds can be certified: are the rows new to the model, and are there enough of them?"""
 
-import math
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from .allotment import lowest_rates
-from .budget import Budget, check_rates
+from .budget import Budget, as_rates, error_words
 from .constraints import Side, claims_of
 from .operating_point import FewNegativesWarning
 from .risk import negatives_needed
@@ -47,7 +46,8 @@ class TooFewRowsError(ValueError):
     """The rows cannot keep a budget. `rates` has the lowest that they can keep, NaN for a cut where there is none."""
 
     def __init__(self, problem: str, rates: dict[str, np.ndarray]) -> None:
-        self.problem, self.rates = problem, rates
+        self.problem = problem
+        self.rates = rates
         options = ", ".join(f"{name}={_as_argument(values)}" for name, values in rates.items())
         lowest = f"These rows can keep {options}. " if rates else ""
         super().__init__(f"{problem} {lowest}Add rows, or go on without the promise with allow_uncertified=True.")
@@ -57,13 +57,27 @@ class TooFewRowsError(ValueError):
 
     def with_flags(self, prefix: str, labels: Sequence[str]) -> ValueError:
         """The same advice as flags to paste, whose names start with `prefix`."""
-        is_on = np.all([~np.isnan(values) for values in self.rates.values()] or [[False]], axis=0)
-        words = [] if is_on.all() else ["--cuts", *(labels[cut + 1] for cut in np.flatnonzero(is_on).tolist())]
+        advice = "Add rows, or go on without the promise with --allow_uncertified."
+        flags = self._flags(prefix, labels)
+        if flags:
+            advice = f"These rows can keep the rates of\n\n    {shlex.join(flags)}\n\n{advice}"
+        return ValueError(f"{self.problem} {advice}")
+
+    def _flags(self, prefix: str, labels: Sequence[str]) -> list[str]:
+        if not self.rates:
+            return []
+        is_on = ~np.isnan(list(self.rates.values())).any(axis=0)
+        if not is_on.any():
+            return []
+        flags = []
+        if not is_on.all():
+            flags += ["--cuts", *(labels[cut + 1] for cut in np.flatnonzero(is_on).tolist())]
         for name, values in self.rates.items():
             shown = [f"{rate:g}" for rate in values[is_on]]
-            words += [f"{prefix}{name}", *(shown[:1] if len(set(shown)) == 1 else shown)]
-        lowest = f"These rows can keep the rates of\n\n    {shlex.join(words)}\n\n" if is_on.any() else ""
-        return ValueError(f"{self.problem} {lowest}Add rows, or go on without the promise with --allow_uncertified.")
+            if len(set(shown)) == 1:
+                shown = shown[:1]
+            flags += [f"{prefix}{name}", *shown]
+        return flags
 
 
 @contextmanager
@@ -94,20 +108,20 @@ def certifiable_budget(budget: Budget, sides: list[Side]) -> Budget:
         own = lowest[claims.is_miss == side.is_mirrored]
         if len(own):
             possible[name] = _rate_per_cut(side, own)
-        shortage = _describe_shortage(side, own, budget.confidence, len(lowest))
+        shortage = _describe_shortage(side, own, budget.confidence, len(lowest), budget.reverse)
         if shortage:
             problems[name] = shortage
     has_any = all(not np.isnan(values).all() for values in possible.values())
     error = TooFewRowsError(" ".join(problems.values()), possible if has_any else {})
     if budget.if_short == "refuse" or "fnr" in problems or not has_any:
         raise error
-    raised = _as_argument(possible["fpr"])
+    raised = possible["fpr"]
     warnings.warn(
-        f"{error.problem} As no rate was named, the lowest that can be certified is taken: {raised}.",
+        f"{error.problem} As no rate was named, the lowest that can be certified is taken: {_as_argument(raised)}.",
         FewNegativesWarning,
         stacklevel=4,
     )
-    return budget.falling_back_to(check_rates(raised, "fpr"))
+    return budget.falling_back_to(as_rates(raised))
 
 
 def _rate_per_cut(side: Side, lowest: np.ndarray) -> np.ndarray:
@@ -119,7 +133,7 @@ def _rate_per_cut(side: Side, lowest: np.ndarray) -> np.ndarray:
     return rates
 
 
-def _describe_shortage(side: Side, lowest: np.ndarray, confidence: float, num_constraints: int) -> str:
+def _describe_shortage(side: Side, lowest: np.ndarray, confidence: float, num_constraints: int, reverse: bool) -> str:
     short = [one for one, rate in zip(side.constraints, lowest, strict=True) if rate > one.rate]
     if not short:
         return ""
@@ -129,11 +143,11 @@ def _describe_shortage(side: Side, lowest: np.ndarray, confidence: float, num_co
         f"{negatives_needed(one.rate, confidence, num_constraints):,} for {100 * one.rate:.3g}%"
         for cut, one in sorted(fewest.items())
     )
-    rows, rate = ("positives", "miss rate") if side.is_mirrored else ("negatives", "false positive rate")
+    rate, rows = error_words(side.is_mirrored, reverse)
     where = f" in some {side.each}" if side.each else ""
     return f"There are too few independent {rows}{where} to certify the {rate}: {found}."
 
 
-def _as_argument(rates: np.ndarray) -> float | list[float | None]:
-    values = [None if math.isnan(rate) else rate for rate in rates.tolist()]
-    return values[0] if len(set(values)) == 1 and values[0] else values
+def _as_argument(rate_per_cut: np.ndarray) -> str:
+    rates = as_rates(rate_per_cut)
+    return str(list(rates) if isinstance(rates, tuple) else rates)

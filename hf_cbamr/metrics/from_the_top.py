@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .budget import Asked, as_rates
 from .calibration import Calibration
 from .risk import negatives_needed, share_by_need
 from .split_plan import least_count
@@ -72,12 +73,14 @@ class PoolBudget:
     def calibration(self, pool_size: int, thresholds: list[float]) -> Calibration:
         """The `thresholds` of `cuts`, with their promise. Its negatives are the bound on the pool's."""
         is_on = ~np.isnan(self.rates)
-        everywhere, negatives = np.full(len(is_on), np.inf), np.zeros(len(is_on), dtype=np.int64)
-        everywhere[is_on], negatives[is_on] = thresholds, np.ceil(pool_size * self.least_shares)
-        rates = [None if math.isnan(rate) else rate for rate in self.rates.tolist()]
+        everywhere = np.full(len(is_on), np.inf)
+        everywhere[is_on] = thresholds
+        negatives = np.zeros(len(is_on), dtype=np.int64)
+        negatives[is_on] = np.ceil(pool_size * self.least_shares)
         needed = negatives_needed(float(np.nanmin(self.rates)), self.confidence, len(self.cuts))
-        fpr = rates[0] if len(set(rates)) == 1 else tuple(rates)
-        return Calibration(fpr, self.confidence, everywhere, is_on, self.rates.copy(), negatives, needed)
+        fpr = as_rates(self.rates)
+        asked = Asked(fpr, is_named=True)
+        return Calibration(fpr, self.confidence, everywhere, is_on, self.rates.copy(), negatives, needed, asked=asked)
 
     def share_above_thresholds(self, scores: np.ndarray, labels: np.ndarray) -> float:
         """Roughly the share of a pool that will need a label, from the sample's `scores` and `labels`."""

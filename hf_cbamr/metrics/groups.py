@@ -25,7 +25,8 @@ def share_interval(hits: np.ndarray, totals: np.ndarray, confidence: float = 0.9
     """The share of hits, from each subject's weight of hits and its total weight.
 
     The bounds are those of as many trials as the subjects are worth if each is all hits or none (Kish). They are
-    exact for subjects of one row each, and otherwise approximate and on the wide side.
+    exact for subjects of one row each, and otherwise approximate. They are mostly wide, but cannot allow for rare and
+    very large subjects of which the rows hold none.
     """
     total = totals.sum()
     if not total:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .allotment import Claims, allot, most_orders
-from .budget import DEFAULT_FPR, Budget, distinct_rates, if_short
+from .budget import DEFAULT_FPR, Budget, distinct_rates, error_words, if_short
 from .calibration import Calibration, cuts_in_use
 from .certification import certifiable_budget
 from .constraints import Side, claims_of, split_into_sides
@@ -104,9 +104,9 @@ def set_thresholds(
             lowest_rate = distinct_rates(side.rates or sides[-1].rates)[0]
             needed = negatives_needed(lowest_rate, budget.confidence, len(allowance.errors))
             calibration = replace(calibration, negatives_needed=needed)
-        _warn_if_short(calibration, side.is_mirrored)
+        _warn_if_short(calibration, side.is_mirrored, budget.reverse)
         calibrations.append(calibration)
-    false_alarms = replace(calibrations[0], asked=budget.asked)
+    false_alarms = replace(calibrations[0], asked=budget.as_asked)
     return false_alarms if len(sides) == 1 else _with_cap_on_misses(false_alarms, calibrations[1])
 
 
@@ -154,17 +154,18 @@ def _calibrate_side(
     return Calibration(side.rates, budget.confidence, thresholds, certified, kept, negatives, None, **how)
 
 
-def _warn_if_short(side: Calibration, is_mirrored: bool) -> None:
+def _warn_if_short(side: Calibration, is_mirrored: bool, reverse: bool) -> None:
     short = np.flatnonzero(cuts_in_use(side) & ~side.certified)
-    if side.confidence is not None and len(short):
-        rows, rate = ("positives", "FNR") if is_mirrored else ("negatives", "FPR")
-        cuts = len(side.certified) - 1 - short if is_mirrored else short
-        warnings.warn(
-            f"Cut(s) {cuts.tolist()} are not certified: they have "
-            f"{side.negatives[short].tolist()} independent {rows}{f' in some {side.each}' if side.each else ''}, and "
-            f"this {rate} at confidence {side.confidence:g} needs {side.negatives_needed} of them. They keep "
-            f"{rate} {side.certified_fpr[short].round(4).tolist()} instead. Calibrate on more {rows} or at a "
-            "higher rate.",
-            FewNegativesWarning,
-            stacklevel=4,
-        )
+    if side.confidence is None or not len(short):
+        return
+    rate, rows = error_words(is_mirrored, reverse)
+    cuts = len(side.certified) - 1 - short if is_mirrored else short
+    where = f" in some {side.each}" if side.each else ""
+    kept = side.certified_fpr[short].round(4).tolist()
+    warnings.warn(
+        f"Cut(s) {cuts.tolist()} are not certified: they have {side.negatives[short].tolist()} independent {rows}"
+        f"{where}, and this {rate} at confidence {side.confidence:g} needs {side.negatives_needed} of them. They keep "
+        f"{kept} instead. Calibrate on more {rows} or at a higher rate.",
+        FewNegativesWarning,
+        stacklevel=4,
+    )

@@ -39,6 +39,15 @@ _EMPTY = dict.fromkeys(name for name in Prediction.__annotations__ if name != "r
 _MOST_PATTERNS = 4096
 
 
+@dataclass
+class _Subject:
+    """The rows of one subject so far. `scored` has their highest scores, or an error."""
+
+    scored: Scored
+    is_unusual: bool | None
+    rows: int = 1
+
+
 @dataclass(frozen=True)
 class Decider:
     """Decides by a ranker's `calibration` as it is in service."""
@@ -54,18 +63,19 @@ class Decider:
 
     def of_subjects(self, rows: Iterable[tuple[Any, Scored]]) -> Iterator[Prediction]:
         """One result for each subject, in the order in which they first appear, by its highest scores."""
-        subjects: dict[Any, tuple[Scored, bool | None, int]] = {}
-        highest = np.minimum if self.manifest.reverse else np.maximum
-        for subject, row in rows:
-            so_far, is_unusual, count = subjects.get(subject, (row, None, 0))
-            if isinstance(row.scores, ValueError):
-                scores: Any = ValueError(f"{row.id}: {row.scores}")
-            else:
-                scores = so_far.scores if isinstance(so_far.scores, ValueError) else highest(so_far.scores, row.scores)
-            joined = Scored(subject, scores, None, so_far.is_truncated or row.is_truncated)
-            subjects[subject] = joined, is_unusual or self._is_unusual(row), count + 1
-        for joined, is_unusual, count in subjects.values():
-            yield self._decide(joined, is_unusual, self.covers_subject(count)) | {"rows": count}
+        subjects: dict[Any, _Subject] = {}
+        for name, row in rows:
+            if name not in subjects:
+                subjects[name] = _Subject(self._joined(name, row, row), self._is_unusual(row))
+                continue
+            subject = subjects[name]
+            subject.scored = self._joined(name, subject.scored, row)
+            subject.is_unusual = subject.is_unusual or self._is_unusual(row)
+            subject.rows += 1
+        for subject in subjects.values():
+            prediction = self._decide(subject.scored, subject.is_unusual, self.covers_subject(subject.rows))
+            prediction["rows"] = subject.rows
+            yield prediction
 
     def covers_subject(self, rows: int) -> bool:
         """Whether the promise holds for a subject of so many rows. More give more false alarms, fewer more misses."""
@@ -73,59 +83,91 @@ class Decider:
         caps_misses = self.calibration is not None and (self.calibration.misses or self.manifest.reverse)
         return rows <= most and (rows >= fewest or not caps_misses)
 
+    def _joined(self, subject: Any, so_far: Scored, row: Scored) -> Scored:
+        scores: np.ndarray | ValueError
+        if isinstance(row.scores, ValueError):
+            scores = ValueError(f"{row.id}: {row.scores}")
+        elif isinstance(so_far.scores, ValueError):
+            scores = so_far.scores
+        elif self.manifest.reverse:
+            scores = np.minimum(so_far.scores, row.scores)
+        else:
+            scores = np.maximum(so_far.scores, row.scores)
+        return Scored(subject, scores, None, so_far.is_truncated or row.is_truncated)
+
     def _is_unusual(self, scored: Scored) -> bool | None:
         reference = self.manifest.reference
-        return (
-            None
-            if not reference or scored.statistics is None
-            else bool(reference.is_unusual(scored.statistics[None])[0])
-        )
+        if reference is None or scored.statistics is None:
+            return None
+        return bool(reference.is_unusual(scored.statistics[None])[0])
 
     def _decide(self, scored: Scored, is_unusual: bool | None, is_covered: bool) -> Prediction:
         result: Any = _EMPTY | {"id": scored.id, "certified": False, "action": "review"}
         if isinstance(scored.scores, ValueError):
             return result | {"error": str(scored.scores)}
-        scores, is_ordinary = scored.scores[None], is_covered and not (is_unusual or scored.is_truncated)
-        if (calibration := self.calibration) is not None:
-            flags = calibration.flags(scores)
-            cleared = calibration.misses.flags(mirrored_scores(scores)).tobytes() if calibration.misses else b""
-            if not (graded := self._by_flags.get(key := flags.tobytes() + cleared)):
-                graded = self._graded(calibration, scores)
-                if len(self._by_flags) < _MOST_PATTERNS:  # few patterns are common, and NumPy is slow on single rows
-                    self._by_flags[key] = graded
-            result |= graded | {"flags": flags[0].tolist()}
-            if not is_ordinary:
+        scores = scored.scores[None]
+        if self.calibration is not None:
+            result |= self._graded(self.calibration, scores)
+            if is_unusual or scored.is_truncated or not is_covered:
                 result |= {"review": True, "certified": False, "action": "review"}
-        result |= self._named(best_guess=best_guesses(scores, self.manifest.guess_thresholds))
+        result |= self._named("best_guess", best_guesses(scores, self.manifest.guess_thresholds)[0])
         return result | {"scores": scored.scores.tolist(), "unusual": is_unusual, "truncated": scored.is_truncated}
 
     def _graded(self, calibration: Calibration, scores: np.ndarray) -> dict[str, Any]:
-        """The part of a prediction that follows from an ordinary input's flags."""
+        """The part of a prediction that follows from an ordinary input's flags.
+
+        It is remembered, because few patterns of flags are common, and NumPy is slow on single rows.
+        """
+        flags = calibration.flags(scores)
+        pattern = flags.tobytes()
+        if calibration.misses is not None:
+            pattern += calibration.misses.flags(mirrored_scores(scores)).tobytes()
+        graded = self._by_flags.get(pattern)
+        if graded is None:
+            graded = self._grade_and_action(calibration, scores)
+            if len(self._by_flags) < _MOST_PATTERNS:
+                self._by_flags[pattern] = graded
+        return graded | {"flags": flags[0].tolist()}
+
+    def _grade_and_action(self, calibration: Calibration, scores: np.ndarray) -> dict[str, Any]:
         low, high = calibration.grade_bounds(scores)
-        return self._named(grade=low, at_most=high) | {
+        return {
+            **self._named("grade", low[0]),
+            **self._named("at_most", high[0]),
             "review": bool(goes_to_review(calibration, low, high, self.manifest.reverse)[0]),
             "certified": is_certified(calibration),
             "action": ACTIONS[actions_of(calibration, low, high, self.manifest.reverse)[0]],
         }
 
-    def _named(self, **classes: np.ndarray) -> dict[str, Any]:
-        indices = {key: int(index) for key, [index] in classes.items()}
-        return indices | {f"{key}_label": self.labels[index] for key, index in indices.items()}
+    def _named(self, key: str, rank: int) -> dict[str, Any]:
+        return {key: int(rank), f"{key}_label": self.labels[rank]}
 
 
 def columns_of(labels: list[str], scorer: Scorer, manifest: Manifest) -> dict[str, type]:
     """The columns of a table of predictions, with their types."""
-    is_text, cuts = scorer.modality == "text", range(len(labels) - 1)
-    columns: dict[str, type] = {"id": str, **({"text": str} if is_text else {}), "grade": int, "grade_label": str}
-    columns |= {f"flag_{cut}": bool for cut in cuts} | {f"cut_{cut}": float for cut in cuts}
+    is_text = scorer.modality == "text"
+    is_per_row = manifest.decide_per == "row"
+    cuts = range(len(labels) - 1)
+    columns: dict[str, type] = {"id": str}
+    if is_text and is_per_row:
+        columns["text"] = str
+    columns |= {"grade": int, "grade_label": str}
+    columns |= {f"flag_{cut}": bool for cut in cuts}
+    columns |= {f"cut_{cut}": float for cut in cuts}
     columns |= {"certified": bool, "error": str, "at_most": int, "at_most_label": str, "review": bool}
-    columns |= {"best_guess": int, "best_guess_label": str, "unusual": bool} | ({"truncated": bool} if is_text else {})
-    columns |= ({"text_pair": str} if getattr(scorer, "takes_pairs", False) else {}) | {"action": str}
-    if manifest.decide_per == "subject":
-        return {name: kind for name, kind in columns.items() if not name.startswith("text")} | {"rows": int}
+    columns |= {"best_guess": int, "best_guess_label": str, "unusual": bool}
+    if is_text:
+        columns["truncated"] = bool
+    if scorer.takes_pairs and is_per_row:
+        columns["text_pair"] = str
+    columns["action"] = str
+    if not is_per_row:
+        columns["rows"] = int
     return columns
 
 
 def flattened(prediction: Mapping[str, Any]) -> dict[str, Any]:
+    """A prediction with a key for each cut's flag and score."""
     flags = {f"flag_{cut}": flag for cut, flag in enumerate(prediction["flags"] or ())}
-    return dict(prediction) | flags | {f"cut_{cut}": score for cut, score in enumerate(prediction["scores"] or ())}
+    scores = {f"cut_{cut}": score for cut, score in enumerate(prediction["scores"] or ())}
+    return {**prediction, **flags, **scores}

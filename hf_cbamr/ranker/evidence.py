@@ -1,24 +1,31 @@
 """Measure a ranker, and write the evidence that lies beside its export."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..artifacts.staging import PREDICTIONS_FILE, REPORT_FILE
-from ..data.splits import NEGATIVES
-from ..evidence.measure import measure, rows_to_deliver_on
+from ..data.splits import NEGATIVES, read_column
+from ..evidence.measure import NUM_RESAMPLES, measure, rows_to_deliver_on
 from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.calibration import unless_void
+from ..metrics.summary import PAPER_FPRS
+from ..provenance.overlap import Overlap
 from ..provenance.seen import LEARNT, SET_THRESHOLDS
 from ..report.card import model_name
 from ..report.page import write_report
 from ..scorers.inputs import name_inputs
-from .calibrating import as_decided
+from .calibrating import as_decided, score_rows
 from .exported import seen_by
 from .ranker import Ranker, decider_of
+from .score_table import read_predictions
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 # In results.json where the figures are those of the rows that set the thresholds, and not of a test split.
 WITHOUT_TEST = "measured_without_test_split"
@@ -36,28 +43,49 @@ def write_rows(
     """Write the evidence that names single rows."""
     rows.write_csv(folder / PREDICTIONS_FILE)
     if results.ranker:
-        rows, baseline = as_decided(results.ranker, rows), baseline and as_decided(results.ranker, baseline)
+        rows = as_decided(results.ranker, rows)
+        if baseline is not None:
+            baseline = as_decided(results.ranker, baseline)
     title = title or model_name(results)
     write_report(folder / REPORT_FILE, results, rows, title=title, baseline=baseline, thumbnails=thumbnails)
 
 
-def measure_ranker(ranker: Ranker, rows: ScoredRows, *others: Any, **options: Any) -> Results:
+def measure_ranker(
+    ranker: Ranker,
+    rows: ScoredRows,
+    fprs: Sequence[float] = PAPER_FPRS,
+    *,
+    baseline: ScoredRows | None = None,
+    calibration_rows: ScoredRows | None = None,
+    shared_rows: int = 0,
+    prevalence: Any = None,
+    num_resamples: int = NUM_RESAMPLES,
+) -> Results:
     """`measure` with the thresholds and the wording that the ranker's predictions have."""
-    measured = rows_to_deliver_on(rows, options.get("shared_rows", 0), options.get("calibration_rows"))
-    options["set_aside"] = _set_aside(ranker, measured)
-    options |= {"reverse": ranker.manifest.reverse, "guess_thresholds": ranker.manifest.guess_thresholds}
-    options |= {
-        name: as_decided(ranker, options[name]) for name in ("baseline", "calibration_rows") if options.get(name)
-    }
-    seen = seen_by(ranker)
-    used = {
-        "learnt": int(np.sum(seen.used_as(LEARNT) & ~seen.in_split(NEGATIVES))),
-        "thresholds": int(seen.used_as(SET_THRESHOLDS).sum()),
-    }
-    used["thresholds"] = used["thresholds"] or options.get("shared_rows", 0)  # a table of scores leaves no record
-    options["rows_used"] = {use: count for use, count in used.items() if count}
-    results = measure(as_decided(ranker, rows), unless_void(ranker.calibration), *others, **options)
+    delivered_on = rows_to_deliver_on(rows, shared_rows, calibration_rows)
+    results = measure(
+        as_decided(ranker, rows),
+        unless_void(ranker.calibration),
+        fprs,
+        baseline=None if baseline is None else as_decided(ranker, baseline),
+        calibration_rows=None if calibration_rows is None else as_decided(ranker, calibration_rows),
+        shared_rows=shared_rows,
+        prevalence=prevalence,
+        num_resamples=num_resamples,
+        set_aside=_set_aside(ranker, delivered_on),
+        reverse=ranker.manifest.reverse,
+        guess_thresholds=ranker.manifest.guess_thresholds,
+        rows_used=_rows_used(ranker, shared_rows),
+    )
     return replace(results, ranker=ranker, decide_per=ranker.manifest.decide_per)
+
+
+def _rows_used(ranker: Ranker, shared_rows: int) -> dict[str, int]:
+    seen = seen_by(ranker)
+    learnt = int(np.sum(seen.used_as(LEARNT) & ~seen.in_split(NEGATIVES)))
+    set_thresholds = int(seen.used_as(SET_THRESHOLDS).sum())
+    used = {"learnt": learnt, "thresholds": set_thresholds or shared_rows}  # a table of scores leaves no record
+    return {use: count for use, count in used.items() if count}
 
 
 def _set_aside(ranker: Ranker, rows: ScoredRows) -> np.ndarray | None:
@@ -65,13 +93,13 @@ def _set_aside(ranker: Ranker, rows: ScoredRows) -> np.ndarray | None:
 
     None for stored scores of a model, which do not tell.
     """
-    scorer: Any = ranker.scorer
+    scorer = ranker.scorer
     if rows.inputs is None and scorer.modality != "scores":
         return None
     is_set_aside = np.zeros(len(rows.labels), dtype=bool)
     if ranker.manifest.reference and rows.statistics is not None:
         is_set_aside |= ranker.manifest.reference.is_unusual(rows.statistics)
-    if scorer.modality == "text" and hasattr(scorer, "is_truncated"):  # which a user's own scorer may lack
+    if scorer.modality == "text":
         texts, _ = name_inputs(rows.inputs, scorer)
         is_set_aside |= np.array([scorer.is_truncated(scorer.prepare(text)) for _, text in texts])
     if ranker.manifest.decide_per == "row":
@@ -86,3 +114,63 @@ def measure_on_calibration_rows(ranker: Ranker, rows: ScoredRows, prevalence: An
     """The evidence of a ranker that has no test rows."""
     results = measure_ranker(ranker, rows, shared_rows=len(rows.labels), prevalence=prevalence, calibration_rows=rows)
     return replace(results, extra={WITHOUT_TEST: True})
+
+
+@dataclass(frozen=True)
+class EarlierEvidence:
+    """A ranker's results and their folder, taken before it is calibrated again on `dataset`."""
+
+    results: Results
+    folder: Path | None
+    dataset: "Dataset"
+
+    @classmethod
+    def of(cls, ranker: Ranker, dataset: "Dataset", rows_are_new: bool) -> "EarlierEvidence":
+        results = ranker.results
+        if results.ranking and not Overlap.of(seen_by(ranker), dataset, rows_are_new=rows_are_new).is_known.all():
+            # The run's test rows say nothing of new rows, as from another site.
+            results = replace(results, ranking=None)
+        return cls(results, ranker.folder, dataset)
+
+    def measured_again(
+        self, ranker: Ranker, rows: ScoredRows, prevalence: Any, batch_size: int
+    ) -> tuple[Results, ScoredRows | None]:
+        """The results at the thresholds that `rows` have set, and the rows to report.
+
+        Those are the run's test rows if they describe the same population, and else `rows`. They are None if only the
+        figures of the test rows are at hand, as for a ranker from the Hub.
+        """
+        known = self.results
+        if not known.ranking or known.extra.get(WITHOUT_TEST):
+            return self._on_calibration_rows(ranker, rows, prevalence), rows
+
+        if self.folder is None or not (self.folder / PREDICTIONS_FILE).is_file():
+            if known.decide_per != ranker.manifest.decide_per:  # its figures count something else
+                return self._on_calibration_rows(ranker, rows, prevalence), rows
+            return self._with_new_delivery(ranker, rows, prevalence), None
+
+        test = read_predictions(self.folder / PREDICTIONS_FILE, ranker.labels)
+        places = {name: place for place, name in enumerate(read_column(self.dataset, "id"))}
+        if not places.keys() >= set(test.ids):  # a part of the run's data, such as one site, is another population
+            return self._on_calibration_rows(ranker, rows, prevalence), rows
+
+        seen = seen_by(ranker)
+        shared_rows = int((seen.in_split("test") & seen.used_as(SET_THRESHOLDS)).sum())
+        if not shared_rows:  # Stored scores do not tell which of these rows go to review as unusual or too long.
+            read = score_rows(ranker, self.dataset.select([places[name] for name in test.ids]), batch_size=batch_size)
+            test = replace(test, inputs=read.inputs, statistics=read.statistics)
+        results = measure_ranker(
+            ranker, test, known.ranking.fprs, shared_rows=shared_rows, prevalence=prevalence, calibration_rows=rows
+        )
+        return replace(results, run=known.run, extra=known.extra), test
+
+    def _on_calibration_rows(self, ranker: Ranker, rows: ScoredRows, prevalence: Any) -> Results:
+        results = measure_on_calibration_rows(ranker, rows, prevalence)
+        return replace(results, run=self.results.run, extra={**self.results.extra, **results.extra})
+
+    def _with_new_delivery(self, ranker: Ranker, rows: ScoredRows, prevalence: Any) -> Results:
+        """The figures of the ranking stay, as no threshold changes them."""
+        measured = measure_ranker(
+            ranker, rows, num_resamples=1, shared_rows=len(rows.labels), prevalence=prevalence, calibration_rows=rows
+        )
+        return replace(self.results.with_calibration(ranker.calibration), delivery=measured.delivery)

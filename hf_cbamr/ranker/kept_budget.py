@@ -2,12 +2,89 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..metrics.budget import Budget, Rates, distinct_rates, per_cut, rates_by_name
+from ..data.options import DataOptions
+from ..evidence.migrations import with_recovered_choices
+from ..metrics.budget import Budget, Rates, as_rates, distinct_rates, per_cut, rates_by_name
 from ..metrics.calibration import Calibration, asked_budget
+from .ranker import Ranker
+
+_NAME_THE_CUTS = "name the cuts with --cuts"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The flags of `calibrate` that say what to promise. One that is None stays as the `old` ranker has it."""
+
+    fpr: Any
+    fnr: Any
+    cuts: str | Sequence[str] | None
+    confidence: float | None
+    grading: str | None
+    rate_per: str | None
+    certify_each: str | None
+    decide_per: str | None
+    empirical: bool
+    allow_uncertified: bool
+
+    def __post_init__(self) -> None:
+        if self.empirical and self.confidence is not None:
+            raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
+
+    def budget(self, old: Ranker | None, new: Ranker, ranks: Any) -> Budget:
+        """The budget of the `new` ranker, on rows of the classes `ranks`."""
+        before = None
+        if old is not None:
+            before = with_recovered_choices(old.results, keeps_rates=self.fpr is None, keeps_cuts=not self.cuts)
+        budget = kept_budget(
+            before,
+            new.labels,
+            fpr=self.fpr,
+            fnr=self.fnr,
+            cuts=self.cuts,
+            confidence=self.confidence,
+            grading=self.grading,
+            rate_per=self.rate_per,
+        )
+        budget = replace(budget, reverse=new.manifest.reverse)
+        if self.empirical:
+            budget = budget.as_empirical()
+        if self.allow_uncertified:
+            budget = replace(budget, if_short="allow")
+        return without_unseen_classes(budget, new.labels, ranks, cuts_are_named=bool(self.cuts))
+
+    def unit_of_decision(self, old: Ranker | None) -> str:
+        if self.decide_per is not None:
+            return self.decide_per
+        return "row" if old is None else old.manifest.decide_per
+
+    def each(self, old: Ranker | None, data: DataOptions) -> str | None:
+        """The column in each of whose groups the rates must hold, "class" for each class, or None."""
+        if self.certify_each == "none":
+            return None
+        if self.certify_each:
+            return self.certify_each
+        if old is None or old.calibration is None:
+            return None
+        if old.calibration.each == "group":
+            return _certified_column(old, data)
+        return old.calibration.each
+
+
+def _certified_column(ranker: Ranker, data: DataOptions) -> str:
+    column = ranker.manifest.group_column
+    if column is not None and (column in data.groups or not data.groups):
+        return column
+    if column is None and len(data.groups) == 1:  # thresholds that were set by hand name no column
+        return data.groups[0]
+    raise ValueError(
+        f"The ranker is certified in each {column or 'group'}. Name that column with --certify_each, and among the "
+        "--group_columns. --certify_each none lifts that promise."
+    )
 
 
 def kept_budget(
@@ -47,21 +124,49 @@ def kept_budget(
     )
 
 
-def without_unseen_classes(budget: Budget, labels: Sequence[str], highest: int, reverse: bool) -> Budget:
-    """Give up the cuts above the `highest` class in the rows, which say nothing about those cuts' negatives."""
-    rates = per_cut(budget.fpr, len(labels) - 1)
+def without_unseen_classes(budget: Budget, labels: Sequence[str], ranks: Any, *, cuts_are_named: bool) -> Budget:
+    """Give up each cut whose rate would be measured without the class next to it, which errs most often there.
+
+    Args:
+        ranks: The class of each row.
+        cuts_are_named: The user asks for these cuts on these very rows, and is only warned.
+
+    Raises:
+        ValueError: If that concerns every cut, or a cap on misses, which is never given up.
+    """
+    num_cuts = len(labels) - 1
+    has_rows = np.bincount(ranks, minlength=len(labels)) > 0
+    # A cut with no rows at all on one side is short of rows, which the rule for too few rows settles.
+    has_negatives = np.logical_or.accumulate(has_rows)[:-1]
+    has_positives = np.logical_or.accumulate(has_rows[::-1])[::-1][1:]
+    rates = per_cut(budget.fpr, num_cuts)
     is_on = ~np.isnan(rates)
-    is_seen = np.arange(len(rates)) <= highest
-    if not (is_on & ~is_seen).any() or not (is_on & is_seen).any():
+    caps_misses = ~np.isnan(per_cut(budget.fnr, num_cuts))
+    lacks_class_below = is_on & has_negatives & ~has_rows[:-1]
+    lacks_class_above = caps_misses & has_positives & ~has_rows[1:]
+
+    absent = sorted({*np.flatnonzero(lacks_class_below), *(np.flatnonzero(lacks_class_above) + 1)})
+    if not absent:
         return budget
-    beyond = "below" if reverse else "above"
+    problem = f"There are no rows of {_names(labels, absent)}"
+    if cuts_are_named:
+        warnings.warn(f"{problem}, so the rates hold only where such inputs do not occur.", stacklevel=3)
+        return budget
+    if lacks_class_above.any() or not (is_on & has_negatives & ~lacks_class_below).any():
+        raise ValueError(
+            f"{problem}, so these rows cannot show how often such inputs are graded wrongly. Add rows of every class. "
+            f"If there will be no such inputs, {_NAME_THE_CUTS}."
+        )
     warnings.warn(
-        f"There are no rows {beyond} {labels[highest]!r}, so the cuts {beyond} {labels[highest + 1]!r} are off until a "
-        "calibration has such rows. To certify them for these rows all the same, name them with --cuts.",
+        f"{problem}, so the cut at {_names(labels, np.flatnonzero(lacks_class_below) + 1)} is off until a calibration "
+        f"has such rows. To certify it for these rows all the same, {_NAME_THE_CUTS}.",
         stacklevel=3,
     )
-    kept = np.where(is_on & is_seen, rates, None)  # type: ignore[call-overload]
-    return budget.falling_back_to(tuple(kept))
+    return budget.falling_back_to(as_rates(np.where(lacks_class_below, np.nan, rates)))
+
+
+def _names(labels: Sequence[str], ranks: Any) -> str:
+    return ", ".join(repr(labels[rank]) for rank in ranks)
 
 
 def _wanted_cuts(budget: Budget, labels: Sequence[str]) -> list[str] | None:

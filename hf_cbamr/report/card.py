@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..artifacts.manifest import Manifest
@@ -16,7 +17,7 @@ from ..artifacts.staging import CARD_FILE, RESULTS_FILE, read_json, write_json
 from ..data.benchmarks import BENCHMARKS
 from ..evidence.guarantee import assumptions, percent
 from ..evidence.results import Results
-from ..metrics.calibration import unless_void
+from ..metrics.calibration import cuts_given_up, rates_of, unless_void
 from . import tables
 from .summary import grade_meaning, sentences
 
@@ -24,18 +25,18 @@ _MARKUP = re.compile(r"([\\`*_\[\]|~$])")
 
 
 def write_card_and_results(folder: Path, manifest: Manifest, results: Results, *, is_onnx: bool) -> None:
-    config = read_json(path) if (path := folder / "config.json").is_file() else {}
+    config_path = folder / "config.json"
+    config = read_json(config_path) if config_path.is_file() else {}
     (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx, config)), encoding="utf-8")
     write_json(folder / RESULTS_FILE, results.to_dict())
 
 
 def model_name(results: Results) -> str:
     run = results.run
-    return (
-        f"{run.base_model.split('/')[-1]} ranker for {run.dataset}"
-        if run
-        else f"{results.extra.get('classifier', '').split('/')[-1]} Ranker".strip()
-    )
+    if run is not None:
+        return f"{run.base_model.split('/')[-1]} ranker for {run.dataset}"
+    classifier = results.extra.get("classifier", "")
+    return f"{classifier.split('/')[-1]} Ranker".strip()
 
 
 def build_card(
@@ -43,12 +44,13 @@ def build_card(
 ) -> ModelCard:
     """`config` is the checkpoint's, which says what other libraries can do with it."""
     config = config or {}
-    run, task = results.run, f"{manifest.modality}-classification"
+    run = results.run
+    task = f"{manifest.modality}-classification"
     name = model_name(results)
     parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
     card_data = ModelCardData(
         model_name=name,
-        library_name="onnx" if is_onnx else "transformers",
+        library_name=manifest.kind if manifest.kind in ("transformers", "onnx") else "hf-cbamr",
         pipeline_tag=task,
         base_model=parent if parent.count("/") == 1 else None,
         license=BENCHMARKS[run.dataset].license if run and run.terms and run.dataset in BENCHMARKS else None,
@@ -65,6 +67,7 @@ def build_card(
         load=LOCAL_SNIPPET,
         name_line=LOCAL_NAME,
         has_thresholds=unless_void(manifest.calibration) is not None,
+        cuts_without_threshold=_cuts_without_threshold(manifest),
         read_out=None if config.get("pixel_window") else _read_out(manifest),
         takes_pairs=config.get("text_pairs"),
         is_timm=config.get("model_type") == "timm_wrapper",
@@ -79,9 +82,18 @@ def build_card(
     return ModelCard(f"---\n{card_data.to_yaml()}\n---\n\n{body}\n")
 
 
+def _cuts_without_threshold(manifest: Manifest) -> list[int]:
+    """Those that grades skip although they have a rate."""
+    if manifest.calibration is None:
+        return []
+    has_rate = ~np.isnan(rates_of(manifest.calibration))
+    return np.flatnonzero(has_rate & cuts_given_up(manifest.calibration)).tolist()
+
+
 def _read_out(manifest: Manifest) -> str | None:
     """The code that turns one input's `outputs` into its scores, where that takes one line."""
-    size, is_shared = len(manifest.labels), manifest.head == "shared"
+    size = len(manifest.labels)
+    is_shared = manifest.head == "shared"
     if manifest.loss in ("ce", "soft_label"):
         per_cut = f"torch.stack([outputs[k:].logsumexp(0) - outputs[:k].logsumexp(0) for k in range(1, {size})])"
         return f"(outputs.softmax(0) * torch.arange({size})).sum()" if is_shared else per_cut
@@ -91,7 +103,8 @@ def _read_out(manifest: Manifest) -> str | None:
 
 
 def _eval_results(results: Results, task: str) -> list[EvalResult]:
-    if not (results.run and (ranking := results.ranking)):
+    ranking = results.ranking
+    if results.run is None or ranking is None:
         return []
     dataset = results.run.dataset
     dataset_id = re.sub(r"[^\w./-]", "-", dataset.partition(":")[0], flags=re.ASCII)  # a folder's name may be no id
@@ -106,7 +119,8 @@ def _eval_results(results: Results, task: str) -> list[EvalResult]:
 def _as_plain_text(text: Any) -> str:
     """Users' words on one line, with nothing left that Markdown, HTML or a table would act on."""
     escaped = _MARKUP.sub(r"\\\1", " ".join(str(text).split()))
-    return re.sub(r"<(?=[A-Za-z/!?])", "&lt;", re.sub(r"&(?=#?\w+;)", "&amp;", escaped))
+    without_entities = re.sub(r"&(?=#?\w+;)", "&amp;", escaped)
+    return re.sub(r"<(?=[A-Za-z/!?])", "&lt;", without_entities)
 
 
 @cache

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..evidence.shortfalls import LEAST_CASES, describe_shortfall, stale_grades_advice
 from ..metrics import Interval
+from ..metrics.actions import withholds_passes
 from ..metrics.calibration import Calibration, rates_of
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     if calibration is None or delivery is None:
         return []
     reverse = results.reverse
-    verb = "cleared" if reverse else "caught"
+    verb = _verb_of_recall(results, calibration)
     lines = _of_recalls(results, calibration, delivery) if with_recall else []
     if calibration.misses:
         lines += _of_misses(results, calibration.misses, delivery)
@@ -46,9 +47,15 @@ def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     return lines + stale_grades_advice(calibration, results.labels)
 
 
+def _verb_of_recall(results: Results, calibration: Calibration) -> str:
+    if not results.reverse:
+        return "caught"
+    return "graded so, but not passed" if withholds_passes(calibration, reverse=True) else "cleared"
+
+
 def _of_recalls(results: Results, calibration: Calibration, delivery: Delivery) -> list[str]:
     confusion = np.array(delivery.confusion)
-    verb = "cleared" if results.reverse else "caught"
+    verb = _verb_of_recall(results, calibration)
     errors = "missed" if results.reverse else "false alarms"
     lines = []
     for cut, (recall, low, high), cases in recall_rows(results):

@@ -47,13 +47,14 @@ class Reading:
     Attributes:
         mix: A row for each of the ranker's outputs, with the weight of each of the classifier's.
         gives: Whether those are a logit for each class, a score for each cut, or one score for all cuts.
-        guess: What was assumed for want of names that match: the order of other names, or that outputs are cuts.
+        guess: What was assumed for want of names that match: the order that other names show, that a later or a
+            higher output means a higher class, or that outputs are cuts.
     """
 
     mix: np.ndarray
     gives: Literal["classes", "per_cut", "shared"]
     description: str
-    guess: Literal["order", "cuts"] | None = None
+    guess: Literal["order", "position", "cuts"] | None = None
 
     def reversed(self) -> "Reading":
         """For the same classes from the highest down."""
@@ -111,15 +112,17 @@ def _of_classes(outputs: Outputs, labels: Sequence[str]) -> Reading:
     names_any = any(place is not None for place in _places(outputs.names, labels))
     order = match_outputs(outputs.names if names_any else outputs.classes, labels)
     description = ", ".join(f"{outputs.names[index]} as {label!r}" for index, label in zip(order, labels, strict=True))
-    is_guess = outputs.classes is not None and not names_any
-    return Reading(np.eye(len(order))[order], "classes", description, "order" if is_guess else None)
+    reading = Reading(np.eye(len(order))[order], "classes", description)
+    if names_any:
+        return reading
+    return replace(reading, guess="position" if outputs.classes is None else "order")
 
 
 def _of_scores(names: list[str], labels: Sequence[str]) -> Reading:
     """No output speaks against another, so one alone ranks two classes."""
     are_cuts = all(name.startswith(_CUT_PREFIX) for name in names)
     if len(names) == len(labels) - 1 and (are_cuts or _are_placeholders(names)):
-        return _of_cuts(names, labels)
+        return replace(_of_cuts(names, labels), guess=None if are_cuts else "position")
     lowest, *_, highest = _places(names, labels)
     single = np.eye(len(names))
     gives: Any = "per_cut" if len(labels) == 2 else "shared"
@@ -128,7 +131,7 @@ def _of_scores(names: list[str], labels: Sequence[str]) -> Reading:
     if lowest is not None and (len(labels) == 2 or len(names) == 1):
         return Reading(-single[[lowest]], gives, f"{names[lowest]} as the score of {labels[0]!r}")
     if len(names) == 1:
-        return Reading(single, gives, f"{names[0]} as the score of {labels[-1]!r}")
+        return Reading(single, gives, f"{names[0]} as the score of {labels[-1]!r}", "position")
     if are_cuts:
         raise ValueError(
             f"The classifier scores {len(names)} cuts ({', '.join(names[:20])}), but there are {len(labels)} classes. "

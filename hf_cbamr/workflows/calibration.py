@@ -1,35 +1,48 @@
 """New thresholds for a ranker, with all of its evidence redone or dropped."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..artifacts.redaction import public_name
-from ..artifacts.staging import PREDICTIONS_FILE, RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
+from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..data.origin import subject_column_of
 from ..data.readers.sources import is_table
 from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
-from ..evidence.scored_rows import ScoredRows
 from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
-from ..metrics.budget import Budget
-from ..metrics.calibration import Calibration
 from ..metrics.certification import advice_as_flags
-from ..provenance.overlap import Overlap
-from ..provenance.seen import SET_THRESHOLDS
 from ..ranker.calibrating import calibrate_ranker, give_thresholds
-from ..ranker.evidence import WITHOUT_TEST, measure_on_calibration_rows, measure_ranker, write_rows
-from ..ranker.exported import seen_by
+from ..ranker.evidence import EarlierEvidence, measure_on_calibration_rows, write_rows
 from ..ranker.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
-from ..ranker.kept_budget import kept_budget, without_unseen_classes
+from ..ranker.kept_budget import Choices
 from ..ranker.ranker import Ranker, open_ranker, staged_ranker
-from ..ranker.score_table import read_predictions
 from ..scorers.scorer import BATCH_SIZE
 from ..signatures import Names, PathLike, Rates, workflow
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    """The flags of one command. `data_flags` names those of `data` that the user gave."""
+
+    choices: Choices
+    data: DataOptions
+    data_flags: list[str]
+    score_columns: Names | None
+    prevalence: Rates | None
+    rows_are_new: bool
+    split: str | None
+    revision: str | None
+    device: Any
+    batch_size: int
+    folder: Path
+    overwrite: bool
 
 
 @workflow(DataOptions)
@@ -65,7 +78,7 @@ def calibrate(
         fpr: The false positive rate, or one per cut (default: the ranker's, or 0.01).
         fnr: Also cap the rate of missed cases. 0 lifts the ranker's cap.
         cuts: The cuts to certify, each named by the lowest class that it flags.
-        certify_each: Keep the rates for each class (class), or in each group of this column.
+        certify_each: Keep the rates for each class (class), or in each group of this column. none lifts that.
         rate_per: What a rate counts, where rows share a subject.
         decide_per: With subject, grade each subject by its highest scores (default: the ranker's, or row).
         grading: How flags become grades (default: the ranker's, or nested).
@@ -81,152 +94,147 @@ def calibrate(
         revision: A branch, tag or commit of a ranker on the Hub.
         device: Such as cpu or cuda:1 (default: the accelerator, if there is one).
         batch_size: The number of inputs that the model sees at once.
+
+    Returns:
+        What the new thresholds deliver. Its `ranker` is the one that was written.
+
+    Example:
+        >>> results = workflows.calibrate("my-ranker", "clinic-b.csv", fpr=0.05, output_dir="new")  # doctest: +SKIP
+        >>> results.ranker.predict("scan.jpg")  # doctest: +SKIP
     """
-    if output_dir is None and not (overwrite and isinstance(ranker, str | Path) and Path(ranker).is_dir()):
-        raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
-    if empirical and confidence is not None:
-        raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
-    data = DataOptions(dataset, **data_options)
-    folder = Path(output_dir or str(ranker))
-
-    def budget_for(old: Calibration | None, new: Ranker, highest: int) -> Budget:
-        budget = kept_budget(
-            old, new.labels, fpr=fpr, fnr=fnr, cuts=cuts, confidence=confidence, grading=grading, rate_per=rate_per
-        )
-        if empirical:
-            budget = replace(budget, confidence=None)
-        if allow_uncertified:
-            budget = replace(budget, if_short="allow")
-        return budget if cuts else without_unseen_classes(budget, new.labels, highest, new.manifest.reverse)
-
-    with writing_to(folder):
-        held_out = None
-        origin = {}
+    choices = Choices(
+        fpr=fpr,
+        fnr=fnr,
+        cuts=cuts,
+        confidence=confidence,
+        grading=grading,
+        rate_per=rate_per,
+        certify_each=certify_each,
+        decide_per=decide_per,
+        empirical=empirical,
+        allow_uncertified=allow_uncertified,
+    )
+    job = _Job(
+        choices=choices,
+        folder=_output_folder(ranker, output_dir, overwrite),
+        overwrite=overwrite,
+        data=DataOptions(dataset, **data_options),
+        data_flags=list(data_options),
+        score_columns=score_columns,
+        prevalence=prevalence,
+        rows_are_new=rows_are_new,
+        split=split,
+        revision=revision,
+        device=device,
+        batch_size=batch_size,
+    )
+    with writing_to(job.folder):
+        if is_table(ranker):
+            return _calibrate_table(ranker, None, job)
         try:
-            loaded = None if is_table(ranker) else copy.copy(open_ranker(ranker, revision=revision, device=device))
+            opened = copy.copy(open_ranker(ranker, revision=revision, device=device))
         except NotExportedError:
-            refuse_others_files(folder, RANKER_FILE, overwrite)
-            loaded, held_out = load_classifier(str(ranker), data, split, revision, device)
-            origin = {"classifier": public_name(str(ranker))}
-        each = certify_each or _kept_each(loaded, data)
-        if each not in (None, "class") and not data.groups and loaded and loaded.scorer.modality != "scores":
-            data = replace(data, group_columns=each)
-        unit = decide_per or (loaded.manifest.decide_per if loaded else "row")
-
-        if loaded is None or loaded.scorer.modality == "scores":
-            if split or (loaded is None and dataset is not None):
-                raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
-            for_models = {
-                "revision": revision,
-                "device": device,
-                "batch_size": batch_size != BATCH_SIZE,
-                "rows_are_new": rows_are_new,
-            }
-            given = [*data_options, *(name for name, value in for_models.items() if value)]
-            warn_of_unused(given, {"on a table of scores": [*for_models, *FOR_DATA_SETS]})
-            data = data if loaded else replace(data, dataset=ranker)
-            results = _calibrate_scores(
-                loaded, data, score_columns, budget_for, each, unit, prevalence, folder, overwrite
-            )
-            return replace(results, footer=f"Wrote the thresholds to {folder}, which `predict` takes as a ranker.")
-
-        warn_of_unused(["score_columns"] if score_columns else [], {"without a table of scores": ["score_columns"]})
-        refuse_others_files(folder, RANKER_FILE, overwrite)
-        held_out = load_rows(data, split, loaded) if held_out is None else held_out
-        known = loaded.results
-        source = loaded.folder
-        budget = budget_for(loaded.calibration, loaded, max(read_column(held_out, "label")))
-        subject_column = subject_column_of(held_out) or loaded.manifest.subject_column
-        loaded.manifest = replace(loaded.manifest, subject_column=subject_column, decide_per=unit)
-        if known.ranking and not Overlap.of(seen_by(loaded), held_out, rows_are_new=rows_are_new).is_known.all():
-            known = replace(known, ranking=None)  # The run's test rows say nothing of new rows, as from another site.
-        with advice_as_flags("--", loaded.labels):
-            rows = calibrate_ranker(
-                loaded, held_out, budget, each=each, batch_size=batch_size, rows_are_new=rows_are_new
-            )
-
-        results, measured = _measure(loaded, known, source, rows, read_column(held_out, "id"), prevalence)
-        if measured is not rows and not loaded.manifest.group_column:
-            warn_of_unused(data_options, {"without --certify_each, as the test rows are reported": ["group_columns"]})
-        results = replace(results, recalibrated_on=public_name(data.name), extra={**results.extra, **origin})
-        listed = listed_rows(source, rows)
-        with staged_ranker(loaded, folder, results, overwrite=overwrite) as staging:
-            if listed:
-                write_split_list(listed, staging / SPLIT_LIST_FILE)
-            if measured is not None:
-                write_rows(staging, results, measured)
-    return replace(results, ranker=loaded, footer=f"Wrote the ranker to {folder}.")
+            return _calibrate_classifier(str(ranker), job)
+        if opened.scorer.modality == "scores":
+            return _calibrate_table(dataset, opened, job)
+        return _calibrate_ranker(opened, job)
 
 
-def _calibrate_scores(
-    old: Ranker | None,
-    data: DataOptions,
-    score_columns: Names | None,
-    budget_for: Callable[[Calibration | None, Ranker, int], Budget],
-    each: str | None,
-    decide_per: str,
-    prevalence: Rates | None,
-    folder: Path,
-    overwrite: bool,
+def _output_folder(ranker: Any, output_dir: PathLike | None, overwrite: bool) -> Path:
+    if output_dir is not None:
+        return Path(output_dir)
+    if overwrite and isinstance(ranker, str | Path) and Path(ranker).is_dir():
+        return Path(ranker)
+    raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
+
+
+def _calibrate_ranker(ranker: Ranker, job: _Job) -> Results:
+    refuse_others_files(job.folder, RANKER_FILE, job.overwrite)
+    each = job.choices.each(ranker, job.data)
+    dataset = load_rows(_with_column_of_groups(job.data, each), job.split, ranker)
+    return _calibrate_model(ranker, dataset, each, job, origin={})
+
+
+def _calibrate_classifier(name: str, job: _Job) -> Results:
+    refuse_others_files(job.folder, RANKER_FILE, job.overwrite)
+    each = job.choices.each(None, job.data)
+    data = _with_column_of_groups(job.data, each)
+    ranker, dataset = load_classifier(name, data, job.split, job.revision, job.device)
+    return _calibrate_model(ranker, dataset, each, job, origin={"classifier": public_name(name)})
+
+
+def _calibrate_model(
+    ranker: Ranker, dataset: "Dataset", each: str | None, job: _Job, origin: dict[str, str]
 ) -> Results:
-    ranker, rows = load_score_table(data, score_columns, old)
-    if each not in (None, "class", *rows.groups) and not data.groups:  # only a column group_NAME is found unnamed
-        ranker, rows = load_score_table(replace(data, group_columns=each), score_columns, old)
-    ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
-    with advice_as_flags("--", ranker.labels):
-        give_thresholds(
-            ranker,
-            rows,
-            budget_for(old.calibration if old else None, ranker, rows.labels.max()),
-            "assumed",
-            each,
-        )
-    results = measure_on_calibration_rows(ranker, rows, prevalence)
-    results = replace(results, extra={TABLE_DIGEST: rows.digest()})
-    with staged_ranker(ranker, folder, results, overwrite=overwrite) as staging:
-        write_rows(staging, results, rows, title=Path(data.name).name)
-    return results
+    """Settle the budget, set the thresholds, measure them and write the ranker. `origin` joins its results."""
+    if job.score_columns:
+        warn_of_unused(["score_columns"], {"without a table of scores": ["score_columns"]})
+    earlier = EarlierEvidence.of(ranker, dataset, job.rows_are_new)
 
-
-def _kept_each(ranker: Ranker | None, data: DataOptions) -> str | None:
-    """What --certify_each was for the ranker's thresholds."""
-    if ranker is None or ranker.calibration is None:
-        return None
-    if ranker.calibration.each != "group":
-        return ranker.calibration.each
-    column = ranker.manifest.group_column
-    if column is not None and (column in data.groups or not data.groups):
-        return column
-    if column is None and len(data.groups) == 1:  # thresholds that were set by hand name no column
-        return data.groups[0]
-    raise ValueError(
-        f"The ranker is certified in each {column or 'group'}. Name that column with --certify_each, and among the "
-        "--group_columns."
+    budget = job.choices.budget(ranker, ranker, read_column(dataset, "label"))
+    ranker.manifest = replace(
+        ranker.manifest,
+        subject_column=subject_column_of(dataset) or ranker.manifest.subject_column,
+        decide_per=job.choices.unit_of_decision(ranker),
     )
 
+    with advice_as_flags("--", ranker.labels):
+        rows = calibrate_ranker(
+            ranker, dataset, budget, each=each, batch_size=job.batch_size, rows_are_new=job.rows_are_new
+        )
 
-def _measure(
-    ranker: Ranker, known: Results, source: Path | None, rows: ScoredRows, given_ids: list[str], prevalence: Any
-) -> tuple[Results, ScoredRows | None]:
-    """The results at the new thresholds, and the rows to report: the run's test rows, or else the calibration rows."""
+    results, reported = earlier.measured_again(ranker, rows, job.prevalence, job.batch_size)
+    results = replace(results, recalibrated_on=public_name(job.data.name), extra={**results.extra, **origin})
+    if reported is not rows and not ranker.manifest.group_column:
+        warn_of_unused(job.data_flags, {"without --certify_each, as the test rows are reported": ["group_columns"]})
 
-    def on_calibration_rows() -> tuple[Results, ScoredRows]:
-        results = measure_on_calibration_rows(ranker, rows, prevalence)
-        return replace(results, run=known.run, extra={**known.extra, **results.extra}), rows
+    split_list = listed_rows(earlier.folder, rows)
+    with staged_ranker(ranker, job.folder, results, overwrite=job.overwrite) as staging:
+        if split_list:
+            write_split_list(split_list, staging / SPLIT_LIST_FILE)
+        if reported is not None:
+            write_rows(staging, results, reported)
+    return replace(results, ranker=ranker, footer=f"Wrote the ranker to {job.folder}.")
 
-    options: dict[str, Any] = {"prevalence": prevalence, "calibration_rows": rows}
-    if not known.ranking or known.extra.get(WITHOUT_TEST):
-        return on_calibration_rows()
-    if source is None or not (source / PREDICTIONS_FILE).is_file():
-        if known.decide_per != ranker.manifest.decide_per:  # its figures count something else
-            return on_calibration_rows()
-        # The figures of its ranking stay, as no threshold changes them.
-        delivery = measure_ranker(ranker, rows, num_resamples=1, shared_rows=len(rows.labels), **options).delivery
-        return replace(known.with_calibration(ranker.calibration), delivery=delivery), None
-    test = read_predictions(source / PREDICTIONS_FILE, ranker.labels)
-    if not set(test.ids) <= set(given_ids):  # a part of the run's data, such as one site, is another population
-        return on_calibration_rows()
-    seen = seen_by(ranker)
-    shared_rows = int((seen.in_split("test") & seen.used_as(SET_THRESHOLDS)).sum())
-    results = measure_ranker(ranker, test, known.ranking.fprs, shared_rows=shared_rows, **options)
-    return replace(results, run=known.run, extra=known.extra), test
+
+def _calibrate_table(table: Any, old: Ranker | None, job: _Job) -> Results:
+    """The same steps for a table of scores. An `old` ranker says how to read its columns."""
+    _check_flags_for_table(job, is_first_argument=old is None)
+    data = replace(job.data, dataset=table)
+    each = job.choices.each(old, data)
+    ranker, rows = load_score_table(data, job.score_columns, old)
+    if each not in (None, "class", *rows.groups) and not data.groups:  # only a column group_NAME is found unnamed
+        ranker, rows = load_score_table(_with_column_of_groups(data, each), job.score_columns, old)
+
+    budget = job.choices.budget(old, ranker, rows.labels)
+    ranker.manifest = replace(ranker.manifest, decide_per=job.choices.unit_of_decision(old))
+
+    with advice_as_flags("--", ranker.labels):
+        give_thresholds(ranker, rows, budget, "assumed", each)
+
+    results = measure_on_calibration_rows(ranker, rows, job.prevalence)
+    results = replace(results, extra={TABLE_DIGEST: rows.digest()})
+
+    with staged_ranker(ranker, job.folder, results, overwrite=job.overwrite) as staging:
+        write_rows(staging, results, rows, title=Path(data.name).name)
+    return replace(results, footer=f"Wrote the thresholds to {job.folder}, which `predict` takes as a ranker.")
+
+
+def _with_column_of_groups(data: DataOptions, each: str | None) -> DataOptions:
+    """--certify_each names its column of groups, if --group_columns does not."""
+    if each in (None, "class") or data.groups:
+        return data
+    return replace(data, group_columns=each)
+
+
+def _check_flags_for_table(job: _Job, is_first_argument: bool) -> None:
+    if job.split or (is_first_argument and job.data.dataset is not None):
+        raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
+    is_given = {
+        "revision": job.revision is not None,
+        "device": job.device is not None,
+        "batch_size": job.batch_size != BATCH_SIZE,
+        "rows_are_new": job.rows_are_new,
+    }
+    given = [*job.data_flags, *(name for name in is_given if is_given[name])]
+    warn_of_unused(given, {"on a table of scores": [*is_given, *FOR_DATA_SETS]})

@@ -17,6 +17,7 @@ from hf_cbamr.evidence.measure import measure
 from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.evidence.shortfalls import find_shortfalls
 from hf_cbamr.metrics import tpr_interval
+from hf_cbamr.metrics.drift import Reference
 from hf_cbamr.report.plots import plot_budgets
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -116,6 +117,14 @@ def test_texts_that_are_too_long_count_as_reviews(text_ranker, tmp_path):
     texts = ["the film " * (300 if row % 5 == 0 else 1) + "good " * row for row in range(30)]
     pd.DataFrame({"text": texts, "label": text_ranker.labels * 10}).to_csv(tmp_path / "texts.csv", index=False)
     assert_actions_are_those_of_predict(text_ranker, tmp_path / "texts.csv", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_new_budget_counts_the_unusual_test_rows_as_reviews(run, splits, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(Reference, "is_unusual", lambda _, statistics: np.ones(len(statistics), dtype=bool))
+    results = workflows.calibrate(run, photos[0].rsplit("/", 2)[0], fpr=0.5, output_dir=tmp_path / "new")
+    assert not results.delivery.shared_rows
+    assert results.delivery.review == sum(results.delivery.set_aside) == len(splits["test"])
 
 
 @pytest.mark.slow

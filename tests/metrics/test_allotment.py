@@ -119,6 +119,18 @@ def test_a_fallback_is_the_lowest_rate_that_can_be_named(sizes, fnr):
         calibrate(labels, labels, [taken[0] - 0.001, *taken[1:]], fnr=fnr)
 
 
+@pytest.mark.parametrize("sizes", [(320, 5000, 500), (340, 1000, 500), (380, 380, 50)])
+def test_a_cut_with_many_rows_leaves_the_risk_to_a_scarce_one(sizes):
+    assert is_kept(claims_for(Budget(0.01), sizes), 0.95).all()
+
+
+@pytest.mark.parametrize("lowest", [1, 100])
+def test_one_more_row_at_a_higher_cut_hardly_raises_a_fallback(lowest):
+    taken = [lowest_rates(claims_for(Budget(0.01), [lowest, total - lowest, 50]), 0.05) for total in range(290, 380)]
+    at_cut_0 = np.array(taken)[:, 0]
+    assert at_cut_0.max() < min(1, 1.1 * at_cut_0[0])
+
+
 def test_two_classes_share_the_risk_from_all_counts():
     claims = claims_for(Budget(0.01, fnr=0.05), [5000, 62])
     assert is_kept(claims, 0.95).all()

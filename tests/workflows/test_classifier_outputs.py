@@ -92,7 +92,13 @@ def test_unnamed_outputs_that_oppose_each_other_are_no_cuts(tmp_path):
     folder, logits = classifier(tmp_path, UNNAMED)
     with pytest.raises(ValueError, match=r"backwards.*id2label"):
         calibrate_on(folder, logits[:, 1], THREE)
-    with pytest.warns(UserWarning, match=r"backwards.*LABEL_1 as 'toxic'"):
+    with pytest.raises(ValueError, match=r"backwards.*LABEL_1 as 'toxic'.*id2label"):
+        calibrate_on(folder, logits[:, 0], ["fine", "toxic"])
+
+
+def test_outputs_that_were_matched_by_name_only_warn_if_they_run_backwards(tmp_path):
+    folder, logits = classifier(tmp_path, ["fine", "toxic"])
+    with pytest.warns(UserWarning, match="backwards"):
         calibrate_on(folder, logits[:, 0], ["fine", "toxic"])
 
 
