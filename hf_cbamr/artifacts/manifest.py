@@ -23,7 +23,6 @@ class Manifest:
     calibration: Calibration | None
     reverse: bool = False
     guess_thresholds: list[float] | None = None
-    reduced_jpegs: bool = False
     reference: Reference | None = None
     mirror: bool = False
     subject_column: str | None = None
@@ -37,15 +36,21 @@ class Manifest:
     link_copies: bool = True  # whether its run kept the copies of an input on one side of a split
 
     def to_dict(self) -> dict[str, Any]:
-        header = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
-        parts = {"calibration": self.calibration, "reference": self.reference}
-        return header | vars(self) | {name: part and part.to_dict() for name, part in parts.items()}
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "written_by": f"hf-cbamr {__version__}"}
+        stored |= {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.calibration is not None:
+            stored["calibration"] = self.calibration.to_dict()
+        if self.reference is not None:
+            stored["reference"] = self.reference.to_dict()
+        return stored
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Manifest":
         values = {one.name: stored[one.name] for one in fields(cls) if one.name in stored}
-        values["calibration"] = stored["calibration"] and Calibration.from_dict(stored["calibration"])
-        values["reference"] = stored.get("reference") and Reference(**stored["reference"])
+        if stored["calibration"]:
+            values["calibration"] = Calibration.from_dict(stored["calibration"])
+        if stored.get("reference"):
+            values["reference"] = Reference(**stored["reference"])
         values["labels"] = list(stored["labels"])
         return cls(**values)
 

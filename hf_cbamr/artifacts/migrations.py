@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,12 @@ def migrate_export(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
         stored["calibration"] = Calibration.from_dict(stored["calibration"]).to_dict()
     if "loss" in stored and "subject_column" not in stored:  # such a ranker has these only in its run's command
         words = _command_in(folder)
-        named = words[words.index("--subject_column") + 1] if "--subject_column" in words[:-1] else None
-        stored |= {"subject_column": named, "reverse": stored.get("reverse") or "--reverse" in words}
-    if "loss" in stored and stored["format_version"] == 1:
-        stored |= {"reduced_jpegs": True}
+        stored["subject_column"] = dict(pairwise(words)).get("--subject_column")
+        stored["reverse"] = stored.get("reverse") or "--reverse" in words
     if "loss" in stored and "kind" not in stored:
         stored["kind"] = _kind_of_scorer(stored)
-        if stored.get("reduced_jpegs"):  # the mark of a model that release 1 trained
+        # Releases 2 and 3 kept this mark when they stored a ranker of release 1 again.
+        if stored["format_version"] == 1 or stored.get("reduced_jpegs"):
             stored["scorer"] = dict(_SCORER_OF_RELEASE_1)
             stored["link_copies"] = False
     return stored
