@@ -99,7 +99,15 @@ def _sides_of_soft_labels(shares: Tensor) -> Sides:
 
 def class_indices(labels: Tensor) -> Tensor:
     """A soft label counts as its likeliest class."""
-    return labels.argmax(1) if labels.ndim == 2 else labels.long()
+    if has_column_per_class(labels):
+        return labels.argmax(1)
+    if labels.is_floating_point():
+        labels = labels.round()
+    return labels.flatten().long()
+
+
+def has_column_per_class(labels: Tensor) -> bool:
+    return labels.ndim == 2 and labels.shape[1] > 1
 
 
 def smoothed(labels: Tensor, num_classes: int, share: float) -> Tensor:

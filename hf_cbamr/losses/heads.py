@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def find_head(model: nn.Module, widths: tuple[int, ...]) -> Any:
@@ -13,10 +15,23 @@ def find_head(model: nn.Module, widths: tuple[int, ...]) -> Any:
             classifier: Any = part.get_classifier()  # type: ignore[operator]
             if isinstance(classifier, nn.Module):  # a distilled model has a tuple of two
                 layers += [classifier] if _is_pointwise(classifier) else _linear_layers(classifier)
-    if not layers:
-        raise ValueError("CBA-MR needs a model whose head is linear. FrankHallLoss takes any model.")
     fitting = [layer for layer in layers if len(layer.weight) in widths]
-    return fitting[-1] if fitting else layers[-1]
+    candidates = fitting or layers
+    if not candidates or not _acts_linearly(candidates[-1]):
+        raise ValueError("CBA-MR needs a model whose head is linear. FrankHallLoss takes any model.")
+    return candidates[-1]
+
+
+@torch.no_grad()
+def _acts_linearly(layer: nn.Module) -> bool:
+    """A subclass of `nn.Linear` may compute something else, as a cosine head does."""
+    if not isinstance(layer, nn.Linear) or type(layer).forward is nn.Linear.forward:
+        return True
+    probe = torch.linspace(-1, 2, layer.in_features).to(layer.weight)[None]
+    was_training = layer.training
+    outputs = layer.eval().forward(probe)
+    layer.train(was_training)
+    return torch.allclose(outputs, functional.linear(probe, layer.weight, layer.bias), rtol=0.01, atol=1e-4)
 
 
 def weight_of(head: Any) -> Tensor:

@@ -13,10 +13,12 @@ from transformers import PreTrainedModel
 from .forward import evaluating
 from .image_processors import timm_data_config
 from .lora import base_of, is_adapted_linear, merged_copy
-from .plain import is_timm_model, lay_out, name_outputs, wrap_timm
+from .plain import is_timm_model, name_outputs, timm_model_in, wrap_timm
 from .preprocessing import with_settings
+from .timm_edits import rebuilt
 
 _LAST_LAYERS = 9
+_ROUNDING_STEPS = 4
 
 
 class LinearView(nn.Module):
@@ -48,7 +50,7 @@ class ModelAdapter:
 
         def record(layer: nn.Module, inputs: tuple, output: Tensor) -> None:
             output = _flattened(output)
-            if output.ndim in (2, 3):
+            if output.ndim in (2, 3) and _acts_linearly(layer, inputs[0], output):
                 calls.append((layer, output.to(torch.float32, copy=True)))
 
         with _hooked(_linear_layers(model), record), evaluating(model):
@@ -108,14 +110,25 @@ class ModelAdapter:
         if len(seen) < len(self.head_layers):
             raise ValueError("The model did not call its head. Was the head replaced after the trainer was made?")
         embeddings = torch.cat([_of_rows(*seen[layer], logits) for layer in self.head_layers], dim=1)
-        if is_adapted_linear(self.head):  # its `weight` leaves out the adapter
-            return logits, embeddings.detach().float()
-        # Under mixed precision the model's own logits are rounded, which ties distinct scores. They stay in the
-        # graph, with no weight, because DistributedDataParallel expects a gradient through the model's output.
-        with torch.autocast(embeddings.device.type, enabled=False):
-            bias = None if self.head.bias is None else self.head.bias.float()
-            exact = functional.linear(embeddings.float(), self.head.weight.float(), bias)
-        return exact + 0 * logits.nan_to_num(0, 0, 0), embeddings.detach().float()
+        embeddings = embeddings.detach().float()
+        _, head_outputs = seen[self.head_layers[0]]
+        is_rounded = head_outputs.dtype in (torch.float16, torch.bfloat16)
+        if is_rounded and not is_adapted_linear(self.head):  # whose `weight` leaves out the adapter
+            logits = self._unrounded(logits, embeddings, head_outputs.dtype)
+        return logits, embeddings
+
+    def _unrounded(self, logits: Tensor, embeddings: Tensor, dtype: torch.dtype) -> Tensor:
+        """Half precision ties distinct scores, so the head's product is taken again in float32.
+
+        The gradient stays the model's own. So do logits that more than rounding has changed, such as a temperature.
+        """
+        with torch.no_grad(), torch.autocast(embeddings.device.type, enabled=False):
+            weight = self.head.weight.float()
+            bias = weight.new_zeros(len(weight)) if self.head.bias is None else self.head.bias.float()
+            exact = functional.linear(embeddings, weight, bias)
+            size_of_terms = functional.linear(embeddings.abs(), weight.abs(), bias.abs())
+            is_rounding = (exact - logits).abs() <= _ROUNDING_STEPS * torch.finfo(dtype).eps * size_of_terms
+        return torch.where(is_rounding, exact + (logits - logits.detach()), logits)
 
     def export(self, processor: Any, output_names: Sequence[str]) -> tuple[PreTrainedModel, Any]:
         """A copy of the classifier that saves as a plain checkpoint, and its processor."""
@@ -128,10 +141,8 @@ class ModelAdapter:
         if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
             name_outputs(model.config, output_names)
             return model, processor
-        lay_out(model.cpu(), torch.contiguous_format)
-        wrapper, own = wrap_timm(
-            getattr(model, "timm_model", model), output_names, data_config=timm_data_config(processor)
-        )
+        timm_model = rebuilt(timm_model_in(model))
+        wrapper, own = wrap_timm(timm_model, output_names, data_config=timm_data_config(processor))
         return wrapper, with_settings(own, processor)
 
 
@@ -153,6 +164,16 @@ def _linear_layers(model: nn.Module) -> list[nn.Module]:
     if isinstance(parts.get("base_layer"), nn.Conv2d):
         return []
     return list(dict.fromkeys(layer for part in parts.values() for layer in _linear_layers(part)))
+
+
+def _acts_linearly(layer: nn.Module, inputs: Tensor, outputs: Tensor) -> bool:
+    """A subclass of `nn.Linear` may compute something else, as a cosine head does."""
+    if not isinstance(layer, nn.Linear) or type(layer).forward is nn.Linear.forward:
+        return True
+    if layer.weight.shape != (layer.out_features, inputs.shape[-1]) or not layer.weight.is_floating_point():
+        return False  # quantised
+    expected = functional.linear(inputs.to(layer.weight.dtype), layer.weight, layer.bias)
+    return expected.shape == outputs.shape and torch.allclose(expected.float(), outputs.float(), rtol=0.01, atol=1e-4)
 
 
 def _layers_that_give(logits: Tensor, calls: Sequence[tuple[nn.Module, Tensor]]) -> list[nn.Module]:

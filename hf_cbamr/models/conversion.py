@@ -1,6 +1,5 @@
 """Turn the classifier that a user holds into the transformers model and the processor of a new ranker."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,10 @@ import torch
 from .channels import as_rgb_model
 from .image_processors import timm_data_config
 from .lora import has_adapters, merged_copy
-from .plain import detach_from_files, find_processor, is_timm_model, lay_out, wrap_timm
+from .plain import detach_from_files, find_processor, is_timm_model, wrap_timm
 from .preprocessing import describe_processor, modality_of, with_settings
 from .processors import fit_processor
+from .timm_edits import rebuilt
 
 
 def as_transformers_model(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[Any, Any]:
@@ -39,12 +39,11 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def _wrapped(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[Any, Any]:
-    if model.num_classes != len(output_names):
+    copy = rebuilt(model)
+    if copy.num_classes != len(output_names):
         raise ValueError(
-            f"The model has {model.num_classes} outputs, but these labels, loss and head need {len(output_names)}. For "
+            f"The model has {copy.num_classes} outputs, but these labels, loss and head need {len(output_names)}. For "
             "an output per class, pass loss='ce'; for a single one, head='shared'."
         )
-    copied = copy.deepcopy(model).cpu()
-    lay_out(copied, torch.contiguous_format)
-    wrapper, own_processor = wrap_timm(copied, output_names, data_config=timm_data_config(processor))
+    wrapper, own_processor = wrap_timm(copy, output_names, data_config=timm_data_config(processor))
     return wrapper.to(next(model.parameters()).device), with_settings(own_processor, processor)

@@ -6,15 +6,16 @@ from pathlib import Path
 
 _CPUS = Path("/sys/devices/system/cpu")
 _CONTROL_GROUP = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """Within the process's affinity and its container's quota. A second thread on a core only slows a model."""
+    """Within the process's affinity and its control groups' quotas. A second thread on a core only slows a model."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     allowed = os.sched_getaffinity(0)
     physical = {_read(_CPUS / f"cpu{cpu}/topology/core_cpus") or cpu for cpu in allowed}
-    return min(len(physical), _quota() or len(physical))
+    return min([len(physical), *_quotas()])
 
 
 def requested_threads() -> int | None:
@@ -23,11 +24,23 @@ def requested_threads() -> int | None:
     return int(first) if first.isdecimal() and int(first) > 0 else None
 
 
-def _quota() -> int | None:
-    """The cores' worth of time that the control group grants, in version 2 or 1 of its files."""
-    limit = _read(_CONTROL_GROUP / "cpu.max").split()
+def _quotas() -> list[int]:
+    """The cores' worth of time that each control group grants, from the process's own up to the root."""
+    groups = {Path()}
+    for line in _read(_OWN_GROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            groups |= {own, *own.parents}
+    quotas = [_quota_of(group) for group in groups]
+    return [quota for quota in quotas if quota is not None]
+
+
+def _quota_of(group: Path) -> int | None:
+    """From version 2 or 1 of the group's files."""
+    limit = _read(_CONTROL_GROUP / group / "cpu.max").split()
     if not limit:
-        limit = [_read(_CONTROL_GROUP / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]
+        limit = [_read(_CONTROL_GROUP / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
     if not all(number.isdecimal() for number in limit):
         return None
     return math.ceil(int(limit[0]) / int(limit[1]))

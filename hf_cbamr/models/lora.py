@@ -1,11 +1,15 @@
 """LoRA and its kin: adding them for training, and merging them into a plain model. peft is an extra."""
 
 import copy
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load, save_file
 from torch import nn
+from transformers import PreTrainedModel
+
+from .plain import timm_model_in
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _WRAPPER_PREFIX = "base_model.model."  # which a file's names have, whether or not peft wrapped the model
@@ -31,24 +35,43 @@ def add_adapters(model: nn.Module, peft_config: Any) -> nn.Module:
 
     if has_adapters(model):
         raise ValueError("The model has adapters already. Leave out peft_config, or pass the base model.")
-    if peft_config.task_type is None and not getattr(peft_config, "modules_to_save", None):
+    if not peft_config.is_prompt_learning and not getattr(peft_config, "modules_to_save", None):
         peft_config = copy.copy(peft_config)
-        linear_layers = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
-        peft_config.modules_to_save = linear_layers[-1:]
+        peft_config.modules_to_save = _head_names(model)
     return peft.get_peft_model(model, peft_config)
 
 
-def complete_adapter_file(model: Any, folder: Path) -> None:
-    """Add what training changes and peft leaves out: statistics of batch normalisation, and weights thawed by hand.
+def _head_names(model: Any) -> list[str]:
+    """The modules that a classifier adds to its pretrained backbone. Of any other model, the last layer."""
+    timm_model: Any = timm_model_in(model)
+    if timm_model is not None:
+        classifier = timm_model.get_classifier()
+        parts = list(classifier) if isinstance(classifier, tuple) else [classifier]  # a distilled model has two
+    elif isinstance(model, PreTrainedModel) and model.base_model is not model:
+        parts = [part for part in model.children() if part is not model.base_model]
+    else:
+        layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        parts = layers[-1:]
+    return [name for name, part in model.named_modules() if part in parts and list(part.parameters())]
 
-    They go into the adapter's own file, so that peft restores them too.
+
+def complete_adapter_file(model: Any, folder: Path) -> None:
+    """Add what peft leaves out and the base model cannot restore.
+
+    These are the statistics of batch normalisation, weights thawed by hand, and a frozen head or pooler, which loading
+    may have drawn at random. They go into the adapter's own file, so that peft restores them too.
     """
     base = base_of(model)
-    frozen = {name for name, weight in base.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+    head = tuple(f"{name}." for name in _head_names(base))
+    own_weights = [
+        (name, weight)
+        for name, weight in base.named_parameters()
+        if weight.requires_grad or name.startswith(head) or "pooler" in name.split(".")
+    ]
     peft_parts = {*model.peft_config, "original_module"}
     changing = {}
-    for name, tensor in [*base.named_parameters(), *_statistics(base)]:
-        if name not in frozen and peft_parts.isdisjoint(name.split(".")):
+    for name, tensor in [*own_weights, *_statistics(base)]:
+        if peft_parts.isdisjoint(name.split(".")):
             changing[_WRAPPER_PREFIX + name] = tensor.detach().cpu().contiguous()
     if changing:
         path = _weights_path(model, folder)
@@ -114,6 +137,7 @@ def merged_copy(model: nn.Module) -> Any:
     refuse_unmergeable(model)
     plain = base_of(copy.deepcopy(model))
     unwrap(plain)
-    vars(plain).pop("peft_config", None)
+    with suppress(AttributeError):  # some of peft's wrappers keep it themselves
+        del plain.peft_config
     plain._hf_peft_config_loaded = False
     return plain.requires_grad_(True)

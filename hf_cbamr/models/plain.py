@@ -18,7 +18,8 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .devices import choose_device
-from .preprocessing import ADDED_SETTINGS, added_settings, is_timm_processor, with_settings
+from .preprocessing import added_settings, is_timm_processor, with_settings
+from .timm_edits import BATCH_COUNTER
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 NO_HUB_CODE = {"use_kernels": False, "trust_remote_code": False}
@@ -82,7 +83,7 @@ def load_saved(
             )
     except SafetensorError as error:
         raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
-    missing = sorted(report["missing_keys"])
+    missing = sorted(name for name in report["missing_keys"] if not name.endswith(BATCH_COUNTER))
     if missing:
         raise ValueError(
             f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}. Give a whole classifier."
@@ -108,18 +109,18 @@ def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike
         raise ValueError(
             f"A {type(processor).__name__} would not be loaded again with this model. Use the model's own processor."
         )
-    for name in ADDED_SETTINGS:
-        vars(model.config).pop(name, None)
-    vars(model.config).update(added_settings(processor))
+    for name in added_settings(model.config):
+        delattr(model.config, name)
+    model.config.update(added_settings(processor))
     if not is_timm:
-        with quiet():
+        with quiet(), storable(model):
             model.save_pretrained(folder)
         processor.save_pretrained(folder)
         return
     own = model.config.pretrained_cfg  # timm's processor has no file, and is loaded from this
     model.config.pretrained_cfg = own | processor.data_config
     try:
-        with quiet():
+        with quiet(), storable(model):
             model.save_pretrained(folder)
     finally:
         model.config.pretrained_cfg = own
@@ -130,15 +131,19 @@ def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
     for weight in model.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.to(memory_format=layout).contiguous(memory_format=layout)
-    if _storable not in (getattr(hook, "__wrapped__", hook) for hook in model._state_dict_hooks.values()):
-        model.register_state_dict_post_hook(_storable)
 
 
-def _storable(model: nn.Module, state: dict[str, Any], *_: Any) -> None:
-    """safetensors refuses channels-last weights, so a state dict gets plain copies of them."""
-    for name, value in state.items():
-        if type(value) is torch.Tensor and value.ndim == 4:
-            state[name] = value.contiguous()
+@contextmanager
+def storable(model: nn.Module) -> Iterator[None]:
+    """safetensors refuses channels-last weights, so in this context the state dict holds plain copies of them."""
+
+    def make_contiguous(model: nn.Module, state: dict[str, Any], *_: Any) -> None:
+        for name, value in state.items():
+            if type(value) is torch.Tensor and value.ndim == 4:
+                state[name] = value.contiguous()
+
+    with model.register_state_dict_post_hook(make_contiguous):
+        yield
 
 
 def wrap_timm(
@@ -149,7 +154,7 @@ def wrap_timm(
     It goes through timm's own export: a wrapper built from a config would lose timm's initialisation, and would
     save keys that timm cannot load.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, storable(model):
         timm.models.save_for_hf(
             model,
             folder,
@@ -158,7 +163,8 @@ def wrap_timm(
             safe_serialization=True,
         )
         wrapper, processor = load_saved(folder)
-    wrapper.config.name_or_path = wrapper.name_or_path = ""
+    wrapper.name_or_path = ""
+    wrapper.config.name_or_path = ""
     return wrapper, processor
 
 

@@ -16,7 +16,9 @@ from transformers import TrainingArguments
 from transformers.trainer_pt_utils import LabelSmoother
 
 from ..models.adapter import ModelAdapter
+from ..models.lora import has_adapters, merged_copy
 from ..models.plain import is_timm_model
+from ..models.timm_edits import rebuilt
 from ..provenance.history import learnt_by
 from .collating import CollatingTrainer
 from .collator import has_labels, own_randomness
@@ -34,6 +36,7 @@ class AdaptedTrainer(CollatingTrainer):
     def __init__(self, model: nn.Module | None, args: TrainingArguments, *others: Any, **options: Any) -> None:
         self._first_rows: Any = None
         self._knows_labels = False
+        self._scales_own_loss = False
         with overriding(args, label_smoothing_factor=0.0):  # for which Trainer would read a config that timm's lack
             super().__init__(compiled_in_place(model), args, *others, **options)
         if args.label_smoothing_factor:
@@ -120,6 +123,28 @@ class AdaptedTrainer(CollatingTrainer):
         if self._timm_recomputes:
             self.model.set_grad_checkpointing(True)
         self._update_train_collator()
+        self._warn_if_not_exportable()
+
+    def _warn_if_not_exportable(self) -> None:
+        """An edited timm model trains as any other. The user should hear of its limit before the time is spent."""
+        if not is_timm_model(self.model):
+            return
+        try:
+            rebuilt(merged_copy(self.model) if has_adapters(self.model) else self.model)
+        except ValueError as error:
+            warnings.warn(f"This model will train, but cannot be exported. {error}", stacklevel=2)
+
+    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        """Our losses are means. Where `Trainer` leaves it to `compute_loss` to scale for accumulation, that does so."""
+        is_left_to_us = self.loss_is_scaled_for_ga
+        if is_left_to_us is None:
+            is_left_to_us = self.model_accepts_loss_kwargs and num_items_in_batch is not None
+        with overriding(self, _scales_own_loss=is_left_to_us):
+            return super().training_step(model, inputs, num_items_in_batch)
+
+    def _has_users_scale(self) -> bool:
+        is_overridden = type(self).compute_loss is not AdaptedTrainer.compute_loss
+        return super()._has_users_scale() or (is_overridden and self._scales_own_loss)
 
     def hyperparameter_search(
         self,
@@ -153,23 +178,19 @@ class AdaptedTrainer(CollatingTrainer):
         """The objective over the batches of all processes, or the user's `compute_loss_func`."""
         if self.compute_loss_func is None:
             loss, logits = self._own_loss(model, inputs)
+            if self._scales_own_loss:
+                loss = loss / self.current_gradient_accumulation_steps
             return (loss, {"logits": logits}) if return_outputs else loss
         named = self._model_inputs(inputs)
         if len(named) == 1:
             named = {self._input_names[0]: next(iter(named.values()))}
-        loss, outputs = super().compute_loss(
-            model, named | {"labels": self._labels_in(inputs)}, True, num_items_in_batch
-        )
+        labelled = named | {"labels": self._given_labels_in(inputs)}
+        loss, outputs = super().compute_loss(model, labelled, True, num_items_in_batch)
         if isinstance(outputs, Tensor):
             outputs = {"logits": outputs}
         elif isinstance(outputs, tuple):
             outputs = {"logits": outputs[0]}
         return (loss, outputs) if return_outputs else loss
-
-    @property
-    def loss_is_scaled_for_ga(self) -> bool:
-        """Our losses are means, whether or not the model accepts `num_items_in_batch`. A user's scales itself."""
-        return self.compute_loss_func is not None
 
     # Evaluating and saving.
 
@@ -203,7 +224,7 @@ class AdaptedTrainer(CollatingTrainer):
         self, model: nn.Module, inputs: Mapping[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
     ) -> Any:
         if has_labels(list(inputs), self._label_columns):
-            labelled = {**inputs, "labels": self._labels_in(inputs)}
+            labelled = {**inputs, "labels": self._given_labels_in(inputs)}
             return super().prediction_step(model, labelled, prediction_loss_only, ignore_keys)
         with torch.no_grad():
             logits, _ = self._adapter(model, send_to_device(self._model_inputs(inputs), self.args.device))

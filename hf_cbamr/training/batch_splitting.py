@@ -25,16 +25,19 @@ class BatchSplittingTrainer(Trainer):
     def training_step(self, model: nn.Module, inputs: Mapping[str, Any], num_items_in_batch: Any = None) -> Tensor:
         step = super().training_step
         # Other processes would wait for a step that this one has given up, and a user's loss has its own scale.
-        if self.args.world_size > 1 or self.compute_loss_func is not None:
+        if self.args.world_size > 1 or self._has_users_scale():
             return step(model, inputs, num_items_in_batch)
         accumulated = self.current_gradient_accumulation_steps
 
         def weighted_step(part: Mapping[str, Any]) -> Tensor:
-            divisor = accumulated * _rows_of(inputs) / _rows_of(part)
+            divisor = accumulated * count_rows(inputs) / count_rows(part)
             with overriding(self, current_gradient_accumulation_steps=divisor):
                 return step(model, part, num_items_in_batch)
 
         return torch.stack(self._in_parts(weighted_step, inputs)).sum(0)
+
+    def _has_users_scale(self) -> bool:
+        return self.compute_loss_func is not None
 
     def prediction_step(
         self, model: nn.Module, inputs: Mapping[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
@@ -49,7 +52,7 @@ class BatchSplittingTrainer(Trainer):
         return torch.stack(losses).mean(), torch.cat(logits), torch.cat(labels)
 
     def _in_parts(self, run: Callable[[Mapping[str, Any]], Any], inputs: Mapping[str, Any]) -> list[Any]:
-        rows = _rows_of(inputs)
+        rows = count_rows(inputs)
         most_parts = max(1, rows // _LEAST_ROWS)
         while True:
             count = min(math.ceil(rows / (self._most_rows or rows)), most_parts)
@@ -74,7 +77,7 @@ def _split(inputs: Mapping[str, Any], count: int) -> list[Mapping[str, Any]]:
     return [dict(zip(inputs, part, strict=True)) for part in parts]
 
 
-def _rows_of(inputs: Mapping[str, Any]) -> int:
+def count_rows(inputs: Mapping[str, Any]) -> int:
     return next((len(values) for values in inputs.values() if isinstance(values, Tensor) and values.ndim), 1)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 import re
 from contextlib import suppress
@@ -12,7 +13,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..artifacts.staging import MODEL_FILES, SEEN_FILE
@@ -113,7 +114,11 @@ def is_whole(checkpoint: str | os.PathLike) -> bool:
 def list_checkpoints(output_dir: str | os.PathLike) -> list[Path]:
     """The folders with a checkpoint's exact name, by step. A copy such as checkpoint-2-best is the user's."""
     folders = [one for one in Path(output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", one.name)]
-    return sorted(filter(Path.is_dir, folders), key=lambda one: int(one.name.partition("-")[2]))
+    return sorted(filter(Path.is_dir, folders), key=_step_of)
+
+
+def _step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
 def is_ours(checkpoint: Path) -> bool:
@@ -129,6 +134,24 @@ def last_common_checkpoint(output_dir: str | os.PathLike) -> str | None:
     own = [folder.name for folder in list_checkpoints(output_dir) if is_whole(folder)]
     common = set(own).intersection(*gather(own))
     return next((str(Path(output_dir, name)) for name in reversed(own) if name in common), None)
+
+
+def update_best(state: TrainerState, args: TrainingArguments) -> None:
+    """A run may resume with another metric, such as the recall at a new rate, which the old best value would outbid.
+
+    The best is then chosen again, among the checkpoints that are left and whose logs have the new metric.
+    """
+    key = "eval_" + args.metric_for_best_model.removeprefix("eval_")
+    values = {entry["step"]: entry[key] for entry in state.log_history if key in entry}
+    if state.best_global_step is None or values.get(state.best_global_step) == state.best_metric:
+        return
+    folders = {_step_of(folder): folder for folder in list_checkpoints(args.output_dir) if is_whole(folder)}
+    steps = [step for step in folders if step in values and math.isfinite(values[step])]
+    choose = max if args.greater_is_better else min
+    best_step = choose(steps, key=values.__getitem__, default=None)
+    state.best_global_step = best_step
+    state.best_metric = values.get(best_step)
+    state.best_model_checkpoint = None if best_step is None else str(folders[best_step])
 
 
 def remove_checkpoint(folder: Path) -> None:

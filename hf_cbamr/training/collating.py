@@ -1,15 +1,18 @@
 """A `Trainer` that batches whatever rows a user has, with its own collator or with theirs."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import TrainingArguments
 
+from ..losses.cuts import has_column_per_class
 from ..models.preprocessing import Preprocessor
+from .batch_splitting import count_rows
 from .collator import (
     GROUPS,
     PIXELS,
@@ -144,11 +147,21 @@ class CollatingTrainer(StatefulLossTrainer):
             names = taken
         return {name: batch[name] for name in names}
 
+    def _given_labels_in(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """As the collator made them, for the user's own functions."""
+        return batch[find_label_column(list(batch), self._label_columns)]
+
     def _labels_in(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Class indices, or soft labels with a column for each class."""
-        labels = batch[find_label_column(list(batch), self._label_columns)]
-        is_soft = labels.ndim == 2 and labels.shape[1] > 1
-        return labels if is_soft else labels.flatten().long()
+        labels = self._given_labels_in(batch)
+        if has_column_per_class(labels):
+            return labels
+        if labels.is_floating_point() and labels.frac().any():
+            raise ValueError(
+                "The labels hold fractions, which name no class. Give class indices, or soft labels with a column for "
+                "each class."
+            )
+        return labels.flatten().long()
 
     def _collates_itself(self) -> bool:
         return self.data_collator is self._own_collator
@@ -181,14 +194,25 @@ class CollatingTrainer(StatefulLossTrainer):
         with self._batching(self._batcher(collator), drop_last=drop_last, train_dataset=self.train_dataset):
             return super().get_train_dataloader()
 
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, Any]:
+        """A stream does not tell beforehand that it ends in a single row."""
+        if not isinstance(self.train_dataset, Sized) and self._drops_single_row():
+            epoch_iterator = (batch for batch in epoch_iterator if count_rows(batch) > 1)
+        return super().get_batch_samples(epoch_iterator, num_batches, device)
+
     def _ends_in_useless_row(self) -> bool:
-        """A last batch of one row holds no pair, and batch normalisation cannot train on it."""
-        if self.args.world_size > 1 or not isinstance(self.train_dataset, Sized):  # processes fill their batches up
+        if not isinstance(self.train_dataset, Sized):
             return False
         rows = len(self.train_dataset)
-        is_single = rows > 1 and rows % self._train_batch_size == 1  # `auto_find_batch_size` changes the private size
+        return rows > 1 and rows % self._train_batch_size == 1 and self._drops_single_row()
+
+    def _drops_single_row(self) -> bool:
+        """A last batch of one row holds no pair, and batch normalisation cannot train on it."""
+        # Several processes fill their batches up. `auto_find_batch_size` changes the private size.
+        if self.args.world_size > 1 or self._train_batch_size == 1:
+            return False
         has_batch_norm = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in self.model.modules())
-        return is_single and (has_batch_norm or self._forms_pairs())
+        return has_batch_norm or self._forms_pairs()
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
         is_own = eval_dataset is None or isinstance(eval_dataset, str) or eval_dataset is self.eval_dataset

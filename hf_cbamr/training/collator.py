@@ -78,7 +78,9 @@ class Collator:
         batch = self._inputs(rows)
         if self.needs_labels or has_labels(list(rows[0]), self.label_names):
             label_column = find_label_column(list(rows[0]), self.label_names)
-            batch["labels"] = default_collate([row[label_column] for row in rows])
+            labels = default_collate([row[label_column] for row in rows])
+            is_double = isinstance(labels, Tensor) and labels.dtype == torch.float64  # as Python's floats become
+            batch["labels"] = labels.float() if is_double else labels
         if TEACHER_COLUMN in rows[0]:
             batch[TEACHER_COLUMN] = torch.tensor([row[TEACHER_COLUMN] for row in rows])
         if self.group_column:

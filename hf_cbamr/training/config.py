@@ -134,20 +134,33 @@ class CBAMRConfig(_ArgumentsWithDefaults):
                 warnings.warn(f"{name} will have no effect {reason}{but}.", stacklevel=4)
 
 
-def as_config(args: TrainingArguments | None) -> CBAMRConfig:
-    """Plain `TrainingArguments` keep their own defaults, and get ours for the objective."""
-    if args is None:
-        return CBAMRConfig()
-    if isinstance(args, CBAMRConfig):
-        return args
-    if not isinstance(args, TrainingArguments):
-        raise ValueError(f"args must be a CBAMRConfig or TrainingArguments, but is a {type(args).__name__}.")
-    stock = {one.name for one in fields(TrainingArguments)}
-    added = {one.name for one in fields(args)} - stock
-    config = CBAMRConfig(**{name: getattr(args, name) for name in stock})
-    for name in added:  # by a subclass, for its own callbacks
-        setattr(config, name, getattr(args, name))
-    return config
+class PlainArguments:
+    """The `TrainingArguments` that a user gave in place of a `CBAMRConfig`, and may still change."""
+
+    def __init__(self, args: TrainingArguments) -> None:
+        if not isinstance(args, TrainingArguments):
+            raise ValueError(f"args must be a CBAMRConfig or TrainingArguments, but is a {type(args).__name__}.")
+        self._args = args
+        self._last_values = self._values()
+
+    def to_config(self) -> CBAMRConfig:
+        """They keep their own defaults and the weights' layout, and get our defaults for the objective."""
+        values = self._values()
+        stock = {one.name: values.pop(one.name) for one in fields(TrainingArguments)}
+        config = CBAMRConfig(**stock, channels_last=False)
+        for name, value in values.items():  # what a subclass adds, for its own callbacks
+            setattr(config, name, value)
+        return config
+
+    def pass_changes_to(self, config: CBAMRConfig) -> None:
+        values = self._values()
+        for name, value in values.items():
+            if value is not self._last_values[name]:
+                setattr(config, name, value)
+        self._last_values = values
+
+    def _values(self) -> dict[str, Any]:
+        return {one.name: getattr(self._args, one.name) for one in fields(self._args)}
 
 
 def lowest_fpr(args: CBAMRConfig) -> float:

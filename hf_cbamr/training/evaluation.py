@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import EvalPrediction
 
 from ..losses.cuts import class_indices
-from ..metrics.read_outs import class_logits, fit_guess_thresholds
+from ..metrics.read_outs import class_logits
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class OutputView:
         assert self.cut_scores is not None
         return self.cut_scores(torch.as_tensor(outputs)).double().cpu().numpy()
 
-    def shown(self, outputs: Any, zeros: Any = 0) -> Any:
-        """`outputs` is an array, a tensor or a list of batches. `zeros` are the cut scores that mean even odds."""
+    def shown(self, outputs: Any) -> Any:
+        """`outputs` is an array, a tensor or a list of batches."""
         if not self.as_classes:
             return outputs
         if isinstance(outputs, list):
-            return [self.shown(batch, zeros) for batch in outputs]
+            return [self.shown(batch) for batch in outputs]
         outputs = _logits_in(outputs)
-        logits = class_logits(self.scores(outputs) - np.array(zeros))
+        logits = class_logits(self.scores(outputs))
         return torch.from_numpy(logits).to(outputs) if isinstance(outputs, Tensor) else logits
 
 
@@ -57,22 +57,20 @@ class Evaluation:
         """With `batch_eval_metrics`, this is called for each batch, and gets `compute_result`."""
         if self._compute is None:
             return {}
-        outputs, labels = self._joined(self._batches[-1:] if batch_options else self._batches)
+        outputs, _ = self._joined(self._batches[-1:] if batch_options else self._batches)
         if self._view.cut_scores is not None:
-            scores = self._view.scores(outputs)
-            prediction = self._as_shown(prediction, scores, None if batch_options else labels)
-            prediction.cut_scores = scores
+            prediction = self._as_shown(prediction)
+            prediction.cut_scores = self._view.scores(outputs)
         return self._compute(prediction, **batch_options)
 
     def rows(self) -> tuple[Tensor, np.ndarray] | None:
         """The outputs and labels of all rows. None if there were no labels, or only the loss was asked for."""
         return self._joined(self._batches) if self._batches else None
 
-    def _as_shown(self, prediction: EvalPrediction, scores: np.ndarray, labels: np.ndarray | None) -> EvalPrediction:
+    def _as_shown(self, prediction: EvalPrediction) -> EvalPrediction:
         if self._preprocess is not None or not self._view.as_classes:
             return prediction
-        zeros = None if labels is None else fit_guess_thresholds(labels, scores)
-        shown = self._view.shown(prediction.predictions, zeros or 0)
+        shown = self._view.shown(prediction.predictions)
         return EvalPrediction(shown, prediction.label_ids, prediction.inputs, prediction.losses)
 
     def _joined(self, batches: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, np.ndarray]:

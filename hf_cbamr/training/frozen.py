@@ -26,7 +26,8 @@ from ..models.devices import without_tf32
 from ..models.digests import digest_of_model
 from ..models.forward import scoring
 from ..ranker.ranker import Ranker
-from ..scorers.scorer import BATCH_SIZE, Scored, all_readable, score_each
+from ..scorers.scorer import BATCH_SIZE, Scored
+from ..scorers.scoring import all_readable, score_each
 from ..scorers.torch_scorer import ModelScorer
 from .head import moments, unstandardized
 from .inspection import find_groups
@@ -84,8 +85,7 @@ class FrozenBackbone:
     """The features are what the model's own head sees; with `mean_tokens`, a text's averaged tokens."""
 
     def __init__(self, model: Any, processor: Any, *, mean_tokens: bool = False, mirror: bool = False) -> None:
-        scorer = _FeatureScorer(model, processor, mean_tokens)
-        scorer.mirror = mirror
+        scorer = _FeatureScorer(model, processor, mean_tokens).with_settings(mirror=mirror)
         self._scorer = scorer
         self.head = scorer.head
         unused = [self.head]
@@ -107,7 +107,7 @@ class FrozenBackbone:
         with torch.no_grad(), without_tf32(device):
             outputs = self.head(features.to(device)).cpu()
         scores = read_out(ranker.loss, outputs, len(ranker.labels), ranker.head).double().numpy()
-        if getattr(ranker.scorer, "windows", None):  # The features are those of each text's first window.
+        if ranker.scorer.windows:  # The features are those of each text's first window.
             texts = map(self._scorer.prepare, read_column(rows, "text"))
             long = [row for row, text in enumerate(texts) if self._scorer.is_truncated(text)]
             whole = score_each(ranker.scorer, rows.select(long), BATCH_SIZE, True, with_statistics=True)

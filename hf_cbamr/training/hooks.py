@@ -21,7 +21,7 @@ from ..artifacts.writing import writing_to
 from ..memory import is_out_of_memory
 from ..models.devices import without_hub_kernels
 from ..models.lora import complete_adapter_file, has_adapters, load_adapter_weights
-from ..models.plain import quiet
+from ..models.plain import quiet, storable
 from ..models.processes import is_shared, refuse_mismatch, stopping_together
 from ..provenance.history import learnt_at, learnt_by, rows_of
 from ..provenance.seen import SeenRows
@@ -214,6 +214,7 @@ class StatefulLossTrainer(BatchSplittingTrainer, UploadingTrainer):
             overriding(self.args, hub_token=None),  # the arguments are pickled beside the weights
             # transformers saves a model on the first process only, even with `save_on_each_node`.
             overriding(self.model, should_save_on_this_rank=bool),
+            storable(self.model),
             quiet(),
         ):
             super().save_model(output_dir, _internal_call=True)
@@ -234,6 +235,12 @@ class StatefulLossTrainer(BatchSplittingTrainer, UploadingTrainer):
         """Every run passes through here. A search changes the arguments only after `model_init`."""
         super()._hp_search_setup(trial)
         self._begin_run()
+
+    def _init_training_state(self, *others: Any, **options: Any) -> Any:
+        progress = super()._init_training_state(*others, **options)
+        if self.state.best_metric is not None and self.args.metric_for_best_model is not None:
+            checkpoints.update_best(self.state, self.args)
+        return progress
 
     def _evaluate(self, trial: Any, ignore_keys_for_eval: list[str] | None, skip_scheduler: bool = False) -> Any:
         """A scheduler that waits for a minimum follows the loss, as it would without our default metric."""

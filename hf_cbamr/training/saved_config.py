@@ -14,6 +14,7 @@ from transformers.utils import CONFIG_NAME
 
 from ..models.plain import is_timm_model, name_outputs
 from ..models.preprocessing import added_settings, data_config_of
+from ..models.timm_edits import rebuilt, shares_weight_names
 
 
 def write_config(model: nn.Module, processor: Any, output_names: list[str], folder: Path) -> None:
@@ -26,9 +27,13 @@ def write_config(model: nn.Module, processor: Any, output_names: list[str], fold
 def _write_for_timm(model: Any, processor: Any, output_names: list[str], path: Path) -> None:
     settings = {"label_names": output_names, **added_settings(processor)}
     try:
-        timm.models._hub.save_config_for_hf(model, str(path), settings, data_config=data_config_of(processor))
+        plain = rebuilt(model)
+        if not shares_weight_names(model, plain):
+            raise ValueError("Its layers have other names than timm's. The trainer's export renames them.")
+        timm.models._hub.save_config_for_hf(plain, str(path), settings, data_config=data_config_of(processor))
     except ValueError as error:  # the weights still serve to resume
-        warnings.warn(f"timm cannot describe this model, so only its weights are saved: {error}", stacklevel=2)
+        path.unlink(missing_ok=True)
+        warnings.warn(f"Only the model's weights are saved, without a config. {error}", stacklevel=2)
         return
     config = json.loads(path.read_text(encoding="utf-8"))
     config.get("model_args", {}).pop("num_classes", None)  # transformers passes it too, and would fail

@@ -19,7 +19,7 @@ from ..data.raw_rows import as_raw_rows
 from ..fairness.penalties import build_penalty
 from ..losses import LOSSES, build_loss, num_outputs, output_names, read_out, resolve_head
 from ..losses.cbamr import CBAMRLoss
-from ..losses.cuts import class_indices, full_precision, smoothed
+from ..losses.cuts import class_indices, full_precision, has_column_per_class, smoothed
 from ..losses.registry import SETTINGS, has_output_per_class
 from ..metrics import FewNegativesWarning
 from ..metrics.budget import RATE_UNITS, per_cut
@@ -38,7 +38,7 @@ from .accumulation import JointStep, Scored
 from .adapted import AdaptedTrainer
 from .collating import InputSettings
 from .collator import GROUPS, own_randomness
-from .config import CBAMRConfig, as_config, budget_for, lowest_fpr
+from .config import CBAMRConfig, PlainArguments, budget_for, lowest_fpr
 from .defaults import is_default
 from .evaluation import OutputView
 from .export_check import check_preprocessing, check_weights
@@ -84,7 +84,14 @@ class CBAMRTrainer(AdaptedTrainer):
         peft_config: Any = None,
         **kwargs: Any,
     ) -> None:
-        config = as_config(args)
+        self._plain_arguments = None
+        if args is None:
+            config = CBAMRConfig()
+        elif isinstance(args, CBAMRConfig):
+            config = args
+        else:
+            self._plain_arguments = PlainArguments(args)
+            config = self._plain_arguments.to_config()
         check_dataset(train_dataset, "train_dataset")
         check_dataset(eval_dataset, "eval_dataset")
         config.settle(eval_dataset)
@@ -119,12 +126,25 @@ class CBAMRTrainer(AdaptedTrainer):
         return with_adapters(super().call_model_init(trial), self._peft_config)
 
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
+        self._follow_plain_arguments()
         self.args.settle(self.eval_dataset)
         try:
             return super().train(resume_from_checkpoint, trial, ignore_keys_for_eval)
         finally:
-            if self.model is not None:  # a search drops each trial's
+            if self.model is not None and self.args.channels_last:  # a search drops each trial's
                 lay_out(self.model, torch.contiguous_format)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self._follow_plain_arguments()
+        super().save_model(output_dir, _internal_call)
+
+    def _get_ready(self, rows: Any = None, *, needs_labels: bool = True) -> None:
+        self._follow_plain_arguments()
+        super()._get_ready(rows, needs_labels=needs_labels)
+
+    def _follow_plain_arguments(self) -> None:
+        if self._plain_arguments is not None:
+            self._plain_arguments.pass_changes_to(self.args)
 
     def _begin_run(self) -> None:
         self.args.settle(self.eval_dataset)
@@ -204,6 +224,8 @@ class CBAMRTrainer(AdaptedTrainer):
         }
         if self._embedding_head:
             signature |= {"cache_size": self.args.cache_size, "embedding width": self._embedding_head.in_features}
+        if self.args.cut_weights is not None:  # they also weigh the metric that chose the best checkpoint
+            signature["cut_weights"] = [float(weight) for weight in self.args.cut_weights]
         if self.args.fairness:
             signature |= {"groups": [str(group) for group in self._groups], "target_fpr": self.args.target_fpr}
         return signature
@@ -237,6 +259,15 @@ class CBAMRTrainer(AdaptedTrainer):
         if self._joint_step is not None:
             self._joint_step.look_ahead(model, self._score, self._objective)
         return super().training_step(model, inputs, num_items_in_batch)
+
+    def _labels_in(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """With two classes, a float is the share of the higher one, as binary mixup makes it."""
+        labels = self._given_labels_in(batch)
+        are_shares = len(self.labels) == 2 and labels.is_floating_point() and not has_column_per_class(labels)
+        if are_shares and LOSSES[self._loss].takes_soft_labels:
+            shares = labels.flatten()
+            return torch.stack([1 - shares, shares], dim=1)
+        return super()._labels_in(batch)
 
     def _score(self, model: nn.Module, batch: Mapping[str, Tensor]) -> Scored:
         """Step 1: score and embed this process's batch."""
@@ -281,7 +312,7 @@ class CBAMRTrainer(AdaptedTrainer):
     def _may_recompute(self) -> bool:
         """Only timm's and transformers' models tell whether they use activation checkpointing."""
         if hasattr(self.model, "timm_model") or is_timm_model(self.model):
-            return any(vars(module).get("grad_checkpointing") for module in self.model.modules())
+            return any(getattr(module, "grad_checkpointing", False) for module in self.model.modules())
         return getattr(self.model, "is_activation_checkpointing", True)
 
     def _cut_scores(self, logits: Tensor) -> Tensor:
@@ -358,7 +389,7 @@ class CBAMRTrainer(AdaptedTrainer):
         self._get_ready(calibration_dataset)
         ranker = self._export()
         self._check_export(ranker, calibration_dataset)
-        vars(ranker.scorer)["mirror"] = mirror and ranker.scorer.modality == "image"
+        ranker.scorer = ranker.scorer.with_settings(mirror=mirror and ranker.scorer.modality == "image")
         record_rows(ranker, ranker.model.seen_rows)
         read_by_windows(ranker)
         if calibration_dataset is None:

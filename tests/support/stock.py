@@ -54,7 +54,8 @@ def bert(num_labels=3):
     size["attn_implementation"] = "eager"  # the option `debug` cannot read the other's masks
     config = BertConfig(vocab_size=9, max_position_embeddings=16, initializer_range=0.5, num_labels=num_labels, **size)
     model = BertForSequenceClassification(config)
-    model.accepts_loss_kwargs = False  # its loss is a mean, and a stock Trainer would not divide it in accumulation
+    # Its loss is a mean, which a stock Trainer would not divide in accumulation. test_stock_images.py undoes this.
+    model.accepts_loss_kwargs = False
     return model
 
 

@@ -422,5 +422,5 @@ def test_the_docs_list_every_difference():
     follow_from_others = {"do_eval", "greater_is_better"}
     assert other_defaults - follow_from_others == {*STOCK_DEFAULTS, "metric_for_best_model"}
     listed = {*STOCK_DEFAULTS, "metric_for_best_model", *REFUSED_FIELDS, "push_to_hub", "bf16", "fp16"}
-    listed |= {"fsdp", "deepspeed", "parallelism_config"}
+    listed |= {"fsdp", "deepspeed", "parallelism_config", "channels_last", "predict", "gradient_accumulation_steps"}
     assert {name for name in listed if f"`{name}`" not in table} == set()
