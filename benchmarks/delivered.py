@@ -46,7 +46,8 @@ def split(given: Dataset, source: Source, seed: int, budget: Budget) -> dict[str
     """The numbers of the rows in each of the splits for a head on frozen features, with one share of all classes."""
     options: dict[str, Any] = {"subject_column": source.subject_column and "subject", "group_columns": ["row"]}
     rows = DataOptions(given, labels=given.features["label"].names, split_seed=seed, **options).read()
-    splits = rows.draw_splits(plan_split(rows, budget, worth=FOR_A_HEAD, falls=False).calibration_size)
+    plan = plan_split(rows, budget, training_rows_weight=FOR_A_HEAD, equal_shares=True, most_held_out=0.7)
+    splits = rows.draw_splits(plan.calibration_size)
     return {name: np.array(read_column(part, "row"), dtype=int) for name, part in splits.items()}
 
 

@@ -18,8 +18,12 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 LABELS = np.arange(300) % 3
 SCORES = LABELS[:, None] + np.random.default_rng(0).normal(size=(300, 2))
+# `evaluate` imports transformers and torch if it may, which takes seconds. The metric needs neither.
 LOAD = """
+import sys
+sys.modules["transformers"] = None
 import evaluate
+del sys.modules["transformers"]
 print(evaluate.load("tpr_at_fpr").compute(predictions=[1, 3, 2, 4], references=[0, 0, 1, 1])["tpr_at_fpr"])
 """
 
@@ -32,7 +36,7 @@ def metric(tmp_path, monkeypatch):
 
 
 def load_in_new_process(folder, **environment):
-    environment = os.environ | {"HF_EVALUATE_OFFLINE": "1"} | environment
+    environment = os.environ | {"HF_EVALUATE_OFFLINE": "1", "USE_TORCH": "0"} | environment
     result = subprocess.run([sys.executable, "-c", LOAD], cwd=folder, env=environment, capture_output=True, text=True)
     return result.stdout or result.stderr
 

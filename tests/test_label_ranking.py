@@ -43,6 +43,7 @@ def scripted_ranker(kind, second_wins):
     return OneVsOneRanker(kind(second_wins)).fit([[0], [1], [2]], ["a", "b", "c"])
 
 
+@pytest.mark.slow
 def test_passes_scikit_learn_checks():
     check_estimator(OneVsOneRanker(LogisticRegression()), on_skip=None)
 
@@ -144,6 +145,7 @@ def test_bad_rankings_are_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_recipe_compares_both_rankers(tmp_path):
     runpy.run_path(str(RECIPE))["main"](["--dataset", "wine", "--output_dir", str(tmp_path)])
     results = json.loads((tmp_path / "results.json").read_text())

@@ -24,6 +24,7 @@ def fit_linear(distribution, **settings):
     return scorer.score(x, labels), (labels, scorer.decision_function(x), groups)
 
 
+@pytest.mark.slow
 def test_square_without_a_constraint_finds_the_unfair_optimum():
     auc, rows = fit_linear(square, constraint=None)
     assert auc == pytest.approx(0.788, abs=0.005)
@@ -31,17 +32,20 @@ def test_square_without_a_constraint_finds_the_unfair_optimum():
 
 
 @pytest.mark.parametrize("validation_fraction", [0, 0.4])
+@pytest.mark.slow
 def test_square(validation_fraction):
     auc, rows = fit_linear(square, constraint="intra_group", weight=1, validation_fraction=validation_fraction)
     assert auc > 0.71 and abs(auc_gap(*rows, "intra_group")) < 0.07
 
 
 @pytest.mark.parametrize("validation_fraction", [0, 0.4])
+@pytest.mark.slow
 def test_disc(validation_fraction):
     auc, rows = fit_linear(disc, fprs=[0.75], tprs=[], weight=1, validation_fraction=validation_fraction)
     assert auc > 0.73 and abs(roc_gap(*rows, 0.75)) < 0.06
 
 
+@pytest.mark.slow
 def test_three_groups_each_match_the_rest():
     def shifted_groups(size, seed):
         rng = np.random.default_rng(seed)
@@ -54,6 +58,7 @@ def test_three_groups_each_match_the_rest():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.slow
 def test_scikit_learn_conventions():
     scorer = FairScorer(constraint=None, hidden_layers=0, max_iter=20, batch_size=32, learning_rate=0.3)
     check_estimator(scorer, expected_failed_checks={"check_classifiers_classes": "Its names show no order."})

@@ -70,6 +70,7 @@ def test_missing_and_wrong_files_are_named(data_dir):
         ("adult", "roc", ("test_gap_n", "test_gap_p")),
     ],
 )
+@pytest.mark.slow
 def test_the_recipe_writes_plots_and_the_largest_constrained_gap(data_dir, monkeypatch, dataset, constraint, prefix):
     monkeypatch.setattr(experiment, "FairScorer", partial(FairScorer, max_iter=200))
     folder = data_dir / "out"

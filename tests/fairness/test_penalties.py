@@ -119,6 +119,7 @@ def test_no_value_is_read_back_from_the_device(kind):
     assert warmed(kind).to("meta")(*(column.to("meta") for column in batch(0))).shape == ()
 
 
+@pytest.mark.slow
 def test_small_batches_close_the_gap_at_a_low_fpr():
     penalty = build_penalty("roc", num_classes=2, num_groups=2, fpr=0.03, weight=4)
     weights = torch.tensor([1.0, 0.0, 0.0], requires_grad=True)

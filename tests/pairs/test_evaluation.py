@@ -101,6 +101,7 @@ def test_tuples_weight_pairs_of_identities_equally():
     assert evaluate_pairs(X, y, num_negatives=100_000).auc == pytest.approx(roc_auc_score(same, scores), abs=0.003)
 
 
+@pytest.mark.slow
 def test_interval_equals_a_bootstrap_that_copies_identities():
     X, y = people([2, 3, 4, 5, 6, 1] * 2)
     cosines = cosine_similarity(X)
@@ -124,12 +125,14 @@ def test_thinning_the_negatives_keeps_the_interval(monkeypatch):
 
 
 @pytest.mark.parametrize("sampling", [{}, {"num_negatives": 600}])
+@pytest.mark.slow
 def test_interval_covers_the_population_value(sampling):
     truth = evaluate_pairs(*people([4] * 3000), 0.05, num_negatives=300_000, num_resamples=0).tpr
     runs = [evaluate_pairs(*people([4] * 30, seed), 0.05, num_resamples=100, **sampling) for seed in range(100)]
     assert np.mean([run.interval.low <= truth <= run.interval.high for run in runs]) >= 0.9
 
 
+@pytest.mark.slow
 def test_threshold_keeps_its_rate_although_pairs_are_dependent():
     # x + z is dominated by each identity's own value: the worst case for treating all pairs as independent.
     rng = np.random.default_rng(0)

@@ -70,6 +70,7 @@ def test_tree_splitter_unites_leaves_that_are_apart():
     assert auc(TreeRank(max_depth=1, splitter_depth=2).fit_pairs(*pairs), *pairs) == 1
 
 
+@pytest.mark.slow
 def test_cross_validation_prunes_noise():
     rng = np.random.default_rng(0)
     first, second = rng.random((2, 6000, 3))
@@ -80,6 +81,7 @@ def test_cross_validation_prunes_noise():
     assert auc(pruned, *test) > 0.78
 
 
+@pytest.mark.slow
 def test_bagging_beats_one_tree_and_is_symmetric_and_repeatable(wine):
     train, test, y_train, y_test = wine
     options = {"n_estimators": 10, "max_features": "sqrt", "max_pairs": 1000, "max_depth": 4, "random_state": 0}
