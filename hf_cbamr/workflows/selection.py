@@ -11,6 +11,7 @@ from ..artifacts.writing import writing_to
 from ..data.label_sheet import SHEET_FILE
 from ..data.options import DataOptions
 from ..data.readers.sources import is_table
+from ..evidence.migrations import with_recovered_choices
 from ..evidence.results import Printed, Results
 from ..fitting.unused import warn_of_unused
 from ..metrics.calibration import asked_budget
@@ -139,7 +140,9 @@ def select(
             return _ask_for_training_rows(loaded, rows, data, folder, rows_are_new, batch_size)
 
     _refuse_what_cannot_be_kept(loaded, fnr, certify_each)
-    old_calibration = loaded.calibration if loaded else None
+    old_calibration = None
+    if loaded:
+        old_calibration = with_recovered_choices(loaded.results, keeps_rates=False, keeps_cuts=not cuts)
     with writing_to(folder):
         if has_scores:
             data = data if loaded else replace(data, dataset=ranker)

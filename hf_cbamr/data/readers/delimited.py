@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 
 from ...modalities.texts import fold
+from ..files import is_image
 from ..labels import column_key, parse_number
 from ..rows import some_of
 from .text import MAX_LINE_CHARACTERS
@@ -101,8 +102,11 @@ def without_repeats(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     repeats = [line for line, *cells in alike.itertuples() if list(map(column_key, cells)) == keys]
     if not repeats:
         return frame
+    others = frame.drop(index=repeats)
+    if _is_lone_column_of_text(others):  # One word proves no repeat, since it may be an input.
+        return frame
     warnings.warn(f"{name}, line {some_of(repeats)}: left out a repeat of the header.", stacklevel=4)
-    return frame.drop(index=repeats)
+    return others
 
 
 def without_totals(last: pd.DataFrame, name: str, read_all: Callable[[], Iterable[pd.DataFrame]]) -> pd.DataFrame:
@@ -124,6 +128,14 @@ def without_totals(last: pd.DataFrame, name: str, read_all: Callable[[], Iterabl
 def count_known(cells: Iterable[str], expected: Collection[str]) -> int:
     """How many of the `expected` column names are among the cells."""
     return len(set(map(column_key, cells)) & set(map(column_key, expected)))
+
+
+def _is_lone_column_of_text(frame: pd.DataFrame) -> bool:
+    if frame.shape[1] > 1:
+        return False
+    cells = frame.iloc[:_SAMPLE_LINES, 0]
+    numbers_and_images = sum(parse_number(cell) is not None or is_image(cell) for cell in cells)
+    return numbers_and_images <= len(cells) / 2
 
 
 def _fit_to_header(cells: tuple[str, ...], header: tuple[str, ...], place: str) -> tuple[str, ...]:
