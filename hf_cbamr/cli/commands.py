@@ -104,11 +104,13 @@ def push(argv: list[str]) -> None:
     from ..evaluate_module import NAME, space_files
 
     arguments = _parse_push(argv)
+    url: str | None
     if arguments.metric:
         url = push_space(space_files(), f"{NAME}.py", arguments.metric, private=arguments.private)
     else:
         url = workflows.push(arguments.folder, arguments.repo_id, private=arguments.private)
-    print(f"Pushed to {url}")
+    if url:
+        print(f"Pushed to {url}")
 
 
 def _parse_push(argv: list[str]) -> argparse.Namespace:

@@ -51,6 +51,7 @@ def table(seed, shift=0):
     return pd.DataFrame({"id": range(1500), "label": labels, "old": labels + noise, "new": 2 * labels + noise + shift})
 
 
+@pytest.mark.slow
 def test_the_gate_exits_with_3_unless_the_ranker_is_better(tmp_path, monkeypatch, capsys):
     quick_reports(monkeypatch)
     monkeypatch.chdir(tmp_path)

@@ -45,6 +45,7 @@ def test_the_comparison_keeps_its_level_and_has_power():
     assert all(is_alarm(0.7) for _ in range(20))
 
 
+@pytest.mark.slow
 def test_no_row_counts_twice(watched, tmp_path):
     first, second = (workflows.monitor(*watched, output_dir=tmp_path) for _ in range(2))
     assert (first["rows"], first["audited"], first["alarms"]) == (150, 150, [])
@@ -52,6 +53,7 @@ def test_no_row_counts_twice(watched, tmp_path):
     assert len(json.loads((tmp_path / "monitor.json").read_text())["history"]) == 2
 
 
+@pytest.mark.slow
 def test_blurred_inputs_raise_the_alarm(watched, tmp_path, capsys):
     (tmp_path / "blurred").mkdir()
     for index, path in enumerate(watched[1].glob("*/*")):
@@ -61,6 +63,7 @@ def test_blurred_inputs_raise_the_alarm(watched, tmp_path, capsys):
     assert stop.value.code == 3 and "sharpness" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_labels_that_come_later_show_a_broken_budget(watched, tmp_path):
     predictions = Ranker.from_pretrained(watched[0]).predict(watched[1])
     rows = pd.DataFrame({"image": [one["id"] for one in predictions], "label": ""})
@@ -72,6 +75,7 @@ def test_labels_that_come_later_show_a_broken_budget(watched, tmp_path):
     assert "over its budget of 10%" in run["alarms"][0]
 
 
+@pytest.mark.slow
 def test_predict_marks_what_is_unlike_the_calibration_rows(watched):
     ranker, noise = Ranker.from_pretrained(watched[0]), np.random.default_rng(0).integers(256, size=(32, 32, 3))
     odd = ranker.predict([Image.new("RGB", (32, 32)), Image.fromarray(noise.astype(np.uint8))])

@@ -39,6 +39,7 @@ def flagged(ranker, rows):
     return int((rows["score"] > ranker.calibration.thresholds[0]).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
 def test_a_line_that_is_cut_anywhere_costs_only_itself(name, rankers, tmp_path):
     ranker = rankers["row"]

@@ -80,6 +80,7 @@ def test_precise_scores_without_ids_are_known_in_a_window_that_moves(rankers, tm
     assert [run["rows"] for run in runs] == [60, 30]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["table", "log"])
 def test_a_fixed_fleet_is_tested_again(source, rankers, tmp_path):
     def week(number, shift):

@@ -75,6 +75,7 @@ def partly_labelled(rows, rng):
     return rows.assign(label=np.where(rng.random(len(rows)) < 0.8, rows["label"].astype(str), ""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
 def test_rankers_of_scores(seed, kind, tmp_path, monkeypatch):
     quick_reports(monkeypatch)

@@ -34,6 +34,7 @@ def test_inputs_whose_statistics_never_vary_are_not_unusual():
     assert not Reference.of(statistics, statistics).is_unusual(statistics).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_older_reference", [False, True])
 def test_flags_that_triple_are_seen_within_days_though_the_histogram_stays(has_older_reference, tmp_path):
     ranker = score_ranker(tmp_path / "ranker", visits(0, 4000, prevalence=0.01), fpr=0.01)
@@ -73,6 +74,7 @@ def test_one_unreadable_input_does_not_come_back_as_an_alarm(tmp_path):
     assert [workflows.monitor(ranker, rows, output_dir=tmp_path / "watch")["alarms"] for _ in range(2)] == [[], []]
 
 
+@pytest.mark.slow
 def test_rates_within_groups_that_subjects_span_are_not_summed(tmp_path):
     def views(seed):
         rows = visits(seed, 800, 4, prevalence=0.1)
