@@ -1,11 +1,13 @@
 """No command loses a file: not a user's, and not its own last result."""
 
+import itertools
 import os
 import shutil
 import signal
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from support.rankers import read_csv
@@ -22,15 +24,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    with pytest.MonkeyPatch.context() as patch:
-        quick_reports(patch)
-        train(write_blocks(folder / "photos", (20, 20)), folder / "run", save_strategy="no")
+    train(write_blocks(folder / "photos", (20, 20)), folder / "run", save_strategy="no")
     return folder
 
 
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    quick_reports(monkeypatch)
+@pytest.fixture(scope="module", autouse=True)
+def quick():
+    with pytest.MonkeyPatch.context() as patch:
+        quick_reports(patch)
+        yield
 
 
 def verifier(home):
@@ -80,64 +82,95 @@ def files_in(folder):
 
 
 @contextmanager
-def failing_step(folder, number, fail):
-    """Call `fail` in place of the `number`-th write, rename or removal under `folder`. Yields whether it came to it."""
-    steps, real_open = [], open
+def before_each_step(folder, action):
+    """Call `action` before each write, rename or removal under `folder`."""
 
-    def counted(real, is_step=lambda *_, **__: True):
+    def watched(real, is_step=lambda *_, **__: True):
         def wrapper(path, *others, **options):
             if str(path).startswith(str(folder)) and not str(path).endswith(".lock") and is_step(*others, **options):
-                steps.append(path)
-                if len(steps) == number:
-                    fail()
+                action()
             return real(path, *others, **options)
 
         return wrapper
 
+    watched_open = watched(open, lambda mode="r", *_, **__: set(mode) & set("wxa"))
     with pytest.MonkeyPatch.context() as patch:
         for name in ("replace", "rename", "unlink"):
-            patch.setattr(os, name, counted(getattr(os, name)))
+            patch.setattr(os, name, watched(getattr(os, name)))
         for name in ("io.open", "builtins.open"):
-            patch.setattr(name, counted(real_open, lambda mode="r", *_, **__: set(mode) & set("wxa")))
-        yield lambda: len(steps) >= number
+            patch.setattr(name, watched_open)
+        yield
 
 
-def full_disk():
-    raise OSError(28, "No space left on device")
+def full_disk_at(step):
+    steps = itertools.count(1)
+
+    def action():
+        if next(steps) == step:
+            raise OSError(28, "No space left on device")
+
+    return action
 
 
-@pytest.mark.parametrize("how", ["error", "kill"])
-@pytest.mark.parametrize("command", COMMANDS)
-def test_after_a_failure_at_any_step_the_old_or_the_new_result_is_whole(command, how, home, tmp_path):
-    COMMANDS[command](home, tmp_path / "old", 0)
+class Replacement(NamedTuple):
+    """A command's result before and after it ran again, and what a kill at each step of that would have left."""
+
+    command: str
+    old: Path
+    new: Path
+    killed: list[Path]
+
+
+@pytest.fixture(scope="module", params=COMMANDS)
+def replacement(request, home, tmp_path_factory):
+    command = request.param
+    folder = tmp_path_factory.mktemp(command)
+    killed = []
+
+    def copy_as_killed():
+        """A killed process leaves what has reached the disk, and does nothing more."""
+        killed.append(shutil.copytree(folder / "new", folder / f"killed-{len(killed)}"))
+
+    COMMANDS[command](home, folder / "old", 0)
     if command == "train":
-        (tmp_path / "old/timed").touch()
-    COMMANDS[command](home, shutil.copytree(tmp_path / "old", tmp_path / "new"), 1)
-    old, new, outcomes = files_in(tmp_path / "old"), files_in(tmp_path / "new"), set()
-    assert old != new
-    # A run ends with the same writer as `calibrate`, whose every step is tried.
-    for step in range(1 + (how == "kill"), 200, 3) if command == "train" else range(1, 200):
-        out = shutil.copytree(tmp_path / "old", tmp_path / f"step-{step}")
-        if how == "error":
-            with failing_step(out, step, full_disk) as was_reached, suppress(OSError):
-                COMMANDS[command](home, out, 1)
-            has_failed = was_reached()
-        elif child := os.fork():
-            has_failed = os.waitpid(child, 0)[1] == signal.SIGKILL
-        else:
-            try:
-                with failing_step(out, step, lambda: os.kill(os.getpid(), signal.SIGKILL)):
-                    COMMANDS[command](home, out, 1)
-            finally:
-                os._exit(0)
-        if "ranker.json" in old and not (out / "verifier.json").exists():
-            assert Ranker.from_pretrained(out).calibration.certified.all()  # a reader recovers it too
-        with writing_to(out):
-            assert files_in(out) in (old, new) and not list(out.glob(".staging-*"))
-        outcomes.add(files_in(out) == new)
-        if not has_failed:
-            break
+        (folder / "old/timed").touch()
+    shutil.copytree(folder / "old", folder / "new")
+    with before_each_step(folder / "new", copy_as_killed):
+        COMMANDS[command](home, folder / "new", 1)
+    assert files_in(folder / "old") != files_in(folder / "new")
+    yield Replacement(command, folder / "old", folder / "new", killed)
+    shutil.rmtree(folder)
+
+
+def assert_old_or_new(folders, replacement):
+    """Each folder holds one of the two results, whole, and both occur."""
+    old = files_in(replacement.old)
+    new = files_in(replacement.new)
+    outcomes = set()
+    for folder in folders:
+        if "ranker.json" in old and not (folder / "verifier.json").exists():
+            assert Ranker.from_pretrained(folder).calibration.certified.all()  # a reader recovers it too
+        with writing_to(folder):
+            is_whole = files_in(folder) in (old, new)
+            assert is_whole and not list(folder.glob(".staging-*")), folder.name
+        outcomes.add(files_in(folder) == new)
     assert outcomes == {False, True}
+
+
+def test_after_a_kill_at_any_step_the_old_or_the_new_result_is_whole(replacement):
+    assert_old_or_new([*replacement.killed, replacement.new], replacement)
+
+
+def test_after_an_error_at_any_step_the_old_or_the_new_result_is_whole(replacement, home, tmp_path):
+    # A run ends with the same writer as `calibrate`, whose every step is tried.
+    stride = 3 if replacement.command == "train" else 1
+    folders = []
+    for step in range(1, len(replacement.killed) + 1, stride):
+        folder = shutil.copytree(replacement.old, tmp_path / f"step-{step}")
+        with before_each_step(folder, full_disk_at(step)), suppress(OSError):
+            COMMANDS[replacement.command](home, folder, 1)
+        folders.append(folder)
+    assert_old_or_new([*folders, replacement.new], replacement)
 
 
 @pytest.mark.parametrize("limit", [2_000, 100_000, 2_200_000])

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -56,8 +57,31 @@ class Entry:
     score: float
 
 
-def score_of(ranker):
-    return ranker.score(PROBE).item()
+class Reading(NamedTuple):
+    """What a user finds who opens a folder."""
+
+    is_certified: bool
+    is_checked: bool
+    negatives: int
+    score: float
+
+
+_READINGS = {}
+
+
+def read(folder):
+    """A step changes one folder at most, so files that were opened before are not opened again."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    content = hash(frozenset((path.relative_to(folder), path.read_bytes()) for path in files))
+    if content not in _READINGS:
+        ranker = Ranker.from_pretrained(folder)
+        _READINGS[content] = Reading(
+            is_certified=is_certified(ranker.calibration),
+            is_checked="could not be checked" not in repr(ranker),
+            negatives=ranker.calibration.negatives[0],
+            score=ranker.score(PROBE).item(),
+        )
+    return _READINGS[content]
 
 
 def negatives_among(pictures):
@@ -100,15 +124,15 @@ class Folders(RuleBasedStateMachine):
         self.ledger = {}
 
     def note(self, name, learnt, recorded, source):
-        ranker = Ranker.from_pretrained(self.root / name)
-        assert is_certified(ranker.calibration)
+        reading = read(self.root / name)
+        assert reading.is_certified
         self.ledger[name] = Entry(
             learnt=frozenset(learnt),
             recorded=frozenset(recorded),
             record=self.record_in(name),
             calibrated_on=source[0],
-            negatives=ranker.calibration.negatives[0],
-            score=score_of(ranker),
+            negatives=reading.negatives,
+            score=reading.score,
         )
 
     def record_in(self, name):
@@ -203,13 +227,13 @@ class Folders(RuleBasedStateMachine):
     @invariant()
     def whatever_says_certified_is(self):
         for name, entry in self.ledger.items():
-            ranker = Ranker.from_pretrained(self.root / name)
-            if not is_certified(ranker.calibration):
+            reading = read(self.root / name)
+            if not reading.is_certified:
                 continue
-            assert np.isclose(score_of(ranker), entry.score, atol=1e-6)
-            if "could not be checked" not in repr(ranker):
+            assert np.isclose(reading.score, entry.score, atol=1e-6)
+            if reading.is_checked:
                 learnt = [picture for picture in negatives_among(entry.learnt) if picture[0] == entry.calibrated_on]
-                assert ranker.calibration.negatives[0] == entry.negatives <= PER_CLASS - len(learnt)
+                assert reading.negatives == entry.negatives <= PER_CLASS - len(learnt)
                 self.counts["certificates"] += 1
 
 
