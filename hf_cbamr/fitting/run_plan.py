@@ -1,5 +1,6 @@
 """Plan the splits of a run from its options, and say what becomes of each."""
 
+from dataclasses import replace
 from typing import Any
 
 from datasets import DatasetDict
@@ -49,12 +50,13 @@ def uses_of_splits(plan: SplitPlan, spec: FitSpec) -> dict[str, int]:
     return uses
 
 
-def budget_of_run(spec: FitSpec, splits: DatasetDict, labels: list[str]) -> Budget:
+def budget_of_run(spec: FitSpec, splits: DatasetDict, rows: LabelledRows) -> Budget:
     """Without rows to certify on, the thresholds are empirical and the budget has no confidence."""
     recipe = spec.recipe
     is_empirical = recipe.calibration_size == 0 and "calibration" not in splits and not recipe.cross_fit
     confidence = None if is_empirical else recipe.confidence
-    return budget_for(spec.args, labels, confidence, recipe.rate_per, allow_uncertified=recipe.allow_uncertified)
+    budget = budget_for(spec.args, rows.names, confidence, recipe.rate_per, allow_uncertified=recipe.allow_uncertified)
+    return replace(budget, reverse=rows.reverse)
 
 
 def _plan_of_given_size(calibration_size: float, selects: bool | None, is_auto: bool) -> SplitPlan:

@@ -119,7 +119,7 @@ def _plan(dataset: Any, preset: str | None, given: dict[str, Any]) -> _Job:
         spec = spec.replace(load_best_model_at_end=False)
     refuse_idle_weights(spec)
     warn_of_unused(given, unused_in_training(spec, rows.listing.modality, options.preset == "auto"))
-    budget = budget_of_run(spec, splits, rows.names)
+    budget = budget_of_run(spec, splits, rows)
     check_prevalence(recipe.prevalence, ~np.isnan(per_cut(budget.fpr, len(rows.names) - 1)))
     return _Job(
         options=options,
