@@ -27,7 +27,7 @@ def digest_of_file(path: Path) -> str:
         return xxhash.xxh3_128_hexdigest(content.replace(b"\r\n", b"\n"))
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type, return-value]
+        hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
 
 
