@@ -122,9 +122,11 @@ def _share(subjects: np.ndarray, weights: np.ndarray, is_hit: np.ndarray, among:
 
 def _predictive_values(recall: Interval, specificity: Interval, prevalence: float) -> tuple[Interval, Interval]:
     """PPV and NPV by Bayes' rule. Both rise with either rate, so the rates' bounds give theirs."""
-    found, cleared = prevalence * np.array(recall), (1 - prevalence) * np.array(specificity)
+    true_positives = prevalence * np.array(recall)
+    true_negatives = (1 - prevalence) * np.array(specificity)
     with np.errstate(invalid="ignore"):
-        ppv, npv = found / (found + 1 - prevalence - cleared), cleared / (cleared + prevalence - found)
+        ppv = true_positives / (true_positives + 1 - prevalence - true_negatives)
+        npv = true_negatives / (true_negatives + prevalence - true_positives)
     return Interval(*ppv.tolist()), Interval(*npv.tolist())
 
 

@@ -30,24 +30,31 @@ def measure(
     baseline: ScoredRows | None = None,
     num_resamples: int = NUM_RESAMPLES,
     reverse: bool = False,
+    shared_rows: int = 0,
+    calibration_rows: ScoredRows | None = None,
     **delivery_options: Any,
 ) -> Results:
     """Without a calibration, rates are taken at the rows' own empirical thresholds for the first of `fprs`.
 
-    `baseline` holds another model's scores for the same rows in the same order. The other options are those of
-    `measure_delivery`.
+    `baseline` holds another model's scores for the same rows in the same order. The options after `reverse` are those
+    of `measure_delivery`.
     """
     used = calibration or calibrate(
-        rows.labels, rows.cut_scores, fprs[0], None, num_classes=len(rows.label_names), grading="chained"
+        rows.labels, rows.cut_scores, fprs[0], confidence=None, num_classes=len(rows.label_names), grading="chained"
     )
     ranking = _ranking(rows, baseline, sorted({*fprs, *distinct_rates(used.fpr)}), num_resamples)
-    held_out = rows_to_deliver_on(
-        rows, delivery_options.get("shared_rows", 0), delivery_options.get("calibration_rows")
-    )
-    delivery = measure_delivery(held_out, calibration, reverse=reverse, **delivery_options) if calibration else None
-    return Results(
-        rows.label_names, calibration, ranking, _outcome(rows, used, fprs[0]), delivery=delivery, reverse=reverse
-    )
+    delivery = None
+    if calibration is not None:
+        delivery = measure_delivery(
+            rows_to_deliver_on(rows, shared_rows, calibration_rows),
+            calibration,
+            reverse=reverse,
+            shared_rows=shared_rows,
+            calibration_rows=calibration_rows,
+            **delivery_options,
+        )
+    outcome = _outcome(rows, used, fprs[0])
+    return Results(rows.label_names, calibration, ranking, outcome, delivery=delivery, reverse=reverse)
 
 
 def rows_to_deliver_on(test: ScoredRows, shared_rows: int, calibration_rows: ScoredRows | None) -> ScoredRows:
@@ -56,7 +63,9 @@ def rows_to_deliver_on(test: ScoredRows, shared_rows: int, calibration_rows: Sco
 
 
 def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], num_resamples: int) -> Ranking:
-    scores = {"test": rows.cut_scores} | ({"baseline": baseline.cut_scores} if baseline else {})
+    scores = {"test": rows.cut_scores}
+    if baseline:
+        scores["baseline"] = baseline.cut_scores
     size = len(rows.label_names)
     resamples = resample_tpr(
         rows.labels, list(scores.values()), fprs, subjects=rows.subjects, num_resamples=num_resamples, num_classes=size
@@ -80,17 +89,21 @@ def _ranking(rows: ScoredRows, baseline: ScoredRows | None, fprs: list[float], n
 
 
 def _outcome(rows: ScoredRows, calibration: Calibration, usual_fpr: float) -> Outcome:
-    flags, fpr = calibration.flags(rows.cut_scores), min(distinct_rates(calibration.fpr), default=usual_fpr)
-    counting: dict[str, Any] = {"subjects": rows.subjects, "repeats": rows.repeats, "rate_per": calibration.rate_per}
-    rates = {
-        column: rates_of_flags(rows.labels, flags, values, **counting)
-        for column, values in [(None, [None] * len(rows.labels)), *rows.groups.items()]
-    }
+    flags = calibration.flags(rows.cut_scores)
+    fpr = min(distinct_rates(calibration.fpr), default=usual_fpr)
+    groupings: dict[str | None, list[str | None]] = {None: [None] * len(rows.labels)}
+    groupings.update(rows.groups.items())
+    rates = {}
+    for name, groups in groupings.items():
+        rates[name] = rates_of_flags(
+            rows.labels, flags, groups, subjects=rows.subjects, repeats=rows.repeats, rate_per=calibration.rate_per
+        )
     fairness = {}
     for column, values in rows.groups.items():
         summary = fairness_summary(rows.labels, rows.cut_scores, values, fpr=fpr, num_classes=len(rows.label_names))
         fairness[column] = to_json(summary) | {"subjects": _subjects_per_group(rows, values)}
-    tpr = mean_over_cuts(np.array([rate.tpr.estimate for rate in rates[None]]), ~np.isnan(rates_of(calibration)))
+    tprs = np.array([rate.tpr.estimate for rate in rates[None]])
+    tpr = mean_over_cuts(tprs, ~np.isnan(rates_of(calibration)))
     return Outcome(fpr, calibration.thresholds, float(tpr), rates, fairness)
 
 

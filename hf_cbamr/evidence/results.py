@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,14 +71,19 @@ class Ranking:
         stored |= {"test_subjects": self.subjects, "test_class_rows": self.class_rows}
         stored |= {f"{model}_auc": auc for model, auc in self.aucs.items()}
         for (model, fpr, cut), interval in self.tprs.items():
-            stored |= with_bounds(f"{model}_{tpr_key(fpr)}" + ("" if cut is None else f"_cut_{cut}"), interval)
+            suffix = "" if cut is None else f"_cut_{cut}"
+            stored |= with_bounds(f"{model}_{tpr_key(fpr)}{suffix}", interval)
         return stored
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Ranking":
         aucs = {model: _number(stored[f"{model}_auc"]) for model in ("test", "baseline") if f"{model}_auc" in stored}
-        keys = filter(None, map(_TPR_KEY.fullmatch, stored))
-        tprs = {(k[1], float(k[2]), int(k[3]) if k[3] else None): _interval(stored, k[0]) for k in keys}
+        tprs = {}
+        for key in stored:
+            match = _TPR_KEY.fullmatch(key)
+            if match:
+                model, fpr, cut = match.groups()
+                tprs[model, float(fpr), None if cut is None else int(cut)] = _interval(stored, key)
         return cls(
             stored["fprs"], stored["num_resamples"], stored["test_class_rows"], stored["test_subjects"], aucs, tprs
         )
@@ -96,7 +101,7 @@ class Outcome:
 
     def to_dict(self) -> dict[str, Any]:
         rates = [
-            {"column": column, **vars(rate), **with_bounds("fpr", rate.fpr), **with_bounds("tpr", rate.tpr)}
+            {"column": column, **asdict(rate), **with_bounds("fpr", rate.fpr), **with_bounds("tpr", rate.tpr)}
             for column, rates in self.rates.items()
             for rate in rates
         ]
@@ -163,12 +168,12 @@ class Delivery:
 
     def to_dict(self) -> dict[str, Any]:
         """An optional field is left out while it is empty, so that earlier results are saved as they were."""
-        own = ((one, getattr(self, one.name)) for one in fields(self))
-        return {one.name: value for one, value in own if value or one.default_factory is MISSING}
+        optional = {one.name for one in fields(self) if one.default_factory is not MISSING}
+        return {name: value for name, value in asdict(self).items() if value or name not in optional}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Delivery":
-        return cls(**{**stored, "recall": [Interval(*map(_number, bounds)) for bounds in stored["recall"]]})
+        return cls(**{**stored, "recall": [as_interval(bounds) for bounds in stored["recall"]]})
 
 
 @dataclass(frozen=True)
@@ -221,13 +226,32 @@ class Gate:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Gate":
         names = ("recall", "false_alarms", "cleared")
-        per_cut = {name: [Interval(*map(_number, one)) for one in stored.get(name, ())] for name in names}
-        return cls(**{**stored, **per_cut, "mean_recall": Interval(*map(_number, stored["mean_recall"]))})
+        per_cut = {name: [as_interval(one) for one in stored.get(name, ())] for name in names}
+        return cls(**{**stored, **per_cut, "mean_recall": as_interval(stored["mean_recall"])})
 
 
 @dataclass(frozen=True, repr=False)
 class Results(Printed):
-    """Every figure of a card or report. `str` gives the terminal's text, `to_dict` the content of results.json."""
+    """Every figure of a card or report. `str` gives the terminal's text, and a notebook shows the report's summary.
+
+    Attributes:
+        labels: The classes, lowest first; with `reverse`, highest first.
+        calibration: The thresholds that were measured, if any.
+        ranking: How well the scores order the rows, whatever the thresholds.
+        outcome: The rates at the thresholds, also by group.
+        run: How the model was made.
+        recalibrated_on: The data that set the thresholds, if `calibrate` did so.
+        extra: Further keys of results.json.
+        delivery: What the grades and actions do.
+        top_labels: What `select` has found.
+        gate: The comparison with a baseline.
+        ranker: The `Ranker` that was measured, if there is one.
+
+    Example:
+        >>> results = workflows.evaluate("my-ranker", "photos")  # doctest: +SKIP
+        >>> results.to_frame()["recall"]  # doctest: +SKIP
+        >>> results.plot().savefig("recall.png")  # doctest: +SKIP
+    """
 
     labels: Sequence[str]
     calibration: Calibration | None
@@ -242,7 +266,7 @@ class Results(Printed):
     reverse: bool = False  # Stored in ranker.json.
     decide_per: str = "row"  # Likewise.
     footer: str = ""  # Where the files went; for the terminal only.
-    ranker: Any = field(default=None, compare=False, repr=False)  # The `Ranker` that was measured, if there is one.
+    ranker: Any = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         from ..report.tables import format_results
@@ -255,44 +279,66 @@ class Results(Printed):
         return render_summary(self)
 
     def to_frame(self) -> "DataFrame":
-        """A row for each cut in use, named by the lowest class that it flags, with what is known of it."""
+        """The figures as a table.
+
+        Returns:
+            A row for each cut in use, named by the lowest class that it flags, with what is known of it.
+        """
         from ..report.frame import results_frame
 
         return results_frame(self)
 
     def plot(self) -> "Figure":
-        """The recall of each grade with its interval; without thresholds, the TPR at each rate."""
+        """The main figures as a chart.
+
+        Returns:
+            The recall of each grade with its interval; without thresholds, the TPR at each rate.
+        """
         from ..report.plots import plot_results
 
         return plot_results(self)
 
     def with_calibration(self, calibration: Calibration | None) -> "Results":
         """These results for other thresholds, less whatever was measured at the old ones."""
-        if (self.calibration and self.calibration.to_dict()) == (calibration and calibration.to_dict()):
+        if _as_stored(self.calibration) == _as_stored(calibration):
             return self
         return replace(
             self, calibration=calibration, outcome=None, delivery=None, top_labels=None, gate=None, recalibrated_on=None
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures as they are stored.
+
+        Returns:
+            The content of results.json, which docs/formats.md describes.
+        """
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "labels": self.labels}
-        stored["calibration"] = self.calibration and self.calibration.to_dict()
-        stored |= (self.ranking.to_dict() if self.ranking else {}) | (self.outcome.to_dict() if self.outcome else {})
-        optional: dict[str, Any] = {"run": self.run and asdict(self.run), "recalibrated_on": self.recalibrated_on}
-        optional["top_labels"] = self.top_labels and asdict(self.top_labels)
-        optional["gate"] = self.gate and vars(self.gate)
-        optional["delivered"] = self.delivery and self.delivery.to_dict()
-        return to_json(stored | {key: value for key, value in optional.items() if value} | dict(self.extra))
+        stored["calibration"] = _as_stored(self.calibration)
+        if self.ranking:
+            stored |= self.ranking.to_dict()
+        if self.outcome:
+            stored |= self.outcome.to_dict()
+        if self.run:
+            stored["run"] = asdict(self.run)
+        if self.recalibrated_on:
+            stored["recalibrated_on"] = self.recalibrated_on
+        if self.top_labels:
+            stored["top_labels"] = asdict(self.top_labels)
+        if self.gate:
+            stored["gate"] = asdict(self.gate)
+        if self.delivery:
+            stored["delivered"] = self.delivery.to_dict()
+        return to_json(stored | dict(self.extra))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Results":
         results = cls(
-            stored["labels"],
-            Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None,
-            Ranking.from_dict(stored) if "test_auc" in stored else None,
-            Outcome.from_dict(stored) if "rates" in stored else None,
-            RunInfo(**stored["run"]) if "run" in stored else None,
-            stored.get("recalibrated_on"),
+            labels=stored["labels"],
+            calibration=Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None,
+            ranking=Ranking.from_dict(stored) if "test_auc" in stored else None,
+            outcome=Outcome.from_dict(stored) if "rates" in stored else None,
+            run=RunInfo(**stored["run"]) if "run" in stored else None,
+            recalibrated_on=stored.get("recalibrated_on"),
             delivery=Delivery.from_dict(stored["delivered"]) if "delivered" in stored else None,
             gate=Gate.from_dict(stored["gate"]) if "gate" in stored else None,
             top_labels=TopLabels(**stored["top_labels"]) if "top_labels" in stored else None,
@@ -312,6 +358,15 @@ def read_results(folder: Path) -> Results | None:
         return Results.from_dict(stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or delete it to go on without it.") from None
+
+
+def _as_stored(calibration: Calibration | None) -> dict[str, Any] | None:
+    return None if calibration is None else calibration.to_dict()
+
+
+def as_interval(bounds: Iterable[float | None]) -> Interval:
+    """An interval that may have been stored as a list, with null for NaN."""
+    return Interval(*map(_number, bounds))
 
 
 def _number(value: float | None) -> float:

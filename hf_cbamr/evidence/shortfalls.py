@@ -99,15 +99,23 @@ def _recall_along_ties(negatives: np.ndarray, positives: np.ndarray, fpr: float)
 def _likely_cause(rows: "ScoredRows", setting: "ScoredRows", calibration: Calibration, cut: int, ceiling: float) -> str:
     if np.mean(calibration.flags(rows.cut_scores)[rows.labels > cut, cut]) >= ceiling / 2:
         return "lower cut"
-    negatives, positives = setting.sides(cut)[0], rows.sides(cut)[1]
+    negatives, _ = setting.sides(cut)
+    _, positives = rows.sides(cut)
     if len(negatives) < 2:
         return "few negatives"
     threshold = negatives.max(initial=negatives.min(), where=negatives <= calibration.thresholds[cut])
     if np.count_nonzero(negatives == threshold) > 1 and np.mean(positives == threshold) >= ceiling / 4:
         return "ties"
-    # Where the threshold would lie if the negatives' upper tail were Gaussian.
-    normal, (median, decile) = NormalDist(), np.quantile(negatives, [0.5, 0.9])
-    expected = normal.inv_cdf(1 - np.count_nonzero(negatives >= threshold) / (len(negatives) + 1))
-    is_far = threshold > median + (expected + 1) * (decile - median) / normal.inv_cdf(0.9)
     is_credible = binary_auc(negatives, positives) >= _LEAST_AUC_TO_DOUBT_LABELS
-    return "outliers" if is_far and is_credible and np.isfinite(calibration.thresholds[cut]) else "few negatives"
+    if is_credible and np.isfinite(calibration.thresholds[cut]) and _is_far_out(threshold, negatives):
+        return "outliers"
+    return "few negatives"
+
+
+def _is_far_out(threshold: float, negatives: np.ndarray) -> bool:
+    """Whether it lies a standard deviation above where it would if the negatives' upper tail were Gaussian."""
+    normal = NormalDist()
+    median, decile = np.quantile(negatives, [0.5, 0.9])
+    deviation = (decile - median) / normal.inv_cdf(0.9)
+    share_above = int(np.count_nonzero(negatives >= threshold)) / (len(negatives) + 1)
+    return bool(threshold > median + (normal.inv_cdf(1 - share_above) + 1) * deviation)

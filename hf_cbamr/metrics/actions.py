@@ -43,10 +43,13 @@ def highest_per_subject(values: np.ndarray, subjects: np.ndarray, reverse: bool 
     """For each subject, numbered from 0, the highest of its rows' labels or scores, on the user's own scale."""
     order = np.argsort(subjects, kind="stable")
     starts = np.flatnonzero(np.diff(subjects[order], prepend=-1))
-    return (np.minimum if reverse else np.maximum).reduceat(values[order], starts)
+    highest = np.minimum if reverse else np.maximum
+    return highest.reduceat(values[order], starts)
 
 
 def labels_as_decided(labels: np.ndarray, subjects: np.ndarray, decide_per: str, reverse: bool) -> np.ndarray:
     """Where subjects are graded, each row counts with its subject's highest label."""
-    numbers = np.unique(subjects, return_inverse=True)[1]
-    return highest_per_subject(labels, numbers, reverse)[numbers] if decide_per == "subject" else labels
+    if decide_per != "subject":
+        return labels
+    _, numbers = np.unique(subjects, return_inverse=True)
+    return highest_per_subject(labels, numbers, reverse)[numbers]

@@ -1,21 +1,23 @@
 """Areas under ROC curves."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from .inputs import check_cut_weights, check_inputs, check_rate
 from .operating_point import mean_over_cuts, warn_of_undefined_cuts
 
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+
+def _doubled_wins(sorted_negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """For each positive, two for every negative below it and one for every tie."""
+    return np.searchsorted(sorted_negatives, positives, "left") + np.searchsorted(sorted_negatives, positives, "right")
 
 
 def binary_auc(negatives: np.ndarray, positives: np.ndarray) -> float:
     """P(positive > negative) + P(tie) / 2; NaN when a side is empty."""
     if len(negatives) == 0 or len(positives) == 0:
         return float("nan")
-    ordered, sought = np.sort(negatives), np.sort(positives)  # a search in order is several times faster
-    doubled_wins = sum(np.searchsorted(ordered, sought, side).sum() for side in _SIDES)
+    doubled_wins = _doubled_wins(np.sort(negatives), np.sort(positives)).sum()  # a search in order is much faster
     return float(doubled_wins / (2 * len(negatives) * len(positives)))
 
 
@@ -33,6 +35,18 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
     """The mean AUC over all pairs of classes that are present.
 
     With a score per cut, a pair's AUC is the mean over the cuts that lie between its two classes.
+
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
+        num_classes: M, for when a shared score is given and the highest classes are absent.
+
+    Returns:
+        A number from 0 to 1, where chance gives 0.5. NaN, with a warning, if only one class is present.
+
+    Example:
+        >>> multipartite_auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+        0.75
     """
     labels, scores = check_inputs(y_true, y_score, num_classes)
     present = np.unique(labels)
@@ -40,25 +54,43 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
         warn_of_undefined_cuts(np.ones(scores.shape[1], dtype=bool))
         return float("nan")
 
+    has_one_score = (scores == scores[:, :1]).all()
+    if has_one_score:
+        total = _sum_over_pairs_of_one_score(labels, scores[:, 0], present)
+    else:
+        total = _sum_over_pairs(labels, scores, present)
+    num_pairs = len(present) * (len(present) - 1) / 2
+    return float(total / num_pairs)
+
+
+def _sum_over_pairs_of_one_score(labels: np.ndarray, score: np.ndarray, present: np.ndarray) -> float:
+    """A pair's AUC is then the same at every cut."""
+    class_sizes = np.bincount(labels)
     total = 0.0
-    if (scores == scores[:, :1]).all():  # A pair's AUC is then the same at every cut.
-        for low in present[:-1]:
-            ordered, classes = np.sort(scores[labels == low, 0]), labels[labels > low]
-            wins = sum(np.searchsorted(ordered, scores[labels > low, 0], side) for side in _SIDES)
-            above = present[present > low]
-            total += np.sum(np.bincount(classes, wins)[above] / (2 * len(ordered) * np.bincount(classes)[above]))
-        return float(total / (len(present) * (len(present) - 1) / 2))
+    for low in present[:-1]:
+        higher = present[present > low]
+        wins = _doubled_wins(np.sort(score[labels == low]), score[labels > low])
+        wins_by_class = np.bincount(labels[labels > low], wins)
+        total += np.sum(wins_by_class[higher] / (2 * class_sizes[low] * class_sizes[higher]))
+    return total
+
+
+def _sum_over_pairs(labels: np.ndarray, scores: np.ndarray, present: np.ndarray) -> float:
+    class_sizes = np.bincount(labels)
+    total = 0.0
     for cut in range(present[0], present[-1]):
-        column, is_positive = scores[:, cut], labels > cut
-        order = np.flatnonzero(is_positive)[np.argsort(column[is_positive])]
-        positives, classes = column[order], labels[order]
-        above = present[present > cut]
-        sizes = np.bincount(classes)[above]
+        column = scores[:, cut]
+        positives = np.flatnonzero(labels > cut)
+        positives = positives[np.argsort(column[positives])]
+        positive_scores = column[positives]
+        positive_labels = labels[positives]
+        higher = present[present > cut]
         for low in present[present <= cut]:
-            ordered = np.sort(column[labels == low])
-            wins = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
-            total += np.sum(np.bincount(classes, wins)[above] / (2 * len(ordered) * sizes * (above - low)))
-    return float(total / (len(present) * (len(present) - 1) / 2))
+            wins = _doubled_wins(np.sort(column[labels == low]), positive_scores)
+            wins_by_class = np.bincount(positive_labels, wins)
+            cuts_between = higher - low
+            total += np.sum(wins_by_class[higher] / (2 * class_sizes[low] * class_sizes[higher] * cuts_between))
+    return total
 
 
 def _area_up_to(negatives: np.ndarray, positives: np.ndarray, max_fpr: float) -> float:
@@ -81,12 +113,28 @@ def partial_auc(
 ) -> float:
     """The area under the ROC curve from FPR 0 to `max_fpr`, averaged over the cuts.
 
-    With `standardized`, McClish's correction maps chance to 0.5 and a perfect score to 1, as in scikit-learn.
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
+        max_fpr: Where the area ends, strictly between 0 and 1.
+        standardized: Map chance to 0.5 and a perfect score to 1, by McClish's correction, as scikit-learn does.
+        cut_weights: The weight of each cut in the mean; equal by default.
+        num_classes: M, for when a shared score is given and the highest classes are absent.
+
+    Returns:
+        The area, which is at most `max_fpr` unless it is `standardized`.
+
+    Example:
+        >>> partial_auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], max_fpr=0.5)
+        0.25
     """
     max_fpr = check_rate(max_fpr, "max_fpr")
     labels, scores = check_inputs(y_true, y_score, num_classes)
     weights = check_cut_weights(cut_weights, scores.shape[1])
     areas = np.array([_area_up_to(s[labels <= cut], s[labels > cut], max_fpr) for cut, s in enumerate(scores.T)])
     warn_of_undefined_cuts(np.isnan(areas))
-    area, chance = float(mean_over_cuts(areas, weights)), max_fpr**2 / 2
-    return (1 + (area - chance) / (max_fpr - chance)) / 2 if standardized else area
+    area = float(mean_over_cuts(areas, weights))
+    if not standardized:
+        return area
+    chance = max_fpr**2 / 2
+    return (1 + (area - chance) / (max_fpr - chance)) / 2

@@ -8,9 +8,7 @@ import numpy as np
 
 from .budget import Asked, Budget, Rates, check_rates, mirrored, per_cut
 from .inputs import check_scores, mirrored_scores
-
-FORMAT_VERSION = 2
-_SINCE_FORMAT_2 = ("grading", "borrowed", "misses", "each", "rate_per", "basis", "margin")
+from .migrations import FORMAT_VERSION, in_current_format
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +34,20 @@ class Calibration:
             "cross-fitted" if they are not, and "void" if the model or the numbers have changed since.
         margin: What was added to every threshold, so that rounding carries no tied row over it.
         asked: What the user asked for, from which a later calibration starts. None where that was not recorded.
+
+    Example:
+        >>> from hf_cbamr import calibrate
+        >>> calibration = calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1)
+        >>> calibration.thresholds, calibration.certified
+        (array([29.]), array([ True]))
+        >>> calibration.flags([5, 40]).tolist()
+        [[False], [True]]
+        >>> calibration.grades([5, 40])
+        array([0, 1])
+        >>> calibration.grade_bounds([5, 40])
+        (array([0, 1]), array([1, 1]))
+        >>> Calibration.from_dict(calibration.to_dict()).fpr
+        0.1
     """
 
     fpr: Rates
@@ -58,7 +70,14 @@ class Calibration:
     _seal: str | None = field(default=None, kw_only=True, repr=False)
 
     def flags(self, y_score: Any) -> np.ndarray:
-        """Whether each row passes each cut, shape (N, cuts). A cut that is off flags nothing."""
+        """Whether each row passes each cut.
+
+        Args:
+            y_score: One shared score, shape (N,), or a score per cut, shape (N, cuts).
+
+        Returns:
+            Booleans of shape (N, cuts). A cut that is off flags nothing.
+        """
         if self.basis == "void":
             raise ValueError("These thresholds were set for another model, or have been changed. Calibrate again.")
         scores = check_scores(y_score)
@@ -75,6 +94,12 @@ class Calibration:
         """The class that each row is at least: the one above the last cut that it passes before it fails one.
 
         Cuts that are off are skipped. A grade above k implies the flag at cut k, so it keeps that cut's guarantee.
+
+        Args:
+            y_score: One shared score, shape (N,), or a score per cut, shape (N, cuts).
+
+        Returns:
+            A class index for each row.
         """
         flags = self.flags(y_score)
         grades = np.zeros(len(flags), dtype=np.int64)
@@ -85,15 +110,28 @@ class Calibration:
         return grades
 
     def grade_bounds(self, y_score: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The class that each row is at least, and the one that it is at most: without a cap on misses, the highest."""
-        low, highest = self.grades(y_score), len(self.thresholds)
+        """The classes between which each row lies.
+
+        Args:
+            y_score: One shared score, shape (N,), or a score per cut, shape (N, cuts).
+
+        Returns:
+            The `grades`, and the class that each row is at most. Without a cap on misses, that is the highest.
+        """
+        low = self.grades(y_score)
+        highest = len(self.thresholds)
         if self.misses is None:
             return low, np.full_like(low, highest)
+        classes_ruled_out = self.misses.grades(mirrored_scores(check_scores(y_score)))
         # Bounds cross where the model meets both budgets with room to spare. Raising the upper one only saves misses.
-        return low, np.maximum(low, highest - self.misses.grades(mirrored_scores(check_scores(y_score))))
+        return low, np.maximum(low, highest - classes_ruled_out)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON: an infinite threshold and an unknown rate become null."""
+        """The stored form, which `from_dict` reads.
+
+        Returns:
+            Strict JSON, in which an infinite threshold and an unknown rate are null.
+        """
         stored = {
             "format_version": FORMAT_VERSION,
             "fpr": _as_json(self.fpr),
@@ -103,34 +141,32 @@ class Calibration:
             "certified_fpr": _with_nulls(self.certified_fpr),
             "negatives": self.negatives.tolist(),
             "negatives_needed": self.negatives_needed,
+            "grading": self.grading,
+            "borrowed": None if self.borrowed is None else [_with_nulls(row) for row in self.borrowed],
+            "misses": None if self.misses is None else self.misses.to_dict(),
+            "each": self.each,
+            "rate_per": self.rate_per,
+            "basis": self.basis,
+            "margin": self.margin,
         }
-        added = {name: getattr(self, name) for name in _SINCE_FORMAT_2}
-        added["borrowed"] = None if self.borrowed is None else [_with_nulls(row) for row in self.borrowed]
-        added["misses"] = self.misses and self.misses.to_dict()
         # Logs and monitors hold a digest of this, so a newer key appears only where it is used.
         if self.orders is not None:
-            added["orders"] = self.orders.tolist()
+            stored["orders"] = self.orders.tolist()
         if self.asked is not None:
-            added["asked"] = _asked_as_json(self.asked)
-        return stored | added
+            stored["asked"] = _asked_as_json(self.asked)
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Calibration":
-        version = stored["format_version"]
-        if version > FORMAT_VERSION or (version > 1 and not stored.keys() >= set(_SINCE_FORMAT_2)):
-            raise ValueError(
-                f"These thresholds claim format version {version}, and are not in formats 1 to {FORMAT_VERSION}, which "
-                "this hf-cbamr reads. Upgrade hf-cbamr, or restore them."
-            )
-        added = {name: stored[name] for name in _SINCE_FORMAT_2 if version > 1 and stored[name] is not None}
-        if "borrowed" in added:
-            added["borrowed"] = _from_nulls(added["borrowed"])
-        if "orders" in stored:
-            added["orders"] = np.array(stored["orders"], dtype=np.int64)
-        if "asked" in stored:
-            added["asked"] = _asked_from_json(stored["asked"])
-        if "misses" in added:
-            added["misses"] = cls.from_dict(added["misses"])
+        """Read stored thresholds.
+
+        Args:
+            stored: The result of `to_dict`, in this format or an earlier one.
+
+        Returns:
+            A calibration that decides as the stored one did.
+        """
+        stored = in_current_format(stored)
         return cls(
             fpr=check_rates(stored["fpr"], "fpr"),
             confidence=stored["confidence"],
@@ -139,7 +175,15 @@ class Calibration:
             certified_fpr=np.array(stored["certified_fpr"], dtype=float),
             negatives=np.array(stored["negatives"], dtype=np.int64),
             negatives_needed=stored["negatives_needed"],
-            **added,
+            grading=stored["grading"],
+            borrowed=None if stored["borrowed"] is None else _from_nulls(stored["borrowed"]),
+            orders=np.array(stored["orders"], dtype=np.int64) if "orders" in stored else None,
+            misses=None if stored["misses"] is None else cls.from_dict(stored["misses"]),
+            each=stored["each"],
+            rate_per=stored["rate_per"],
+            basis=stored["basis"],
+            margin=stored["margin"],
+            asked=_asked_from_json(stored["asked"]) if "asked" in stored else None,
         )
 
 
@@ -187,8 +231,13 @@ def cuts_that_grade(calibration: Calibration) -> np.ndarray:
 
 def cuts_in_use(calibration: Calibration) -> np.ndarray:
     """Whether each cut caps false positives, misses or both."""
-    caps_misses = calibration.misses is not None and cuts_in_use(calibration.misses)[::-1]
-    return ~np.isnan(rates_of(calibration)) | caps_misses
+    return ~np.isnan(rates_of(calibration)) | _caps_misses(calibration)
+
+
+def _caps_misses(calibration: Calibration) -> np.ndarray:
+    if calibration.misses is None:
+        return np.zeros(len(calibration.thresholds), dtype=bool)
+    return cuts_in_use(calibration.misses)[::-1]
 
 
 def is_certified(calibration: Calibration | None) -> bool:
@@ -203,8 +252,7 @@ def unless_void(calibration: Calibration | None) -> Calibration | None:
 def undecided(calibration: Calibration, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Whether each row's bounds leave open each cut at which misses are capped, shape (N, cuts)."""
     cuts = np.arange(len(calibration.thresholds))
-    is_capped = calibration.misses is not None and cuts_in_use(calibration.misses)[::-1]
-    return (low[:, None] <= cuts) & (cuts < high[:, None]) & is_capped
+    return (low[:, None] <= cuts) & (cuts < high[:, None]) & _caps_misses(calibration)
 
 
 def with_basis(calibration: Calibration, basis: str) -> Calibration:
@@ -216,10 +264,14 @@ def with_basis(calibration: Calibration, basis: str) -> Calibration:
 
 def contradicts_itself(calibration: Calibration) -> bool:
     """Whether it claims more than its own counts allow."""
-    claims, rates = calibration.certified & ~np.isnan(rates_of(calibration)), rates_of(calibration)
-    least_risk = ((1 - rates) ** calibration.negatives)[claims].sum()
-    is_sound = calibration.confidence is not None and least_risk <= 1 - calibration.confidence + 1e-12
-    return bool(claims.any() and not (is_sound and (calibration.certified_fpr == rates)[claims].all()))
+    rates = rates_of(calibration)
+    is_claimed = calibration.certified & ~np.isnan(rates)
+    if not is_claimed.any():
+        return False
+    if calibration.confidence is None or (calibration.certified_fpr != rates)[is_claimed].any():
+        return True
+    least_risk = ((1 - rates) ** calibration.negatives)[is_claimed].sum()
+    return bool(least_risk > 1 - calibration.confidence + 1e-12)
 
 
 def with_margin(calibration: Calibration, margin: float) -> Calibration:

@@ -54,7 +54,9 @@ def split_into_sides(
     """The side of false positives and, if they are capped, that of misses."""
     num_rows, num_cuts = scores.shape
     subjects = check_subjects(subjects, num_rows)
-    events = subjects if repeats is None else np.unique(subjects + repeats * num_rows, return_inverse=True)[1]
+    events = subjects
+    if repeats is not None:
+        _, events = np.unique(subjects + repeats * num_rows, return_inverse=True)
     counts = np.ones(num_rows, dtype=bool) if is_evidence is None else is_evidence
     codes, each = _number_groups(groups, labels)
     order = np.arange(num_rows)
@@ -69,7 +71,8 @@ def split_into_sides(
             rows = rows[staircase.samples(slice(classes.start, classes.stop))[rows]]
         if budget.rate_per == "row":
             rows = rows[np.unique(events[rows], return_index=True)[1]]
-        size = np.count_nonzero(np.bincount(subjects[rows[counts[rows]]]))
+        evidence = rows[counts[rows]]
+        size = np.count_nonzero(np.bincount(subjects[evidence]))
         return RateConstraint(cut, rate, rows, int(size), classes[-1], group)
 
     def side(rates: Rates, is_mirrored: bool, labels: np.ndarray, scores: np.ndarray) -> Side:
@@ -104,9 +107,8 @@ def sides_without_scores(
     budget: Budget, labels: np.ndarray, num_classes: int, subjects: Any, groups: Any, staircase: Staircase | None = None
 ) -> list[Side]:
     """What calibrating on such rows would have to keep."""
-    return split_into_sides(
-        budget, labels, np.broadcast_to(0.0, (len(labels), num_classes - 1)), subjects, groups, None, staircase
-    )
+    scores = np.broadcast_to(0.0, (len(labels), num_classes - 1))
+    return split_into_sides(budget, labels, scores, subjects, groups, None, staircase)
 
 
 def sizes_and_rates(sides: list[Side]) -> tuple[np.ndarray, np.ndarray]:

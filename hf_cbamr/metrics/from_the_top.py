@@ -17,11 +17,15 @@ from .risk import negatives_needed, share_by_need
 from .split_plan import least_count
 
 SAMPLE_SIZE = 100
-NOT_ASKED, SKIPPED = -2, -1  # in place of a class
+# In place of a class.
+NOT_ASKED = -2
+SKIPPED = -1
 _SAMPLE_SHARE_OF_RISK = 0.1
 # The errors that the scarcest cut gets from a pool: by default, and at most where there are labels to spare.
-_USEFUL_ERRORS, _AMPLE_ERRORS = 3, 30
-_LEAST_ROUND, _SHARE_OF_CAP_TO_PLAN = 10, 0.85
+_USEFUL_ERRORS = 3
+_AMPLE_ERRORS = 30
+_LEAST_ROUND = 10
+_SHARE_OF_CAP_TO_PLAN = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,8 @@ class PoolBudget:
         """The Clopper-Pearson lower bound on the share of negatives at each of `cuts`."""
         from scipy.special import betaincinv
 
-        found, risk = self.negatives[self.cuts], _SAMPLE_SHARE_OF_RISK * (1 - self.confidence) / len(self.cuts)
+        found = self.negatives[self.cuts]
+        risk = _SAMPLE_SHARE_OF_RISK * (1 - self.confidence) / len(self.cuts)
         return np.where(found > 0, betaincinv(np.maximum(found, 1e-9), self.sample_size - found + 1, risk), 0)
 
     def errors(self, pool_size: int) -> np.ndarray:
@@ -111,27 +116,45 @@ def descend(
     A skipped row counts as a negative. Rows that share an event make at most one error.
     """
     order = np.argsort(-scores, kind="stable")
-    scores, labels, events, places = scores[order], labels[order], events[order], np.arange(len(order))
+    scores = scores[order]
+    labels = labels[order]
+    events = events[order]
+    places = np.arange(len(order))
+
+    is_error = (labels != NOT_ASKED) & (labels <= cut)
     first_error = np.full(events.max() + 1, len(order))
-    np.minimum.at(first_error, events[is_error := (labels != NOT_ASKED) & (labels <= cut)], places[is_error])
-    found = np.sort(first_error[first_error < len(order)])
-    stop = found[errors] if len(found) > errors else len(order) - 1
+    np.minimum.at(first_error, events[is_error], places[is_error])
+    error_places = np.sort(first_error[first_error < len(order)])
+    stop = error_places[errors] if len(error_places) > errors else len(order) - 1
+
     is_open = (labels == NOT_ASKED) & (places < first_error[events]) & (scores > scores[stop])
-    if not len(open_places := np.flatnonzero(is_open)):
+    open_places = np.flatnonzero(is_open)
+    if not len(open_places):
         return Descent(float(scores[stop]), order[:0], 0)
     depth = int(open_places[0])
-    missing = errors + 1 - np.count_nonzero(found < depth)
+    next_round, likely_needed = _labels_needed(error_places, errors, depth, expected_depth)
+    return Descent(float(scores[depth]), order[open_places[:next_round]], min(likely_needed, len(open_places)))
+
+
+def _labels_needed(error_places: np.ndarray, errors: int, depth: int, expected_depth: float) -> tuple[int, int]:
+    """The labels to ask for in the next round, and those that are likely needed in all, below `depth` labelled rows."""
+    missing_errors = errors + 1 - int(np.count_nonzero(error_places < depth))
     if depth < _LEAST_ROUND:
-        likely, asked = expected_depth, 0.6 * expected_depth
-    else:  # Negatives get denser further down, so the rows just labelled overstate the way that is left.
-        likely = 0.7 * missing * depth / 2 / (np.count_nonzero((depth / 2 <= found) & (found < depth)) + 1)
-        asked = min(likely, 1.5 * depth)
-    count = int(max(round(asked), int(missing), _LEAST_ROUND, depth // 8))
-    return Descent(float(scores[depth]), order[open_places[:count]], min(max(round(likely), count), len(open_places)))
+        likely = expected_depth
+        wanted = 0.6 * expected_depth
+    else:
+        recent_errors = int(np.count_nonzero((depth / 2 <= error_places) & (error_places < depth)))
+        # Negatives get denser further down, so the rows just labelled overstate the way that is left.
+        likely = 0.7 * missing_errors * depth / 2 / (recent_errors + 1)
+        wanted = min(likely, 1.5 * depth)
+    next_round = max(round(wanted), missing_errors, _LEAST_ROUND, depth // 8)
+    return next_round, max(round(likely), next_round)
 
 
 def merge_wanted(descents: list[Descent]) -> np.ndarray:
     """All the rows that are wanted, in an order that serves the cuts alike if a cap cuts it short."""
     rows = np.concatenate([one.wanted for one in descents])
-    rows = rows[np.argsort(np.concatenate([np.linspace(0, 1, len(one.wanted)) for one in descents]), kind="stable")]
-    return rows[np.sort(np.unique(rows, return_index=True)[1])]
+    progress = np.concatenate([np.linspace(0, 1, len(one.wanted)) for one in descents])
+    rows = rows[np.argsort(progress, kind="stable")]
+    _, first_places = np.unique(rows, return_index=True)
+    return rows[np.sort(first_places)]

@@ -11,7 +11,21 @@ from .intervals import Interval, binomial_bounds
 
 @dataclass(frozen=True)
 class GroupRate:
-    """One group at one cut. `group` is None for the rows whose group is missing; a rate without rows is NaN."""
+    """One group at one cut, as `group_rates` returns it.
+
+    Attributes:
+        group: Its value, or None for the rows whose group is missing.
+        cut: The cut's index.
+        negatives: The group's rows, or subjects, below the cut.
+        positives: Those above it.
+        fpr: The share of the negatives that is flagged, with its bounds. NaN if there are none.
+        tpr: Likewise for the positives.
+
+    Example:
+        >>> [rate] = group_rates([0, 0, 1], [0.2, 0.7, 0.9], 0.5, ["a", "a", "a"])
+        >>> rate.negatives, rate.fpr.estimate
+        (2, 0.5)
+    """
 
     group: Any
     cut: int
@@ -42,7 +56,21 @@ def group_rates(
 ) -> list[GroupRate]:
     """The FPR and TPR of each group at each cut's threshold.
 
-    Given `subjects`, a subject counts once on each side of a cut, as flagged if any of its rows there is.
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
+        thresholds: One per cut. A row is flagged when it scores strictly more.
+        groups: A value per row.
+        subjects: An id per row. A subject counts once on each side of a cut, as flagged if any of its rows there is.
+        confidence: That of each interval on its own.
+
+    Returns:
+        An entry for each group and cut. The rows whose group is missing come last.
+
+    Example:
+        >>> rates = group_rates([0, 1, 0, 1], [0.2, 0.9, 0.7, 0.8], 0.5, ["a", "a", "b", "b"])
+        >>> [(rate.group, rate.fpr.estimate) for rate in rates]
+        [('a', 0.0), ('b', 1.0)]
     """
     thresholds = np.atleast_1d(to_numpy(thresholds, "thresholds"))
     labels, scores = check_inputs(y_true, y_score, len(thresholds) + 1)

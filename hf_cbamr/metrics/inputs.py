@@ -50,7 +50,9 @@ def ordered_categories(values: Any) -> tuple[Any, list[Any] | None]:
     if getattr(categorical, "ordered", None) is not True:
         return values, None
     codes = np.asarray(categorical.codes)
-    return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes, list(categorical.categories)
+    if (codes < 0).any():
+        codes = np.where(codes < 0, np.nan, codes)
+    return codes, list(categorical.categories)
 
 
 def is_placeholder(number: float, others: Collection[float]) -> bool:
@@ -62,9 +64,8 @@ def is_placeholder(number: float, others: Collection[float]) -> bool:
 
 def count_classes(labels: np.ndarray) -> int:
     """The number of classes up to the highest label, which must not be a placeholder."""
-    if (highest := int(labels.max())) in PLACEHOLDERS and is_placeholder(
-        highest, set(labels[labels < highest].tolist())
-    ):
+    highest = int(labels.max())
+    if highest in PLACEHOLDERS and is_placeholder(highest, set(labels[labels < highest].tolist())):
         raise ValueError(
             f"The label {highest} looks like a placeholder for unknown ones. Remove those rows or, if it is a class, "
             "number the classes 0, 1, 2, ... in rank order."
@@ -87,7 +88,8 @@ def check_labels(y_true: Any) -> np.ndarray:
                 f"y_true must hold whole class indices, but {len(wrong)} are fractional or missing, such as "
                 f"{wrong[0]}. Check that labels and scores are not swapped."
             )
-    lowest, highest = labels.min(), labels.max()
+    lowest = labels.min()
+    highest = labels.max()
     if lowest < 0 or highest > MAX_LABEL:
         raise ValueError(f"y_true runs from {lowest} to {highest}. Number the classes 0, 1, 2, ... in rank order.")
     return labels.astype(np.int64, copy=False)
@@ -100,7 +102,8 @@ def check_scores(y_score: Any) -> np.ndarray:
         scores = scores[:, None]
     if scores.ndim != 2 or scores.shape[1] == 0:
         raise ValueError(f"y_score must have shape (rows,) or (rows, cuts), but has shape {scores.shape}.")
-    if missing := np.count_nonzero(np.isnan(scores)):
+    missing = np.count_nonzero(np.isnan(scores))
+    if missing:
         raise ValueError(f"y_score holds {missing} NaN value(s). Check whether the model diverged, or drop those rows.")
     return scores
 
@@ -117,11 +120,14 @@ def check_inputs(
 
     With `needs_every_class`, columns beyond the highest label are only taken for cuts if `num_classes` says so.
     """
-    labels, scores = check_labels(y_true), check_scores(y_score)
+    labels = check_labels(y_true)
+    scores = check_scores(y_score)
     if len(labels) != len(scores):
         raise ValueError(f"y_true has {len(labels)} rows and y_score has {len(scores)}: pass one score row per label.")
-    columns, highest = scores.shape[1], int(labels.max())
-    if num_classes is None and (categories := ordered_categories(y_true)[1]):
+    columns = scores.shape[1]
+    highest = int(labels.max())
+    _, categories = ordered_categories(y_true)
+    if num_classes is None and categories:
         num_classes = len(categories)
     if num_classes is None:
         num_classes = columns + 1 if columns > 1 else max(count_classes(labels), 2)
@@ -196,7 +202,10 @@ def check_cut_weights(cut_weights: Any, num_cuts: int) -> np.ndarray:
 
 def is_missing(value: Any) -> bool:
     """True for None, NaN and pandas' NA."""
-    return value is None or (value == value) is False or (value == value) is np.False_ or str(value) == "<NA>"
+    if value is None or str(value) == "<NA>":
+        return True
+    equals_itself = value == value
+    return equals_itself is False or equals_itself is np.False_
 
 
 def encode(values: Any, num_rows: int, name: str) -> tuple[np.ndarray, list[Any]]:
@@ -224,6 +233,7 @@ def check_subjects(subjects: Any, num_rows: int) -> np.ndarray:
     if subjects is None:
         return np.arange(num_rows)
     codes, _ = encode(subjects, num_rows, "subjects")
-    if missing := np.count_nonzero(codes < 0):
+    missing = np.count_nonzero(codes < 0)
+    if missing:
         raise ValueError(f"subjects is missing for {missing} row(s). Give each such row an id of its own.")
     return codes

@@ -9,10 +9,25 @@ from .inputs import check_cut_weights, check_inputs, check_rate, check_subjects
 from .operating_point import false_positive_budget, mean_over_cuts, warn_of_undefined_cuts
 
 # Of very many subjects, random blocks are resampled. That has the same variance, and needs only each block's counts.
-_MOST_SUBJECTS, _BLOCKS, _LEVELS = 50_000, 1000, 1500
+_MOST_SUBJECTS = 50_000
+_BLOCKS = 1000
+_LEVELS = 1500  # the ranks at which a threshold of resampled blocks can lie
 
 
 class Interval(NamedTuple):
+    """A figure with its confidence bounds.
+
+    Attributes:
+        estimate: The figure on the rows themselves. NaN if it is undefined.
+        low: The lower bound.
+        high: The upper bound.
+
+    Example:
+        >>> estimate, low, high = Interval(0.8, 0.7, 0.9)
+        >>> low
+        0.7
+    """
+
     estimate: float
     low: float
     high: float
@@ -35,11 +50,14 @@ class _SortedCut:
         # Among ties negatives come first: a positive that equals the threshold is not flagged.
         order = np.lexsort((~is_negative, -scores))
         is_negative = is_negative[order]
-        self.negatives, self.positives = subjects[order[is_negative]], subjects[order[~is_negative]]
+        self.negatives = subjects[order[is_negative]]
+        self.positives = subjects[order[~is_negative]]
         self.positives_above = np.cumsum(~is_negative)[is_negative]
 
     def tpr(self, draws: np.ndarray, fprs: Sequence[float]) -> np.ndarray:
-        negatives, positives = np.cumsum(draws[self.negatives]), draws[self.positives]
+        """The TPR at each rate, if each subject is drawn as often as `draws` says."""
+        negatives = np.cumsum(draws[self.negatives])
+        positives = draws[self.positives]
         num_positives = positives.sum()
         if len(negatives) == 0 or negatives[-1] == 0 or num_positives == 0:
             return np.full(len(fprs), np.nan)
@@ -56,10 +74,13 @@ class _SortedCut:
 
         def counts(subjects: np.ndarray, ends: np.ndarray) -> np.ndarray:
             """In each resample, the rows before each of the `ends`, and last all rows."""
-            cells = blocks[subjects] * (len(ends) + 1) + np.searchsorted(ends, np.arange(len(subjects)), "right")
-            return (draws @ np.bincount(cells, minlength=_BLOCKS * (len(ends) + 1)).reshape(_BLOCKS, -1)).cumsum(axis=1)
+            width = len(ends) + 1
+            stretches = np.searchsorted(ends, np.arange(len(subjects)), "right")
+            per_block = np.bincount(blocks[subjects] * width + stretches, minlength=_BLOCKS * width)
+            return (draws @ per_block.reshape(_BLOCKS, width)).cumsum(axis=1)
 
-        negatives, positives = counts(self.negatives, ranks), counts(self.positives, self.positives_above[ranks - 1])
+        negatives = counts(self.negatives, ranks)
+        positives = counts(self.positives, self.positives_above[ranks - 1])
         levels = np.stack([(negatives[:, :-2] <= fpr * negatives[:, -1:]).sum(axis=1) for fpr in fprs], axis=1)
         with np.errstate(invalid="ignore"):
             return np.take_along_axis(positives, levels, axis=1) / positives[:, -1:]
@@ -80,7 +101,8 @@ def resample_tpr(
         raise ValueError(f"num_resamples must be at least 1, but is {num_resamples}.")
     fprs = [check_rate(fpr, "fpr") for fpr in fprs]
     checked = [check_inputs(y_true, y_score, num_classes) for y_score in y_scores]
-    if len(widths := {scores.shape[1] for _, scores in checked}) > 1:
+    widths = {scores.shape[1] for _, scores in checked}
+    if len(widths) > 1:
         raise ValueError(f"The models have {sorted(widths)} cuts. Compare models with the same classes.")
     labels = checked[0][0]
     subjects = check_subjects(subjects, len(labels))
@@ -89,7 +111,8 @@ def resample_tpr(
     def measure(draws: np.ndarray) -> list[list[np.ndarray]]:
         return [[cut.tpr(draws, fprs) for cut in cuts] for cuts in models]
 
-    rng, count = np.random.default_rng(seed), subjects.max() + 1
+    rng = np.random.default_rng(seed)
+    count = subjects.max() + 1
     results = [measure(np.ones(count, dtype=np.int64))]
     if count > _MOST_SUBJECTS:
         blocks = rng.permutation(count) % _BLOCKS
@@ -97,9 +120,9 @@ def resample_tpr(
         resampled = np.array([[cut.tprs_of_blocks(blocks, draws, fprs) for cut in cuts] for cuts in models])
         results += resampled.transpose(2, 0, 1, 3).tolist()
     else:
-        results += [
-            measure(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(num_resamples)
-        ]
+        for _ in range(num_resamples):
+            drawn = rng.integers(count, size=count)
+            results.append(measure(np.bincount(drawn, minlength=count)))
     tprs = np.array(results).swapaxes(2, 3)
     warn_of_undefined_cuts(np.isnan(tprs[0, 0, 0]))
     return tprs
@@ -169,7 +192,26 @@ def tpr_interval(
     seed: int = 0,
     cut_weights: Any = None,
 ) -> Interval:
-    """`tpr_at_fpr(...).tpr` with a percentile bootstrap interval. Given `subjects`, whole subjects are resampled."""
+    """`tpr_at_fpr(...).tpr` with a percentile bootstrap interval.
+
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
+        fpr: The false positive rate, strictly between 0 and 1.
+        subjects: An id per row. Whole subjects are then resampled.
+        confidence: That of the interval.
+        num_resamples: The number of bootstrap samples.
+        seed: Fixes the resamples.
+        cut_weights: The weight of each cut in the mean; equal by default.
+
+    Returns:
+        The TPR with its bounds, which are never narrower than the binomial ones.
+
+    Example:
+        >>> estimate, low, high = tpr_interval([0] * 50 + [1] * 50, range(100), fpr=0.1, num_resamples=100)
+        >>> estimate, round(low, 2)
+        (1.0, 0.93)
+    """
     tprs = resample_tpr(y_true, [y_score], [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
     cases = _cases_of(y_true, y_score, subjects, cut_weights)
     return rate_interval(_mean_tpr(tprs, cut_weights)[:, 0], cases, confidence)
@@ -187,7 +229,27 @@ def paired_interval(
     seed: int = 0,
     cut_weights: Any = None,
 ) -> Interval:
-    """The TPR of `y_score` minus that of `baseline_score`, both measured on each resample of the same rows."""
+    """The TPR of `y_score` minus that of `baseline_score`, both measured on each resample of the same rows.
+
+    Args:
+        y_true: Class indices in rank order, shape (N,).
+        y_score: One shared score, shape (N,), or a score per cut, shape (N, M - 1).
+        baseline_score: Another model's scores for the same rows, in the same order.
+        fpr: The false positive rate, strictly between 0 and 1.
+        subjects: An id per row. Whole subjects are then resampled.
+        confidence: That of the interval.
+        num_resamples: The number of bootstrap samples.
+        seed: Fixes the resamples.
+        cut_weights: The weight of each cut in the mean; equal by default.
+
+    Returns:
+        The difference with its bounds. Bounds that hold zero settle nothing.
+
+    Example:
+        >>> labels = [0] * 50 + [1] * 50
+        >>> paired_interval(labels, range(100), range(100, 0, -1), fpr=0.1, num_resamples=100).estimate
+        1.0
+    """
     models = [y_score, baseline_score]
     tprs = resample_tpr(y_true, models, [fpr], subjects=subjects, num_resamples=num_resamples, seed=seed)
     ours, baseline = _mean_tpr(tprs, cut_weights).T

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 _PENALTIES = np.logspace(0, 5, 11)
-_NEIGHBOURS, _OUTLYING_SPREADS, _MOST_COMPARED = 5, 4.0, 2000
+_NEIGHBOURS = 5
+_OUTLYING_SPREADS = 4.0
+_MOST_COMPARED = 2000
 
 
 class Suspicion(NamedTuple):
@@ -23,14 +25,17 @@ def suspect_labels(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     from sklearn.preprocessing import StandardScaler
 
     scale = StandardScaler().fit_transform
-    classes, parts = np.unique(labels), PredefinedSplit(folds)
-    above = (labels[:, None] > classes[:-1]).astype(float)
-    fitted = cross_val_predict(RidgeCV(_PENALTIES), scale(features), above, cv=parts).reshape(above.shape)
-    chances = LogisticRegression(max_iter=1000).fit(scale(fitted), labels).predict_proba(scale(fitted))
+    classes = np.unique(labels)
+    is_above = (labels[:, None] > classes[:-1]).astype(float)
+    per_cut = cross_val_predict(RidgeCV(_PENALTIES), scale(features), is_above, cv=PredefinedSplit(folds))
+    per_cut = scale(per_cut.reshape(is_above.shape))
+    chances = LogisticRegression(max_iter=1000).fit(per_cut, labels).predict_proba(per_cut)
     gaps = np.abs(classes - labels[:, None])
     # Squared, since graders often differ by one class and such a label does little harm.
-    odds = (chances * np.maximum(gaps - 0.5, 0) ** 2).sum(axis=1) / np.maximum(chances[gaps == 0], 1e-9)
-    return Suspicion(odds, classes[(chances.cumsum(axis=1) < 0.5).sum(axis=1)])
+    expected_harm = (chances * np.maximum(gaps - 0.5, 0) ** 2).sum(axis=1)
+    chance_of_label = np.maximum(chances[gaps == 0], 1e-9)
+    median_class = classes[(chances.cumsum(axis=1) < 0.5).sum(axis=1)]
+    return Suspicion(expected_harm / chance_of_label, median_class)
 
 
 def find_outliers(features: np.ndarray) -> np.ndarray:
@@ -38,8 +43,9 @@ def find_outliers(features: np.ndarray) -> np.ndarray:
     from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import normalize
 
+    points = normalize(features)
     # A sample stands for all rows, so that the cost grows only in proportion to them.
-    points, sample = normalize(features), np.random.default_rng(0).permutation(len(features))[:_MOST_COMPARED]
+    sample = np.random.default_rng(0).permutation(len(features))[:_MOST_COMPARED]
     count = min(_NEIGHBOURS, len(sample) - 1)
     nearest = NearestNeighbors(n_neighbors=count + 1).fit(points[sample]).kneighbors(points)[0]
     distances = nearest[:, :count].mean(axis=1)

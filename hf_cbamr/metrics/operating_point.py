@@ -13,11 +13,23 @@ _SAMPLE_STRIDE = 61
 
 
 class UndefinedCutWarning(UserWarning):
-    """A cut has no negatives or no positives."""
+    """A cut has no negatives or no positives.
+
+    Example:
+        >>> with warnings.catch_warnings(action="ignore", category=UndefinedCutWarning):
+        ...     tpr_at_fpr([0, 0], [0.1, 0.2], fpr=0.5).tpr
+        nan
+    """
 
 
 class FewNegativesWarning(UserWarning):
-    """A cut has too few negatives for the requested false positive rate."""
+    """A cut has too few negatives for the requested false positive rate.
+
+    Example:
+        >>> with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
+        ...     tpr_at_fpr([0, 1], [0.1, 0.2], fpr=0.01).tpr
+        1.0
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,11 @@ class OperatingPoint:
         thresholds: The lowest threshold that keeps `fpr` on these rows.
         negatives: The number of rows with label <= k.
         positives: The number of rows with label > k.
+
+    Example:
+        >>> point = tpr_at_fpr([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], fpr=0.5)
+        >>> point.thresholds, point.cut_fpr
+        (array([0.1]), array([0.5]))
     """
 
     tpr: float
@@ -58,7 +75,7 @@ def kth_largest(values: np.ndarray, k: int) -> float:
 
 def mean_over_cuts(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The weighted mean along the last axis, leaving out undefined cuts."""
-    weights = ~np.isnan(values) * (1.0 if weights is None else weights)
+    weights = np.where(np.isnan(values), 0.0, 1.0 if weights is None else weights)
     with np.errstate(invalid="ignore"):
         return np.nansum(values * weights, axis=-1) / weights.sum(axis=-1)
 
@@ -99,6 +116,9 @@ def tpr_at_fpr(
         cut_weights: The weight of each cut in the mean; equal by default.
         num_classes: M, for when a shared score is given and the highest classes are absent.
 
+    Returns:
+        The mean `tpr`, with each cut's rates, threshold and counts.
+
     Example:
         >>> tpr_at_fpr([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], fpr=0.5).tpr
         1.0
@@ -113,7 +133,8 @@ def tpr_at_fpr(
     cut_tpr, cut_fpr, thresholds = np.full((3, num_cuts), np.nan)
     for cut in range(num_cuts):
         is_negative = labels <= cut
-        negatives[cut] = count = int(np.count_nonzero(is_negative))
+        count = int(np.count_nonzero(is_negative))
+        negatives[cut] = count
         if count in (0, len(labels)):
             continue
         column = np.ascontiguousarray(scores[:, cut])

@@ -24,8 +24,11 @@ _ROUNDING = 4 * np.finfo(float).eps
 _CAUTIOUS_SHARE = 0.4
 # Of the free rows: borrowing fewer than this can add little to a cut's own score.
 _LEAST_SHARE_TO_LEAD = 0.1
-_MAX_OTHER_NEGATIVES, _MAX_OTHER_POSITIVES = 1000, 200
-_AUC_OF_MEMORISED_ROWS, _LEAST_OTHER_NEGATIVES = 0.65, 100
+# The rows of training that may choose an order.
+_MAX_OTHER_NEGATIVES = 1000
+_MAX_OTHER_POSITIVES = 200
+_LEAST_OTHER_NEGATIVES = 100
+_AUC_OF_MEMORISED_ROWS = 0.65
 
 
 class Grant(NamedTuple):
@@ -40,48 +43,93 @@ def choose_thresholds(
     side: Side, grants: Mapping[int, list[Grant]], nests: bool, other_scores: OtherScores | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """A threshold for each cut (row) on each score (column), and the number of orders that each cut compared."""
-    num_cuts, candidates = side.scores.shape[1], {}
+    num_cuts = side.scores.shape[1]
+    candidates = {}
     for cut, own in grants.items():
-        orders = _menu(side, cut, grants, other_scores) if nests else [np.full(num_cuts, np.inf)]
-        errors = [errors_per_order(one.size, one.rate, first, planned, len(orders)) for one, first, planned in own]
-        constraints = [grant.constraint for grant in own]
-        candidates[cut] = [
-            _stop_within_all(side, constraints, *pair) for pair in zip(orders, zip(*errors, strict=True), strict=True)
-        ]
-    thresholds, compared = np.full((num_cuts, num_cuts), np.inf), np.zeros(num_cuts, dtype=np.int64)
-    for (cut, options), chosen in zip(candidates.items(), _best_combination(side, candidates), strict=True):
-        thresholds[cut], compared[cut] = options[chosen], len(options)
+        orders = _affordable_orders(side, cut, grants, other_scores) if nests else [np.full(num_cuts, np.inf)]
+        candidates[cut] = _thresholds_of_orders(side, own, orders)
+
+    thresholds = np.full((num_cuts, num_cuts), np.inf)
+    compared = np.zeros(num_cuts, dtype=np.int64)
+    for cut, chosen in zip(candidates, _best_combination(side, candidates), strict=True):
+        thresholds[cut] = candidates[cut][chosen]
+        compared[cut] = len(candidates[cut])
     return thresholds, compared
 
 
-def _menu(side: Side, cut: int, grants: Mapping[int, list[Grant]], other: OtherScores | None) -> list[np.ndarray]:
-    """The orders that `cut` can afford. They must not depend on its negatives, so only free subjects shape them."""
+def _thresholds_of_orders(side: Side, grants: list[Grant], orders: list[np.ndarray]) -> list[np.ndarray]:
+    """For each order of one cut, thresholds that flag as much of it as every constraint allows."""
+    stops: list[list[np.ndarray]] = [[] for _ in orders]
+    for constraint, first_errors, planned in grants:
+        if not constraint.size:
+            continue
+        negatives = side.scores[constraint.rows]
+        events = side.events[constraint.rows]
+        allowed = errors_per_order(constraint.size, constraint.rate, first_errors, planned, len(orders))
+        for own, bounds, errors in zip(stops, orders, allowed, strict=True):
+            own.append(_stop(negatives, events, constraint.cut, bounds, errors))
+    never = np.full(side.scores.shape[1], np.inf)
+    return [np.max(own, axis=0) if own else never for own in stops]
+
+
+def _affordable_orders(
+    side: Side, cut: int, grants: Mapping[int, list[Grant]], other_scores: OtherScores | None
+) -> list[np.ndarray]:
+    """The orders of `cut`. They must not depend on its negatives, so only free subjects shape them."""
     is_free = ~np.isin(side.subjects, side.subjects[side.labels <= cut])
-    constraint, errors, _ = min(grants[cut], key=lambda grant: (grant.errors + 1) / (grant.constraint.size + 1))
+    strictest = min(grants[cut], key=lambda grant: (grant.errors + 1) / (grant.constraint.size + 1))
+    max_rate = _CAUTIOUS_SHARE * (strictest.errors + 1) / (strictest.constraint.size + 1)
     own, full, cautious = np.full((3, side.scores.shape[1]), np.inf)
-    for higher in (one for one in grants if one > cut):
-        max_rate = _CAUTIOUS_SHARE * (errors + 1) / (constraint.size + 1)
-        full[higher], cautious[higher] = _bounds_on(side, cut, higher, grants[higher], is_free, max_rate)
+    for higher in grants:
+        if higher > cut:
+            full[higher], cautious[higher] = _bounds_on(side, cut, higher, grants[higher], is_free, max_rate)
     excess = _excess(side.scores, full)[is_free]
-    if not len(reach := excess[excess > 0]):
+    borrowed = excess[excess > 0]
+    if not len(borrowed):
         return [own]
+
     # The first order gets most of the risk.
-    first = [full, own] if len(reach) > _LEAST_SHARE_TO_LEAD * len(excess) else [own, full]
-    orders = [*first, full + np.median(reach), cautious]
-    if (count := min(grant.orders for grant in grants[cut])) > 1:
-        return orders[:count]
-    if other is None or not constraint.size or _is_memorised(side, cut, is_free, other):
+    first = [full, own] if len(borrowed) > _LEAST_SHARE_TO_LEAD * len(excess) else [own, full]
+    orders = [*first, full + np.median(borrowed), cautious]
+    affordable = min(grant.orders for grant in grants[cut])
+    if affordable > 1:
+        return orders[:affordable]
+
+    if other_scores is None or not strictest.constraint.size:
         return [cautious]
-    negatives = other(range(cut + 1), _MAX_OTHER_NEGATIVES)
+    negatives = _credible_negatives(side, cut, is_free, full, other_scores)
+    if negatives is None:
+        return [cautious]
+    free_scores = side.scores[is_free]
+    gains = _gains_of_a_flag(side.labels[is_free], free_scores, cut, list(grants), full)
+    chances = [_chance_of_flag(free_scores, negatives, strictest.constraint, strictest.errors, one) for one in orders]
+    recalls = [np.sum(gains * chance) for chance in chances]
+    return [orders[np.argmax(recalls)]]
+
+
+def _credible_negatives(
+    side: Side, cut: int, is_free: np.ndarray, full: np.ndarray, other_scores: OtherScores
+) -> np.ndarray | None:
+    """The scores of other negatives, if they can show how the cut's own will score."""
+    if _is_memorised(side, cut, is_free, other_scores):
+        return None
+    negatives = other_scores(range(cut + 1), _MAX_OTHER_NEGATIVES)
+    if len(negatives) >= _LEAST_OTHER_NEGATIVES:
+        return negatives
     # A model memorises a rare class, whose rows then flatter the own score. They can still show that borrowing fails.
-    if len(negatives) < _LEAST_OTHER_NEGATIVES and not (len(negatives) and _excess(negatives, full).max() > 0):
-        return [cautious]
-    labels, scores = side.labels[is_free], side.scores[is_free]
-    gains = sum(
-        _recall_weights(labels, one) * (one == cut or scores[:, one] > full[one]) for one in grants if one >= cut
-    )
-    chances = [_chance_of_flag(scores, negatives, constraint, errors, one) for one in orders]
-    return [orders[np.argmax([np.sum(gains * chance) for chance in chances])]]
+    borrowing_fails = len(negatives) > 0 and _excess(negatives, full).max() > 0
+    return negatives if borrowing_fails else None
+
+
+def _gains_of_a_flag(labels: np.ndarray, scores: np.ndarray, cut: int, cuts: list[int], full: np.ndarray) -> np.ndarray:
+    """The recall that each row adds if `cut` flags it: there, and at each higher cut that would find it."""
+    gains = np.zeros(len(labels))
+    for one in cuts:
+        if one == cut:
+            gains += _recall_weights(labels, one)
+        elif one > cut:
+            gains += np.where(scores[:, one] > full[one], _recall_weights(labels, one), 0)
+    return gains
 
 
 def _bounds_on(
@@ -91,11 +139,13 @@ def _bounds_on(
 
     Both are infinite if that score is useless.
     """
-    scores, is_positive = side.scores[:, higher], side.labels > higher
-    between, above = scores[is_free & ~is_positive], scores[is_free & is_positive]
+    scores = side.scores[:, higher]
+    between = scores[is_free & (side.labels <= higher)]
+    above = scores[is_free & (side.labels > higher)]
     if not len(above) or binary_auc(between, above) < _LEAST_AUC_TO_BORROW:
         return np.inf, np.inf
-    full = cautious = scores[is_free].min()  # With too few rows between the cuts, all is borrowed.
+    full = scores[is_free].min()  # With too few rows between the cuts, all is borrowed.
+    cautious = full
     for constraint, errors, _ in grants:
         rows = constraint.rows[is_free[constraint.rows]]
         highest = _highest_per_event(scores[rows], side.events[rows])
@@ -128,28 +178,17 @@ def _chance_of_flag(
     return np.mean([_excess(scores, stop) > 0 for stop in stops], axis=0)
 
 
-def _stop_within_all(
-    side: Side, constraints: list[RateConstraint], bounds: np.ndarray, errors: Sequence[int]
-) -> np.ndarray:
-    """Thresholds that flag as much of an order as every constraint allows."""
-    stops = [
-        _stop(side.scores[one.rows], side.events[one.rows], one.cut, bounds, n)
-        for one, n in zip(constraints, errors, strict=True)
-        if one.size
-    ]
-    return np.max(stops, axis=0) if stops else np.full_like(bounds, np.inf)
-
-
 def _stop(negatives: np.ndarray, events: np.ndarray, cut: int, bounds: np.ndarray, errors: int) -> np.ndarray:
     """A threshold on each score, which together flag all that precedes error number `errors` + 1 in the order."""
     excess = _excess(negatives, bounds)
-    if len(borrowed := _highest_per_event(excess[excess > 0], events[excess > 0])) > errors:
+    is_borrowed = excess > 0
+    borrowed = _highest_per_event(excess[is_borrowed], events[is_borrowed])
+    if len(borrowed) > errors:
         rise = kth_largest(borrowed, errors + 1)
         return bounds + rise + _ROUNDING * (np.abs(bounds) + rise)  # never rounded below the row that set it
+    own_scores = np.where(is_borrowed, np.inf, negatives[:, cut])
     thresholds = bounds.copy()
-    thresholds[cut] = kth_largest(
-        _highest_per_event(np.where(excess > 0, np.inf, negatives[:, cut]), events), errors + 1
-    )
+    thresholds[cut] = kth_largest(_highest_per_event(own_scores, events), errors + 1)
     return thresholds
 
 
@@ -169,8 +208,12 @@ def _best_combination(side: Side, candidates: Mapping[int, list[np.ndarray]]) ->
 
     # One cut's change can be worthless until its neighbours change too, so the search starts from the best of a kind.
     alike = [[min(kind, len(own) - 1) for own in flags] for kind in range(MAX_ORDERS)]
-    # Rounded, so that the order of the rows breaks no tie.
-    choice = max(alike, key=lambda picks: round(gains(picks)[0][flags[0][picks[0]]].sum(), 10))
+
+    def recall_of(choice: Sequence[int]) -> float:
+        passes_first_cut = flags[0][choice[0]]
+        return round(gains(choice)[0][passes_first_cut].sum(), 10)  # so that the order of the rows breaks no tie
+
+    choice = max(alike, key=recall_of)
     previous = None
     while choice != previous:
         previous = choice.copy()

@@ -10,7 +10,11 @@ from .inputs import check_scores
 def cut_scores(logits: Any) -> np.ndarray:
     """Turn a column per class, lowest first, into a column per cut: the log-odds of the classes above it.
 
-    Rows of probabilities, as from scikit-learn's `predict_proba`, are recognised. A single column stays as it is.
+    Args:
+        logits: Shape (N, M). Rows of probabilities, as from scikit-learn's `predict_proba`, are recognised.
+
+    Returns:
+        Shape (N, M - 1). A single column stays as it is.
 
     Example:
         >>> cut_scores([[0.5, 0.25, 0.25]]).round(2)
@@ -39,7 +43,8 @@ def class_logits(scores: np.ndarray) -> np.ndarray:
     """The log-probability of each class, from the log-odds at each cut. No cut counts as likelier than a lower one."""
     scores = np.minimum.accumulate(scores, axis=1)
     edge = np.full((len(scores), 1), np.inf)
-    lower, upper = np.hstack([edge, scores]), np.hstack([scores, -edge])
+    lower = np.hstack([edge, scores])
+    upper = np.hstack([scores, -edge])
     # The logarithm of sigmoid(lower) - sigmoid(upper), in a form that does not round large scores together.
     return -np.logaddexp(0, -lower) - np.logaddexp(0, upper) + np.log(np.maximum(-np.expm1(upper - lower), 1e-30))
 
@@ -55,5 +60,6 @@ def fit_guess_thresholds(labels: np.ndarray, scores: np.ndarray) -> list[float] 
     if len(np.unique(labels)) <= scores.shape[1]:
         return None
     fitted = [float(np.quantile(column, np.mean(labels <= cut))) for cut, column in enumerate(scores.T)]
-    plain, matched = (np.abs(best_guesses(scores, chosen) - labels).mean() for chosen in (None, fitted))
-    return fitted if matched < 0.9 * plain else None
+    error_at_zero = np.abs(best_guesses(scores) - labels).mean()
+    error_if_fitted = np.abs(best_guesses(scores, fitted) - labels).mean()
+    return fitted if error_if_fitted < 0.9 * error_at_zero else None

@@ -12,8 +12,8 @@ import numpy as np
 
 # Of an equal share: what a constraint that cannot be kept gets at least, to state the rate that it does keep.
 _LEAST_SHARE = 0.1
-# Of the risk: what is too little to be worth planning, and the number of parts that the rest is planned in.
-_NEGLIGIBLE, _RISK_STEPS = 1e-3, 1000
+_NEGLIGIBLE = 1e-3  # of the risk: too little to be worth planning
+_RISK_STEPS = 1000  # the number of parts that the rest is planned in
 # What comparing one to four orders is worth, on the scale of `log_utility`. A second order saves a cut from collapse.
 _UTILITY_OF_ORDERS = np.array([0, 1.2, 1.3, 1.35])
 MAX_ORDERS = len(_UTILITY_OF_ORDERS)
@@ -38,9 +38,11 @@ def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float, max_orders:
     """Keep as many constraints as the risk allows, then spend the rest where it gains most."""
     is_kept, left, short = _keep_most(sizes, rates, risk)
     reserved = min(risk / len(sizes), left / max(short, 1))
-    errors, orders = np.zeros(len(sizes), dtype=np.int64), np.ones(len(sizes), dtype=np.int64)
-    wanted = (values[is_kept].tolist() for values in np.broadcast_arrays(sizes, rates, max_orders))
-    errors[is_kept], orders[is_kept] = _spend(list(zip(*wanted, strict=True)), left - short * reserved)
+    most_orders = np.broadcast_to(max_orders, len(sizes))
+    kept = zip(sizes[is_kept].tolist(), rates[is_kept].tolist(), most_orders[is_kept].tolist(), strict=True)
+    errors = np.zeros(len(sizes), dtype=np.int64)
+    orders = np.ones(len(sizes), dtype=np.int64)
+    errors[is_kept], orders[is_kept] = _spend(list(kept), left - short * reserved)
     certified_rate = np.where(is_kept, rates, np.maximum(rates, _rate_without_errors(sizes, reserved)))
     return Allowance(errors, certified_rate, orders)
 
@@ -56,9 +58,11 @@ def risk_spent(sizes: np.ndarray, allowance: Allowance) -> float:
 
 def errors_per_order(size: int, rate: float, errors: int, planned: int, used: int) -> list[int]:
     """The errors of each order that is `used`. A single one gets the risk of all that were `planned`."""
-    if used == 1 < planned:
-        return [max(errors, most_errors(size, rate, float(_risk_of(size, rate, np.array(errors), planned))))]
-    return [errors] + [int(_errors_of_further_orders(size, rate, np.array(errors)))] * (used - 1)
+    if used == 1 and planned > 1:
+        risk = float(_risk_of(size, rate, np.array(errors), planned))
+        return [max(errors, most_errors(size, rate, risk))]
+    further = int(_errors_of_further_orders(size, rate, np.array(errors)))
+    return [errors] + [further for _ in range(used - 1)]
 
 
 def _errors_of_further_orders(size: int, rate: float, errors: np.ndarray) -> np.ndarray:
@@ -71,7 +75,8 @@ def _errors_of_further_orders(size: int, rate: float, errors: np.ndarray) -> np.
 def _risk_of(size: int, rate: float, errors: np.ndarray, orders: np.ndarray | int) -> np.ndarray:
     from scipy.special import bdtr
 
-    return bdtr(errors, size, rate) + (orders - 1) * bdtr(_errors_of_further_orders(size, rate, errors), size, rate)
+    further = _errors_of_further_orders(size, rate, errors)
+    return bdtr(errors, size, rate) + (orders - 1) * bdtr(further, size, rate)
 
 
 def log_utility(errors: np.ndarray) -> np.ndarray:
@@ -81,37 +86,73 @@ def log_utility(errors: np.ndarray) -> np.ndarray:
 
 def _keep_most(sizes: np.ndarray, rates: np.ndarray, risk: float) -> tuple[np.ndarray, float, int]:
     """Which constraints can be kept without errors, the risk that is then left, and how many others have any rows."""
-    costs, is_kept = (1 - rates) ** sizes, sizes > 0
+    costs = (1 - rates) ** sizes
+    has_rows = sizes > 0
+    is_kept = has_rows.copy()
     for dearest in np.argsort(-costs, kind="stable"):
-        if costs[is_kept].sum() + np.sum(~is_kept & (sizes > 0)) * _LEAST_SHARE * risk / len(sizes) <= risk:
+        for_the_others = np.sum(has_rows & ~is_kept) * _LEAST_SHARE * risk / len(sizes)
+        if costs[is_kept].sum() + for_the_others <= risk:
             break
         is_kept[dearest] = False
-    return is_kept, risk - costs[is_kept].sum(), int(np.sum(~is_kept & (sizes > 0)))
+    return is_kept, risk - costs[is_kept].sum(), int(np.sum(has_rows & ~is_kept))
+
+
+class _Options(NamedTuple):
+    """What one constraint could be allowed. Each option has a cost, in steps of the risk."""
+
+    errors: np.ndarray
+    orders: np.ndarray
+    costs: np.ndarray
+
+    @property
+    def utilities(self) -> np.ndarray:
+        return log_utility(self.errors) + _UTILITY_OF_ORDERS[self.orders - 1]
 
 
 def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int], list[int]]:
-    """The errors and orders of the greatest utility, as a knapsack. Very many constraints split half of it evenly."""
+    """The errors and orders of the greatest utility. Very many constraints split half of the `spare` risk evenly.
+
+    Args:
+        wanted: Each constraint's size, rate and most orders.
+        spare: What is left once each has paid for a threshold without errors.
+    """
     from scipy.special import bdtr  # not at the top: SciPy would treble the metric's import time
 
     prepaid = spare * (_NEGLIGIBLE if len(wanted) < _RISK_STEPS / 10 else 0.5)
-    step, best, choices = max(spare - prepaid, 1e-300) / _RISK_STEPS, np.zeros(_RISK_STEPS + 1), []
+    step = max(spare - prepaid, 1e-300) / _RISK_STEPS
+    menus = []
     for size, rate, max_orders in wanted:
         paid = bdtr(0, size, rate) + prepaid / len(wanted)
-        least, most = (most_errors(size, rate, risk) for risk in (paid / max_orders, paid + spare - prepaid))
-        counts, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
-        costs = np.ceil((_risk_of(size, rate, counts, orders) - paid) / step).clip(0, _RISK_STEPS + 1).astype(int)
-        utilities = log_utility(counts) + _UTILITY_OF_ORDERS[orders - 1]
-        totals = np.full((len(counts), len(best)), -np.inf)
-        for option in np.flatnonzero(costs <= _RISK_STEPS):
-            totals[option, costs[option] :] = best[: len(best) - costs[option]] + utilities[option]
+        least = most_errors(size, rate, paid / max_orders)
+        most = most_errors(size, rate, paid + spare - prepaid)
+        errors, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
+        unpaid = _risk_of(size, rate, errors, orders) - paid
+        costs = np.ceil(unpaid / step).clip(0, _RISK_STEPS + 1).astype(int)
+        menus.append(_Options(errors, orders, costs))
+    chosen = list(zip(menus, _best_options(menus), strict=True))
+    return [int(menu.errors[option]) for menu, option in chosen], [int(menu.orders[option]) for menu, option in chosen]
+
+
+def _best_options(menus: list[_Options]) -> list[int]:
+    """An option from each menu, for the greatest utility within all steps of the risk: a knapsack."""
+    best = np.zeros(_RISK_STEPS + 1)  # the utility of the menus so far, by the steps that they may cost
+    best_by_steps = []
+    for menu in menus:
+        utilities = menu.utilities
+        totals = np.full((len(utilities), len(best)), -np.inf)
+        for option in np.flatnonzero(menu.costs <= _RISK_STEPS):
+            cost = menu.costs[option]
+            totals[option, cost:] = best[: len(best) - cost] + utilities[option]
         best = totals.max(axis=0)
-        choices.append((counts, orders, costs, totals.argmax(axis=0)))
-    errors, chosen_orders, left = [], [], _RISK_STEPS
-    for counts, orders, costs, chosen in reversed(choices):
-        errors.append(int(counts[chosen[left]]))
-        chosen_orders.append(int(orders[chosen[left]]))
-        left -= costs[chosen[left]]
-    return errors[::-1], chosen_orders[::-1]
+        best_by_steps.append(totals.argmax(axis=0))
+
+    chosen = []
+    steps_left = _RISK_STEPS
+    for menu, by_steps in zip(reversed(menus), reversed(best_by_steps), strict=True):
+        option = by_steps[steps_left]
+        chosen.append(int(option))
+        steps_left -= menu.costs[option]
+    return chosen[::-1]
 
 
 def most_errors(size: int, rate: float, risk: float) -> int:

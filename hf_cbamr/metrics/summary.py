@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from .auc import multipartite_auc
 from .inputs import check_labels, check_scores
 from .operating_point import tpr_at_fpr
@@ -16,15 +18,32 @@ def tpr_key(fpr: float) -> str:
 
 
 def compute_metrics(prediction: Any, fprs: Iterable[float] = PAPER_FPRS) -> dict[str, float]:
-    """For a `Trainer`: `tpr@0.003`, `tpr@0.01`, `tpr@0.03` and `auc`, from an output per class."""
-    logits, labels = prediction[0], prediction[1]
-    if (scores := getattr(prediction, "cut_scores", None)) is None:
-        scores = check_scores(logits[0] if isinstance(logits, tuple) else logits)
-        if check_labels(labels).max() < scores.shape[1]:  # With more classes than outputs, these are cuts already.
-            scores = cut_scores(scores)
-    return summarize(
-        labels, scores, fprs, per_cut=False, num_classes=scores.shape[1] + 1 if scores.shape[1] > 1 else None
-    )
+    """The metrics for a `Trainer`, as its `compute_metrics`.
+
+    Args:
+        prediction: The Trainer's `EvalPrediction`, or a pair of the outputs, one per class, and the labels.
+        fprs: The false positive rates at which to measure the TPR.
+
+    Returns:
+        `tpr@0.003`, `tpr@0.01` and so on for each rate, and `auc`.
+
+    Example:
+        >>> logits = [[2, 0], [1, 0], [0, 1], [0, 2]]
+        >>> compute_metrics((logits, [0, 0, 1, 1]), fprs=[0.5])
+        {'tpr@0.5': 1.0, 'auc': 1.0}
+    """
+    labels = prediction[1]
+    scores = getattr(prediction, "cut_scores", None)  # which only CBAMRTrainer adds
+    if scores is None:
+        scores = _cut_scores_of(prediction[0], labels)
+    num_classes = scores.shape[1] + 1 if scores.shape[1] > 1 else None
+    return summarize(labels, scores, fprs, per_cut=False, num_classes=num_classes)
+
+
+def _cut_scores_of(outputs: Any, labels: Any) -> np.ndarray:
+    scores = check_scores(outputs[0] if isinstance(outputs, tuple) else outputs)
+    has_column_per_class = check_labels(labels).max() < scores.shape[1]
+    return cut_scores(scores) if has_column_per_class else scores
 
 
 def summarize(

@@ -54,6 +54,14 @@ def calibrate(
         rate_per: With "row", a subject counts by one negative drawn at random, and the rate is that of rows, with
             subjects weighted equally.
         allow_uncertified: Give a cut with too few negatives its highest one as threshold, and mark it not certified.
+
+    Returns:
+        The thresholds with what they promise. Its `grades` and `flags` apply them to new scores.
+
+    Example:
+        >>> calibration = calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1)
+        >>> calibration.certified, calibration.grades([5, 40])
+        (array([ True]), array([0, 1]))
     """
     budget = Budget(fpr, confidence, fnr, grading, rate_per, if_short=if_short(fpr, False))  # type: ignore[arg-type]
     if allow_uncertified:
@@ -81,7 +89,8 @@ def set_thresholds(
     compare orders on them.
     """
     labels, scores = check_inputs(y_true, y_score, num_classes, needs_every_class=True)
-    if infinite := np.count_nonzero(np.isinf(scores).any(axis=1)):
+    infinite = np.count_nonzero(np.isinf(scores).any(axis=1))
+    if infinite:
         raise ValueError(f"y_score is infinite in {infinite} row(s), and a threshold must be finite. Clip the scores.")
     sides = split_into_sides(budget, labels, scores, subjects, groups, repeats, staircase, is_evidence)
     settled = certifiable_budget(budget, sides)
@@ -127,7 +136,8 @@ def _allowance(claims: Claims, confidence: float | None, nests: bool) -> Allowan
 
 def _mirror(other_scores: OtherScores, num_cuts: int) -> OtherScores:
     def mirrored(classes: range, most: int) -> np.ndarray:
-        return mirrored_scores(other_scores(range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start), most))
+        original = range(num_cuts + 1 - classes.stop, num_cuts + 1 - classes.start)
+        return mirrored_scores(other_scores(original, most))
 
     return mirrored
 
@@ -137,7 +147,8 @@ def _calibrate_side(
 ) -> Calibration:
     num_cuts = side.scores.shape[1]
     grants: dict[int, list[Grant]] = {}
-    kept, negatives = np.full(num_cuts, np.nan), np.zeros(num_cuts, dtype=np.int64)
+    kept = np.full(num_cuts, np.nan)
+    negatives = np.zeros(num_cuts, dtype=np.int64)
     certified = np.zeros(num_cuts, dtype=bool)
     for constraint, errors, rate, orders in zip(side.constraints, *allowance, strict=True):
         cut = constraint.cut
@@ -148,10 +159,21 @@ def _calibrate_side(
     bounds, compared = choose_thresholds(side, grants, nests, other_scores)
     thresholds = bounds.diagonal().copy()
     np.fill_diagonal(bounds, np.inf)
-    how: dict[str, Any] = {"grading": budget.grading, "rate_per": budget.rate_per, "each": side.each}
-    if np.isfinite(bounds).any():
-        how |= {"borrowed": bounds, "orders": compared}
-    return Calibration(side.rates, budget.confidence, thresholds, certified, kept, negatives, None, **how)
+    borrows = np.isfinite(bounds).any()
+    return Calibration(
+        fpr=side.rates,
+        confidence=budget.confidence,
+        thresholds=thresholds,
+        certified=certified,
+        certified_fpr=kept,
+        negatives=negatives,
+        negatives_needed=None,
+        grading=budget.grading,
+        borrowed=bounds if borrows else None,
+        orders=compared if borrows else None,
+        each=side.each,
+        rate_per=budget.rate_per,
+    )
 
 
 def _warn_if_short(side: Calibration, is_mirrored: bool, reverse: bool) -> None:

@@ -124,7 +124,10 @@ def _mix_outputs(model: Any, processor: Any, mix: np.ndarray) -> None:
         for name, values in list(layer.named_parameters()):
             mixed = torch.tensordot(torch.tensor(mix.copy()), values.detach().double(), dims=1)
             setattr(layer, name, torch.nn.Parameter(mixed.float()))
-        setattr(layer, "out_channels" if isinstance(layer, torch.nn.Conv2d) else "out_features", len(mix))
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.out_channels = len(mix)
+        else:
+            layer.out_features = len(mix)
     model.num_labels = len(mix)
     timm_model: Any = timm_model_in(model)
     if timm_model is not None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..evidence.guarantee import NOT_A_CHECK, percent
-from ..metrics import Interval
+from ..evidence.results import as_interval
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import Calibration, rates_of
 from .summary import beyond, cuts_on, false_rate, grade_meaning, grade_name, promised_rate, units_of
-from .table import Table, format_interval, format_number
+from .table import UNDEFINED, Table, format_interval, format_number
 
 if TYPE_CHECKING:
     from ..evidence.results import Delivery, Results
@@ -29,9 +29,12 @@ def actions(results: Results, calibration: Calibration, delivery: Delivery) -> T
 
 
 def accuracy(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    measures, rows = [delivery.recall, *delivery.measures.values()], []
-    for cut in cuts_on(calibration) if delivery.measures else ():
-        rows.append([grade_name(results, cut), *(format_interval(Interval(*_numbers(own[cut]))) for own in measures)])
+    rows = []
+    if delivery.measures:
+        measures = [delivery.recall, *delivery.measures.values()]
+        for cut in cuts_on(calibration):
+            cells = [format_interval(as_interval(per_cut[cut])) for per_cut in measures]
+            rows.append([grade_name(results, cut), *cells])
     source = "the given prevalence" if delivery.prevalence else "these rows' prevalence; --prevalence gives yours"
     note = (
         "Sensitivity is the recall. PPV is the share of such grades that is right, and NPV the share of the lower "
@@ -47,11 +50,13 @@ def accuracy(results: Results, calibration: Calibration, delivery: Delivery) -> 
 
 
 def by_budget(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    cuts, promises = cuts_on(calibration), calibration.confidence and calibration.basis != "cross-fitted"
+    cuts = cuts_on(calibration)
+    could_certify = calibration.confidence is not None and calibration.basis != "cross-fitted"
 
     def cell(tried: dict, cut: int) -> str:
         recall = tried["recall"][cut]
-        return format_number(recall and 100 * recall, ".1f") + ("*" if promises and not tried["certified"][cut] else "")
+        text = UNDEFINED if recall is None else format_number(100 * recall, ".1f")
+        return f"{text}*" if could_certify and not tried["certified"][cut] else text
 
     rows = [[percent(tried["fpr"]), *(cell(tried, cut) for cut in cuts)] for tried in delivery.by_budget]
     note = (
@@ -64,7 +69,7 @@ def by_budget(results: Results, calibration: Calibration, delivery: Delivery) ->
 
 
 def by_review(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    rows = [[percent(one["review"]), format_interval(Interval(*one["missed"]))] for one in delivery.by_review]
+    rows = [[percent(one["review"]), format_interval(as_interval(one["missed"]))] for one in delivery.by_review]
     cases = f"cases {beyond(results, cuts_on(calibration)[0])}" if rows else ""
     note = (
         f"The {cases} that would still pass, if this share of all {units_of(results)} went to review, from the highest "
@@ -89,7 +94,8 @@ def confusion(results: Results, calibration: Calibration, delivery: Delivery) ->
         [name, *(f"{counts[grade]:,}" for grade in given)]
         for name, counts in zip(results.labels, delivery.confusion, strict=True)
     ]
-    guess, kappa = delivery.best_guess, format_number(delivery.best_guess["kappa"], ".3f")
+    guess = delivery.best_guess
+    kappa = format_number(guess["kappa"], ".3f")
     note = (
         f"best_guess, the model's plain estimate, promises nothing. Its accuracy is {percent(guess['accuracy'])}, its "
         f"mean absolute error {guess['mae']:.2f} classes, and its quadratic kappa {kappa}."
@@ -99,15 +105,13 @@ def confusion(results: Results, calibration: Calibration, delivery: Delivery) ->
 
 
 def class_rates(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    cuts, table = cuts_on(calibration), np.array(delivery.confusion)
-    rows = [
-        [
-            results.labels[rank],
-            *(f"{100 * counts[cut + 1 :].sum() / counts.sum():.1f}" if rank <= cut else "" for cut in cuts),
-        ]
-        for rank, counts in enumerate(table[: max(cuts, default=-1) + 1])
-        if counts.sum()
-    ]
+    cuts = cuts_on(calibration)
+    highest_negative = max(cuts, default=-1)
+    rows = []
+    for rank, by_grade in enumerate(delivery.confusion):
+        if rank <= highest_negative and sum(by_grade):
+            cells = [f"{100 * sum(by_grade[cut + 1 :]) / sum(by_grade):.1f}" if rank <= cut else "" for cut in cuts]
+            rows.append([results.labels[rank], *cells])
     note = "The share of each class that gets this grade or goes beyond it."
     if calibration.each != "class":
         note += " The budget is for all classes together; --certify_each class caps each."
@@ -118,18 +122,18 @@ def class_rates(results: Results, calibration: Calibration, delivery: Delivery) 
 
 
 def precision(results: Results, calibration: Calibration, delivery: Delivery) -> Table:
-    table, rows = np.array(delivery.confusion), []
-    shares = delivery.weighted.get("class_shares", table.sum(axis=1) / table.sum())
+    table = np.array(delivery.confusion)
+    class_shares = delivery.weighted.get("class_shares", table.sum(axis=1) / table.sum())
+    rows = []
     for cut in cuts_on(calibration):
-        share = (delivery.prevalence and delivery.prevalence[cut]) or sum(shares[cut + 1 :])
-        if np.isnan(rate := promised_rate(calibration, cut)):
+        given = delivery.prevalence[cut] if delivery.prevalence else None
+        share = given or sum(class_shares[cut + 1 :])
+        rate = promised_rate(calibration, cut)
+        if np.isnan(rate):
             rate = rates_of(calibration)[cut] if delivery.shared_rows else false_rate(table, cut)
-        right, wrong = share * delivery.recall[cut].estimate, (1 - share) * rate
-        shown = format_number(100 * right / (right + wrong) if right + wrong else None, ".1f")
+        right = share * delivery.recall[cut].estimate
+        flagged = right + (1 - share) * rate
+        shown = format_number(100 * right / flagged, ".1f") if flagged else UNDEFINED
         rows.append([results.labels[cut + 1], percent(share), shown])
     note = "The share of these grades that would be right, if false alarms came as often as the promise allows."
     return Table("Precision at the full budget", note, ["Grade", "Prevalence", "Precision, %"], rows)
-
-
-def _numbers(values: list[float | None] | Interval) -> list[float]:
-    return [np.nan if value is None else value for value in values]

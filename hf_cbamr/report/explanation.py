@@ -29,6 +29,11 @@ class Explanation:
         weights: Shape (height, width) for an image, or one for each of `words`.
         cut: The cut's index. `label` is the lowest class that it flags.
         score: That of the whole input. A reversed ranker's is negated, so that a higher one always makes a case.
+        words: Those of a text, or None for an image.
+        image: The image, or None for a text.
+
+    Example:
+        >>> ranker.explain("scan.jpg").plot().savefig("why.png")  # doctest: +SKIP
     """
 
     weights: np.ndarray = field(repr=False)
@@ -69,8 +74,9 @@ class Explanation:
             content = io.BytesIO()
             self._overlay().save(content, "JPEG", quality=85)
             return {"map": data_url(content, "jpeg")}
-        start = max(0, min(int(np.abs(self.weights).argmax()) - most_words // 2, len(self.words) - most_words))
-        colours = [f"rgb({' '.join(map(str, _RED if w > 0 else _BLUE))} / {abs(w):.2f})" for w in self._opacities()]
+        centred = int(np.abs(self.weights).argmax()) - most_words // 2
+        start = max(0, min(centred, len(self.words) - most_words))
+        colours = [_css_colour(opacity) for opacity in self._opacities()]
         words = list(zip(self.words, colours, strict=True))
         shown = words[start : start + most_words]
         gap = ("…", "none")
@@ -97,8 +103,16 @@ class Explanation:
 
     def _overlay(self) -> Image.Image:
         assert self.image
-        size = tuple(max(1, round(side * _SIDE / max(self.image.size))) for side in self.image.size)
-        signed = np.asarray(Image.fromarray(self._opacities().astype(np.float32)).resize(size))[..., None]  # type: ignore[arg-type]
-        grey = np.asarray(self.image.resize(size).convert("L"))[..., None]  # type: ignore[arg-type]
-        mixed = grey + np.abs(signed).clip(0, 1) * (np.where(signed > 0, _RED, _BLUE) - grey)
+        longest = max(self.image.size)
+        width, height = (max(1, round(side * _SIDE / longest)) for side in self.image.size)
+        opacities = Image.fromarray(self._opacities().astype(np.float32)).resize((width, height))
+        signed = np.asarray(opacities)[..., None]
+        grey = np.asarray(self.image.resize((width, height)).convert("L"))[..., None]
+        colours = np.where(signed > 0, _RED, _BLUE)
+        mixed = grey + np.abs(signed).clip(0, 1) * (colours - grey)
         return Image.fromarray(mixed.round().astype(np.uint8))
+
+
+def _css_colour(signed_opacity: float) -> str:
+    red, green, blue = _RED if signed_opacity > 0 else _BLUE
+    return f"rgb({red} {green} {blue} / {abs(signed_opacity):.2f})"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..evidence.results import with_bounds
+from ..evidence.results import as_interval, with_bounds
 from ..metrics.calibration import cuts_in_use, rates_of
 
 if TYPE_CHECKING:
@@ -15,19 +15,29 @@ if TYPE_CHECKING:
 
 
 def results_frame(results: Results) -> pd.DataFrame:
-    calibration, delivery, ranking, rows = results.calibration, results.delivery, results.ranking, {}
-    for cut in np.flatnonzero(cuts_in_use(calibration)).tolist() if calibration else range(len(results.labels) - 1):
-        row: dict[str, Any] = {"cut": cut}
-        if delivery:
-            row |= with_bounds("recall", delivery.recall[cut]) | {"cases": int(np.sum(delivery.confusion[cut + 1 :]))}
-            for name, intervals in delivery.measures.items():
-                row |= zip((name, f"{name}_low", f"{name}_high"), np.array(intervals[cut], dtype=float), strict=True)
-        if top := results.top_labels:
-            row |= {"flagged": top.flagged[cut], "right": top.right[cut], "wrong": top.wrong[cut]}
-        if calibration:
-            row |= {"fpr": rates_of(calibration)[cut], "certified": bool(calibration.certified[cut])}
-            row["threshold"] = calibration.thresholds[cut]
-        if ranking:
-            row |= {f"tpr@{fpr:g}": ranking.tpr(fpr, cut).estimate for fpr in ranking.fprs}
-        rows[results.labels[cut + 1]] = row
+    cuts = list(range(len(results.labels) - 1))
+    if results.calibration:
+        cuts = np.flatnonzero(cuts_in_use(results.calibration)).tolist()
+    rows = {results.labels[cut + 1]: _figures_at(results, cut) for cut in cuts}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("grade")
+
+
+def _figures_at(results: Results, cut: int) -> dict[str, Any]:
+    row: dict[str, Any] = {"cut": cut}
+    if results.delivery:
+        row |= with_bounds("recall", results.delivery.recall[cut])
+        row["cases"] = int(np.sum(results.delivery.confusion[cut + 1 :]))
+        for name, intervals in results.delivery.measures.items():
+            row |= with_bounds(name, as_interval(intervals[cut]))
+    if results.top_labels:
+        row["flagged"] = results.top_labels.flagged[cut]
+        row["right"] = results.top_labels.right[cut]
+        row["wrong"] = results.top_labels.wrong[cut]
+    if results.calibration:
+        row["fpr"] = rates_of(results.calibration)[cut]
+        row["certified"] = bool(results.calibration.certified[cut])
+        row["threshold"] = results.calibration.thresholds[cut]
+    if results.ranking:
+        for fpr in results.ranking.fprs:
+            row[f"tpr@{fpr:g}"] = results.ranking.tpr(fpr, cut).estimate
+    return row

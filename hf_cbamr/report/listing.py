@@ -69,8 +69,13 @@ def preview(rows: Any, row: int) -> dict[str, str]:
 
 def thumbnail(item: Any, side: int = _THUMBNAIL_SIZE) -> str:
     """An image as a data URL."""
-    image, content = decode_image(item, side), io.BytesIO()
-    image = to_rgb(image, (np.asarray(image).min(), np.asarray(image).max() + 1e-3) if is_deep(image) else None)
+    image = decode_image(item, side)
+    value_range = None
+    if is_deep(image):
+        pixels = np.asarray(image)
+        value_range = (pixels.min(), pixels.max() + 1e-3)
+    image = to_rgb(image, value_range)
     image.thumbnail((side, side))
+    content = io.BytesIO()
     image.save(content, "JPEG", quality=85, comment=b"")
     return data_url(content, "jpeg")

@@ -27,7 +27,8 @@ from .summary import recall_rows, sentences
 if TYPE_CHECKING:
     from ..evidence.results import Results
 
-_ERRORS_SHOWN, _ERRORS_EXPLAINED = 6, 3
+_ERRORS_SHOWN = 6
+_ERRORS_EXPLAINED = 3
 
 
 def write_report(
@@ -69,22 +70,26 @@ def _summary_of(results: Results) -> dict[str, Any]:
 
 def _details_of(results: Results, rows: ScoredRows, baseline: ScoredRows | None, thumbnails: bool) -> dict[str, Any]:
     assert results.outcome
-    calibration, thresholds = results.calibration, results.outcome.thresholds
-    flags = calibration.flags(rows.cut_scores) if calibration else rows.cut_scores > thresholds
-    rates = rates_of(calibration) if calibration else np.full(len(thresholds), results.outcome.target_fpr)
-    grades = (
-        calibration.grades(rows.cut_scores) if calibration else np.logical_and.accumulate(flags, axis=1).sum(axis=1)
-    )
-    explain = getattr(results.ranker, "explain", None)
-    kinds = {"Worst misses": True, "Worst false alarms": False}
+    thresholds = results.outcome.thresholds
+    if results.calibration:
+        flags = results.calibration.flags(rows.cut_scores)
+        grades = results.calibration.grades(rows.cut_scores)
+        rates = rates_of(results.calibration)
+    else:
+        flags = rows.cut_scores > thresholds
+        grades = np.logical_and.accumulate(flags, axis=1).sum(axis=1)
+        rates = np.full(len(thresholds), results.outcome.target_fpr)
+
+    explain = results.ranker.explain if results.ranker else None
+    errors = {}
+    for title, are_positives in (("Worst misses", not results.reverse), ("Worst false alarms", results.reverse)):
+        worst = _worst_errors(rows, grades, ~np.isnan(rates), are_positives)
+        errors[title] = _cards(rows, grades, worst, thumbnails, explain)
     return {
         "roc": _embed(plot_roc(rows, flags, rates, baseline)),
         "scores": _embed(plot_scores(rows, thresholds)),
         "shown_cuts": min(MAX_PANELS, len(rates)),
-        "errors": {
-            title: _worst_errors(rows, grades, ~np.isnan(rates), are_cases != results.reverse, thumbnails, explain)
-            for title, are_cases in kinds.items()
-        },
+        "errors": errors,
         "groups": [
             {"column": column, "tables": own, "roc": _group_roc(rows, column)}
             for column, own in tables.group_tables(results).items()
@@ -99,7 +104,8 @@ def _embed(figure: Figure) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(content, format="svg", metadata={"Date": None})
     # XML has no way to write these characters.
-    return data_url(io.BytesIO(re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())), "svg+xml")
+    svg = re.sub(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", b" ", content.getvalue())
+    return data_url(io.BytesIO(svg), "svg+xml")
 
 
 def _group_roc(rows: ScoredRows, column: str) -> str | None:
@@ -110,27 +116,46 @@ def _group_roc(rows: ScoredRows, column: str) -> str | None:
 
 
 def _worst_errors(
+    rows: ScoredRows, grades: np.ndarray, is_on: np.ndarray, are_positives: bool
+) -> list[tuple[int, int]]:
+    """The rows on one side of a cut that lie deepest among those on its other side, with that cut.
+
+    Those with a wrong grade come first.
+    """
+    badness = -rows.cut_scores if are_positives else rows.cut_scores
+    depths = np.full(badness.shape, -1.0)
+    for cut in np.flatnonzero(is_on).tolist():
+        is_own = (rows.labels > cut) == are_positives
+        other_side = np.sort(badness[~is_own, cut])
+        share_passed = np.searchsorted(other_side, badness[is_own, cut]) / max(1, len(other_side))
+        is_graded_wrongly = (grades[is_own] > cut) != are_positives
+        depths[is_own, cut] = np.where(is_graded_wrongly, share_passed + 1, share_passed)
+
+    cuts = depths.argmax(axis=1)
+    depth = depths.max(axis=1)
+    least_shown = np.sort(depth)[-_ERRORS_SHOWN:][0]
+    worst = np.flatnonzero(depth >= max(0, least_shown))
+    order = np.lexsort((-badness[worst, cuts[worst]], -depth[worst]))
+    return [(row, int(cuts[row])) for row in worst[order[:_ERRORS_SHOWN]].tolist()]
+
+
+def _cards(
     rows: ScoredRows,
     grades: np.ndarray,
-    is_on: np.ndarray,
-    are_positives: bool,
+    errors: list[tuple[int, int]],
     thumbnails: bool,
     explain: Callable[..., Explanation] | None,
 ) -> list[dict[str, Any]]:
-    """The rows on one side of a cut that lie deepest among those on its other side, wrong grades first."""
-    depths, sign = np.full(rows.cut_scores.shape, -1.0), -1 if are_positives else 1
-    for cut in np.flatnonzero(is_on).tolist():
-        is_own, scores = (rows.labels > cut) == are_positives, sign * rows.cut_scores[:, cut]
-        passed = np.searchsorted(np.sort(scores[~is_own]), scores[is_own]) / max(1, np.sum(~is_own))
-        depths[is_own, cut] = passed + ((grades[is_own] > cut) != are_positives)
-    cuts, cards = depths.argmax(axis=1), list[dict[str, Any]]()
-    depth = depths[np.arange(len(cuts)), cuts]
-    worst = np.flatnonzero(depth >= max(0, np.sort(depth)[-_ERRORS_SHOWN:][0]))
-    order = worst[np.lexsort((-sign * rows.cut_scores[worst, cuts[worst]], -depth[worst]))]
-    for row in order[:_ERRORS_SHOWN].tolist():
-        cut, names = int(cuts[row]), rows.label_names
-        card = {"label": names[rows.labels[row]], "grade": names[grades[row]], "cut": names[cut + 1]}
-        card |= {"score": f"{rows.cut_scores[row, cut]:.4g}"} | ({"id": rows.ids[row]} if thumbnails else {})
+    cards: list[dict[str, Any]] = []
+    for row, cut in errors:
+        card = {
+            "label": rows.label_names[rows.labels[row]],
+            "grade": rows.label_names[grades[row]],
+            "cut": rows.label_names[cut + 1],
+            "score": f"{rows.cut_scores[row, cut]:.4g}",
+        }
+        if thumbnails:
+            card["id"] = rows.ids[row]
         if thumbnails and rows.inputs:
             card |= preview(rows.inputs, row)
             if explain and len(cards) < _ERRORS_EXPLAINED:

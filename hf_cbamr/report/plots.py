@@ -26,7 +26,10 @@ from .summary import cuts_on, grade_name, recall_rows
 if TYPE_CHECKING:
     from ..evidence.results import Results
 
-BLUE, ORANGE, GREY, INK = "#2563eb", "#ea580c", "#94a3b8", "#334155"
+BLUE = "#2563eb"
+ORANGE = "#ea580c"
+GREY = "#94a3b8"
+INK = "#334155"
 MAX_PANELS = 12
 _ROC_POINTS = 2000  # more than a picture can show
 
@@ -34,7 +37,8 @@ _ROC_POINTS = 2000  # more than a picture can show
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
         """Without pyplot, a notebook would not draw it."""
-        self.savefig(content := io.BytesIO(), format="png", dpi=120)
+        content = io.BytesIO()
+        self.savefig(content, format="png", dpi=120)
         return content.getvalue()
 
 
@@ -50,7 +54,8 @@ def shown_cuts(num_cuts: int) -> list[int]:
 def plot_results(results: Results) -> Figure:
     if recall_rows(results):
         return plot_recall(results)
-    if not (ranking := results.ranking):
+    ranking = results.ranking
+    if ranking is None:
         raise ValueError("Nothing has been measured that could be drawn. `evaluate` measures a ranker on random rows.")
     curves = {
         grade_name(results, cut): [(fpr, ranking.tpr(fpr, cut).estimate) for fpr in ranking.fprs]
@@ -62,9 +67,14 @@ def plot_results(results: Results) -> Figure:
 def plot_recall(results: Results) -> Figure:
     """A bar for the recall of each grade, with its interval."""
     rows = recall_rows(results)
-    cuts, recalls, _ = zip(*(rows[place] for place in shown_cuts(len(rows))), strict=True)
-    (recall, low, high), places = np.array(recalls).T, np.arange(len(cuts))
-    _style(axes := (figure := new_figure(4.2, 0.9 + 0.32 * len(cuts))).subplots())
+    shown = [rows[place] for place in shown_cuts(len(rows))]
+    cuts = [cut for cut, _, _ in shown]
+    recall, low, high = np.array([interval for _, interval, _ in shown]).T
+    places = np.arange(len(cuts))
+
+    figure = new_figure(4.2, 0.9 + 0.32 * len(cuts))
+    axes = figure.subplots()
+    _style(axes)
     axes.barh(places, recall, 0.6, color=BLUE, alpha=0.55)
     axes.hlines(places, np.where(np.isnan(recall), np.nan, low), high, color=INK)
     axes.set_yticks(places, [_short(grade_name(results, cut)) for cut in cuts], parse_math=False)
@@ -77,7 +87,8 @@ def plot_recall(results: Results) -> Figure:
 def plot_budgets(results: Results) -> Figure:
     """The recall of each grade at other false positive rates."""
     assert results.delivery and results.calibration
-    cuts, tried = cuts_on(results.calibration), results.delivery.by_budget
+    cuts = cuts_on(results.calibration)
+    tried = results.delivery.by_budget
     curves = {
         grade_name(results, cuts[place]): [(one["fpr"], one["recall"][cuts[place]]) for one in tried]
         for place in shown_cuts(len(cuts))
@@ -99,13 +110,16 @@ def plot_roc(rows: ScoredRows, flags: np.ndarray, rates: np.ndarray, baseline: S
             if model is not None:
                 false_rates, true_rates = roc_points(*model.sides(cut))
                 drawn = np.unique(np.searchsorted(false_rates, np.geomspace(left, 1, _ROC_POINTS), "right") - 1)
-                false_rates, true_rates = false_rates[drawn], true_rates[drawn]
                 # Steps, because no threshold reaches a point between two others. FPR 0 sits on the left edge.
-                axes.step(np.maximum(false_rates, left), true_rates, where="post", color=color, label=name)
+                axes.step(
+                    np.maximum(false_rates[drawn], left), true_rates[drawn], where="post", color=color, label=name
+                )
         if np.isnan(rates[cut]):
             continue
         axes.axvspan(left, rates[cut], color=BLUE, alpha=0.07, linewidth=0, label="FPR budget")
-        reached = max(flags[rows.labels <= cut, cut].mean(), left), flags[rows.labels > cut, cut].mean()
+        false_rate = flags[rows.labels <= cut, cut].mean()
+        true_rate = flags[rows.labels > cut, cut].mean()
+        reached = (max(false_rate, left), true_rate)
         axes.plot(*reached, "o", color=ORANGE, markeredgecolor="white", markersize=8, clip_on=False, label="Threshold")
     return figure
 
@@ -114,7 +128,8 @@ def plot_scores(rows: ScoredRows, thresholds: np.ndarray) -> Figure:
     """Histograms of each cut's negatives and positives. Counts are logarithmic, since the tail sets the threshold."""
     figure = new_figure()
     for cut, axes in _panels(figure, rows, "Score", "Rows"):
-        low, high = rows.cut_scores[:, cut].min(), rows.cut_scores[:, cut].max()
+        low = rows.cut_scores[:, cut].min()
+        high = rows.cut_scores[:, cut].max()
         spare = 0 if high - low > 1e-9 * max(abs(low), abs(high)) else 0.5  # too close for 40 distinct edges
         edges = np.linspace(low - spare, high + spare, 41)
         negatives, positives = (np.histogram(scores, edges)[0] for scores in rows.sides(cut))
@@ -140,12 +155,14 @@ def _style(axes: Axes) -> None:
 
 def _plot_by_rate(curves: dict[str, list[tuple[float, float]]], ylabel: str, marked: Sequence[float] = ()) -> Figure:
     """A line for each grade, through its points of rate and recall."""
-    _style(axes := (figure := new_figure(5.2, 2.9)).subplots())
+    figure = new_figure(5.2, 2.9)
+    axes = figure.subplots()
+    _style(axes)
     colours = colormaps["viridis"](np.linspace(0.1, 0.8, len(curves)))
     for (name, points), colour in zip(curves.items(), colours, strict=True):
-        axes.plot(
-            *np.array(points, dtype=float).T, "o-", markersize=4, color=colour, label=" " + _short(name), clip_on=False
-        )
+        along, up = np.array(points, dtype=float).T
+        label = f" {_short(name)}"  # a legend would leave out a name that starts with an underscore
+        axes.plot(along, up, "o-", markersize=4, color=colour, label=label, clip_on=False)
     for rate in marked:
         axes.axvline(rate, color=ORANGE, linewidth=1, linestyle="--")
     rates = sorted({rate for points in curves.values() for rate, _ in points})
@@ -153,7 +170,7 @@ def _plot_by_rate(curves: dict[str, list[tuple[float, float]]], ylabel: str, mar
     axes.set_xticks(rates, [*map(percent, rates)])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("False positive rate" + " (dashed: this ranker's)" * bool(marked), fontsize=9)
+    axes.set_xlabel("False positive rate (dashed: this ranker's)" if marked else "False positive rate", fontsize=9)
     axes.set_ylabel(ylabel, fontsize=9)
     for text in figure.legend(loc="outside right center", frameon=False, fontsize=8).get_texts():
         text.set_parse_math(False)

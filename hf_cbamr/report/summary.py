@@ -21,7 +21,8 @@ def grade_meaning(reverse: bool) -> str:
 
 def sentences(results: Results, *, with_recall: bool = True) -> list[str]:
     """What is delivered. A page shows the recall as a table, and takes only the rest from here."""
-    calibration, delivery = results.calibration, results.delivery
+    calibration = results.calibration
+    delivery = results.delivery
     if calibration is not None and results.top_labels:
         return _of_top_labels(results, calibration, results.top_labels)
     if calibration is None or delivery is None:
@@ -124,7 +125,8 @@ def _of_top_labels(results: Results, calibration: Calibration, top: TopLabels) -
 
 def recall_rows(results: Results) -> list[tuple[int, Interval, str]]:
     """Each cut that caps false positives, with its recall and with the cases behind that in words."""
-    if (delivery := results.delivery) is None or results.calibration is None:
+    delivery = results.delivery
+    if delivery is None or results.calibration is None:
         return []
     found = []
     for cut in cuts_on(results.calibration):
@@ -168,7 +170,9 @@ def promised_rate(side: Calibration, cut: int) -> float:
 
 def error_count(side: Calibration, cut: int, delivery: Delivery, measured: float) -> str:
     """The promise, and the count where it is an independent check."""
-    is_check, promised = not delivery.shared_rows and not np.isnan(measured), promised_rate(side, cut)
+    is_check = not delivery.shared_rows and not np.isnan(measured)
+    promised = promised_rate(side, cut)
     if np.isnan(promised):
         return f"about {100 * measured:.2g}" if is_check else f"an estimated {100 * rates_of(side)[cut]:.3g}"
-    return f"at most {100 * promised:.3g}" + (f" (measured: {100 * measured:.1f})" if is_check else "")
+    promise = f"at most {100 * promised:.3g}"
+    return f"{promise} (measured: {100 * measured:.1f})" if is_check else promise

@@ -9,12 +9,13 @@ import numpy as np
 
 from ..data.describe import cut_names
 from ..evidence.guarantee import NOT_A_CHECK, is_short, percent, sides_of, state_guarantee
-from ..metrics import Calibration, GroupRate, Interval
+from ..evidence.results import as_interval
+from ..metrics import Calibration, GroupRate
 from ..metrics.calibration import cuts_in_use, rates_of
 from ..metrics.intervals import binomial_bounds
 from ..metrics.operating_point import false_positive_budget
 from . import delivery_tables as delivered
-from .summary import error_count, false_rate, grade_name, recall_rows, sentences, units_of
+from .summary import cuts_on, error_count, false_rate, grade_name, recall_rows, sentences, units_of
 from .table import UNDEFINED, Table, format_interval, format_number, format_table, wrapped
 
 if TYPE_CHECKING:
@@ -33,15 +34,16 @@ OVER_BUDGET = "over budget"
 
 
 def cuts_over_budget(results: Results) -> list[int]:
-    if not (outcome := results.outcome):
+    if results.outcome is None:
         return []
-    return [rate.cut for rate in outcome.rates[None] if _verdict(rate, results) == OVER_BUDGET]
+    return [rate.cut for rate in results.outcome.rates[None] if _verdict(rate, results) == OVER_BUDGET]
 
 
 def headline(results: Results) -> str:
     """The guarantee, and whether the measured rows speak against it."""
     guarantee = state_guarantee(results.calibration, results.reverse)
-    if results.calibration and (cuts := cuts_over_budget(results)):
+    cuts = cuts_over_budget(results)
+    if results.calibration and cuts:
         return (
             f"{guarantee} On the rows measured here, the rate is clearly over budget at cut "
             f"{', '.join(map(str, cuts))}: calibrate on more rows like these."
@@ -51,7 +53,8 @@ def headline(results: Results) -> str:
 
 def recall_table(results: Results) -> Table:
     """The first screen's table."""
-    calibration, delivery = results.calibration, results.delivery
+    calibration = results.calibration
+    delivery = results.delivery
     assert calibration and delivery
     confusion = np.array(delivery.confusion)
     rows = [
@@ -73,20 +76,27 @@ def main_tables(results: Results) -> list[Table]:
     if not results.calibration:
         return _of_ranking(results)
     builders = (delivered.actions, delivered.accuracy, delivered.by_budget, delivered.by_review, delivered.rows_used)
-    return [*([_gate(results, results.gate)] if results.gate else []), *_of_delivery(results, builders)]
+    tables = _of_delivery(results, builders)
+    if results.gate:
+        tables.insert(0, _gate(results, results.gate))
+    return tables
 
 
 def detail_tables(results: Results) -> list[Table]:
     tables = _of_delivery(results, (delivered.confusion, delivered.class_rates, delivered.precision))
     if results.calibration:
         tables.append(_thresholds(results.calibration, _numbered_cuts(results), results.reverse))
-    if results.outcome and not (results.delivery and results.delivery.shared_rows):
+    if results.outcome and not _shares_rows(results):
         tables.append(_rates(results, results.outcome, None))
-    return tables + (_of_ranking(results) if results.calibration else [])
+    if results.calibration:
+        tables += _of_ranking(results)
+    return tables
 
 
 def group_tables(results: Results) -> dict[str, list[Table]]:
-    if not (outcome := results.outcome):
+    """For each group column, its table of rates and its table of gaps."""
+    outcome = results.outcome
+    if outcome is None:
         return {}
     cuts = _numbered_cuts(results)
     return {column: [_rates(results, outcome, column), _gaps(outcome, column, cuts)] for column in outcome.fairness}
@@ -95,27 +105,32 @@ def group_tables(results: Results) -> dict[str, list[Table]]:
 def format_results(results: Results) -> str:
     """The report's text, in its order, for a terminal."""
     of_groups = group_tables(results).values()
-    tables = [*main_tables(results), *(own[0] for own in of_groups), *detail_tables(results)]
+    group_rates = [rates for rates, _ in of_groups]
+    group_gaps = [gaps for _, gaps in of_groups]
     blocks = [wrapped(headline(results)), "\n".join(sentences(results))]
-    blocks += map(format_table, [*tables, *(own[1] for own in of_groups)])
-    return "\n\n".join(
-        filter(None, [*blocks, wrapped(_verdict_of(results.gate)) if results.gate else "", results.footer])
-    )
+    for table in [*main_tables(results), *group_rates, *detail_tables(results), *group_gaps]:
+        blocks.append(format_table(table))
+    if results.gate:
+        blocks.append(wrapped(_verdict_of(results.gate)))
+    blocks.append(results.footer)
+    return "\n\n".join(block for block in blocks if block)
 
 
 def _of_delivery(results: Results, builders: Iterable[Callable[..., Table]]) -> list[Table]:
     if results.calibration is None or results.delivery is None:
         return []
-    return [table for build in builders if (table := build(results, results.calibration, results.delivery)).rows]
+    tables = [build(results, results.calibration, results.delivery) for build in builders]
+    return [table for table in tables if table.rows]
 
 
 def _of_ranking(results: Results) -> list[Table]:
-    if not (ranking := results.ranking):
+    ranking = results.ranking
+    if ranking is None:
         return []
-    return [
-        _operating_points(ranking, _numbered_cuts(results)),
-        *([_comparison(ranking)] if "baseline" in ranking.aucs else []),
-    ]
+    tables = [_operating_points(ranking, _numbered_cuts(results))]
+    if "baseline" in ranking.aucs:
+        tables.append(_comparison(ranking))
+    return tables
 
 
 def _gate(results: Results, gate: Gate) -> Table:
@@ -155,11 +170,8 @@ def _numbered_cuts(results: Results) -> list[str]:
 def _thresholds(calibration: Calibration, cuts: list[str], reverse: bool) -> Table:
     rows = []
     for side, name, places in sides_of(calibration, reverse):
-        for entry in sorted(np.flatnonzero(~np.isnan(rates_of(side))).tolist(), key=places.__getitem__):
-            borrows = side.borrowed is not None and np.isfinite(side.borrowed[entry]).any()
-            shown = f"{side.thresholds[entry] * (1 if side is calibration else -1):.6g}"
-            if np.isinf(side.thresholds[entry]):
-                shown = "higher cuts only" if borrows else "never decides"
+        for entry in sorted(cuts_on(side), key=lambda entry: places[entry]):
+            shown = _threshold_as_text(side, entry, is_negated=side is not calibration)
             rows.append([cuts[places[entry]], name, shown, f"{side.negatives[entry]:,}", _status(side, entry)])
     note = "An input is flagged at a cut when its score there is strictly above the threshold"
     note += ", or when a higher cut finds it." if calibration.borrowed is not None else "."
@@ -171,13 +183,26 @@ def _thresholds(calibration: Calibration, cuts: list[str], reverse: bool) -> Tab
     return Table("Thresholds", f"{note} ranker.json has all digits.", header, rows)
 
 
+def _threshold_as_text(side: Calibration, entry: int, is_negated: bool) -> str:
+    threshold = side.thresholds[entry]
+    if np.isfinite(threshold):
+        return f"{-threshold if is_negated else threshold:.6g}"
+    borrows = side.borrowed is not None and np.isfinite(side.borrowed[entry]).any()
+    return "higher cuts only" if borrows else "never decides"
+
+
 def _status(side: Calibration, entry: int) -> str:
+    if side.basis == "void":
+        return "not certified: model changed"
+    if side.basis == "cross-fitted":
+        return "not certified: estimated"
+    if side.confidence is None:
+        return "not certified: empirical"
     kept = percent(side.certified_fpr[entry])
-    if side.confidence is None or side.basis in ("void", "cross-fitted"):
-        return "not certified: " + {"void": "model changed", "cross-fitted": "estimated"}.get(side.basis, "empirical")
     if not is_short(side)[entry]:
         return f"certified at {kept}"
-    return f"not certified: needs {side.negatives_needed:,}" + (f", keeps {kept}" if side.negatives[entry] else "")
+    status = f"not certified: needs {side.negatives_needed:,}"
+    return f"{status}, keeps {kept}" if side.negatives[entry] else status
 
 
 def _budget_at(results: Results, cut: int) -> float:
@@ -187,7 +212,7 @@ def _budget_at(results: Results, cut: int) -> float:
 
 def _verdict(rate: GroupRate, results: Results) -> str:
     fpr = _budget_at(results, rate.cut)
-    if results.delivery and results.delivery.shared_rows:
+    if _shares_rows(results):
         return NOT_A_CHECK
     if not rate.negatives:
         return "no negatives"
@@ -200,23 +225,40 @@ def _verdict(rate: GroupRate, results: Results) -> str:
 
 def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
     """The false positive rates against the budget. Groups also get their recall, or without grades their TPR."""
-    delivery, digits = results.delivery, 2 if outcome.target_fpr >= 0.001 else 4
-    is_shared, has_recall = bool(delivery and delivery.shared_rows), column is not None or delivery is None
-    of_grades = {
-        (one["group"], one["cut"]): one for one in (delivery.by_group if delivery else ()) if one["column"] == column
-    }
     rows = []
     for rate in sorted(outcome.rates[column], key=lambda rate: rate.cut):
+        if not np.isnan(_budget_at(results, rate.cut)):
+            rows.append(_cells_of_rate(results, outcome, column, rate))
+    header = list(rows[0]) if rows else ["Cut"]
+    title = "Rates at the thresholds" if column is None else f"Rates by {column}"
+    return Table(title, _note_on_rates(results), header, [list(row.values()) for row in rows])
+
+
+def _cells_of_rate(results: Results, outcome: Outcome, column: str | None, rate: GroupRate) -> dict[str, str]:
+    """One row of `_rates`, by its headers."""
+    cells = {"Cut": _numbered_cuts(results)[rate.cut]}
+    if column is not None:
+        cells["Group"] = "(unknown)" if rate.group is None else str(rate.group)
+    cells["Negatives"] = f"{rate.negatives:,}"
+    digits = 2 if outcome.target_fpr >= 0.001 else 4
+    cells["Missed, %" if results.reverse else "FPR, %"] = format_interval(rate.fpr, digits=digits)
+    if column is not None or results.delivery is None:
+        by_group = results.delivery.by_group if results.delivery else []
+        of_grades = {(one["group"], one["cut"]): one for one in by_group if one["column"] == column}
         own = of_grades.get((rate.group, rate.cut), {"cases": rate.positives, "recall": rate.tpr})
-        row = {"Cut": _numbered_cuts(results)[rate.cut]}
-        row |= {} if column is None else {"Group": "(unknown)" if rate.group is None else str(rate.group)}
-        row["Negatives"] = f"{rate.negatives:,}"
-        row["Missed, %" if results.reverse else "FPR, %"] = format_interval(rate.fpr, digits=digits)
-        if has_recall:
-            recall = format_interval(Interval(*np.array(own["recall"], dtype=float)))
-            row |= {"Cases": f"{own['cases']:,}", "Recall, %" if of_grades else "TPR, %": recall}
-        row |= {} if is_shared else {"Against the budget": _verdict(rate, results)}
-        rows += [] if np.isnan(_budget_at(results, rate.cut)) else [row]
+        cells["Cases"] = f"{own['cases']:,}"
+        cells["Recall, %" if of_grades else "TPR, %"] = format_interval(as_interval(own["recall"]))
+    if not _shares_rows(results):
+        cells["Against the budget"] = _verdict(rate, results)
+    return cells
+
+
+def _shares_rows(results: Results) -> bool:
+    """Whether some of the measured rows also set the thresholds."""
+    return results.delivery is not None and results.delivery.shared_rows > 0
+
+
+def _note_on_rates(results: Results) -> str:
     note = "95% binomial bounds, each on its own."
     if results.ranking and results.ranking.subjects < results.ranking.rows:
         is_per_row = results.calibration is not None and results.calibration.rate_per == "row"
@@ -224,22 +266,24 @@ def _rates(results: Results, outcome: Outcome, column: str | None) -> Table:
         note += f" A subject counts once among the negatives, {how}."
     if not results.calibration:
         note += " These same rows set the thresholds, so expect a higher FPR on new ones."
-    if is_shared:
+    if _shares_rows(results):
         note += f" These rows also set the thresholds, so the capped rate is {NOT_A_CHECK}. New rows can check it."
-    title = "Rates at the thresholds" if column is None else f"Rates by {column}"
-    return Table(title, note, list(rows[0] if rows else ["Cut"]), [list(row.values()) for row in rows])
+    return note
 
 
 def _operating_points(ranking: Ranking, cuts: list[str]) -> Table:
-    fprs, parts = ranking.fprs, [*enumerate(cuts), (None, "Mean")]
+    fprs = ranking.fprs
+    parts = [*enumerate(cuts), (None, "Mean")]
     rows = [[name, *(format_interval(ranking.tpr(fpr, cut)) for fpr in fprs)] for cut, name in parts]
     note = (
         f"Each threshold is set on these {ranking.rows:,} rows, so this is the ceiling of the ranking, and "
         f"promises nothing. 95% intervals from {ranking.num_resamples:,} resamples of {ranking.subjects:,} subjects. "
         f"AUC: {format_number(ranking.aucs['test'], '.4f')}."
     )
-    negatives = np.cumsum(ranking.class_rows)[:-1].tolist()
-    if thin := [percent(fpr) for fpr in fprs if any(n and not false_positive_budget(fpr, n) for n in negatives)]:
+    negatives = np.cumsum(ranking.class_rows)[:-1]
+    fewest = int(min(negatives[negatives > 0], default=0))
+    thin = [percent(fpr) for fpr in fprs if fewest and not false_positive_budget(fpr, fewest)]
+    if thin:
         note += f" At {', '.join(thin)}, a cut has too few negatives to allow one false positive."
     return Table("TPR at fixed FPR, %", note, ["Cut", *(f"FPR {percent(fpr)}" for fpr in fprs)], rows)
 
