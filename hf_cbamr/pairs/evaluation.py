@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..evidence.guarantee import percent
 from ..metrics.auc import binary_auc
 from ..metrics.inputs import check_rate
 from ..metrics.intervals import Interval, percentile_interval
 from ..metrics.operating_point import FewNegativesWarning, false_positive_budget
-from ..metrics.risk import negatives_needed
 from .bootstrap import IdentityBootstrap
 from .highest import HighestScores
 from .items import Items, check_count
@@ -157,11 +155,3 @@ def _auc(negatives: np.ndarray, positives: np.ndarray) -> float:
     if len(positives) < len(negatives):
         return binary_auc(negatives, positives)
     return 1 - binary_auc(positives, negatives)
-
-
-def describe_shortage(num_pairs: int, fpr: float, confidence: float | None) -> str:
-    needed = 2 * negatives_needed(fpr, confidence or 0, 1)
-    return (
-        f"A certificate uses each identity once, so there are {num_pairs:,} independent pairs of two identities. "
-        f"Certifying {percent(fpr)} needs {needed:,} identities that are new to the model."
-    )

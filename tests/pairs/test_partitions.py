@@ -1,9 +1,7 @@
 """Also the script that the two-process test launches."""
 
 import json
-import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,12 +9,14 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from sklearn.metrics import roc_auc_score
+from support.children import exit_status, start_python
 
 from hf_cbamr.pairs import partitioned_mean, partitioned_sgd, partitioned_variance, partitions
 
 pytestmark = pytest.mark.slow
 
-PRODUCT, SUM = (0, 0, 1), (1, 1, 2)
+PRODUCT = (0, 0, 1)
+SUM = (1, 1, 2)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +118,21 @@ def estimates(accelerator=None):
 def test_two_processes_divide_the_work_and_agree_with_one(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "1", "--nproc_per_node", "2"]
-    launch += ["--master_addr", "127.0.0.1", "--master_port", str(port), __file__, str(tmp_path)]
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    subprocess.run(launch, env=environment, check=True, timeout=600)
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "ACCELERATE_USE_CPU": "true",
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    }
+    program = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
+    logs = [tmp_path / f"{rank}.log" for rank in range(2)]
+    children = [
+        start_python("-c", program, tmp_path, log=log, env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
+        for rank, log in enumerate(logs)
+    ]
+    assert [exit_status(child) for child in children] == [0, 0], [log.read_text() for log in logs]
     results = [json.loads((tmp_path / f"{process}.json").read_text()) for process in range(2)]
     assert [result["calls"] for result in results] == [9, 6]
     assert results[0]["values"] == results[1]["values"] == pytest.approx(estimates()["values"], rel=1e-12)
