@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo dist docs gpu-check quick test test-floors lint
+.PHONY: demo dist docs gpu-check quick test test-only test-floors lint
 
 demo: .venv/installed-demo
 	$(BIN)/python recipes/demo.py
@@ -22,7 +22,11 @@ docs: .venv/installed-dev
 gpu-check: .venv/installed-dev
 	$(BIN)/python benchmarks/gpu_check.py
 
-test: lint docs
+# The linters use one core, so they run beside the tests.
+test: .venv/installed-dev
+	$(MAKE) --jobs=2 test-only lint docs
+
+test-only: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL)
 
 # The tests that are not marked slow.
