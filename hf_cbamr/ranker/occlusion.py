@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,8 @@ def explain_text(scorer: Scorer, item: Any, cut: int, label: str) -> Explanation
         left = [text.strip() or "." for text in left]
         return left[0] if len(left) == 1 else tuple(left)
 
-    score, falls = _falls(scorer, map(without, [[], *parts]), cut)
+    variants = chain([without([])], map(without, parts))
+    score, falls = _falls(scorer, variants, cut)
     sizes = [len(part) for part in parts]
     weights = np.repeat(falls / sizes, sizes)
     return Explanation(weights, cut, label, score, words=[found.group() for _, found in words])

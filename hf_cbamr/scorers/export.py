@@ -152,7 +152,7 @@ def _transformers_resizing(processor: Any) -> dict[str, Any]:
     if reads_grey or processor.resample not in _RESAMPLING.values() or not only_normalizes(processor):
         raise ValueError(_NO_COUNTERPART)
     size = dict(processor.size)
-    resize = size.get("shortest_edge") or [size["width"], size["height"]]
+    resize: Any = size.get("shortest_edge") or [size["width"], size["height"]]
     if hasattr(processor, "crop_pct"):  # ConvNeXt's
         resize = int(resize / processor.crop_pct) if resize < _CONVNEXT_SQUASHES_FROM else [resize, resize]
     return {"library": "torch", "resample": int(processor.resample), "resize": resize}

@@ -91,7 +91,7 @@ class _Leader:
         pickled = self._pickle_if_new(scorer)
         tasks = [_Task(pickled, _portable(share, scorer), batch_size, with_statistics) for share in other_shares]
         scatter([None, *tasks])
-        results = gather(_attempt(partial(_score, scorer, own_share, batch_size, with_statistics)))
+        results: list[Any] = gather(_attempt(partial(_score, scorer, own_share, batch_size, with_statistics)))
         for result in results:
             if isinstance(result, Exception):
                 raise result

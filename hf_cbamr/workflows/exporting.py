@@ -225,4 +225,4 @@ def _mean_recall(ranker: Ranker, rows: "Dataset", budget: Budget) -> float:
     scored = as_decided(ranker, score_rows(ranker, rows))
     calibration = scored.calibrate(budget)
     recalls = [interval.estimate for interval in measure_delivery(scored, calibration).recall]
-    return mean_over_cuts(np.array(recalls), cuts_in_use(calibration))
+    return float(mean_over_cuts(np.array(recalls), cuts_in_use(calibration)))
