@@ -24,7 +24,9 @@ from hf_cbamr import CBAMRTrainer, Ranker, calibrate, load_data, workflows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
-PICTURE = Image.new("RGB", (32, 32))
+# Like those of `write_blocks`, because the promise does not cover an unusual picture.
+_BLOCKS = np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)
+PICTURE = Image.fromarray(_BLOCKS).resize((32, 32), Image.BICUBIC)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,9 @@ def edit(path, change):
 
 
 def is_certified(ranker):
-    return ranker.predict(PICTURE)[0]["certified"]
+    [prediction] = ranker.predict(PICTURE)
+    assert not prediction["unusual"]
+    return prediction["certified"]
 
 
 def other_weights(run):
