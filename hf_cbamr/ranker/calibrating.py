@@ -139,6 +139,7 @@ def give_thresholds(
     other_scores: OtherScores | None = None,
 ) -> None:
     """Fit thresholds to `rows`, which the caller has found usable, and the cut points of the best guess."""
+    budget = replace(budget, reverse=ranker.manifest.reverse)
     if basis == "cross-fitted":  # which certifies nothing, however many rows there are
         budget = replace(budget, if_short="allow")
     units = as_decided(ranker, rows)

@@ -217,9 +217,6 @@ def calibration_with_margin(exported: Exported) -> Calibration | None:
     return with_margin(calibration, LEAST_ROUNDING * scale)
 
 
-in_service = calibration_with_margin  # until the callers use the new name
-
-
 @contextmanager
 def staged(exported: Exported, folder: Path, metadata: Mapping[str, Any], *, overwrite: bool) -> Iterator[Path]:
     """Export the model and its record of rows, together with whatever is written into the yielded folder."""

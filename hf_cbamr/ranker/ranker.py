@@ -16,9 +16,11 @@ from ..artifacts.manifest import Manifest, read_manifest
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
 from ..data.rows import some_of
 from ..evidence.guarantee import state_guarantee
+from ..evidence.migrations import warn_of_unsafe_passes
 from ..evidence.results import Results, read_results
 from ..evidence.shortfalls import stale_grades_advice
 from ..metrics.calibration import Calibration, is_certified
+from ..modalities.modality import IMAGE
 from ..scorers.column_scorer import ColumnScorer
 from ..scorers.custom_scorer import as_scorer
 from ..scorers.registry import scorer_class
@@ -147,14 +149,12 @@ class Ranker(Exported):
             >>> Ranker.from_pretrained("owner/name", device="cpu")  # doctest: +SKIP
         """
         folder = Path(name_or_path).expanduser()
-        if not holds_table_ranker(folder):
-            return super().from_pretrained(name_or_path, revision=revision, token=token, device=device)
-        manifest, is_intact = read_table_ranker(folder)
-        ranker = cls._from_manifest(folder, manifest, device)
-        if is_intact:
-            adopt_results(ranker, ranker._read_results(folder))
+        if holds_table_ranker(folder):
+            ranker = cls._load_table_ranker(folder, device)
         else:
-            ranker._void(f"In {folder}, the thresholds were edited after calibration")
+            ranker = super().from_pretrained(name_or_path, revision=revision, token=token, device=device)
+        lacks_reference = ranker.scorer.modality == IMAGE and ranker.manifest.reference is None
+        warn_of_unsafe_passes(ranker.results, can_miss_blank_frames=lacks_reference)
         return ranker
 
     def save_pretrained(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -322,6 +322,16 @@ class Ranker(Exported):
         ranker = cls._from_manifest(folder, manifest, device)
         for advice in stale_grades_advice(manifest.calibration, manifest.labels):
             warnings.warn(advice, stacklevel=3)
+        return ranker
+
+    @classmethod
+    def _load_table_ranker(cls, folder: Path, device: Any) -> "Ranker":
+        manifest, is_intact = read_table_ranker(folder)
+        ranker = cls._from_manifest(folder, manifest, device)
+        if is_intact:
+            adopt_results(ranker, ranker._read_results(folder))
+        else:
+            ranker._void(f"In {folder}, the thresholds were edited after calibration")
         return ranker
 
     @classmethod

@@ -10,19 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ..artifacts.manifest import Manifest
-from ..lazy import lazy_names
 from ..modalities.modality import Modality
 
 if TYPE_CHECKING:
     from .read_out import ReadOut
 
 BATCH_SIZE = 32
-
-__getattr__ = lazy_names(  # until the callers import these from their new files
-    __package__,
-    dict.fromkeys(["score_each", "score_all", "all_readable"], ".scoring")
-    | dict.fromkeys(["DEVICE_ROUNDING", "ROUNDING_FACTOR", "LEAST_ROUNDING"], ".rounding"),
-)
 
 
 class ModelError(ValueError):

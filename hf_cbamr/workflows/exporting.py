@@ -11,6 +11,7 @@ import numpy as np
 from ..artifacts.staging import RANKER_FILE, refuse_others_files
 from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
+from ..data.splits import DEFAULT_SEED, order_of_drawing, read_column
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
@@ -140,16 +141,29 @@ def _quantize(original: Ranker, folder: Path, rows: "Dataset") -> SeenRows:
 
     seen = seen_by(original)
     learnt = np.flatnonzero(Overlap.of(seen, rows).among(seen.used_as(LEARNT)))
-    rng = np.random.default_rng(0)
     if len(learnt):
+        rng = np.random.default_rng(0)
         examples = rows.select(rng.choice(learnt, min(_EXAMPLES, len(learnt)), replace=False))
     else:
         spare = max(2, len(rows) // 10)  # They are lost to the thresholds.
-        examples = rows.select(rng.choice(len(rows), min(_EXAMPLES, spare), replace=False))
+        examples = rows.select(_in_order_of_drawing(rows)[: min(_EXAMPLES, spare)])
         seen = seen + SeenRows.of(examples, "train", LEARNT)
     named, _ = name_inputs(examples, original.scorer)
     quantize(folder, [item for _, item in named])
     return seen
+
+
+def _in_order_of_drawing(rows: "Dataset") -> np.ndarray:
+    """The rows' positions as a split would take them, from all classes alike.
+
+    Calibration recognises a draw in this order, and so knows that the rows that are left are a random sample.
+    """
+    subjects = Rows.of(rows).subjects
+    share_before = {}
+    for stratum in order_of_drawing(read_column(rows, "label"), subjects, DEFAULT_SEED):
+        for place, subject in enumerate(stratum):
+            share_before[subject] = (place + 0.5) / len(stratum)
+    return np.argsort([share_before[subject] for subject in subjects], kind="stable")
 
 
 def _save_with_old_thresholds(

@@ -221,12 +221,13 @@ def test_a_new_kind_works_with_every_command(tmp_path):
     workflows.calibrate(tmp_path / "new", labelled_texts(300, 0), fpr=0.1, rows_are_new=True, output_dir=folder)
     stored = json.loads((folder / "ranker.json").read_text())
     assert (stored["kind"], stored["scorer"]) == ("words", {"words": ["pain", "blood"]})
+    assert "transformers" not in (folder / "README.md").read_text()
 
     texts = ["note 7 1", "note 7 22 pain", "note 7 33 pain blood"]
     workflows.predict(folder, text=texts, output=tmp_path / "grades.csv")
     assert pd.read_csv(tmp_path / "grades.csv")["grade_label"].tolist() == LABELS
 
-    results = workflows.evaluate(folder, labelled_texts(150, 1), rows_are_new=True)
+    results = workflows.evaluate(folder, labelled_texts(150, 1), rows_are_new=True, output_dir=tmp_path / "evaluation")
     assert results.ranking.aucs["test"] == 1
 
     ranker = Ranker.from_pretrained(folder)

@@ -45,3 +45,9 @@ def test_the_kind_follows_from_the_files_and_the_old_mark_from_any_format(tmp_pa
     assert "link_copies" not in plain
     exported = migrate_export(stored | {"files": ["model.onnx"], "reduced_jpegs": True}, tmp_path)
     assert (exported["kind"], exported["link_copies"]) == ("onnx", False)
+
+
+@pytest.mark.slow
+def test_an_image_ranker_without_a_reference_warns_when_it_is_loaded(tmp_path):
+    with pytest.warns(UserWarning, match="blank frame"):
+        Ranker.from_pretrained(restore("run", tmp_path / "run"))
