@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from .splits import arrow_column
 from .subjects import NO_SUBJECTS
 
 ORIGIN_COLUMN = "cbamr_origin"
@@ -52,8 +53,9 @@ def origin_of(dataset: Any) -> Origin | None:
         return None
     if ORIGIN_COLUMN not in (dataset.column_names or ()):
         return _from_description(dataset.info.description or "")
-    column = dataset.select_columns([ORIGIN_COLUMN]).with_format("arrow")
-    tables = [column[:]] if hasattr(column, "__len__") else column.take(1)
+    if hasattr(dataset, "__len__"):
+        return origin_in(arrow_column(dataset, ORIGIN_COLUMN).unique().to_pylist())
+    tables = dataset.select_columns([ORIGIN_COLUMN]).with_format("arrow").take(1)
     return origin_in(cell for table in tables for cell in table[ORIGIN_COLUMN].unique().to_pylist())
 
 

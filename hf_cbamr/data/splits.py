@@ -20,6 +20,7 @@ import numpy as np
 from .spreadsheet import from_text, write_csv
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from datasets import Dataset
 
 SPLITS = ("train", "validation", "calibration", "test")
@@ -61,10 +62,14 @@ def split_in_name(name: str, *, is_folder: bool = False) -> str | None:
 
 def read_column(dataset: "Dataset", name: str) -> list[Any]:
     """A whole column, without running the data set's transform."""
+    return arrow_column(dataset, name).to_pylist()
+
+
+def arrow_column(dataset: "Dataset", name: str) -> "pa.ChunkedArray":
     from datasets.formatting import query_table  # datasets is not part of the light install
 
     # Dataset's own methods would first copy and fingerprint it, which takes longer than reading most columns.
-    return query_table(dataset.data, name, indices=dataset._indices)[name].to_pylist()
+    return query_table(dataset.data, name, indices=dataset._indices)[name]
 
 
 def modality_of_data(dataset: "Dataset") -> str:
