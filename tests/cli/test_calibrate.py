@@ -24,6 +24,7 @@ def recalibrate(*argv):
     main(["calibrate", *map(str, argv)])
 
 
+@pytest.mark.slow
 def test_a_new_rate_uses_the_runs_calibration_rows_and_renews_all_evidence(run, photos, tmp_path_factory):
     held_out = finished_run(tmp_path_factory)[1]["calibration"]
     expected = calibrate(list(held_out["label"]), Ranker.from_pretrained(run).score(held_out), 0.4)
@@ -50,6 +51,7 @@ def test_without_predictions_stale_evidence_is_dropped(run, photos, capsys):
     assert "are empirical" in card and "are empirical" in capsys.readouterr().out and "after training" in card
 
 
+@pytest.mark.slow
 def test_new_rows_go_to_a_new_folder_and_never_measure_it(run, photos, tmp_path, capsys):
     for path in photos.glob("*/*_1?.jpg"):
         (tmp_path / "site" / path.parent.name).mkdir(parents=True, exist_ok=True)

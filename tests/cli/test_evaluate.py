@@ -38,6 +38,7 @@ def test_a_plain_table_with_groups_and_a_baseline(tmp_path, capsys):
         assert all(words in text for words in ("not calibrated", "against the baseline", "Rates by sex", "Gaps by sex"))
 
 
+@pytest.mark.slow
 def test_a_ranker_on_its_own_data_repeats_the_runs_test(run, tmp_path):
     with pytest.warns(UserWarning, match="Kept 18 rows.*36 in train, 18 in validation, 48 in calibration"):
         evaluate(run, "--dataset", run.parent / "photos", "--baseline", run / "test_predictions.csv", "--thumbnails")
@@ -49,6 +50,7 @@ def test_a_ranker_on_its_own_data_repeats_the_runs_test(run, tmp_path):
     assert "data:image/jpeg" in (output / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::hf_cbamr.metrics.UndefinedCutWarning")
 def test_without_a_split_list_the_user_must_vouch_for_the_rows(run, tmp_path, tmp_path_factory):
     bare = copy_of_run(tmp_path_factory)

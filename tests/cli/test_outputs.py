@@ -59,6 +59,7 @@ for folder in map(Path, sys.stdin.read().split()):
 """
 
 
+@pytest.mark.slow
 def test_several_processes_load_an_interrupted_export_at_once(text_ranker, tmp_path):
     folders = [tmp_path / str(number) for number in range(15)]
     for folder in folders:  # as a kill leaves it once the old files have been moved aside

@@ -67,6 +67,7 @@ def test_utkface_downloads_from_the_hub_with_its_terms_and_then_needs_no_network
     assert rows_of(load_benchmark("utkface"), "label") == labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "handle", "write"),
     [
@@ -82,6 +83,7 @@ def test_kaggle_data_sets_download_once_without_an_account(tmp_path, kaggle, nam
     assert kaggle.calls == ["GetDataset", "DownloadDataset"]
 
 
+@pytest.mark.slow
 def test_dr_needs_an_account_and_accepted_rules(tmp_path, kaggle, monkeypatch):
     with pytest.raises(FileNotFoundError, match=r"(?s)not authenticated.*train\.zip\.001"):
         load_benchmark("dr")
@@ -124,6 +126,7 @@ def test_nsfw_a_named_folder_and_offline_mode_never_download(tmp_path, kaggle, m
     assert kaggle.calls == []
 
 
+@pytest.mark.slow
 def test_a_hub_id_loads_with_its_own_splits_and_class_names(hub):
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["none", "mild"]))
     files = {}

@@ -50,6 +50,7 @@ def test_a_run_predicts_and_a_copy_keeps_every_figure(tmp_path):
     assert {key: after[key] for key in before} == before
 
 
+@pytest.mark.slow
 def test_a_runs_split_list_and_predictions_still_serve(inputs, tmp_path):
     run = restore("run", tmp_path / "run")
     before = read_results(run)
@@ -66,6 +67,7 @@ def test_a_runs_split_list_and_predictions_still_serve(inputs, tmp_path):
     assert (after["test_auc"], after["run"]) == (before["test_auc"], before["run"])
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_resumes_on_its_own_splits(inputs, tmp_path):
     run = restore("unfinished", tmp_path / "unfinished")
     main([*TRAIN, "--learning_rate", "0.01", "--output_dir", "unfinished", "--resume_from_checkpoint"])
@@ -84,6 +86,7 @@ def test_a_verifier_decides_as_it_always_has(tmp_path):
     assert after == before
 
 
+@pytest.mark.slow
 def test_a_comparisons_folder_is_still_taken_for_one(inputs, tmp_path):
     folder = shutil.copytree(FORMAT_1 / "comparison", tmp_path / "comparison")
     flags = "--dataset photos --labels none mild severe --model base --preset fast --image_size 32 --bf16 false"

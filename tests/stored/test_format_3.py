@@ -30,6 +30,7 @@ def test_a_ranker_decides_as_it_always_has_and_keeps_every_figure(run, tmp_path)
     assert read_results(tmp_path / "copy").items() >= read_results(FORMAT_3 / "run").items()
 
 
+@pytest.mark.slow
 def test_its_record_gives_each_cut_the_same_negatives_again(run, tmp_path):
     assert "negatives" in {row["split"] for row in read_split_list(run / "splits.csv")}
     again = workflows.calibrate(run, write_photos(tmp_path / "photos", range(230)), output_dir=tmp_path / "out")

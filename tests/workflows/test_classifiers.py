@@ -60,6 +60,7 @@ def test_an_alphabetical_order_or_another_count_of_classes_is_refused(tmp_path):
             workflows.calibrate(folder, rows, output_dir=tmp_path / "ranker", **options)
 
 
+@pytest.mark.slow
 def test_a_timm_folder(tmp_path):
     timm.models.save_for_hf(
         timm_model(3), tmp_path / "timm", model_config={"label_names": LABELS}, safe_serialization=True

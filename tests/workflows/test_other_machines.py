@@ -21,6 +21,7 @@ def blocks(tmp_path, monkeypatch):
     return write_blocks(tmp_path / "photos")
 
 
+@pytest.mark.slow
 def test_a_hub_that_is_down_ends_no_training(tmp_path):
     with running_hub(tmp_path) as hub, pytest.warns(UserWarning, match="saved, but not pushed"):
         hub.outages["info"] = 1 + 3  # the check at the start, and each attempt of the first push
@@ -33,6 +34,7 @@ def test_a_hub_that_is_down_ends_no_training(tmp_path):
             trainer.push_to_hub()
 
 
+@pytest.mark.slow
 def test_a_push_that_would_be_refused_stops_a_run_before_it_trains(blocks, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_cbamr.fitting.fitting.run_trainer", None)
     with running_hub(tmp_path) as hub:
@@ -46,6 +48,7 @@ def test_a_push_that_would_be_refused_stops_a_run_before_it_trains(blocks, tmp_p
                 small_trainer("timm", tmp_path / "plain", **options)
 
 
+@pytest.mark.slow
 def test_a_run_whose_push_fails_is_whole_and_says_what_to_type(blocks, tmp_path):
     with running_hub(tmp_path) as hub:
         hub.fail_commits = True
@@ -54,6 +57,7 @@ def test_a_run_whose_push_fails_is_whole_and_says_what_to_type(blocks, tmp_path)
     assert Ranker.from_pretrained(tmp_path / "run").calibration.basis == "checked"
 
 
+@pytest.mark.slow
 def test_a_frozen_run_logs_to_its_tracker_also_from_the_cache(blocks, tmp_path):
     model = tiny_options(tmp_path)["model"]
     losses = []

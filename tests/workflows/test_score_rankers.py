@@ -28,6 +28,7 @@ def table(seed, size=3000, shift=0.0):
     return pd.DataFrame({"label": labels, "p_1": p, "p_0": 1 - p, "logit_0": 0.0, "logit_1": logit, "tiny": p * 1e-9})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
