@@ -6,6 +6,7 @@ so does each further order of the inputs that it tries, with its own c.
 
 import bisect
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def share_by_need(sizes: np.ndarray, rates: np.ndarray, risk: float, max_orders:
     kept = zip(sizes[is_kept].tolist(), rates[is_kept].tolist(), most_orders[is_kept].tolist(), strict=True)
     errors = np.zeros(len(sizes), dtype=np.int64)
     orders = np.ones(len(sizes), dtype=np.int64)
-    errors[is_kept], orders[is_kept] = _spend(list(kept), left - short * reserved)
+    errors[is_kept], orders[is_kept] = _spend(tuple(kept), left - short * reserved)
     certified_rate = np.where(is_kept, rates, np.maximum(rates, _rate_without_errors(sizes, reserved)))
     return Allowance(errors, certified_rate, orders)
 
@@ -109,7 +110,8 @@ class _Options(NamedTuple):
         return log_utility(self.errors) + _UTILITY_OF_ORDERS[self.orders - 1]
 
 
-def _spend(wanted: list[tuple[int, float, int]], spare: float) -> tuple[list[int], list[int]]:
+@lru_cache(maxsize=256)  # planning and the allotment ask for the same shares many times
+def _spend(wanted: tuple[tuple[int, float, int], ...], spare: float) -> tuple[list[int], list[int]]:
     """The errors and orders of the greatest utility. Very many constraints split half of the `spare` risk evenly.
 
     Args:

@@ -120,6 +120,7 @@ def _mix_outputs(model: Any, processor: Any, mix: np.ndarray) -> None:
         return
     adapter = ModelAdapter(model, Preprocessor(processor).example(model.device))
     adapter.require_head("reading its outputs in another way")
+    layer: Any
     for layer in adapter.head_layers:
         for name, values in list(layer.named_parameters()):
             mixed = torch.tensordot(torch.tensor(mix.copy()), values.detach().double(), dims=1)

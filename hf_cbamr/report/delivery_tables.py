@@ -109,8 +109,9 @@ def class_rates(results: Results, calibration: Calibration, delivery: Delivery) 
     highest_negative = max(cuts, default=-1)
     rows = []
     for rank, by_grade in enumerate(delivery.confusion):
-        if rank <= highest_negative and sum(by_grade):
-            cells = [f"{100 * sum(by_grade[cut + 1 :]) / sum(by_grade):.1f}" if rank <= cut else "" for cut in cuts]
+        total = int(np.sum(by_grade))
+        if rank <= highest_negative and total:
+            cells = [f"{100 * np.sum(by_grade[cut + 1 :]) / total:.1f}" if rank <= cut else "" for cut in cuts]
             rows.append([results.labels[rank], *cells])
     note = "The share of each class that gets this grade or goes beyond it."
     if calibration.each != "class":

@@ -12,12 +12,15 @@ from scipy import stats
 from support.rankers import random_rows, read_csv
 
 from hf_cbamr import calibrate, workflows
+from hf_cbamr.artifacts.manifest import read_manifest
 from hf_cbamr.evidence.delivery import measure_delivery
 from hf_cbamr.evidence.measure import measure
+from hf_cbamr.evidence.results import Results
 from hf_cbamr.evidence.scored_rows import ScoredRows
 from hf_cbamr.evidence.shortfalls import find_shortfalls
 from hf_cbamr.metrics import tpr_interval
 from hf_cbamr.metrics.drift import Reference
+from hf_cbamr.report.card import build_card
 from hf_cbamr.report.plots import plot_budgets
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -101,6 +104,7 @@ def assert_actions_are_those_of_predict(ranker, dataset, folder, inputs=None):
     assert "whatever their grade" in str(results)
 
 
+@pytest.mark.slow
 def test_subjects_with_too_many_rows_count_as_reviews(tmp_path):
     def visits(name, sizes):
         subjects = np.repeat(np.arange(len(sizes)), sizes)
@@ -113,6 +117,7 @@ def test_subjects_with_too_many_rows_count_as_reviews(tmp_path):
     assert_actions_are_those_of_predict(tmp_path / "ranker", visits(tmp_path / "new.csv", [2, 2, 5] * 20), tmp_path)
 
 
+@pytest.mark.slow
 def test_texts_that_are_too_long_count_as_reviews(text_ranker, tmp_path):
     texts = ["the film " * (300 if row % 5 == 0 else 1) + "good " * row for row in range(30)]
     pd.DataFrame({"text": texts, "label": text_ranker.labels * 10}).to_csv(tmp_path / "texts.csv", index=False)
@@ -140,3 +145,14 @@ def test_another_site_is_measured_on_its_own_rows(run, splits, photos, tmp_path,
     measured = [row["id"] for row in read_csv(tmp_path / "new" / "test_predictions.csv")]
     assert sum("other-" in name for name in measured) == 60 and not set(measured) & set(splits["test"]["id"])
     assert np.sum(results.delivery.confusion) == results.ranking.rows == len(measured)
+
+
+def test_the_card_grades_as_the_ranker_does_past_a_cut_without_negatives(run):
+    labels = np.repeat([1, 2], 60)
+    calibration = calibrate(labels, labels, 0.1, allow_uncertified=True)
+    manifest = replace(read_manifest(run), calibration=calibration)
+    card = str(build_card(manifest, Results(manifest.labels, calibration), is_onnx=False))
+    snippet = {"np": np}
+    exec(card[card.index("def passed(") : card.index("def grade(")], snippet)
+    grades = [snippet["passed"](np.full(2, score), calibration.to_dict()) for score in (1, 2)]
+    assert grades == calibration.grades([1, 2]).tolist() == [0, 2]

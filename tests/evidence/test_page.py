@@ -42,6 +42,7 @@ def test_users_text_is_escaped_and_nothing_is_fetched(tmp_path):
     assert "Intra-group" in page.text and "not calibrated" in page.text
 
 
+@pytest.mark.slow
 def test_inputs_and_ids_are_shown_only_when_asked_for(tmp_path):
     rows = random_rows(60, label_names="ab")
     rows = replace(rows, inputs=Dataset.from_dict({"text": ["private words"] * 60}))
@@ -53,6 +54,7 @@ def test_inputs_and_ids_are_shown_only_when_asked_for(tmp_path):
     assert re.findall(r"row-(\d+)", shown) == [*map(str, [*misses, *alarms])] and "private words" in shown
 
 
+@pytest.mark.slow
 def test_the_first_screen_has_the_promise_one_recall_and_a_picture(tmp_path):
     rows = random_rows(groups={"site": ["a", "b"] * 300})
     Page(rows, tmp_path, calibrate(rows.labels, rows.cut_scores, 0.05))
@@ -88,6 +90,7 @@ def test_a_share_of_reviews_buys_the_misses_at_the_top_of_the_unflagged_rows():
     assert [one["missed"][0] for one in tried] == pytest.approx(expected) and len(tried) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("case", ["one class", "equal scores", "no lowest class", "many classes"])
 def test_awkward_rows_still_give_a_page(case, tmp_path):

@@ -31,6 +31,7 @@ def test_predictions_read_back_exactly(names, tmp_path):
         np.testing.assert_equal(getattr(again, name), getattr(rows, name))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text("=+-@'\t 01e.a"))
 def test_no_cell_starts_a_formula_and_none_is_changed(text):

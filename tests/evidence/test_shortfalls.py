@@ -38,6 +38,7 @@ def calibrated(folder, labels, scores, options):
     return workflows.calibrate(folder / "scores.csv", fpr=0.01, output_dir=folder / "out", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "words"),
     [(ties, "tie at the top"), (outliers, "mislabelled"), (few_negatives, "too few"), (lower_cut, "weak lower cut")],
@@ -51,6 +52,7 @@ def test_a_poor_result_is_named_with_its_cause_everywhere(tmp_path, draw, words)
         assert words in line
 
 
+@pytest.mark.slow
 def test_a_good_result_gets_no_such_note(tmp_path):
     labels, scores, _ = lower_cut(np.random.default_rng(0))
     assert "Poor result" not in str(calibrated(tmp_path, labels, scores, {}))

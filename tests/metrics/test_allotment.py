@@ -22,6 +22,7 @@ def random_sizes(rng):
     return np.exp(rng.uniform(np.log(5), np.log(1500), 4)).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", BUDGETS)
 def test_no_allowance_or_fallback_depends_on_how_its_own_rows_divide(budget):
     rng = np.random.default_rng(0)

@@ -48,6 +48,7 @@ def test_the_guarantee_holds_on_all_cuts_at_once(levels):
     assert levels or failures[0.9] > 0.04 * TRIALS  # and it is not needlessly strict
 
 
+@pytest.mark.slow
 def test_the_guarantee_needs_subjects_when_rows_repeat():
     rng, subjects = np.random.default_rng(0), np.repeat(np.arange(100), 8)
     by_subject = by_row = 0

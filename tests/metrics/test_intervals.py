@@ -21,6 +21,7 @@ def test_each_resample_is_the_metric_on_the_drawn_subjects():
     assert tprs[0, 0, 0] == pytest.approx(tpr_at_fpr(labels, scores, 0.05).cut_tpr)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_true_rate():
     rng, labels = np.random.default_rng(0), np.repeat([0, 1], 400)
     truth = stats.norm.sf(stats.norm.isf(0.1) - 1.5)

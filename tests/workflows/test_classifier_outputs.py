@@ -81,6 +81,7 @@ def calibrate_on(folder, scores, labels):
     return workflows.calibrate(folder, rows, labels=labels, fpr=0.3, output_dir=folder.parent / "ranker")
 
 
+@pytest.mark.slow
 def test_a_guessed_order_that_runs_backwards_stops(tmp_path):
     folder, logits = classifier(tmp_path, ["NEGATIVE", "POSITIVE"])
     with pytest.raises(ValueError, match=r"backwards.*NEGATIVE as 'fine', POSITIVE as 'toxic'"):

@@ -44,6 +44,7 @@ def calibrate(tmp_path, monkeypatch):
     return step
 
 
+@pytest.mark.slow
 def test_a_rate_that_rose_for_lack_of_rows_comes_back(calibrate):
     assert min(calibrate((10, 10, 10)).calibration.fpr) > 0.1
     assert calibrate(AMPLE).calibration.fpr == 0.01
@@ -125,6 +126,7 @@ def test_an_uncertified_cut_without_negatives_neither_blocks_nor_passes(calibrat
     assert as_stored_earlier.grades([9.0]).tolist() == [0]
 
 
+@pytest.mark.slow
 def test_the_confidence_outlasts_empirical_thresholds_and_each_class_can_be_lifted(calibrate):
     calibrate(AMPLE, fpr=0.05, confidence=0.99, certify_each="class")
     assert calibrate(AMPLE, empirical=True).calibration.confidence is None
