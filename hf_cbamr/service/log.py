@@ -65,6 +65,7 @@ class Log:
         self._decides_per_subject = ranker.manifest.decide_per == "subject"
         self._header = ",".join(self._layout.fields(with_subject=True))
         self._header_without_subject = ",".join(self._layout.fields(with_subject=False))
+        self._has_streamed = False
         if path.is_file():
             self._refuse_another_file()
         self.write([])
@@ -72,6 +73,21 @@ class Log:
     def write(self, requests: Iterable[Answered]) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
         records = [record for request in requests for record in self._records(request, time)]
+        if self.path.exists() and not self.path.is_file():
+            self._write_to_stream(records)
+        else:
+            self._append_to_file(records)
+
+    def _write_to_stream(self, records: list[dict[str, Any]]) -> None:
+        """A pipe or a terminal, such as a container's /dev/stdout, cannot be read back."""
+        text = self._lines(records, has_subject_column=True)
+        if self._is_csv and not self._has_streamed:
+            text = self._header + "\r\n" + text
+        with self.path.open("ab") as stream:
+            stream.write(text.encode(errors="backslashreplace"))
+        self._has_streamed = True
+
+    def _append_to_file(self, records: list[dict[str, Any]]) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
             text = ""
@@ -82,11 +98,13 @@ class Log:
                     text = "\n"
             elif self._is_csv:
                 text = self._header + "\r\n"
-            if self._is_csv:
-                text += _csv_lines(records, has_subject_column=first_line != self._header_without_subject)
-            else:
-                text += "".join(json.dumps(record) + "\n" for record in records)
+            text += self._lines(records, has_subject_column=first_line != self._header_without_subject)
             file.write(text.encode(errors="backslashreplace"))
+
+    def _lines(self, records: list[dict[str, Any]], *, has_subject_column: bool) -> str:
+        if self._is_csv:
+            return _csv_lines(records, has_subject_column=has_subject_column)
+        return "".join(json.dumps(record) + "\n" for record in records)
 
     def _records(self, request: Answered, time: str) -> Iterator[dict[str, Any]]:
         no_subjects: list[str | None] = [None] * len(request.rows)

@@ -1,5 +1,6 @@
 """Audit a server's log: keep its sheet, and tie each label in the store to the logged input that it is for."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -104,8 +105,13 @@ class LogAudit:
         drawn = drawn_rows(self._state)
         if drawn:
             self._store.ask(drawn, Draw.RANDOM)
-        if drawn or (self._store.entries and not self._store.sheet_path.exists()):
             self._store.write_sheet()
+        elif self._store.entries:
+            # Fresh codes tell a later erasure from an old copy. But a sheet that is open must not hold back an alarm.
+            try:
+                self._store.write_sheet()
+            except ValueError as error:
+                warnings.warn(str(error), stacklevel=2)
 
     def _tied(self) -> dict[RowKey, Entry]:
         """The rows of the store whose decisions the state holds."""

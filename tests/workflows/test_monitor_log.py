@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -59,6 +60,18 @@ def test_a_record_that_was_written_straight_after_a_stump_is_read(name, rankers,
     for size in range(1, len(first) - 2):
         (tmp_path / name).write_bytes(b"".join([*header, first[:size], second]))
         assert [entry.id for entry in read_log(tmp_path / name, rankers["row"]).entries] == ["next"], first[:size]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_a_log_can_be_a_pipe(name, rankers, tmp_path):
+    os.mkfifo(tmp_path / name)
+    with open(os.open(tmp_path / name, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        write_log(tmp_path / name, rankers["row"], visits(1, 3))
+        received = pipe.read()
+    assert len(received.splitlines()) == (4 if name == "log.csv" else 3)
+    (tmp_path / "received").write_bytes(received)
+    assert len(read_log(tmp_path / "received", rankers["row"]).entries) == 3
 
 
 def test_a_csv_log_of_format_1_goes_on_with_its_columns(rankers, tmp_path):
