@@ -18,7 +18,6 @@ import numpy as np
 
 from hf_cbamr import Ranker, workflows
 from hf_cbamr.metrics.intervals import resample_tpr
-from hf_cbamr.report.page import write_report
 
 from .kinds import KINDS
 from .truth import Certificate, Decisions
@@ -93,17 +92,17 @@ def without_presentation() -> Iterator[None]:
 
     _ = workflows.train, workflows.calibrate, workflows.select, workflows.evaluate  # They are imported on first use.
     with ExitStack() as stack:
-        _replace_in_package(stack, write_report, lambda *_, **__: None)
-        _replace_in_package(stack, resample_tpr, resample_twice)
+        _replace_in_package(stack, "write_report", lambda *_, **__: None)
+        _replace_in_package(stack, "resample_tpr", resample_twice)
         yield
 
 
-def _replace_in_package(stack: ExitStack, function: Callable[..., Any], stand_in: Callable[..., Any]) -> None:
-    """Patch each module that imported the function, wherever this release keeps it."""
+def _replace_in_package(stack: ExitStack, function: str, stand_in: Callable[..., Any]) -> None:
+    """Patch each module that imported the function. It goes by name, as the baseline release keeps it elsewhere."""
     for name, module in list(sys.modules.items()):
-        is_importer = name.startswith("hf_cbamr") and name != function.__module__
-        if is_importer and module.__dict__.get(function.__name__) is function:
-            stack.enter_context(mock.patch.object(module, function.__name__, stand_in))
+        found = module.__dict__.get(function) if name.startswith("hf_cbamr") else None
+        if found is not None and found.__module__ != name:
+            stack.enter_context(mock.patch.object(module, function, stand_in))
 
 
 @contextmanager
