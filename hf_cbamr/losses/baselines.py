@@ -41,10 +41,25 @@ class FrankHallLoss(CutLoss):
     Args:
         num_classes: The number of ordered classes, M. The model has M - 1 outputs.
         cut_weights: The weight of each of the M - 1 cuts; equal by default.
+
+    Example:
+        >>> criterion = FrankHallLoss(num_classes=3)
+        >>> criterion(torch.zeros(2, 2), torch.tensor([0, 2]))
+        tensor(0.6931)
     """
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._mean_over_cuts(binary_cross_entropies(*self._by_cut(logits, labels)))
+        """Compute the loss of a batch.
+
+        Args:
+            logits: The log-odds at each cut, of shape (N, M - 1).
+            labels: N class indices in rank order, or soft labels of shape (N, M).
+
+        Returns:
+            The weighted mean over the cuts, as a float32 scalar.
+        """
+        scores, sides = self._by_cut(logits, labels)
+        return self._mean_over_cuts(binary_cross_entropies(scores, sides))
 
 
 class AUCLoss(CutLoss):

@@ -39,9 +39,13 @@ class CBAMRLoss(CutLoss):
         pointwise_weight: The weight of a binary cross-entropy per cut, added to the ranking term.
 
     Example:
-        >>> head, loss = nn.Linear(16, 2), CBAMRLoss(num_classes=3, embedding_dim=16)
-        >>> embeddings, labels = torch.randn(8, 16), torch.randint(3, (8,))
+        >>> head = nn.Linear(16, 2)
+        >>> loss = CBAMRLoss(num_classes=3, embedding_dim=16, cache_size=4)
+        >>> embeddings = torch.randn(6, 16)
+        >>> labels = torch.tensor([0, 0, 1, 1, 2, 2])
         >>> loss(head(embeddings), labels, embeddings, head).backward()
+        >>> loss.diagnostics()["cache_fill"]
+        0.5
     """
 
     _effective_negatives: Tensor
@@ -80,7 +84,17 @@ class CBAMRLoss(CutLoss):
         self.register_buffer("_effective_negatives", torch.zeros(()), persistent=False)
 
     def forward(self, scores: Tensor, labels: Tensor, embeddings: Tensor, head: nn.Linear) -> Tensor:
-        """The float32 loss of `scores = head(embeddings)`, of shape (N, 1) or (N, M - 1), and N labels."""
+        """Compute the loss of a batch, and in training mode add the batch to the cache.
+
+        Args:
+            scores: `head(embeddings)`, of shape (N, M - 1), or (N, 1) for a shared score.
+            labels: N class indices in rank order, or soft labels of shape (N, M).
+            embeddings: The head's input, of shape (N, embedding_dim).
+            head: The linear layer that gave the scores. It scores the cache too.
+
+        Returns:
+            The weighted mean over the cuts, as a float32 scalar.
+        """
         with full_precision(scores.device):
             scores, sides = self._by_cut(scores, labels)
             self._check_shapes(embeddings, head, len(labels))
@@ -90,7 +104,15 @@ class CBAMRLoss(CutLoss):
 
     @torch.no_grad()
     def within_batch(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """The loss of scores whose embeddings are unknown, for validation. Their ranks are those in the batch."""
+        """Compute the loss of scores whose embeddings are unknown, for validation. They are ranked within the batch.
+
+        Args:
+            scores: As in `forward`.
+            labels: As in `forward`.
+
+        Returns:
+            A float32 scalar without a gradient.
+        """
         with full_precision(scores.device):
             scores, sides = self._by_cut(scores, labels)
             ranks = rank_among(scores, scores, sides.negative > 0)
@@ -109,7 +131,12 @@ class CBAMRLoss(CutLoss):
         return loss
 
     def diagnostics(self) -> dict[str, float]:
-        """The share of the cache that is filled, and how many negatives the last batch's weights were worth."""
+        """Tell whether the method is working.
+
+        Returns:
+            `cache_fill`, the share of the cache that is filled, and `effective_negatives`, the number of negatives
+            that the last batch's weights were worth.
+        """
         return {
             "cache_fill": self.cache.filled().float().mean().item(),
             "effective_negatives": self._effective_negatives.item(),

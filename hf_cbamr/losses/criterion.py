@@ -23,6 +23,11 @@ class CBAMRCriterion(nn.Module):
         num_classes: The number of ordered classes, M.
         fpr: The target false positive rate.
         **options: The other arguments of `CBAMRLoss`.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> criterion = CBAMRCriterion(model, num_classes=3, fpr=0.05)
+        >>> criterion(model(torch.randn(6, 4)), torch.tensor([0, 0, 1, 1, 2, 2])).backward()
     """
 
     def __init__(self, model: nn.Module, num_classes: int, fpr: float = 0.01, **options: Any) -> None:
@@ -38,13 +43,22 @@ class CBAMRCriterion(nn.Module):
         self.loss = CBAMRLoss(num_classes, width, fpr, **options)
         self._heads = (head,)  # in a tuple, so that the model's weights do not become this module's
         self._latest_seen: _Call | None = None
+        setattr(head, _CALLS, ())
         head.register_forward_hook(_remember_call)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        """The loss of one of the model's latest outputs, for class indices in rank order or soft labels."""
+        """Compute the loss of a batch.
+
+        Args:
+            output: What one of the model's latest calls returned.
+            target: Class indices in rank order, or soft labels with a column for each class.
+
+        Returns:
+            The loss, as a float32 scalar.
+        """
         [head] = self._heads
         self.loss.to(output.device).train(head.training and torch.is_grad_enabled())
-        embeddings = self._embeddings_of(output, vars(head).get(_CALLS, ()))
+        embeddings = self._embeddings_of(output, getattr(head, _CALLS))
         if embeddings is not None:
             return self.loss(output, target, embeddings, head)
         if output.requires_grad:
@@ -63,7 +77,9 @@ class CBAMRCriterion(nn.Module):
         for call in calls:
             if call.output.data_ptr() == output.data_ptr() and len(call.output) == len(output):
                 return call.embeddings
-        return calls[-1].embeddings if is_new and len(calls[-1].output) == len(output) else None
+        if is_new and len(calls[-1].output) == len(output):
+            return calls[-1].embeddings
+        return None
 
 
 class _Call(NamedTuple):
@@ -73,6 +89,6 @@ class _Call(NamedTuple):
 
 def _remember_call(head: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     """On the head itself, so that a copy of the model keeps its own."""
-    earlier = vars(head).get(_CALLS, ())
+    earlier = getattr(head, _CALLS)
     call = _Call(inputs[0].detach().flatten(1), output.detach())
     setattr(head, _CALLS, (*earlier, call)[-_CALLS_TO_KEEP:])

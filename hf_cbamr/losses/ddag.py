@@ -46,7 +46,8 @@ def flow_log_probabilities(logits: Tensor, num_classes: int) -> Tensor:
     for span in range(num_classes - 1, 0, -1):
         low = torch.arange(num_classes - span, device=logits.device)
         duels = logits[:, _duel(low, low + span, num_classes)]
-        keep_low, drop_low = reach + functional.logsigmoid(-duels), reach + functional.logsigmoid(duels)
+        keep_low = reach + functional.logsigmoid(-duels)
+        drop_low = reach + functional.logsigmoid(duels)
         between = torch.logaddexp(keep_low[:, 1:], drop_low[:, :-1])
         reach = torch.cat([keep_low[:, :1], between, drop_low[:, -1:]], dim=1)
     return reach

@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor
 
 from .forward import evaluating
-from .preprocessing import GREY_INPUT, LUMA, modality_of, reads_grey, rgb_data_config, to_grey, with_settings
+from .preprocessing import LUMA, forget_grey_input, modality_of, reads_grey, rgb_data_config, to_grey, with_settings
 
 
 def as_rgb_model(model: Any, processor: Any) -> tuple[Any, Any]:
@@ -20,7 +20,7 @@ def as_rgb_model(model: Any, processor: Any) -> tuple[Any, Any]:
     if not reads_grey(processor):
         return model, processor
     config = copy.deepcopy(model.config)
-    vars(config).pop(GREY_INPUT, None)
+    forget_grey_input(config)
     data_config = rgb_data_config(processor)
     if config.model_type == "timm_wrapper":
         config.model_args = (config.model_args or {}) | {"in_chans": 3}
@@ -32,7 +32,7 @@ def as_rgb_model(model: Any, processor: Any) -> tuple[Any, Any]:
     else:
         config.num_channels = 3
         rgb_processor = copy.deepcopy(processor)
-    vars(rgb_processor).pop(GREY_INPUT, None)
+    forget_grey_input(rgb_processor)
 
     with torch.random.fork_rng(devices=[]):
         rgb_model = type(model)(config).to(model.device, model.dtype).eval()

@@ -13,13 +13,16 @@ from torch.overrides import TorchFunctionMode
 from .devices import cpu_capabilities
 
 # Beyond these, the route costs more than it gains.
-_LEAST_WEIGHTS, _LEAST_IMAGES = 2**16, 16
-_MOST_IMAGE_PIXELS, _MOST_OUTPUT_PIXELS = 128**2, 4**2
+_LEAST_WEIGHTS = 2**16
+_LEAST_IMAGES = 16
+_MOST_IMAGE_PIXELS = 128**2
+_MOST_OUTPUT_PIXELS = 4**2
 
 
 def fast_routes(model: nn.Module, batch: Mapping[str, Any]) -> AbstractContextManager:
     """For a model's pass over `batch`. Not with activation checkpointing, whose second pass would run outside it."""
-    capabilities, inputs = cpu_capabilities(), next(iter(batch.values()), None)
+    capabilities = cpu_capabilities()
+    inputs = next(iter(batch.values()), None)
     is_amd_with_avx512 = capabilities.get("avx512_f") and capabilities.get("sse4a")  # where it has not been measured
     if not (isinstance(inputs, Tensor) and inputs.is_cpu and capabilities.get("avx2")) or is_amd_with_avx512:
         return nullcontext()
@@ -75,7 +78,8 @@ def _multiply_taps(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: An
         [_reach(tap - padding[i], stride[i], maps.shape[2 + i], sizes[i]) for tap in range(weight.shape[2 + i])]
         for i in range(2)
     )
-    pixels, taps = maps.permute(2, 3, 0, 1).contiguous(), weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)
+    pixels = maps.permute(2, 3, 0, 1).contiguous()
+    taps = weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)
     outputs = maps.new_zeros(()) if bias is None else bias
     for tap, ((rows, row_margins), (columns, column_margins)) in zip(taps, product(down, across), strict=True):
         products = functional.linear(pixels[rows, columns].contiguous(), tap)

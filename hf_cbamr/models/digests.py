@@ -16,7 +16,9 @@ _INCIDENTAL = ("architectures", "dtype", "transformers_version", "name_or_path",
 
 
 def describe_config(config: Any) -> str:
-    return repr(sorted((k, repr(v)) for k, v in vars(config).items() if k[0] != "_" and k not in _INCIDENTAL))
+    settings = vars(config)  # `to_dict` would copy them all, at every call of a scorer
+    names = sorted(name for name in settings if not name.startswith("_") and name not in _INCIDENTAL)
+    return repr([(name, repr(settings[name])) for name in names])
 
 
 def digest_of_model(model: nn.Module, processor: Any, without: Sequence[nn.Module] = ()) -> str:
@@ -40,36 +42,41 @@ class WeightChecksum:
 
     @torch.no_grad()
     def __call__(self, model: nn.Module) -> str:
-        tensors = [t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point() and t.numel()]
-        places = [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+        tensors = [one for one in (*model.parameters(), *model.buffers()) if one.is_floating_point() and one.numel()]
+        places = [(one.data_ptr(), one.is_inference() or one._version) for one in tensors]
         if places != self._places:
-            self._views = [_as_stored(t, max(1, t.numel() // _GLANCE)) for t in tensors]
-            are_views = all(view.data_ptr() == t.data_ptr() for view, t in zip(self._views, tensors, strict=True))
+            self._views = [_as_stored(one, step=max(1, one.numel() // _GLANCE)) for one in tensors]
+            are_views = all(view.data_ptr() == one.data_ptr() for view, one in zip(self._views, tensors, strict=True))
             self._places = places if are_views else []
-        glance = places, _on_host(self._views)
+        glance = (places, _on_host(self._views))
         if glance != self._glance:
-            # A sum is blind to the order of the rows, so small tensors and each row's first value go in whole.
-            ordered = [t if t.numel() <= _SMALL else t.as_strided(t.shape[:1], t.stride()[:1]) for t in tensors]
-            sums = [_as_stored(t, 1).float().view(torch.int32).sum(dtype=torch.int32)[None] for t in tensors]
-            content = _on_host([values.float().flatten() for values in ordered]) + _on_host(sums)
             self._glance = glance
-            self._checksum = xxhash.xxh3_128_hexdigest(content)
+            self._checksum = _checksum_of(tensors)
         return self._checksum
 
     def __reduce__(self) -> tuple:
         return type(self), ()  # a copy has other places
 
 
+def _checksum_of(tensors: list[Tensor]) -> str:
+    """A sum is blind to the order of the rows, so small tensors and each row's first value go in whole."""
+    in_order = []
+    sums = []
+    for tensor in tensors:
+        kept = tensor
+        if tensor.numel() > _SMALL:
+            kept = tensor.as_strided(tensor.shape[:1], tensor.stride()[:1])
+        in_order.append(kept.float().flatten())
+        bits = _as_stored(tensor, step=1).float().view(torch.int32)
+        sums.append(bits.sum(dtype=torch.int32)[None])
+    return xxhash.xxh3_128_hexdigest(_on_host(in_order) + _on_host(sums))
+
+
 def _on_host(vectors: list[Tensor]) -> bytes:
     """Joined where they are, so that the host waits for a device once."""
     device = vectors[0].device
-    return (
-        torch.cat([one if one.device == device else one.to(device) for one in vectors])
-        .cpu()
-        .view(torch.uint8)
-        .numpy()
-        .tobytes()
-    )
+    joined = torch.cat([one if one.device == device else one.to(device) for one in vectors])
+    return joined.cpu().view(torch.uint8).numpy().tobytes()
 
 
 def _as_stored(tensor: Tensor, step: int) -> Tensor:

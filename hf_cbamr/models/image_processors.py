@@ -14,7 +14,7 @@ from torch import nn
 from .borders import beyond_last_patch, nearest_whole_shape, takes_shape
 from .lora import base_of
 from .plain import timm_model_in
-from .preprocessing import GREY_INPUT, data_config_of, is_timm_processor, reads_grey, with_settings
+from .preprocessing import GREY_INPUT, data_config_of, forget_grey_input, is_timm_processor, reads_grey, with_settings
 
 logger = logging.getLogger(__name__)
 
@@ -100,9 +100,9 @@ def _with_channels(processor: Any, channels: int) -> Any:
         input_size = (channels, *config["input_size"][1:])
         return _timm_processor(processor, input_size=input_size, mean=(mean,) * channels, std=(std,) * channels)
     processor = copy.deepcopy(processor)
-    vars(processor).pop(GREY_INPUT, None)
+    forget_grey_input(processor)
     if channels == 1:
-        vars(processor)[GREY_INPUT] = True
+        setattr(processor, GREY_INPUT, True)
         processor.image_mean = (mean,) * 3
         processor.image_std = (std,) * 3
     return processor

@@ -38,9 +38,8 @@ def load_model(
     architecture = name.removeprefix("timm/")
     try:
         if modality == "image" and not Path(name).is_dir() and "/" not in architecture and timm.is_model(architecture):
-            has_fixed_size = getattr(
-                timm.models.get_pretrained_cfg(architecture.split(".")[0]), "fixed_input_size", False
-            )
+            published = timm.models.get_pretrained_cfg(architecture.split(".")[0])
+            has_fixed_size = published is not None and published.fixed_input_size
             return _load_timm(architecture, has_fixed_size, output_names, image_size, pretrained)
         return _load_transformers(name, modality, output_names, image_size, pretrained)
     except OSError as error:

@@ -18,11 +18,14 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from .devices import choose_device
-from .preprocessing import added_settings, is_timm_processor, with_settings
+from .forward import compute_logits
+from .layer_edits import edited_layers
+from .preprocessing import Preprocessor, added_settings, is_timm_processor, with_settings
 from .timm_edits import BATCH_COUNTER
 
 AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
 NO_HUB_CODE = {"use_kernels": False, "trust_remote_code": False}
+_TOLERANCE = 1e-3  # of the largest output
 MODEL_TYPES = {
     "image": MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
     "text": MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
@@ -42,6 +45,14 @@ def timm_model_in(model: nn.Module) -> nn.Module | None:
 def load_config(name: str | os.PathLike, revision: str | None = None) -> Any:
     """A config may name an attention kernel on the Hub. That would be downloaded code, so torch's own serves."""
     return AutoConfig.from_pretrained(name, revision=revision, attn_implementation=None, trust_remote_code=False)
+
+
+def modality_of_config(config: Any) -> str:
+    return "image" if config.model_type in MODEL_TYPES["image"] else "text"
+
+
+def auto_class_of(config: Any) -> Any:
+    return getattr(transformers, AUTO_CLASSES[modality_of_config(config)])
 
 
 def load_processor(name: str | os.PathLike, modality: str, revision: str | None = None) -> Any:
@@ -73,14 +84,13 @@ def load_saved(
 ) -> tuple[PreTrainedModel, Any]:
     """The classifier and processor in a folder or on the Hub, in evaluation mode. Missing weights are an error."""
     config = load_config(folder, revision)
-    modality = "image" if config.model_type in MODEL_TYPES["image"] else "text"
-    (getattr(config, "model_args", None) or {}).pop("num_classes", None)  # timm saves it, and the wrapper passes it too
+    modality = modality_of_config(config)
+    if config.model_type == "timm_wrapper" and config.model_args:
+        config.model_args.pop("num_classes", None)  # timm saves it, and the wrapper passes it too
     options = {"config": config, "revision": revision, "use_safetensors": use_safetensors, "output_loading_info": True}
     try:
         with quiet():
-            model, report = getattr(transformers, AUTO_CLASSES[modality]).from_pretrained(
-                folder, **options, **NO_HUB_CODE
-            )
+            model, report = auto_class_of(config).from_pretrained(folder, **options, **NO_HUB_CODE)
     except SafetensorError as error:
         raise ValueError(f"The weights in {folder} are damaged ({error}). Copy or download them again.") from None
     missing = sorted(name for name in report["missing_keys"] if not name.endswith(BATCH_COUNTER))
@@ -104,6 +114,30 @@ def detach_from_files(model: nn.Module) -> None:
 
 
 def save_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
+    """It is a ValueError if the files would load as another model. That is only tried where layers were edited."""
+    _write_model(model, processor, folder)
+    edited = edited_layers(model, auto_class_of(model.config))
+    if edited and not _loads_the_same(model, processor, folder):
+        raise ValueError(
+            f"The saved model would load as another one, because its config does not record the edits to "
+            f"{', '.join(edited[:3])}. Make them through the config, or keep the model yourself and set thresholds on "
+            "its scores with hf_cbamr.calibrate."
+        )
+
+
+def _loads_the_same(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> bool:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            loaded, _ = load_saved(folder)
+    except (ValueError, RuntimeError):  # weights are missing, or have another shape
+        return False
+    example = Preprocessor(processor).example(torch.device("cpu"))
+    outputs = compute_logits(model, example)
+    gap = (compute_logits(loaded, example) - outputs).abs().max()
+    return bool(gap <= _TOLERANCE * outputs.abs().max())
+
+
+def _write_model(model: PreTrainedModel, processor: Any, folder: str | os.PathLike) -> None:
     is_timm = model.config.model_type == "timm_wrapper"
     if is_timm != is_timm_processor(processor):
         raise ValueError(

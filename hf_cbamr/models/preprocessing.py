@@ -55,13 +55,22 @@ def to_grey(images: Tensor) -> Tensor:
 
 
 def added_settings(holder: Any) -> dict[str, Any]:
-    return {name: vars(holder)[name] for name in ADDED_SETTINGS if vars(holder).get(name)}
+    """Those that a processor or a config holds."""
+    settings = {name: getattr(holder, name, None) for name in ADDED_SETTINGS}
+    return {name: value for name, value in settings.items() if value}
 
 
 def with_settings(processor: Any, source: Any) -> Any:
     """Give a processor what a run has added to another one, or to a config."""
-    vars(processor).update(added_settings(source))
+    for name, value in added_settings(source).items():
+        setattr(processor, name, value)
     return processor
+
+
+def forget_grey_input(holder: Any) -> None:
+    """For a processor or a config whose model now takes RGB."""
+    if GREY_INPUT in added_settings(holder):
+        delattr(holder, GREY_INPUT)
 
 
 def describe_processor(processor: Any) -> Any:
@@ -126,7 +135,6 @@ class Preprocessor:
         *,
         decode_scale: int | None = None,
         grey_bytes: bool = False,
-        reduced_jpegs: bool = False,  # goes once the scorers pass decode_scale
     ) -> None:
         if augment is not None and augment not in AUGMENTATIONS:
             raise ValueError(f"Unknown augmentation {augment!r}. Choose from {', '.join(AUGMENTATIONS)}.")
@@ -155,7 +163,6 @@ class Preprocessor:
         options = AUGMENTATIONS[augment or "none"]
         self.augments = options is not None
         self._zoom = (options or {}).get("scale", _TIMM_CROP_AREAS)[0] ** -0.5
-        decode_scale = 1 if reduced_jpegs else decode_scale  # goes once the scorers pass decode_scale
         if decode_scale is None and self.augments:
             decode_scale = 2  # At twice the size, the reduction hardly shows after resizing.
         self._min_size = None if decode_scale is None else decode_scale * max(self._size)
@@ -173,8 +180,8 @@ class Preprocessor:
 
     def prepare(self, item: Any) -> Any:
         if self.modality == "text":
-            limit = self.processor.model_max_length, self.processor.truncation_side
-            return shortened(text_parts(item, self.takes_pairs), *limit)
+            parts = text_parts(item, self.takes_pairs)
+            return shortened(parts, self.processor.model_max_length, self.processor.truncation_side)
         return self.transform(self.decode(item))
 
     def is_truncated(self, prepared: Any) -> bool:
@@ -223,11 +230,15 @@ class Preprocessor:
 
     def example(self, device: torch.device) -> dict[str, Tensor]:
         """A batch of two made-up inputs."""
-        texts = [("One.", "Two."), ("And a longer one.", "Two.")] if self.takes_pairs else ["One.", "And a longer one."]
-        items: list[Any] = (
-            texts if self.modality == "text" else [Image.linear_gradient("L"), Image.radial_gradient("L")]
-        )
-        return {name: tensor.to(device) for name, tensor in self.batch([*map(self.prepare, items)]).items()}
+        items: list[Any]
+        if self.modality == "image":
+            items = [Image.linear_gradient("L"), Image.radial_gradient("L")]
+        elif self.takes_pairs:
+            items = [("One.", "Two."), ("And a longer one.", "Two.")]
+        else:
+            items = ["One.", "And a longer one."]
+        batch = self.batch([self.prepare(item) for item in items])
+        return {name: tensor.to(device) for name, tensor in batch.items()}
 
     def levels(self, prepared: Any) -> np.ndarray:
         """A prepared image from 0 to 255."""

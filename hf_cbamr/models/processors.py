@@ -35,7 +35,9 @@ def fit_processor(
         return processor if dataset is None else _fit_tokenizer(processor, dataset)
 
     processor = copy.copy(processor)
-    keeps_crop = vars(processor).pop(_KEEPS_CROP, False)
+    keeps_crop = hasattr(processor, _KEEPS_CROP)
+    if keeps_crop:
+        delattr(processor, _KEEPS_CROP)  # it is no setting to save
     if model is not None:
         processor = with_input_of(model, processor)
     channels = data_config_of(processor)["input_size"][0]
@@ -53,7 +55,7 @@ def fit_processor(
 def keep_crop(processor: Any) -> None:
     """Tell the trainer that gets this processor to leave its crop, for a run that began with it."""
     if modality_of(processor) == "image":
-        vars(processor)[_KEEPS_CROP] = True
+        setattr(processor, _KEEPS_CROP, True)
 
 
 def prepare_tokenizer(tokenizer: Any, config: Any) -> None:

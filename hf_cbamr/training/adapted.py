@@ -12,12 +12,13 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import TrainingArguments
+from transformers import PreTrainedModel, TrainingArguments
 from transformers.trainer_pt_utils import LabelSmoother
 
 from ..models.adapter import ModelAdapter
+from ..models.layer_edits import edited_layers
 from ..models.lora import has_adapters, merged_copy
-from ..models.plain import is_timm_model
+from ..models.plain import MODEL_TYPES, auto_class_of, is_timm_model, modality_of_config
 from ..models.timm_edits import rebuilt
 from ..provenance.history import learnt_by
 from .collating import CollatingTrainer
@@ -109,7 +110,8 @@ class AdaptedTrainer(CollatingTrainer):
             if self._timm_recomputes:  # Trainer would call a method that only transformers' models have
                 run.enter_context(overriding(self.args, activation_checkpointing=False))
             output = super().train(resume_from_checkpoint, trial, ignore_keys_for_eval)
-        if self._forms_pairs() and output.training_loss == 0 and output.global_step and not resume_from_checkpoint:
+        was_always_zero = output.training_loss == 0 and output.global_step > 0 and not resume_from_checkpoint
+        if was_always_zero and self._forms_pairs():
             raise ValueError(
                 "The loss was 0 at every step, so nothing was learnt: no batch held a pair to rank. Shuffle the rows, "
                 "or raise per_device_train_batch_size."
@@ -126,13 +128,22 @@ class AdaptedTrainer(CollatingTrainer):
         self._warn_if_not_exportable()
 
     def _warn_if_not_exportable(self) -> None:
-        """An edited timm model trains as any other. The user should hear of its limit before the time is spent."""
-        if not is_timm_model(self.model):
-            return
-        try:
-            rebuilt(merged_copy(self.model) if has_adapters(self.model) else self.model)
-        except ValueError as error:
-            warnings.warn(f"This model will train, but cannot be exported. {error}", stacklevel=2)
+        """An edited model trains as any other. The user should hear of its limit before the time is spent."""
+        model = self.model
+        if is_timm_model(model):
+            try:
+                rebuilt(merged_copy(model) if has_adapters(model) else model)
+            except ValueError as error:
+                warnings.warn(f"This model will train, but cannot be exported. {error}", stacklevel=2)
+        elif isinstance(model, PreTrainedModel) and not has_adapters(model):
+            is_known = model.config.model_type in MODEL_TYPES[modality_of_config(model.config)]
+            edited = edited_layers(model, auto_class_of(model.config)) if is_known else []
+            if edited:
+                warnings.warn(
+                    f"The model's config does not record the edits to {', '.join(edited[:3])}. It will train, but if "
+                    "they change its scores, its export cannot be saved.",
+                    stacklevel=2,
+                )
 
     def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         """Our losses are means. Where `Trainer` leaves it to `compute_loss` to scale for accumulation, that does so."""
@@ -155,7 +166,24 @@ class AdaptedTrainer(CollatingTrainer):
         *others: Any,
         **options: Any,
     ) -> Any:
-        """As `Trainer`'s. Without an objective, it maximises the TPR at `target_fpr`, or else minimises the loss."""
+        """Search as `Trainer.hyperparameter_search` does, by default for the highest TPR at `target_fpr`.
+
+        Args:
+            hp_space: A function from a trial to the values of some training arguments, the objective's among them.
+            compute_objective: A function from an evaluation's metrics to the number to optimise.
+            n_trials: The number of runs. Each starts from the trainer's `model_init`.
+            direction: "maximize" or "minimize". The latter, without `compute_objective`, minimises the loss.
+            *others: The other arguments of `Trainer.hyperparameter_search`, by position.
+            **options: Its other arguments, and those of the backend.
+
+        Returns:
+            The best run, with its `objective` and `hyperparameters`.
+
+        Example:
+            ```python
+            best = trainer.hyperparameter_search(lambda trial: {"sigma": trial.suggest_float("sigma", 0.1, 1)})
+            ```
+        """
         if compute_objective is None and direction == "minimize":
             compute_objective = itemgetter(f"eval_{first_set_metric('loss', self.eval_dataset)}")
         elif compute_objective is None:
@@ -229,6 +257,16 @@ class AdaptedTrainer(CollatingTrainer):
         with torch.no_grad():
             logits, _ = self._adapter(model, send_to_device(self._model_inputs(inputs), self.args.device))
         return None, logits, None
+
+    def _exported_model(self) -> tuple[Any, Any]:
+        """A copy of the model as a plain checkpoint that knows the rows which it has learnt, and its processor."""
+        self._get_ready()
+        self._stop_if_diverged()
+        if not self.is_in_train:
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        model, processor = self._adapter.export(self._processor, self._output_names())
+        model.seen_rows = self._learnt_rows()
+        return model.to(self.args.device), processor
 
     def _describe_saved_model(self, folder: Path) -> None:
         if self._knows_labels:

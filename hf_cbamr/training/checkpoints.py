@@ -24,10 +24,26 @@ LOSS_STATE_NAME = "loss_state.safetensors"
 FORMAT_VERSION = 1
 # The trainer's state goes first: half of a checkpoint must not look whole.
 _WRITTEN = (
-    *(TRAINER_STATE_NAME, LOSS_STATE_NAME, SEEN_FILE, *MODEL_FILES, "training_args.bin", "rng_state*.pth"),
-    *("optimizer.pt", "scheduler.pt", "scaler.pt", "model-*-of-*.safetensors", "model.safetensors.index.json"),
-    *("pytorch_model.bin", "adapter_model.safetensors", "generation_config.json", "chat_template.jinja", "README.md"),
-    *("vocab.txt", "vocab.json", "merges.txt", "*.model"),
+    TRAINER_STATE_NAME,
+    LOSS_STATE_NAME,
+    SEEN_FILE,
+    *MODEL_FILES,
+    "training_args.bin",
+    "rng_state*.pth",
+    "optimizer.pt",
+    "scheduler.pt",
+    "scaler.pt",
+    "model-*-of-*.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "adapter_model.safetensors",
+    "generation_config.json",
+    "chat_template.jinja",
+    "README.md",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "*.model",
 )
 
 

@@ -125,10 +125,11 @@ class Collator:
             return preprocessor.batch([preprocessor.prepare(item) for item in items])
         if not preprocessor.augments:
             return preprocessor.batch([self.decoded.get(item, preprocessor.prepare) for item in items])
+        epoch_seed = zlib.crc32(f"{self.seed}:{int(self.epoch)}".encode())
         with own_randomness():
             prepared = []
             for item, row_id in zip(items, ids, strict=True):
-                seed = zlib.crc32(_identify(item, row_id), zlib.crc32(f"{self.seed}:{int(self.epoch)}".encode()))
+                seed = zlib.crc32(_identify(item, row_id), epoch_seed)
                 random.seed(seed)
                 torch.default_generator.manual_seed(seed)
                 prepared.append(preprocessor.transform(self.decoded.get(item, preprocessor.decode)))

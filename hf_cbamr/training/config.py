@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import TrainingArguments
 
@@ -16,7 +17,7 @@ from ..fairness.penalties import PENALTY_KINDS
 from ..losses import HEADS, LOSSES, resolve_head, settings_unused_by
 from ..losses.cbamr import RANK_BY
 from ..losses.surrogates import SURROGATES
-from ..metrics.budget import DEFAULT_FPR, Budget, check_rates, distinct_rates, if_short, rates_by_name
+from ..metrics.budget import DEFAULT_FPR, Budget, check_rates, distinct_rates, if_short, per_cut, rates_by_name
 from ..metrics.inputs import check_cut_weights
 from ..metrics.summary import tpr_key
 from ..models.preprocessing import AUGMENTATIONS
@@ -35,11 +36,35 @@ class _ArgumentsWithDefaults(TrainingArguments):
 
 @dataclass
 class CBAMRConfig(_ArgumentsWithDefaults):
-    """`TrainingArguments`, and the objective to train for. Each field's help text describes it.
+    """`TrainingArguments`, and the objective to train for.
 
     Some inherited defaults differ. Given an evaluation set, the trainer evaluates whenever it saves (each epoch),
     keeps two checkpoints and ends on the one with the best TPR at `target_fpr`. A non-finite
     loss is logged as it is, and without an accelerator `use_cpu` is on.
+
+    Args:
+        target_fpr: The false positive rate to train, select and calibrate for, or one for each cut.
+        target_fnr: A cap on the rate of missed cases, which sends doubtful inputs to review.
+        cuts: The cuts to certify, each named by the lowest class that it flags. By default all that have a weight.
+        loss: The objective: "cbamr", or a baseline such as "ce" or "fh".
+        head: "per_cut" for a score at each cut, or "shared" for one score.
+        sigma: The width of CBA-MR's weight around the target rate.
+        gamma: The sharpness of the softmax, when ranking by similarity.
+        cache_size: The number of embeddings cached for each class.
+        rank_by: Whether a negative's rank in the cache comes from its "score" or its "similarity".
+        surrogate: The loss of a margin: "logistic", "hinge" or "exponential".
+        pointwise_weight: The weight of a cross-entropy per cut beside CBA-MR.
+        cut_weights: The weight of each cut in the loss and in choosing a checkpoint.
+        fairness: A penalty on gaps between groups: "roc", or the name of an AUC constraint.
+        fairness_column: The column that holds the groups.
+        fairness_weight: The weight of that penalty.
+        augment: The augmentation of training images: "none", "light" or "autoaugment".
+        pixel_window: The values to show as black and as white in images of more than 8 bits.
+        channels_last: Keep convolutions' weights in the faster channels-last layout during training.
+
+    Example:
+        >>> CBAMRConfig("checkpoints", target_fpr=0.03).metric_for_best_model
+        'tpr@0.03'
     """
 
     target_fpr: float = option(
@@ -130,8 +155,10 @@ class CBAMRConfig(_ArgumentsWithDefaults):
             unused["gamma"] = "when ranking by score"
         for name, reason in unused.items():
             if getattr(self, name) != getattr(CBAMRConfig, name):
-                but = " on training; it still weights the choice of a checkpoint" if name == "cut_weights" else ""
-                warnings.warn(f"{name} will have no effect {reason}{but}.", stacklevel=4)
+                message = f"{name} will have no effect {reason}"
+                if name == "cut_weights":
+                    message += " on training; it still weights the choice of a checkpoint"
+                warnings.warn(f"{message}.", stacklevel=4)
 
 
 class PlainArguments:
@@ -166,6 +193,13 @@ class PlainArguments:
 def lowest_fpr(args: CBAMRConfig) -> float:
     """Losses and the choice of a checkpoint take one rate."""
     return distinct_rates(check_rates(args.target_fpr, "target_fpr"))[0]
+
+
+def metric_weights(args: CBAMRConfig, labels: Sequence[str]) -> np.ndarray:
+    """The weight of each cut in the metrics. A cut that is off has none."""
+    num_cuts = len(labels) - 1
+    rates = per_cut(budget_for(args, labels, None).fpr, num_cuts)
+    return np.where(np.isnan(rates), 0.0, check_cut_weights(args.cut_weights, num_cuts))
 
 
 def budget_for(

@@ -70,8 +70,9 @@ class StandardizedHead(nn.Module):
     def __init__(self, head: nn.Module, training_features: Tensor) -> None:
         super().__init__()
         self.head: Any = head
-        for name, values in zip(("mean", "scale"), moments(training_features), strict=True):
-            self.register_buffer(name, values)
+        mean, scale = moments(training_features)
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
 
     def forward(self, input: Tensor) -> Tensor:
         return self.head((input - self.mean) / self.scale)

@@ -35,8 +35,14 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, start: LinearHea
     mean, scale = moments(features)
     standardized = (features - mean) / scale
     num_cuts = targets.shape[1]
-    weight = (start.weight * scale if start else torch.zeros(num_cuts, len(mean))).requires_grad_()
-    bias = (start(mean) if start else torch.zeros(num_cuts)).requires_grad_()
+    if start is None:
+        weight = torch.zeros(num_cuts, len(mean))
+        bias = torch.zeros(num_cuts)
+    else:
+        weight = start.weight * scale
+        bias = start(mean)
+    weight.requires_grad_()
+    bias.requires_grad_()
     optimizer = torch.optim.LBFGS(
         [weight, bias], max_iter=_MOST_ITERATIONS, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
     )

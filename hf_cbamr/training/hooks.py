@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import DistributedType
 from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.data import DataLoader, Sampler
@@ -30,32 +29,8 @@ from .batch_splitting import BatchSplittingTrainer, advice_on_memory
 from .defaults import loss_beside
 from .inspection import undecoded
 from .overriding import overriding
+from .parallel import refuse_sharding, shared_arguments
 from .uploading import UploadingTrainer
-
-# Processes that differ in these would take other steps on other rows.
-_SHARED_ARGUMENTS = (
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "max_steps", "learning_rate"),
-    *("seed", "data_seed", "eval_strategy", "eval_steps", "save_strategy", "save_steps", "load_best_model_at_end"),
-)
-
-
-def refuse_sharding(args: TrainingArguments) -> None:
-    """Scoring the cache needs the whole head on each process, and gathering needs equal batches."""
-    sharded = {DistributedType.FSDP, DistributedType.DEEPSPEED, DistributedType.MEGATRON_LM}
-    state = getattr(args.distributed_state, "distributed_type", None)
-    if args.fsdp or args.deepspeed_plugin or args.parallelism_config or state in sharded:
-        raise ValueError(
-            "FSDP, DeepSpeed and tensor or context parallelism are not supported: the loss needs the whole head on "
-            "every process. Use plain data parallelism (accelerate launch --multi_gpu), with activation "
-            "checkpointing if memory is short."
-        )
-    if args.world_size > 1 and (
-        not args.accelerator_config.even_batches or args.train_sampling_strategy == "batch_rebalance"
-    ):
-        raise ValueError(
-            "Pairs span all processes, which needs batches of equal size. Leave even_batches on, and choose another "
-            "train_sampling_strategy than batch_rebalance."
-        )
 
 
 class StatefulLossTrainer(BatchSplittingTrainer, UploadingTrainer):
@@ -167,7 +142,7 @@ class StatefulLossTrainer(BatchSplittingTrainer, UploadingTrainer):
             "the number of training rows": len(self.train_dataset) if isinstance(self.train_dataset, Sized) else None,
             "the digest of the rows that train": rows.digest(in_order=True),
             "the checkpoint to resume": checkpoint and Path(checkpoint).name,
-            **{name: getattr(self.args, name) for name in _SHARED_ARGUMENTS},
+            **shared_arguments(self.args),
             **self._loss_signature(),
         }
 
@@ -188,8 +163,10 @@ class StatefulLossTrainer(BatchSplittingTrainer, UploadingTrainer):
         return model
 
     def _stop_if_diverged(self) -> None:
-        faults = [tensor.isnan().any() for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
-        if torch.stack([*faults, *(weight.isinf().any() for weight in self.model.parameters())]).any():
+        tensors = self.model.state_dict().values()
+        faults = [tensor.isnan().any() for tensor in tensors if tensor.is_floating_point()]
+        faults += [weight.isinf().any() for weight in self.model.parameters()]  # a mask among the buffers may be so
+        if torch.stack(faults).any():
             raise self._diverged("weights")
 
     def _diverged(self, what: str) -> ValueError:

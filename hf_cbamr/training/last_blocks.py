@@ -9,6 +9,7 @@ import xxhash
 from torch import Tensor, nn
 
 from ..models.blocks import find_blocks, stack_of
+from .overriding import overriding
 
 MOST_BYTES = 4 * 2**30
 
@@ -40,18 +41,20 @@ class LastBlocks(ExitStack):
         self._recalls = True
         self._outputs: dict[bytes, Tensor] = {}
         self._size = 0
-        self._extra_outputs = -1
+        self._empty_outputs: tuple | None = None  # what follows the hidden states, if a block returns a tuple
         self._keys: list[bytes] = []
         self._mask: Tensor | None = None
 
     def __enter__(self) -> Self:
-        for weight in (weight for module in self._frozen for weight in module.parameters(recurse=False)):
-            self.callback(weight.requires_grad_, weight.requires_grad)
-            weight.requires_grad_(False)
+        for module in self._frozen:
+            for weight in module.parameters(recurse=False):
+                self.callback(weight.requires_grad_, weight.requires_grad)
+                weight.requires_grad_(False)
         self.enter_context(self._model.register_forward_pre_hook(self._begin, with_kwargs=True))
-        for block in self._skipped if self.remembers else ():
-            vars(block)["forward"] = self._skippable(block.forward, is_last=block is self._skipped[-1])
-            self.callback(vars(block).pop, "forward")
+        if self.remembers:
+            for block in self._skipped:
+                forward = self._skippable(block.forward, is_last=block is self._skipped[-1])
+                self.enter_context(overriding(block, forward=forward))
         self.callback(self._outputs.clear)
         return self
 
@@ -68,21 +71,29 @@ class LastBlocks(ExitStack):
         for module in self._evaluated:
             module.eval()
         if self.remembers:
-            mask = named["attention_mask"].bool() if "attention_mask" in named else None
-            self._mask = mask
+            self._mask = named["attention_mask"].bool() if "attention_mask" in named else None
             tensors = [tensor for tensor in (*positional, *named.values()) if isinstance(tensor, Tensor)]
-            rows = ([t[row] if mask is None else t[row, mask[row]] for t in tensors] for row in range(len(tensors[0])))
-            self._keys = [xxhash.xxh3_128_digest(b"".join(part.numpy().tobytes() for part in row)) for row in rows]
+            self._keys = [self._key_of(tensors, row) for row in range(len(tensors[0]))]
+
+    def _key_of(self, tensors: list[Tensor], row: int) -> bytes:
+        parts = [self._unpadded(tensor, row).numpy().tobytes() for tensor in tensors]
+        return xxhash.xxh3_128_digest(b"".join(parts))
+
+    def _unpadded(self, tensor: Tensor, row: int) -> Tensor:
+        return tensor[row] if self._mask is None else tensor[row, self._mask[row]]
 
     def _skippable(self, forward: Callable, *, is_last: bool) -> Callable:
         def run(hidden: Tensor, *others: Any, **options: Any) -> Any:
             if self._recalls and all(key in self._outputs for key in self._keys):
-                hidden = self._recall(hidden) if is_last else hidden
-                return hidden if self._extra_outputs < 0 else (hidden, *[None] * self._extra_outputs)
+                if is_last:
+                    hidden = self._recall(hidden)
+                return hidden if self._empty_outputs is None else (hidden, *self._empty_outputs)
             output = forward(hidden, *others, **options)
-            if is_last:
-                self._extra_outputs = len(output) - 1 if isinstance(output, tuple) else -1
-                self._remember(output[0] if isinstance(output, tuple) else output)
+            if is_last and isinstance(output, tuple):
+                self._empty_outputs = tuple(None for _ in output[1:])
+                self._remember(output[0])
+            elif is_last:
+                self._remember(output)
             return output
 
         return run
@@ -91,7 +102,7 @@ class LastBlocks(ExitStack):
         if self._recalls:  # so that a step is the same whether or not its inputs were known
             hidden.data = hidden.bfloat16().to(hidden.dtype)
         for row, key in enumerate(self._keys):
-            own = hidden[row] if self._mask is None else hidden[row, self._mask[row]]
+            own = self._unpadded(hidden, row)
             if key not in self._outputs and self._size + 2 * own.numel() <= MOST_BYTES:
                 self._outputs[key] = own.detach().to(torch.bfloat16, copy=True)
                 self._size += 2 * own.numel()

@@ -19,12 +19,12 @@ _WEIGHT = 4.0
 
 def load_teacher(name: str, rows: Dataset, device: torch.device) -> Ranker:
     teacher = Ranker.from_pretrained(name, device="cpu" if device.type == "cpu" else None)
-    own = modality_of_data(rows), rows.features["label"].names
-    theirs = teacher.scorer.modality, teacher.labels
-    if theirs != own:
+    modality = modality_of_data(rows)
+    labels = rows.features["label"].names
+    if teacher.scorer.modality != modality or teacher.labels != labels:
         raise ValueError(
-            f"The teacher grades {theirs[0]}s as {theirs[1]}, but the data has {own[0]}s of {own[1]}. Give a teacher "
-            "of the same classes, in the same order."
+            f"The teacher grades {teacher.scorer.modality}s as {teacher.labels}, but the data has {modality}s of "
+            f"{labels}. Give a teacher of the same classes, in the same order."
         )
     return teacher
 

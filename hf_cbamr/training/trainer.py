@@ -22,8 +22,7 @@ from ..losses.cbamr import CBAMRLoss
 from ..losses.cuts import class_indices, full_precision, has_column_per_class, smoothed
 from ..losses.registry import SETTINGS, has_output_per_class
 from ..metrics import FewNegativesWarning
-from ..metrics.budget import RATE_UNITS, per_cut
-from ..metrics.inputs import check_cut_weights
+from ..metrics.budget import RATE_UNITS, Budget
 from ..metrics.summary import PAPER_FPRS, summarize, tpr_key
 from ..models.channels import as_rgb_batch
 from ..models.cpu_routes import fast_routes
@@ -38,7 +37,7 @@ from .accumulation import JointStep, Scored
 from .adapted import AdaptedTrainer
 from .collating import InputSettings
 from .collator import GROUPS, own_randomness
-from .config import CBAMRConfig, PlainArguments, budget_for, lowest_fpr
+from .config import CBAMRConfig, PlainArguments, budget_for, lowest_fpr, metric_weights
 from .defaults import is_default
 from .evaluation import OutputView
 from .export_check import check_preprocessing, check_weights
@@ -55,18 +54,31 @@ class CBAMRTrainer(AdaptedTrainer):
 
     Rows hold a `label` (class indices in rank order) and either a raw `image` or `text` (and `text_pair`), or
     the model's ready inputs. Evaluation reports TPR@FPR and AUC, and a `compute_metrics` adds to them.
-    It gets a logit per class as `predictions`, and the scores that thresholds apply to as `cut_scores`.
+    It gets a logit per class as `predictions`, and the scores that thresholds apply to as `cut_scores`. `predict`
+    gives the model's own outputs, which by default are those scores.
 
     Args:
         model: A classifier with M - 1 outputs for a score per cut, or 1 for a shared score. Given a Hub id, a
             folder or a timm architecture, the trainer loads it with the head that it needs.
         args: A `CBAMRConfig`, or plain `TrainingArguments` for the default objective.
+        data_collator: Makes a batch of some rows. By default raw inputs are prepared, and training images augmented.
+        train_dataset: The rows to learn from, as a `datasets.Dataset`, a torch data set or a stream.
+        eval_dataset: The rows that choose the checkpoint, or a dict of such sets, whose first one chooses.
         processing_class: The tokenizer, the image processor, or timm's data config or transform, for raw inputs. By
             default the model's own.
         labels: The class names in rank order. By default the data set's `ClassLabel` names.
         peft_config: Adapters to train in place of the model, such as a `peft.LoraConfig`. The export merges them.
         *others: The other arguments of `transformers.Trainer`, by position.
         **kwargs: The other arguments of `transformers.Trainer`.
+
+    Example:
+        ```python
+        splits = load_data("photos", labels=["none", "mild", "severe"], calibration_size=0.2)
+        model = timm.create_model("resnet18", pretrained=True, num_classes=2)
+        args = CBAMRConfig("checkpoints", target_fpr=0.03)
+        trainer = CBAMRTrainer(model, args, train_dataset=splits["train"], eval_dataset=splits["validation"])
+        trainer.train()
+        ```
     """
 
     args: CBAMRConfig
@@ -164,7 +176,7 @@ class CBAMRTrainer(AdaptedTrainer):
         self.labels = find_classes(dataset, self._given_labels, self._label_columns, count, trains=trains)
         self._is_reversed = is_reversed(dataset)
         self._subject_column = subject_column_of(dataset)
-        _cut_weights_of(self.args, self.labels)
+        metric_weights(self.args, self.labels)  # refuses weights or cuts that do not fit the classes
 
     def _prepare_loss(self) -> None:
         """A loss keeps its state for as long as the model and the settings stay the same."""
@@ -288,7 +300,9 @@ class CBAMRTrainer(AdaptedTrainer):
             targets = smoothed(labels, len(self.labels), self.args.label_smoothing_factor)
         # 3. CBA-MR scores its cache with the present head, ranks the batch's negatives among the cached ones, weighs
         #    each pair by its distance from the target rate, and then caches the batch.
-        for_cache = (gather(own.embeddings), self._embedding_head) if self._embedding_head else ()
+        for_cache = []
+        if self._embedding_head:
+            for_cache = [gather(own.embeddings), self._embedding_head]
         self.loss_modules.train(is_training)
         with full_precision(logits.device):
             loss = self.loss_modules["objective"](logits, targets, *for_cache)
@@ -322,7 +336,7 @@ class CBAMRTrainer(AdaptedTrainer):
         scores = self._cut_scores(outputs)
         options: dict[str, Any] = {
             "per_cut": False,
-            "cut_weights": _cut_weights_of(self.args, self.labels),
+            "cut_weights": metric_weights(self.args, self.labels),
             "num_classes": len(self.labels),
         }
         with warnings.catch_warnings():
@@ -376,15 +390,23 @@ class CBAMRTrainer(AdaptedTrainer):
         Args:
             calibration_dataset: Rows with a `label` and an `image` or `text`. Those that trained or chose the model are
                 left out.
-            confidence: As in `calibrate`.
+            confidence: The probability with which each rate is kept. None sets thresholds without a guarantee.
             certify_each: Keep the rates for each class ("class"), or in each group of this column.
-            rate_per: As in `calibrate`.
+            rate_per: Whether a rate counts each "subject" or each "row".
             decide_per: With "subject", grade each subject by its highest scores.
-            grading: As in `calibrate`.
+            grading: How the cuts' decisions become one grade, as in `calibrate`.
             prevalence: The share of inputs in service that each cut should flag, for the precision on its card.
             mirror: Score each image together with its mirror image.
-            allow_uncertified: As in `calibrate`.
+            allow_uncertified: Where the rows are too few to certify a rate, set a threshold without a guarantee.
             rows_are_new: Vouch for rows that are named like training rows, or that a base model's lost record may hold.
+
+        Returns:
+            The ranker, which later training does not change. Without `calibration_dataset` it only scores.
+
+        Example:
+            ```python
+            trainer.to_ranker(splits["calibration"]).save_pretrained("ranker")
+            ```
         """
         self._get_ready(calibration_dataset)
         ranker = self._export()
@@ -397,33 +419,30 @@ class CBAMRTrainer(AdaptedTrainer):
         if decide_per not in RATE_UNITS:
             raise ValueError(f"decide_per must be row or subject, but is {decide_per!r}.")
         ranker.manifest = replace(ranker.manifest, decide_per=decide_per)
+        budget = budget_for(self.args, self.labels, confidence, rate_per, allow_uncertified=allow_uncertified)
+        budget = replace(budget, grading=grading)
+        scored = self._calibrate(ranker, calibration_dataset, budget, certify_each, rows_are_new)
+        adopt_results(ranker, measure_on_calibration_rows(ranker, scored, prevalence))
+        return ranker
+
+    def _calibrate(self, ranker: Ranker, dataset: Any, budget: Budget, each: str | None, rows_are_new: bool) -> Any:
+        """Set the ranker's thresholds. Returns the rows that set them, with their scores."""
         modality = ranker.scorer.modality
-        rows = as_raw_rows(undecoded(calibration_dataset), modality, self._label_columns, certify_each, asks=True)
+        rows = as_raw_rows(undecoded(dataset), modality, self._label_columns, each, asks=True)
         if rows is None:
             raise ValueError(
                 "A ranker is calibrated as it will be used, so the rows need a label and a raw image or text."
             )
-        budget = budget_for(self.args, self.labels, confidence, rate_per, allow_uncertified=allow_uncertified)
-        # Streams and tensors leave no record, and whoever trained on them knows which rows they held.
-        is_new = rows_are_new or self._own_rows.is_lost
         training_rows = None
-        if not self._own_rows.is_lost and len(self._own_rows):
-            training_rows = as_raw_rows(undecoded(self.train_dataset), modality, self._label_columns, certify_each)
-        budget = replace(budget, grading=grading)
-        scored = calibrate_ranker(
-            ranker, rows, budget, each=certify_each, rows_are_new=is_new, training_rows=training_rows
-        )
-        adopt_results(ranker, measure_on_calibration_rows(ranker, scored, prevalence))
-        return ranker
+        if self._own_rows.is_lost:
+            rows_are_new = True  # Streams and tensors leave no record, and whoever trained on them knows their rows.
+        elif len(self._own_rows):
+            training_rows = as_raw_rows(undecoded(self.train_dataset), modality, self._label_columns, each)
+        return calibrate_ranker(ranker, rows, budget, each=each, rows_are_new=rows_are_new, training_rows=training_rows)
 
     def _export(self) -> Ranker:
-        self._get_ready()
-        self._stop_if_diverged()
-        if not self.is_in_train:
-            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
-        model, processor = self._adapter.export(self._processor, self._output_names())
-        model.seen_rows = self._learnt_rows()
-        ranker = Ranker(model.to(self.args.device), processor, labels=self.labels, loss=self._loss, head=self._head)
+        model, processor = self._exported_model()
+        ranker = Ranker(model, processor, labels=self.labels, loss=self._loss, head=self._head)
         ranker.manifest = replace(ranker.manifest, reverse=self._is_reversed, subject_column=self._subject_column)
         return ranker
 
@@ -446,9 +465,3 @@ class CBAMRTrainer(AdaptedTrainer):
             check_weights(logits, compute_logits(ranker.model, as_rgb_batch(named, ranker.processor)))
         raw_rows = None if is_random else as_raw_rows(undecoded(sample), ranker.scorer.modality, self._label_columns)
         check_preprocessing(self._cut_scores(logits), ranker, raw_rows, is_named=self._has_named_processor)
-
-
-def _cut_weights_of(args: CBAMRConfig, labels: list[str]) -> np.ndarray:
-    """The weight of each cut in the metrics. A cut that is off has none."""
-    is_on = ~np.isnan(per_cut(budget_for(args, labels, None).fpr, len(labels) - 1))
-    return check_cut_weights(args.cut_weights, len(is_on)) * is_on

@@ -55,7 +55,9 @@ class _Schedule:
         self.steps = steps
 
     def __call__(self, step: int) -> float:
-        return max(0.0, min((step + 1) / (_WARM_UP * self.steps + 1), (1 - step / self.steps) / (1 - _WARM_UP), 1))
+        warming_up = (step + 1) / (_WARM_UP * self.steps + 1)
+        decaying = (1 - step / self.steps) / (1 - _WARM_UP)
+        return max(0.0, min(warming_up, decaying, 1))
 
 
 class WatchedTrainer(CBAMRTrainer):
@@ -95,11 +97,9 @@ class WatchedTrainer(CBAMRTrainer):
 
     def describe(self) -> str:
         checks = ", ".join(f"{100 * auc:.1f} at step {step}" for step, auc in self.checks.items())
-        ending = (
-            f"It got worse, so it went back to step {self.kept_step}."
-            if self.has_gone_back
-            else "Then they trained too."
-        )
+        ending = "Then they trained too."
+        if self.has_gone_back:
+            ending = f"It got worse, so it went back to step {self.kept_step}."
         return f"The mean AUC on {len(self._checked):,} training rows that were set aside: {checks}. {ending}"
 
     @property
@@ -135,34 +135,46 @@ class WatchedTrainer(CBAMRTrainer):
             labels = output.label_ids[rows]
             own = scores[rows]
             cuts = [cut for cut in np.flatnonzero(is_on) if labels.min() <= cut < labels.max()]
-            return float(np.mean([binary_auc(own[labels <= k, k], own[labels > k, k]) for k in cuts] or [0.5]))
+            aucs = [binary_auc(own[labels <= cut, cut], own[labels > cut, cut]) for cut in cuts]
+            return float(np.mean(aucs)) if aucs else 0.5
 
+        all_rows = np.arange(len(scores))
         resamples = np.random.default_rng(0).integers(len(scores), size=(_RESAMPLES, len(scores)))
-        return np.array([*map(mean_auc, [np.arange(len(scores)), *resamples])])
+        return np.array([mean_auc(rows) for rows in (all_rows, *resamples)])
 
     def _draw_order(self, is_checked: np.ndarray, batch: int) -> np.ndarray:
         rng = np.random.default_rng(self.args.seed)
         others = np.flatnonzero(~is_checked)
-        watched = self._check_steps[-1] * batch
-        total = self.args.max_steps * batch
-        passes = np.concatenate([rng.permutation(others) for _ in range(math.ceil(total / len(others)) + 1)])
+        early_visits = self._check_steps[-1] * batch
+        all_visits = self.args.max_steps * batch
+        num_passes = math.ceil(all_visits / len(others)) + 1
+        passes = np.concatenate([rng.permutation(others) for _ in range(num_passes)])
+
         # The checked rows join at their share of the rows, or once each if there is room for that.
-        late = total - watched
-        joining = np.resize(
-            np.flatnonzero(is_checked), max(min(is_checked.sum(), late // 3), int(late * is_checked.mean()))
-        )
-        order = np.concatenate([passes[:watched], rng.permutation([*passes[watched : total - len(joining)], *joining])])
-        order = order.astype(np.int64)
+        late_visits = all_visits - early_visits
+        once_each = min(is_checked.sum(), late_visits // 3)
+        at_their_share = int(late_visits * is_checked.mean())
+        joining = np.resize(np.flatnonzero(is_checked), max(once_each, at_their_share))
+        late = rng.permutation([*passes[early_visits : all_visits - len(joining)], *joining])
+        order = np.concatenate([passes[:early_visits], late]).astype(np.int64)
         if "text" not in self.train_dataset.column_names:
             return order
-        # Texts of like length share a batch, which saves padding.
-        columns = {"text", "text_pair"}.intersection(self.train_dataset.column_names)
-        lengths = np.sum([[*map(len, read_column(self.train_dataset, name))] for name in columns], axis=0)
+        return self._batched_by_length(order, batch, early_visits, rng)
+
+    def _batched_by_length(
+        self, order: np.ndarray, batch: int, early_visits: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Texts of like length share a batch, which saves padding. No row moves across the last check."""
+        lengths = np.zeros(len(self.train_dataset), dtype=int)
+        for column in {"text", "text_pair"}.intersection(self.train_dataset.column_names):
+            lengths += [len(text) for text in read_column(self.train_dataset, column)]
         span = _BATCHES_TO_SORT * batch
-        batches = []
-        for rows in np.split(order, sorted({*range(span, watched, span), *range(watched, total, span)})):
-            batches.append(rng.permutation(rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, batch)).ravel())
-        return np.concatenate(batches)
+        boundaries = sorted({*range(span, early_visits, span), *range(early_visits, len(order), span)})
+        parts = []
+        for rows in np.split(order, boundaries):
+            batches = rows[np.argsort(lengths[rows], kind="stable")].reshape(-1, batch)
+            parts.append(rng.permutation(batches).ravel())
+        return np.concatenate(parts)
 
 
 class _Watch(TrainerCallback):

@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from hf_cbamr import CBAMRCriterion, CBAMRTrainer, Ranker
 from hf_cbamr.models.adapter import ModelAdapter
+from hf_cbamr.models.layer_edits import edited_layers
 from hf_cbamr.models.plain import load_saved
 
 LABELS = ["none", "mild", "severe"]
@@ -101,6 +102,21 @@ def test_an_edit_that_timm_cannot_rebuild_trains_and_is_never_saved_as_another_m
     for export in (trainer.to_ranker, lambda: Ranker(model, labels=LABELS)):
         with pytest.raises(ValueError, match="timm would not build"):
             export()
+
+
+def test_a_transformers_model_with_a_replaced_layer_is_never_saved_as_another_model(tmp_path):
+    settings = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
+    model = transformers.ResNetForImageClassification(settings).eval()
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    assert edited_layers(model, transformers.AutoModelForImageClassification) == []
+    model.resnet.embedder.embedder.activation = nn.ReLU(inplace=True)  # which scores the same
+    Ranker(model, processor, labels=LABELS).save_pretrained(tmp_path / "harmless")
+    model.resnet.embedder.pooler = nn.Identity()
+    with pytest.warns(UserWarning, match="resnet.embedder"):
+        trainer_of(model, tmp_path / "run", processor=processor).train()
+    with pytest.raises(ValueError, match="would load as another"):
+        Ranker(model, processor, labels=LABELS).save_pretrained(tmp_path / "edited")
+    assert not (tmp_path / "edited/model.safetensors").exists()
 
 
 class CosineHead(nn.Linear):

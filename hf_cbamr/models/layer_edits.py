@@ -1,0 +1,24 @@
+"""Tell whether a user has replaced layers of a transformers model by hand, which its config does not record."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def edited_layers(model: Any, auto_class: Any) -> list[str]:
+    """The names of the layers that differ from those which `auto_class` builds from the model's config."""
+    with torch.device("meta"), torch.random.fork_rng(devices=[]):
+        built = _describe_layers(auto_class.from_config(copy.deepcopy(model.config), trust_remote_code=False))
+    own = _describe_layers(model)
+    return [name for name in own | built if own.get(name) != built.get(name)]
+
+
+def _describe_layers(model: nn.Module) -> dict[str, str]:
+    """The kind and settings of each innermost layer that acts in evaluation."""
+    return {
+        name: repr(layer)
+        for name, layer in model.named_modules()
+        if not list(layer.children()) and not isinstance(layer, nn.Identity) and "Drop" not in type(layer).__name__
+    }
