@@ -109,7 +109,7 @@ def test_other_preprocessing_and_other_weights_stop_the_export(tmp_path):
         CBAMRTrainer(timm_model(), config(tmp_path), None, own).to_ranker()
     model = timm_model()
     model.act1 = torch.nn.Tanh()
-    with pytest.raises(ValueError, match="would not score as the trained model"):
+    with pytest.raises(ValueError, match="timm would not build this model"):
         CBAMRTrainer(model, config(tmp_path), None, rows).to_ranker()
 
 
@@ -134,7 +134,8 @@ def test_a_last_batch_of_one_is_safe_and_the_model_still_saves(tmp_path):
     )
     trainer = CBAMRTrainer(model, config(tmp_path / "run", num_train_epochs=1), None, rows)
     assert trainer.train().global_step == 2 and all(weight.is_contiguous() for weight in model.parameters())
-    save_file(trainer.to_ranker().model.state_dict(), tmp_path / "weights.safetensors")
+    save_file(model.state_dict(), tmp_path / "weights.safetensors")
+    trainer.to_ranker().model.save_pretrained(tmp_path / "plain")
 
 
 def test_kept_workers_evaluate_the_rows_that_they_are_given(tmp_path):

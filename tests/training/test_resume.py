@@ -94,6 +94,7 @@ PRIVATE_HOOKS = {
     "_hp_search_setup": "trial",
     "_evaluate": "trial ignore_keys_for_eval skip_scheduler",
     "_get_dataloader": "dataset description batch_size sampler_fn is_training dataloader_key",
+    "_init_training_state": "max_steps num_update_steps_per_epoch num_train_epochs resume_from_checkpoint trial",
     "_get_output_dir": "trial",
     "save_model": "output_dir _internal_call",
 }
