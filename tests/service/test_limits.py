@@ -105,6 +105,7 @@ def test_the_default_limits_lie_above_what_people_send():
 
 @in_event_loop
 async def test_a_short_text_does_not_wait_for_a_long_one(text_ranker, monkeypatch):
+    monkeypatch.setattr(costs, "_ROUND_TOKENS", 1)  # since the tiny model reads few tokens
     long_text = "good bad " * 1200
     expected = text_ranker.score([long_text, "good"])
     gate = Gate(monkeypatch, holds=lambda text: text == long_text)
