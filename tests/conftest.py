@@ -12,7 +12,19 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 _scratch = tempfile.TemporaryDirectory(prefix="hf-cbamr-tests-")
 for _name in ("HF_CBAMR_CACHE", "HF_HOME"):
     os.environ[_name] = os.path.join(_scratch.name, _name)
-_LONGEST = {"test_docs", "test_flags", "test_files", "test_stateful", "test_processes", "test_nodes", "test_simulated"}
+_LONGEST = {
+    "test_auto",
+    "test_docs",
+    "test_files",
+    "test_flags",
+    "test_nodes",
+    "test_one_route",
+    "test_processes",
+    "test_simulated",
+    "test_stateful",
+    "test_stock_trainer",
+    "test_trainer",
+}
 
 
 def pytest_collection_modifyitems(items):
