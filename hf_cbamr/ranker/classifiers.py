@@ -82,6 +82,8 @@ def check_direction(name: str | os.PathLike[str], revision: str | None, ranker: 
     if reading.guess == "order":
         raise ValueError(f"{problem} List its own names with --labels, lowest first, and use them in the data.")
     advice = "Give its outputs the names of their classes, under id2label in its config.json."
+    if reading.guess == "position" and reading.gives == "classes":
+        advice += " Or list its own names with --labels, lowest first, and use them in the data."
     if reading.guess is not None:
         raise ValueError(f"{problem} {advice}")
     warnings.warn(f"{problem} If that is wrong, the ranker will miss most cases. {advice}", stacklevel=2)

@@ -131,9 +131,8 @@ def calibrate(
     with writing_to(job.folder):
         if is_table(ranker):
             return _calibrate_table(ranker, None, job)
-        try:
-            opened = copy.copy(open_ranker(ranker, revision=revision, device=device))
-        except NotExportedError:
+        opened = _copy_of_ranker(ranker, job)
+        if opened is None:
             return _calibrate_classifier(str(ranker), job)
         if opened.scorer.modality == "scores":
             return _calibrate_table(dataset, opened, job)
@@ -146,6 +145,14 @@ def _output_folder(ranker: Any, output_dir: PathLike | None, overwrite: bool) ->
     if overwrite and isinstance(ranker, str | Path) and Path(ranker).is_dir():
         return Path(ranker)
     raise ValueError("Name a folder for the new ranker with --output_dir, or replace a local one with --overwrite.")
+
+
+def _copy_of_ranker(ranker: Any, job: _Job) -> Ranker | None:
+    """None for a model that is no ranker yet."""
+    try:
+        return copy.copy(open_ranker(ranker, revision=job.revision, device=job.device))
+    except NotExportedError:
+        return None
 
 
 def _calibrate_ranker(ranker: Ranker, job: _Job) -> Results:
