@@ -11,7 +11,8 @@ from huggingface_hub import HfApi, RepoFile
 
 from .digests import digest_of_file
 from .hub_access import check_access
-from .pushed_card import is_blank, is_edited, is_pushed, says_the_same, title_of
+from .migrations import is_title_of_push
+from .pushed_card import has_digest, is_blank, is_pushed, matches_digest, says_the_same, title_of
 from .staging import (
     CARD_FILE,
     MODEL_FILES,
@@ -94,6 +95,13 @@ class _Snapshot:
             return ""
         return self.fetch(name).read_text(encoding="utf-8-sig", errors="replace")
 
+    def last_commit_title(self, name: str) -> str:
+        entries = self.api.list_repo_tree(self.repo_id, repo_type=self.repo_type, revision=self.info.sha, expand=True)
+        for entry in entries:
+            if entry.path == name and entry.last_commit:
+                return entry.last_commit.title
+        return ""
+
     def digests(self, names: set[str]) -> Iterator[tuple[str, str]]:
         """The name and digest of each of these files, the small ones first."""
         entries = self.api.list_repo_tree(self.repo_id, repo_type=self.repo_type, revision=self.info.sha)
@@ -129,7 +137,7 @@ def inspect_repository(
     if not is_blank(card):
         if not says_the_same(card, new_card) and not (replaced and is_pushed(card)):
             _refuse_files(repo_id, {CARD_FILE})
-        _refuse_edited_card(repo_id, card, new_card)
+        _refuse_edited_card(snapshot, card, new_card)
         replaced.add(CARD_FILE)
     return Destination(exists=True, commit=snapshot.info.sha, replaced=frozenset(replaced), card=card)
 
@@ -145,7 +153,8 @@ def inspect_space(api: HfApi, space_id: str, private: bool | None, script: str, 
         others = [] if is_earlier_push else _added_to_space(snapshot)
     if others:
         raise ValueError(f"The Space {space_id} holds something else, such as {others[0]}. Choose another name.")
-    _refuse_edited_card(space_id, card, new_card)
+    if is_earlier_push and not is_blank(card):
+        _refuse_edited_card(snapshot, card, new_card)
     return Destination(exists=True, commit=snapshot.info.sha, card=card)
 
 
@@ -221,9 +230,12 @@ def _refuse_files(repo_id: str, names: set[str]) -> None:
     )
 
 
-def _refuse_edited_card(repo_id: str, card: str, new_card: str) -> None:
-    if is_edited(card) and not says_the_same(card, new_card):
+def _refuse_edited_card(snapshot: _Snapshot, card: str, new_card: str) -> None:
+    if says_the_same(card, new_card):
+        return
+    is_as_pushed = matches_digest(card) if has_digest(card) else is_title_of_push(snapshot.last_commit_title(CARD_FILE))
+    if not is_as_pushed:
         raise ValueError(
-            f"The {CARD_FILE} of {repo_id} was edited on the Hub, and a push would replace it. Copy the edits into "
-            f"the {CARD_FILE} that you push, and delete the one on the Hub. Or choose another name."
+            f"The {CARD_FILE} of {snapshot.repo_id} was edited on the Hub, and a push would replace it. Copy the edits "
+            f"into the {CARD_FILE} that you push, and delete the one on the Hub. Or choose another name."
         )

@@ -11,6 +11,7 @@ from .staging import RESULTS_FILE, read_json
 
 # Release 1 decoded large JPEGs at a fraction of their size, and its thresholds hold only for those pixels.
 _SCORER_OF_RELEASE_1 = {"decode_scale": 1}
+_TITLES_OF_PUSHES = ("Upload with hf-cbamr", "End of training", "Model save", "Training in progress, step ")
 
 
 def migrate_export(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -37,6 +38,11 @@ def migrate_verifier(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     is_of_release_1 = stored.get("reduced_jpegs", True)
     return stored | {"scorer": dict(_SCORER_OF_RELEASE_1) if is_of_release_1 else {}}
+
+
+def is_title_of_push(commit_title: str) -> bool:
+    """Releases 1 to 3 pushed cards without a digest. Only the commit that last changed one tells who wrote it."""
+    return commit_title.startswith(_TITLES_OF_PUSHES)
 
 
 def _kind_of_scorer(stored: dict[str, Any]) -> str:

@@ -33,13 +33,16 @@ def is_blank(text: str) -> bool:
 
 def is_pushed(text: str) -> bool:
     """Whether a push wrote the card. One from before cards had a digest is known by its tag."""
-    return bool(_STAMP.search(text)) or "hf-cbamr" in (_parse(text).data.get("tags") or ())
+    return has_digest(text) or "hf-cbamr" in (_parse(text).data.get("tags") or ())
 
 
-def is_edited(text: str) -> bool:
-    """Whether a pushed card has changed since, in more than its licence or language."""
-    stamp = _STAMP.search(text)
-    return stamp is not None and stamp.group(1) != _digest(text)
+def has_digest(text: str) -> bool:
+    return _STAMP.search(text) is not None
+
+
+def matches_digest(text: str) -> bool:
+    """Whether a card is as it was pushed, but for its licence or language."""
+    return _STAMP.findall(text) == [_digest(text)]
 
 
 def says_the_same(text: str, other_text: str) -> bool:

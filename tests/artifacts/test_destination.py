@@ -153,10 +153,14 @@ def test_a_card_may_be_edited_before_a_push_and_is_kept_if_edited_after(hub, run
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_push_of_an_earlier_release_is_replaced(version, hub, tmp_path):
+def test_a_push_of_an_earlier_release_is_replaced_unless_its_card_was_edited(version, hub, tmp_path):
     folder = restore("run", tmp_path / "stored", source=FORMAT_1.with_name(f"format_{version}"))
     repo = holding(hub, {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()})
     (folder / "README.md").write_text("# A new card")
+    repo.titles["README.md"] = "Update README.md"
+    with pytest.raises(ValueError, match="was edited on the Hub"):
+        push_folder(folder, "owner/model")
+    repo.titles["README.md"] = "Upload with hf-cbamr"
     push_folder(folder, "owner/model")
     assert b"A new card" in repo.files["README.md"]
 

@@ -33,6 +33,7 @@ class Refusal(Exception):
 class Repo:
     private: bool = False
     commits: dict = field(default_factory=lambda: {"0" * 40: {}})  # commit hash -> {file name: bytes}, oldest first
+    titles: dict = field(default_factory=dict)  # file name -> the title of the commit that last wrote it
 
     @property
     def head(self):
@@ -174,6 +175,10 @@ class Handler(BaseHTTPRequestHandler):
             value = line["value"]
             if line["key"] == "header" and value.get("parentCommit", repo.head) != repo.head:
                 raise Refusal(412)
+            if line["key"] == "header":
+                title = value["summary"]
+            else:
+                repo.titles[value["path"]] = title
             if line["key"] == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
             elif line["key"] == "lfsFile":
@@ -193,7 +198,7 @@ class Handler(BaseHTTPRequestHandler):
     def tree(self, kind, name, revision):
         repo = self.repo(kind, name)
         files = repo.commits[repo.resolve(revision)].items()
-        return [_entry(path, data) for path, data in files]
+        return [_entry(path, data, repo.titles.get(path, "initial commit")) for path, data in files]
 
     def download(self, kind, name, revision, path):
         repo = self.repo(kind, name)
@@ -204,8 +209,9 @@ class Handler(BaseHTTPRequestHandler):
         return repo.commits[commit][path]
 
 
-def _entry(path, content):
+def _entry(path, content, title):
     entry = {"type": "file", "path": path, "size": len(content), "oid": _oid(content)}
+    entry["lastCommit"] = {"id": "0" * 40, "title": title, "date": "2026-01-01T00:00:00.000Z"}
     if path.endswith(".safetensors"):
         entry["lfs"] = {"size": len(content), "oid": hashlib.sha256(content).hexdigest(), "pointerSize": 130}
     return entry
