@@ -149,7 +149,7 @@ def test_classes_merge_by_name_and_the_ranker_reads_the_unmerged_data(photos, tm
 
 def test_negatives_alone_certify_the_lowest_cut(photos, tmp_path):
     train(photos, run := tmp_path / "run", **LEARNS)
-    with pytest.warns(UserWarning, match="cuts above 'mild' are off"):
+    with pytest.warns(UserWarning, match="the cut at 'severe' is off"):
         calibration = workflows.calibrate(run, write_photos_of_none(tmp_path), overwrite=True).calibration
     assert calibration.certified.tolist() == [True, False] and calibration.negatives[0] == 50
 
