@@ -14,13 +14,14 @@ import numpy as np
 
 from .labels import column_key
 from .origin import Origin
-from .subject_columns import ColumnName, Names, are_codes, explains
+from .subject_columns import ColumnName, Names, are_codes, explains, numbers_explain
 from .subject_names import tidy_subjects
 from .subjects import NO_SUBJECTS, RememberedColumn, find_subject_column, is_switched_off
 
 # Up to this many values over many rows may be topics, sides or kinds as well as subjects.
 _MOST_KINDS = 20
 _MOST_SIDES = 4
+_CELLS_TO_JUDGE_BY = 200
 # With fewer rows of the rarer labels, their agreement cannot tell subjects from ids that start again.
 _LEAST_RARE_LABELS = 20
 _LEAST_ROWS_OF_A_BATCH = 20
@@ -96,12 +97,13 @@ def find_subjects(cells: Cells, named: str | None) -> Subjects:
 
     column = find_subject_column(columns, named, cells.source)
     if column is not None and named is not None and column_key(column) == column_key(named):
-        return Subjects(column, tidy_subjects(cells.read(column)))
+        subjects = tidy_subjects(cells.read(column))
+        if is_remembered:
+            _check_remembered(cells, columns, _Candidate(column, subjects, len(set(subjects)), True))
+        return Subjects(column, subjects)
     if is_switched_off(named):
-        # The ranker's "none" was an answer about another table.
-        plain = [one for one in _candidates(cells, columns) if one.is_plain] if is_remembered else []
-        if plain:
-            raise _question(plain, cells.source)
+        if is_remembered:
+            _check_remembered_none(cells, columns)
         return Subjects(NO_SUBJECTS)
 
     found = _search(cells, columns, column)
@@ -109,6 +111,33 @@ def find_subjects(cells: Cells, named: str | None) -> Subjects:
         return Subjects(None, _by_repeated_ids(cells, columns))
     _refuse_numbers_of_sites(cells, columns, found)
     return Subjects(found.column, found.subjects)
+
+
+def _check_remembered(cells: Cells, columns: list[str], remembered: _Candidate) -> None:
+    """A ranker's column was chosen, or guessed, for another table. This one may have people that it would hide."""
+    may_be_topics = column_key(remembered.column) == "subject" and remembered.size <= _MOST_KINDS
+    if may_be_topics and _repeats(remembered.subjects):
+        raise _question([remembered], cells.source)
+    for other in _candidates(cells, [name for name in columns if name != remembered.column]):
+        is_coarser = other.size < remembered.size and _lies_within(remembered, other)
+        if is_coarser and _names_people(other):
+            raise _question([other, remembered], cells.source)
+
+
+def _check_remembered_none(cells: Cells, columns: list[str]) -> None:
+    """A ranker's "none" answers the doubtful columns again, but not those that plainly give subjects."""
+    plain = [one for one in _candidates(cells, columns) if one.is_plain or _names_people(one)]
+    joined = _by_repeated_ids(cells, columns)
+    if joined and not plain:
+        column = next(name for name in columns if column_key(name) == "id")
+        plain = [_Candidate(column, joined, len(set(cells.read(column))), True)]
+    if plain:
+        raise _question(plain, cells.source)
+
+
+def _names_people(candidate: _Candidate) -> bool:
+    name = ColumnName.of(candidate.column)
+    return name.names is Names.PEOPLE and (candidate.is_plain or name.is_id)
 
 
 def _search(cells: Cells, columns: list[str], usual: str | None) -> _Candidate | None:
@@ -148,20 +177,17 @@ def _as_candidate(cells: Cells, column: str) -> _Candidate | None:
     if name.names is Names.KINDS:
         return None
     own = cells.read(column)
-    is_unknown = name.names is Names.UNKNOWN
-    if is_unknown and not name.is_id and not are_codes(set(filter(None, own[:: len(own) // 200 + 1]))):
-        return None
+    if name.names is Names.UNKNOWN:
+        return _as_unknown_candidate(cells, column, name, own)
     subjects = tidy_subjects(own)
     names = set(filter(None, subjects))
     is_few = len(names) <= _MOST_KINDS
-    if not _repeats(subjects) or (is_few and (is_unknown or column in cells.groups)):
+    if not _repeats(subjects) or (is_few and column in cells.groups):
         return None
-    if name.names is Names.THINGS and not name.is_id and len(names) <= _MOST_SIDES:
+    # Yes and no, left and right, or agent and customer.
+    if len(names) <= _MOST_SIDES and not name.is_id and name.noun != "subject" and not are_codes(names):
         return None
 
-    if is_unknown:
-        is_possible = name.is_id or explains(subjects, cells.outcomes)
-        return _Candidate(column, subjects, len(names), False) if is_possible else None
     if name.is_id or are_codes(names):
         is_plain = True
     elif name.noun == "subject":  # which may hold titles
@@ -173,6 +199,25 @@ def _as_candidate(cells: Cells, column: str) -> _Candidate | None:
         if not (is_plain or name.is_bare):
             return None
     return _Candidate(column, subjects, len(names), is_plain and not is_few)
+
+
+def _as_unknown_candidate(cells: Cells, column: str, name: ColumnName, own: Sequence[str | None]) -> _Candidate | None:
+    """A column of any other name raises the question if it is called an id, or if the rows of each value are alike."""
+    some = set(filter(None, own[:: len(own) // _CELLS_TO_JUDGE_BY + 1]))
+    are_numbers = all(map(str.isdigit, some))
+    if not some or not (name.is_id or name.has_naming_word or are_numbers or are_codes(some)):
+        return None
+    subjects = tidy_subjects(own)
+    names = set(filter(None, subjects))
+    if len(names) <= _MOST_KINDS or not _repeats(subjects):
+        return None
+    if name.is_id:
+        is_possible = True
+    elif are_numbers:
+        is_possible = all(map(str.isdigit, names)) and numbers_explain(subjects, cells.outcomes)
+    else:
+        is_possible = explains(subjects, cells.outcomes)
+    return _Candidate(column, subjects, len(names), False) if is_possible else None
 
 
 def _by_repeated_ids(cells: Cells, columns: list[str]) -> list[str | None] | None:

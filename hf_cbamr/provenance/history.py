@@ -26,6 +26,10 @@ def learnt_by(model: Any) -> SeenRows:
 
 
 def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
+    return seen_at(source).learnt()
+
+
+def seen_at(source: str | os.PathLike[str]) -> SeenRows:
     """A folder or Hub id that shows no sign of fine-tuning is a base model, which has learnt none of a user's rows."""
     folder = Path(source)
     if not source or not folder.is_dir():
@@ -38,7 +42,7 @@ def learnt_at(source: str | os.PathLike[str]) -> SeenRows:
         seen = read_seen(folder)
     else:
         seen = SeenRows()
-    return seen.learnt()
+    return seen
 
 
 def rows_of(dataset: Any, split: str, label_columns: list[str] | None = None) -> SeenRows:

@@ -12,7 +12,7 @@ from ..metrics.certification import decide_basis
 from ..modalities.fingerprints import all_look_alike, group_copies
 from .names import digest_of_name
 from .rows import Rows, connected
-from .seen import CONTENT, FILE, SUBJECT, SeenRows
+from .seen import ADDED_LATER, CONTENT, FILE, SUBJECT, SeenRows
 from .sketch_hashes import match_sketches
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class Overlap:
 
     - `has_row_of`: it is a recorded row itself, or its subject has one.
     - `has_subject_of`: its subject's name is recorded, as when a patient returns.
-    - `has_input_of`: its input is recorded. That makes it the recorded row only if the table `holds_seen_rows`, because
-      in a fresh sample a short text may simply recur.
+    - `has_input_of`: its input is recorded. That makes it the recorded row only if the table `holds` those rows,
+      because in a fresh sample a short text may simply recur.
 
     Attributes:
         found: The rows as the record would hold them.
@@ -76,7 +76,7 @@ class Overlap:
         is_rare = rows.holders == 1
         # A subject that the record knows by name needs no guess from its inputs.
         is_stranger = rows.is_named & ~self.has_subject_of(self._everything)
-        if not self.holds_seen_rows:
+        if not self.holds(seen_rows):
             return rows.of_subjects_with(self.has_input_of(seen_rows) & is_stranger & is_rare & rows.are_records)
         is_same = self.has_input_of(seen_rows) & (~rows.is_named | (is_stranger & is_rare))
         return rows.of_subjects_with(is_same) | self._has_subject_and_input_of(seen_rows)
@@ -106,8 +106,16 @@ class Overlap:
         return self.among(self._everything)
 
     @cached_property
-    def holds_seen_rows(self) -> bool:
-        """Whether the rows include some of the record's own, and are not a fresh sample in which inputs recur.
+    def run_entries(self) -> np.ndarray:
+        """Whether each row of the record came with the model's run, and not with a later calibration."""
+        return ~self.seen.used_as(ADDED_LATER)
+
+    @cached_property
+    def is_of_run(self) -> np.ndarray:
+        return self.among(self.run_entries)
+
+    def holds(self, seen_rows: np.ndarray) -> bool:
+        """Whether the rows include some of `seen_rows` themselves, and are not a fresh sample in which inputs recur.
 
         In a fresh sample, the inputs that occur twice tell how many of those that occur once will be in the record
         (Good and Turing's estimate).
@@ -115,18 +123,22 @@ class Overlap:
         from scipy.special import pdtrc
 
         rows = self.rows
-        is_met = self.has_input_of(self._everything)
+        is_met = self.has_input_of(seen_rows)
         if not is_met.any():
             return False
-        # A table in which every record stands several times has no rare inputs to judge by.
-        share_met = len(np.unique(self.inputs[is_met])) / len(np.unique(self.seen_inputs))
-        if share_met > 1 / 2 and rows.holders.max() <= _MOST_COPIES_OF_A_RECORD:
+        if is_met.all() or self._is_the_runs_table:
             return True
-        if (is_met | self._has_subject_and_input_of(self._everything)).all():
+        # A table in which every record stands several times has no rare inputs to judge by.
+        share_met = len(np.unique(self.inputs[is_met])) / len(np.unique(self.seen_inputs[seen_rows]))
+        if share_met > 1 / 2 and rows.holders[is_met].max() <= _MOST_COPIES_OF_A_RECORD:
             return True
         rare_matches = len(np.unique(rows.copies[is_met & (rows.holders == 1)]))
-        expected = 2 * len(np.unique(rows.copies[rows.holders == 2])) * len(self.seen) / len(rows)
+        expected = 2 * len(np.unique(rows.copies[rows.holders == 2])) * seen_rows.sum() / len(rows)
         return bool(rare_matches > 0 and pdtrc(rare_matches - 1, expected) < _CHANCE)
+
+    @cached_property
+    def _is_the_runs_table(self) -> bool:
+        return bool((self.has_input_of(self.run_entries) | self._has_subject_and_input_of(self.run_entries)).all())
 
     def basis(self, *, labelled: bool = True) -> str:
         """What thresholds or figures from the rows that are not in the record would rest on. Raises if on nothing."""

@@ -85,12 +85,12 @@ class Sample:
     @property
     def is_mixed(self) -> bool:
         """Whether the run took its rows from among others, in a way that the record does not tell."""
-        return bool(self.is_taken.any() and (self.is_new & ~self.overlap.is_known).any())
+        return bool(self.is_taken.any() and (self.is_new & ~self.overlap.is_of_run).any())
 
     def places(self, ranking: Ranking, *, labelled: bool) -> Places:
         if not self.is_mixed:
             return self._as_drawn()
-        if not (self.overlap.rows_are_new or self._was_blind(ranking)):
+        if not (self.overlap.rows_are_new or self.was_blind(ranking)):
             problem = "These rows include the model's own, and nothing shows how those were picked from among them."
             advice = (
                 " If its rows were drawn at random or by class, say so with --rows_are_new (rows_are_new=True in "
@@ -106,8 +106,8 @@ class Sample:
             return self.thinned()
 
         # However the run came by its rows, those that it held out are a random part of them.
-        sample = self if (self.is_new & self.overlap.is_known).any() else self._with_test_rows()
-        if not (sample.is_new & self.overlap.is_known).any():
+        sample = self if (self.is_new & self.overlap.is_of_run).any() else self._with_test_rows()
+        if not (sample.is_new & self.overlap.is_of_run).any():
             raise ValueError(
                 f"{problem} The rest may be no random sample. Give rows that were drawn apart from them.{advice}"
             )
@@ -118,10 +118,10 @@ class Sample:
         )
         return sample.thinned(by_origin=True)
 
-    def _was_blind(self, ranking: Ranking) -> bool:
+    def was_blind(self, ranking: Ranking) -> bool:
         """Whether the table itself shows that no score had a part in which of its rows the run got."""
         overlap = self.overlap
-        is_known = self._of_subjects(overlap.is_known)
+        is_of_run = self._of_subjects(overlap.is_of_run)
         is_learnt = overlap.seen.used_as(LEARNT)
         share_present = np.isin(overlap.seen_inputs[is_learnt], overlap.inputs).sum() / max(is_learnt.sum(), 1)
         if share_present < _LEAST_SHARE_PRESENT and self._of_subjects(self.is_taken).mean() < _MOST_SHARE_OF_STRAYS:
@@ -139,7 +139,7 @@ class Sample:
         ]
         if ranking.blind_order is not None:
             orders.append([numbers[ranking.blind_order]])
-        return any(lie_in_blocks([is_known[subjects] for subjects in order]) for order in orders)
+        return any(lie_in_blocks([is_of_run[subjects] for subjects in order]) for order in orders)
 
     def _with_test_rows(self) -> "Sample":
         """A run that kept all of its held-out rows for a test has no others to stand for those that it learnt."""
@@ -149,7 +149,7 @@ class Sample:
 
     def thinned(self, *, by_origin: bool = False, is_taken: np.ndarray | None = None) -> Places:
         """Give each stratum positions up to its remaining share. `by_origin` keeps the run's rows apart."""
-        strata = self._strata * 2 + self._of_subjects(self.overlap.is_known) if by_origin else self._strata
+        strata = self._strata * 2 + self._of_subjects(self.overlap.is_of_run) if by_origin else self._strata
         stored_positions, stored_shares = (self._of_subjects(values) for values in self._stored)
         # After a regrading, one stratum can hold classes that the run held out in different shares.
         limits = np.ones(strata.max() + 1)
@@ -180,9 +180,9 @@ class Sample:
         """The run's subjects beside the others of their class, in all that could make errors likelier."""
         rows = self.overlap.rows
         is_new = self._of_subjects(self.is_new)
-        is_known = self._of_subjects(self.overlap.is_known)
+        is_of_run = self._of_subjects(self.overlap.is_of_run)
         is_learnt = self._of_subjects(self.is_taken & self.overlap.has_row_of(self.overlap.seen.used_as(LEARNT)))
-        is_held_out = is_known & ~is_learnt & (is_new | self._of_subjects(self.is_taken))
+        is_held_out = is_of_run & ~is_learnt & (is_new | self._of_subjects(self.is_taken))
         sizes = np.bincount(rows.subject_numbers)
         top = self.num_classes - 1
 
@@ -191,7 +191,7 @@ class Sample:
             has_label = self._of_subjects(self.labels == label)
             held_out = self._shuffled(has_label & is_held_out)
             learnt = self._shuffled(has_label & is_learnt)
-            others = self._shuffled(has_label & is_new & ~is_known)
+            others = self._shuffled(has_label & is_new & ~is_of_run)
             if rows.is_named.any() and (label < top or caps_misses):
                 comparisons.append((np.concatenate([learnt, held_out]), others, sizes.__getitem__))
             if score is None:
@@ -235,7 +235,7 @@ class Sample:
     def _stored(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position and share in the run's own staircase, or 0 and 1."""
         positions, shares = self.overlap.seen.positions_and_shares
-        if not self.overlap.holds_seen_rows:
+        if not self.overlap.holds(self.overlap.run_entries):
             return np.zeros(len(self.labels)), np.ones(len(self.labels))
         # `highest` gives the least share through its rank from the top, in which no digit is lost.
         levels, ranks = np.unique(-np.append(np.where(shares > 0, shares, 1), 1), return_inverse=True)

@@ -28,6 +28,7 @@ LEARNT = 1  # It trained or chose the model.
 KEPT_APART = 2  # It must stay an independent test.
 SET_THRESHOLDS = 4  # It set the present ones.
 DISPLACED = 8  # An earlier model had learnt it, and so it could not set this model's thresholds when it was drawn to.
+ADDED_LATER = 16  # It was no row of the model's run, and came with a later calibration.
 FILE, CONTENT, SUBJECT = range(3)  # The columns of `names`.
 
 
@@ -183,4 +184,9 @@ def _migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
         2: ("sketches", "learnt_paths", "look_ids", "looks"),
         3: ("sketches",),
     }
-    return stored | {name: nothing[name] for name in lacking[version]}
+    migrated = stored | {name: nothing[name] for name in lacking[version]}
+    if version < 3:  # A run's own calibration rows come before its test rows, and later ones were put at the end.
+        is_calibration = stored["splits"] == RECORDED_SPLITS.index("calibration")
+        is_at_the_end = np.logical_and.accumulate(is_calibration[::-1])[::-1]
+        migrated["uses"] = np.where(is_at_the_end, stored["uses"] | ADDED_LATER, stored["uses"])
+    return migrated

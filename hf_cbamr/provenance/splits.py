@@ -6,13 +6,37 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.splits import NEGATIVES
+from ..data.splits import CHOSEN, NEGATIVES
 from .overlap import Overlap
 from .rows import Rows
+from .sample import Ranking, Sample
 from .seen import DISPLACED, LEARNT, SeenRows
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
+
+    from ..data.assemble import LabelledRows
+
+
+def refuse_picked_rows(table: "LabelledRows", records: list[SeenRows]) -> None:
+    """Stop if a base model's or a teacher's rows were picked, in an unknown way, from those that may be held out."""
+    records = [record for record in records if record.used_as(LEARNT).any()]
+    given = [row.split for row in table.listing.rows]
+    if not records or "calibration" in given:
+        return
+    free = [row for row, split in enumerate(given) if split != CHOSEN]
+    rows = Rows.of(table.as_one_split()["test"].select(free))
+    ranking = Ranking(len(table.names))
+    for record in records:
+        overlap = Overlap.of(record, rows)
+        is_taken = overlap.has_row_of(record.used_as(LEARNT))
+        sample = Sample(overlap, np.take(table.ranks, free), ranking.num_classes, ~is_taken, is_taken)
+        if sample.is_mixed and not sample.was_blind(ranking):
+            raise ValueError(
+                "These rows include those of the base model or the teacher, and nothing shows how those were picked "
+                "from among them, so the rest may be no random sample. Start from a model that has not met these rows. "
+                "Or, if its rows were drawn at random or by class, say so with --rows_are_new."
+            )
 
 
 def without_shared_negatives(inherited: SeenRows, splits: "DatasetDict") -> SeenRows:

@@ -16,7 +16,7 @@ from ..metrics.staircase import Staircase
 from .overlap import Overlap
 from .rows import Rows
 from .sample import Ranking, Sample
-from .seen import CONTENT, KEPT_APART, LEARNT, SET_THRESHOLDS, SeenRows
+from .seen import ADDED_LATER, CONTENT, KEPT_APART, LEARNT, SET_THRESHOLDS, SeenRows
 
 # Figures are weighted back to the whole table only where its classes have lost plainly different shares.
 _LEAST_RATIO_TO_WEIGHT = 1.25
@@ -74,7 +74,7 @@ class UsableRows:
         uses = np.where(has_set, seen.uses | SET_THRESHOLDS, seen.uses & ~np.uint8(SET_THRESHOLDS))
         is_recorded = overlap.is_known & np.isin(overlap.found.names[:, CONTENT], seen.names[:, CONTENT])
         added = overlap.found[is_setting & ~is_recorded]
-        return replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS)
+        return replace(seen, uses=uses) + replace(added, uses=added.uses | SET_THRESHOLDS | ADDED_LATER)
 
 
 def usable_rows(

@@ -11,6 +11,7 @@ from datasets import Dataset, DatasetDict
 
 from ..artifacts.destination import ModelKind
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE
+from ..data.assemble import LabelledRows
 from ..data.corrections import with_corrections
 from ..data.describe import describe_cuts
 from ..data.options import DataOptions
@@ -29,9 +30,9 @@ from ..fitting.unused import refuse_idle_weights, unused_in_training, warn_of_un
 from ..metrics.budget import Budget, per_cut
 from ..models.processes import stopping_together
 from ..planning.splits import Places, draw_planned, record_of
-from ..provenance.history import learnt_at
+from ..provenance.history import seen_at
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
-from ..provenance.splits import never_learnt, with_learnt_rows_in_train, without_shared_negatives
+from ..provenance.splits import never_learnt, refuse_picked_rows, with_learnt_rows_in_train, without_shared_negatives
 from ..ranker.evidence import WITHOUT_TEST, measure_ranker, write_rows
 from ..ranker.exported import seen_by
 from ..ranker.ranker import Ranker, staged_ranker
@@ -92,7 +93,7 @@ class _Job:
     places: Places
     uses: dict[str, int]
     chosen_from: SeenRows
-    split_seed: int
+    rows: LabelledRows
     deadline: float
 
 
@@ -130,7 +131,7 @@ def _plan(dataset: Any, preset: str | None, given: dict[str, Any]) -> _Job:
         places=places,
         uses=uses_of_splits(plan, spec),
         chosen_from=chosen_from,
-        split_seed=rows.seed,
+        rows=rows,
         deadline=start + 60 * (spec.recipe.time_budget or 0),
     )
 
@@ -143,9 +144,12 @@ def _load_teacher(job: _Job) -> Ranker | None:
 def _settle_rows(job: _Job, teacher: Ranker | None) -> _SettledRows:
     """Apply corrections, and move to `train` the rows that the base model or the teacher has learnt."""
     recipe = job.spec.recipe
-    inherited = learnt_at(recipe.model) if recipe.pretrained else SeenRows()
+    records = [seen_at(recipe.model)] if recipe.pretrained else []
     if teacher is not None:
-        inherited += seen_by(teacher).learnt()
+        records.append(seen_by(teacher))
+    if job.budget.confidence is not None and not (recipe.rows_are_new or recipe.cross_fit):
+        refuse_picked_rows(job.rows, records)
+    inherited = sum((record.learnt() for record in records), SeenRows())
     splits, places = _corrected(job)
     inherited = without_shared_negatives(inherited, splits)
     splits, inherited = with_learnt_rows_in_train(splits, inherited, job.uses, recipe.rows_are_new)
@@ -177,7 +181,7 @@ def _fit_with_thresholds(job: _Job, rows: _SettledRows, teacher: Ranker | None) 
     if teacher is not None:
         fitter = taught_by(teacher, fitter)
     if folds:
-        return cross_fit(fitter, rows.splits, job.spec, job.budget, rows.seen, job.uses, job.split_seed)
+        return cross_fit(fitter, rows.splits, job.spec, job.budget, rows.seen, job.uses, job.rows.seed)
     return fit_and_calibrate(fitter, rows.splits, job.spec, job.budget, rows.seen, job.uses)
 
 

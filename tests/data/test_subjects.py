@@ -1,5 +1,7 @@
 """Finding the subjects of a table, and keeping them apart from split groups."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -262,3 +264,34 @@ def test_a_trainers_rows_keep_their_subjects_in_any_form():
     under_ids = Dataset.from_list(as_dicts).rename_column("patient_id", "id")
     for rows in (loaded.add_column("patient_id", numbers), as_dicts, under_ids):
         assert len(set(as_raw_rows(rows, "text", asks=True)["subject"])) == 40
+
+
+def test_a_rankers_column_hides_no_people_and_no_topics(count):
+    lesions = [f"L{row}" for row in range(ROWS)]
+    for columns, remembered in (
+        ({"lesion_id": lesions, "patient_id": OWNERS}, "lesion_id"),
+        ({"subject": TOPICS}, "subject"),
+        ({"patient_id": TOPICS}, "none"),
+        ({"id": OWNERS}, "none"),
+    ):
+        with pytest.raises(ValueError, match=f"--subject_column {list(columns)[-1]}"):
+            count(columns, subject_column=RememberedColumn(remembered))
+
+
+def test_a_pool_of_scores_must_have_the_rankers_subjects():
+    data = DataOptions(pd.DataFrame({"score": range(ROWS), "author": OWNERS}), labels=[0, 1])
+    with pytest.raises(ValueError, match="counts subjects by the column 'user_id'"):
+        read_scores(replace(data, subject_column=RememberedColumn("user_id")), labelled=False)
+
+
+@pytest.mark.parametrize("name", ["eid", "RID", "group_id", "nhs_number", "hospital_number"])
+def test_numbers_of_any_name_raise_the_question_if_they_are_ids_and_not_measurements(name, count):
+    numbers = np.arange(ROWS) // 6
+    with pytest.raises(ValueError, match=f"--subject_column {name}"):
+        count({name: numbers, "label": np.random.default_rng(0).integers(2, size=40)[numbers]})
+    assert count({name: numbers, "label": numbers // 20}) == ROWS
+
+
+@pytest.mark.parametrize(("name", "values"), [("student", ["Yes", "No"]), ("speaker", ["agent", "customer"])])
+def test_roles_raise_no_question(name, values, count):
+    assert count({name: values * (ROWS // 2)}) == ROWS

@@ -11,12 +11,13 @@ from PIL import Image, ImageEnhance, ImageOps
 from support.runs import write_blocks
 
 from hf_cbamr import load_data
+from hf_cbamr.data.options import DataOptions
 from hf_cbamr.provenance.overlap import Overlap
 from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.sample import Ranking
 from hf_cbamr.provenance.score_tables import find_known_rows
 from hf_cbamr.provenance.seen import LEARNT, SeenRows
-from hf_cbamr.provenance.splits import recurring_in_training
+from hf_cbamr.provenance.splits import recurring_in_training, refuse_picked_rows
 from hf_cbamr.provenance.usable import Purpose, usable_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -240,3 +241,22 @@ def test_a_large_fresh_sample_of_a_few_common_texts_is_not_taken_for_the_models_
     learnt, fresh = (pd.DataFrame({"text": texts.astype(str), "label": texts % 3}) for texts in (learnt, fresh))
     found = usable(fresh, record(learnt))
     assert (found.is_new | found.is_possible_error).all()
+
+
+@pytest.mark.parametrize("draw", [sample, with_stock_phrases])
+@pytest.mark.parametrize("holds_training_rows", [False, True])
+def test_a_second_calibration_uses_the_rows_that_the_first_did(draw, holds_training_rows):
+    table = draw(2000, 0)
+    taken = (table if holds_training_rows else draw(2000, 1)).sample(800, random_state=0)
+    first = usable(table, record(taken[:400], taken[400:]))
+    second = usable(table, first.record_after_calibration(first.is_new))
+    assert (used_at_cut_1(first) == used_at_cut_1(second)).all()
+    assert (first.is_possible_error == second.is_possible_error).all()
+
+
+def test_a_run_does_not_build_on_a_model_whose_rows_were_picked_from_its_own():
+    table = sample(1000)
+    rows = DataOptions(table).read()
+    refuse_picked_rows(rows, [record(table[:300]), record(table[::2], table[1::2])])
+    with pytest.raises(ValueError, match="--rows_are_new"):
+        refuse_picked_rows(rows, [record(table.sample(300, random_state=0))])

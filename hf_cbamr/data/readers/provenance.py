@@ -7,7 +7,6 @@ import numpy as np
 from ..origin import ORIGIN_COLUMN, Origin, origin_in
 from ..splits import SPLIT_GROUP_COLUMN
 from ..subject_search import Cells, Subjects, find_subjects
-from ..subjects import RememberedColumn, is_switched_off
 from .cells import read_names
 from .columns import Columns, Layout, Table
 
@@ -57,9 +56,6 @@ def subjects_of_tables(
     scores: np.ndarray | None = None,
 ) -> Subjects:
     """The subjects of all their rows, in order. `layout` is that of the `first`."""
-    is_remembered = isinstance(columns.subject, RememberedColumn) and not is_switched_off(columns.subject)
-    if is_remembered and layout.label is None and layout.subject is None:
-        return Subjects()  # Rows without labels need not have the ranker's column.
     taken = {*layout.inputs, layout.label, *ignored, ORIGIN_COLUMN, SPLIT_GROUP_COLUMN} - {columns.subject}
     free = [name for name in first.frame if name not in taken and name not in first.stored_images]
     if layout.id is None:
