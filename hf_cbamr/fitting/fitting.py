@@ -26,7 +26,7 @@ from ..provenance.rows import Rows
 from ..provenance.sample import Ranking
 from ..provenance.seen import LEARNT, SeenRows
 from ..provenance.usable import usable_rows
-from ..ranker.calibrating import calibrate_ranker, give_thresholds, purpose_of, read_by_windows, score_rows
+from ..ranker.calibrating import calibrate_ranker, fit_thresholds, purpose_of, read_by_windows, score_rows
 from ..ranker.exported import record_rows
 from ..ranker.ranker import Ranker
 from ..scorers.scorer import Scorer
@@ -176,7 +176,7 @@ def cross_fit(
     scored = ScoredRows.from_dataset(rows, scores, labels)
     fitted = _described(fit(DatasetDict(train=rows), spec, seen.learnt()), rows)
     record_rows(fitted.ranker, seen)
-    give_thresholds(fitted.ranker, scored, budget, "cross-fitted", spec.recipe.certify_each)
+    fit_thresholds(fitted.ranker, scored, budget, "cross-fitted", spec.recipe.certify_each)
     return fitted, scored
 
 

@@ -115,7 +115,7 @@ def calibrate_ranker(
         if len(missing):
             errors_only.append(score_some(training_rows.select(missing)))
     other_scores = _scores_on_demand(score_some, dataset.select(usable.learnt_rows()))
-    give_thresholds(ranker, rows, budget, usable.basis, each, errors_only, other_scores)
+    fit_thresholds(ranker, rows, budget, usable.basis, each, errors_only, other_scores)
     record_rows(ranker, usable.record_after_calibration(usable.is_new))
     return rows
 
@@ -129,7 +129,7 @@ def ranking_of(ranker: Ranker, budget: Budget | None = None, score: Score | None
     return Ranking(len(ranker.labels), ranker.manifest.decide_per, ranker.manifest.reverse, caps_misses, score)
 
 
-def give_thresholds(
+def fit_thresholds(
     ranker: Ranker,
     rows: ScoredRows,
     budget: Budget,
@@ -150,14 +150,14 @@ def give_thresholds(
         subject_rows = _usual_rows_per_subject(rows)
     ranker.manifest = replace(ranker.manifest, subject_rows=subject_rows)
     calibration = units.calibrate(budget, each, errors_only, other_scores)
-    install_thresholds(ranker, calibration, rows, basis, each)
+    attach_calibration(ranker, calibration, rows, basis, each)
     sample = units.is_random_sample
     guess_thresholds = fit_guess_thresholds(units.labels[sample], units.cut_scores[sample])
     if guess_thresholds is not None:
         ranker.manifest = replace(ranker.manifest, guess_thresholds=guess_thresholds)
 
 
-def install_thresholds(
+def attach_calibration(
     ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str, each: str | None = None
 ) -> None:
     """Give the ranker thresholds that `rows` have set, with a margin for rounding and a reference of inputs."""

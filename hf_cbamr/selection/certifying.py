@@ -21,7 +21,7 @@ from ..evidence.results import Results, TopLabels
 from ..metrics.budget import Budget, per_cut
 from ..metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, PoolBudget, descend, merge_wanted
 from ..modalities.texts import fold
-from ..ranker.calibrating import install_thresholds
+from ..ranker.calibrating import attach_calibration
 from ..ranker.exported import record_rows
 from ..ranker.ranker import Ranker, staged_ranker
 from ..report.page import write_report
@@ -109,7 +109,7 @@ def certify_from_pool(
     calibration = allowed.calibration(state.pool_size, [descent.threshold for descent in descents])
     # A rate over subjects also holds for one row of each, and thresholds that borrow nothing suit either grading.
     calibration = replace(calibration, rate_per=budget.rate_per, grading=budget.grading)
-    install_thresholds(ranker, calibration, scored, usable.basis if usable else "assumed")
+    attach_calibration(ranker, calibration, scored, usable.basis if usable else "assumed")
     if usable:
         used_rows = np.concatenate([draws.sample, members])
         is_used = np.isin(pool.places, pool.places[used_rows])

@@ -15,7 +15,7 @@ from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
 from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.certification import advice_as_flags
-from ..ranker.calibrating import calibrate_ranker, give_thresholds
+from ..ranker.calibrating import calibrate_ranker, fit_thresholds
 from ..ranker.evidence import EarlierEvidence, measure_on_calibration_rows, write_rows
 from ..ranker.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_rows, load_score_table
 from ..ranker.kept_budget import Choices
@@ -217,7 +217,7 @@ def _calibrate_table(table: Any, old: Ranker | None, job: _Job) -> Results:
     ranker.manifest = replace(ranker.manifest, decide_per=job.choices.unit_of_decision(old))
 
     with advice_as_flags("--", ranker.labels):
-        give_thresholds(ranker, rows, budget, "assumed", each)
+        fit_thresholds(ranker, rows, budget, "assumed", each)
 
     results = measure_on_calibration_rows(ranker, rows, job.prevalence)
     results = replace(results, extra={TABLE_DIGEST: rows.digest()})

@@ -197,7 +197,7 @@ def _unused_options(is_to_train: bool, *, has_scores: bool, has_ranker: bool) ->
 def _ask_for_training_rows(
     ranker: Ranker | None, count: int, data: DataOptions, folder: Path, rows_are_new: bool, batch_size: int
 ) -> Selection:
-    from ..selection.teaching import select_for_training
+    from ..selection.for_training import select_for_training
 
     pool = Pool.of_inputs(data, ranker, "train")
     session, files = select_for_training(

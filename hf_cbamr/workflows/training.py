@@ -37,7 +37,7 @@ from ..ranker.evidence import WITHOUT_TEST, measure_ranker, write_rows
 from ..ranker.exported import seen_by
 from ..ranker.ranker import Ranker, staged_ranker
 from ..scorers.shared_scoring import on_first_process
-from ..selection.teaching import with_chosen_rows
+from ..selection.for_training import with_chosen_rows
 from ..signatures import workflow
 from ..training.config import CBAMRConfig
 from ..training.teacher import load_teacher
