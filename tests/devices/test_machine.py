@@ -44,6 +44,7 @@ def test_a_presets_batch_is_shared_among_processes(monkeypatch):
     assert [run.choose_spec(rows).settings[size] for run in runs] == [4, 32]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_results_record_the_precision_that_accelerate_chose(tmp_path, monkeypatch):
     quick_reports(monkeypatch)

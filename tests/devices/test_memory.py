@@ -31,6 +31,7 @@ def test_the_allocators_own_error_is_known_and_others_are_not():
     assert not any(map(is_out_of_memory, [RuntimeError("shapes differ"), ValueError("the text 'out of memory'")]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", ERRORS)
 def test_scoring_lowers_its_batch_or_ends_with_advice(error, ranker, photos):
     expected = ranker.score(photos)
@@ -41,6 +42,7 @@ def test_scoring_lowers_its_batch_or_ends_with_advice(error, ranker, photos):
         ranker.predict(photos)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", ERRORS[:2])
 def test_training_in_parts_takes_the_same_steps(error, tmp_path):
     options = {"loss": "fh", "cache_size": 1024, "max_steps": 3, "per_device_train_batch_size": 11}

@@ -64,6 +64,7 @@ def kernelized(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_no_route_asks_for_kernels(kernelized, tmp_path, monkeypatch):
     quick_reports(monkeypatch)
     options = tiny_options(tmp_path, "text") | {"load_best_model_at_end": True}
@@ -101,6 +102,7 @@ def test_a_models_own_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_loaders_workers_report_truncated_texts(tmp_path):
     rows = small_splits("text", tmp_path)["train"].map(lambda row: {"text": row["text"] * 200}).select(range(4))
     args = config(tmp_path / "run", max_steps=1, dataloader_num_workers=1, save_strategy="no")

@@ -34,6 +34,7 @@ def broken(ranker, rows, folder="watch"):
     return [alarm for alarm in workflows.monitor(ranker, rows, output_dir=folder)["alarms"] if "budget" in alarm]
 
 
+@pytest.mark.slow
 def test_a_group_that_is_over_its_budget_is_named():
     ranker, rows = ranker_for(group_columns="site", certify_each="site"), rows_from(1)
     assert broken(ranker, rows, "healthy") == []
@@ -47,11 +48,13 @@ def test_misses_are_tested_too():
     assert "miss rate" in alarm
 
 
+@pytest.mark.slow
 def test_a_corrected_label_counts_in_place_of_the_first():
     ranker, rows = ranker_for(), rows_from(1)
     assert broken(ranker, rows.assign(label="ok")) and broken(ranker, rows) == []
 
 
+@pytest.mark.slow
 def test_a_log_in_which_few_records_have_a_label(tmp_path):
     records = rows_from(1, 40_000).to_dict("records")
     lines = [{k: v for k, v in row.items() if k != "label" or number > 39_900} for number, row in enumerate(records)]
@@ -68,6 +71,7 @@ def test_labels_are_found_and_read_as_evaluate_does(reverse):
     assert run["audited"] == 3000 and not any("budget" in alarm for alarm in run["alarms"])
 
 
+@pytest.mark.slow
 def test_a_predictions_grade_is_no_label():
     workflows.predict(ranker := ranker_for(), rows := rows_from(1), output="grades.csv")
     log = pd.read_csv("grades.csv").assign(score=rows["score"])
@@ -79,6 +83,7 @@ def test_unreadable_inputs_are_an_alarm():
     assert "50 inputs are unreadable" in alarm
 
 
+@pytest.mark.slow
 def test_the_order_of_the_rows_changes_nothing(tmp_path):
     ranker = ranker_for(rows_from(0).assign(patient=np.arange(3000) // 5), rate_per="row")
     rows = rows_from(1).assign(patient=np.arange(3000) // 5)

@@ -36,6 +36,7 @@ def test_a_value_of_the_wrong_type_is_named(options):
         workflows.train("rows.csv", **options)
 
 
+@pytest.mark.slow
 def test_objects_go_from_one_workflow_to_the_next(tmp_path, monkeypatch):
     quick_reports(monkeypatch)
     frame = pd.DataFrame(text_rows(120))
@@ -48,6 +49,7 @@ def test_objects_go_from_one_workflow_to_the_next(tmp_path, monkeypatch):
     assert workflows.predict(looser, frame, output=tmp_path / "grades.csv").inputs == 120
 
 
+@pytest.mark.slow
 def test_to_ranker_offers_the_commands_choices_and_its_evidence(tmp_path):
     rows = Dataset.from_dict(text_rows(240) | {"site": ["a", "a", "b", "b"] * 60})
     args = CBAMRConfig(str(tmp_path), max_steps=1, target_fpr=0.3, save_strategy="no")

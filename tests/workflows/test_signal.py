@@ -67,6 +67,7 @@ def test_dicom_is_rescaled_windowed_and_inverted(tmp_path):
         assert np.asarray(image)[0, :, 0].tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["tif", "float.tif", "dcm"])
 def test_a_faint_lesion_in_deep_images_is_learnt_and_the_window_is_stored(suffix, tmp_path):
     rng = np.random.default_rng(0)
@@ -84,6 +85,7 @@ def test_a_faint_lesion_in_deep_images_is_learnt_and_the_window_is_stored(suffix
     assert ranker.predict(path)[0]["grade"] == 1
 
 
+@pytest.mark.slow
 def test_a_given_window_is_kept(tmp_path):
     train(write_blocks(tmp_path / "photos", (20, 20)), tmp_path / "run", pixel_window=[0, 4095])
     assert Ranker.from_pretrained(tmp_path / "run").processor.pixel_window == [0, 4095]
