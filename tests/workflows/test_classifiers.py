@@ -39,6 +39,8 @@ def classifier(folder, names):
 )
 def test_a_classifier_becomes_a_ranker_with_its_own_probabilities(names, in_data, options, expected, tmp_path):
     rows, folder = pd.DataFrame(text_rows(120)), classifier(tmp_path, names)
+    if names[0] == "LABEL_0":  # The untrained model ranks these rows backwards, which stops a guess by position.
+        rows["label"] = 2 - rows["label"]
     rows["label"] = [in_data[rank] for rank in rows["label"]]
     results = workflows.calibrate(folder, rows, fpr=0.2, output_dir=tmp_path / "ranker", **options)
     ranker = Ranker.from_pretrained(tmp_path / "ranker")
