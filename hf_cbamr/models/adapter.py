@@ -141,7 +141,7 @@ class ModelAdapter:
         if isinstance(model, PreTrainedModel) and model.config.model_type != "timm_wrapper":
             name_outputs(model.config, output_names)
             return model, processor
-        timm_model = rebuilt(timm_model_in(model))
+        timm_model = rebuilt(timm_model_in(model), processor)
         wrapper, own = wrap_timm(timm_model, output_names, data_config=timm_data_config(processor))
         return wrapper, with_settings(own, processor)
 

@@ -39,7 +39,7 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def _wrapped(model: Any, processor: Any, output_names: Sequence[str]) -> tuple[Any, Any]:
-    copy = rebuilt(model)
+    copy = rebuilt(model, processor)
     if copy.num_classes != len(output_names):
         raise ValueError(
             f"The model has {copy.num_classes} outputs, but these labels, loss and head need {len(output_names)}. For "

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .devices import without_tf32
 from .forward import evaluating
+from .preprocessing import data_config_of
 
 _PROBE_IMAGES = 2
 _TOLERANCE = 1e-3  # of the largest output
@@ -16,19 +17,23 @@ _ROUNDING_STEPS = 8
 BATCH_COUNTER = "num_batches_tracked"  # which frozen batch normalisation lacks, and evaluation does not read
 
 
-def rebuilt(model: Any) -> Any:
+def rebuilt(model: Any, processor: Any) -> Any:
     """A copy on the CPU, as timm will build it at loading. It is a ValueError if that would score differently.
 
-    A new head, dropout around it and frozen batch normalisation are carried over.
+    A new head, dropout around it and frozen batch normalisation are carried over. The two are compared at the size of
+    `processor`, or without one at the model's own.
     """
     weight = next(model.parameters())
     try:
-        shape = (_PROBE_IMAGES, *timm.models.get_model_input_config(model)["input_size"])
+        channels, *size = timm.models.get_model_input_config(model)["input_size"]
+        if processor is not None:
+            _, *size = data_config_of(processor)["input_size"]
+        shape = (_PROBE_IMAGES, channels, *size)
         images = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(weight)
         outputs = _outputs_of(model, images)
         copy = _build_like(model, outputs.shape[1])
     except Exception as error:  # an edited model can fail in any way, and must still train
-        raise _refusal(f"running it at its declared size and building it anew gave {error!r}") from error
+        raise _refusal(f"running it and building it anew gave {error!r}") from error
     _copy_weights(model, copy.to(weight.device, weight.dtype))
 
     copy_outputs = _outputs_of(copy, images)

@@ -132,7 +132,7 @@ class AdaptedTrainer(CollatingTrainer):
         model = self.model
         if is_timm_model(model):
             try:
-                rebuilt(merged_copy(model) if has_adapters(model) else model)
+                rebuilt(merged_copy(model) if has_adapters(model) else model, self._processor)
             except ValueError as error:
                 warnings.warn(f"This model will train, but cannot be exported. {error}", stacklevel=2)
         elif isinstance(model, PreTrainedModel) and not has_adapters(model):

@@ -27,7 +27,7 @@ def write_config(model: nn.Module, processor: Any, output_names: list[str], fold
 def _write_for_timm(model: Any, processor: Any, output_names: list[str], path: Path) -> None:
     settings = {"label_names": output_names, **added_settings(processor)}
     try:
-        plain = rebuilt(model)
+        plain = rebuilt(model, processor)
         if not shares_weight_names(model, plain):
             raise ValueError("Its layers have other names than timm's. The trainer's export renames them.")
         timm.models._hub.save_config_for_hf(plain, str(path), settings, data_config=data_config_of(processor))
