@@ -23,6 +23,7 @@ def classifier(num_classes, anchor):
     return labels, logits + shifts[anchor]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anchor", ["first", "mean", "rising"])
 @pytest.mark.parametrize("num_classes", [2, 3, 5])
 def test_the_metric_gives_the_trainers_figure(num_classes, anchor):

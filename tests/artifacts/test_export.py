@@ -28,6 +28,7 @@ def rexnet():
     return Ranker(model, processor, labels=LABELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["timm", "rexnet", "vit"])
 def test_one_folder_loads_in_transformers_pipeline_and_timm(kind, photos, tmp_path):
     ranker, folder = rexnet() if kind == "rexnet" else tiny_ranker(kind, tmp_path), tmp_path / "export"

@@ -49,6 +49,7 @@ def test_a_loaded_ranker_is_pushed_with_its_evidence(hub, run):
     assert hub.files("owner/model")["results.json"] == (run / "results.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_second_push_drops_stale_files_and_the_first_stays_a_revision(hub, run, photos):
     push_folder(run, "owner/model")
     expected = Ranker.from_pretrained(run).predict(photos)

@@ -121,6 +121,7 @@ def test_one_record_under_two_names_stays_on_one_side_but_a_placeholder_ties_nob
     assert find_split_groups(chain, [f"image {row // 2}" for row in range(40)], [True] * 40) == chain
 
 
+@pytest.mark.slow
 def test_a_common_text_does_not_push_other_rows_out_of_a_split():
     table = pd.DataFrame(
         {"text": ["hello"] * 100 + [f"post {row}" for row in range(400)], "label": [0] * 300 + [1] * 200}

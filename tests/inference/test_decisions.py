@@ -55,6 +55,7 @@ def texture(rng):
     return Image.fromarray(mixed.astype(np.uint8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [100, 1000])
 def test_blurred_and_badly_exposed_images_are_unusual_and_ordinary_ones_are_not(size):
     def statistics(images):

@@ -217,6 +217,7 @@ print([result["grade_label"] for result in ranker.predict(["abc", "abcd"])], "to
 """
 
 
+@pytest.mark.slow
 def test_any_scorer_can_stand_behind_a_ranker_without_torch():
     output = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, text=True)
     assert output.stdout == "['short', 'long'] False\n", output.stderr

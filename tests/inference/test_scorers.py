@@ -167,6 +167,7 @@ def test_every_registered_kind_is_checked_here():
 @pytest.mark.filterwarnings("ignore:.*too long")
 @pytest.mark.parametrize("kind", CASES)
 class TestEveryKind:
+    @pytest.mark.slow
     def test_an_input_scores_the_same_alone_and_in_a_batch(self, kind, cases):
         for scorer, inputs, *_ in cases[kind]:
             assert type(scorer) is scorer_class(kind)

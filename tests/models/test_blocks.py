@@ -29,6 +29,7 @@ def test_a_cut_model_is_a_plain_checkpoint_of_the_first_layers(kind, tmp_path):
     torch.testing.assert_close((loaded.hidden_states[1], loaded.logits), (expected, model(**inputs).logits))
 
 
+@pytest.mark.slow
 def test_a_cut_convnext_loads_with_timm_and_transformers(tmp_path):
     model, processor = load_model("convnext_atto", modality="image", output_names="ab", image_size=32, pretrained=False)
     inputs, kept = Preprocessor(processor).example(torch.device("cpu")), find_blocks(model)[5].state_dict()

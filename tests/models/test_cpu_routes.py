@@ -72,6 +72,7 @@ def test_convolutions(size, kernel, stride, padding, bias, on):
     assert len(taken) == 1
 
 
+@pytest.mark.slow
 def test_convolutions_of_any_geometry(on):
     taken, draw = on("Intel"), random.Random(0)
     for _ in range(200):
@@ -114,6 +115,7 @@ def test_other_precisions_and_unmeasured_cpus_are_left_to_torch(cpu, on):
     assert not taken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recomputes", [False, True])
 def test_a_training_gives_the_same_ranker(recomputes, on, tmp_path):
     base = save_base_model("timm", tmp_path / "base")

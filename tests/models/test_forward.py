@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 FLAGS = """
 import torch
 from hf_cbamr.models.devices import without_tf32
@@ -15,6 +17,7 @@ print(torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, to
 """
 
 
+@pytest.mark.slow
 def test_tf32_is_switched_off_and_the_flags_inherit_again_afterwards():
     result = subprocess.run([sys.executable, "-c", FLAGS], capture_output=True, text=True)
     assert result.stdout == "ieee ieee\nieee ieee\nTrue False highest\n", result.stderr
@@ -39,6 +42,7 @@ print(torch.get_float32_matmul_precision())
 """
 
 
+@pytest.mark.slow
 def test_a_cpu_scores_in_float32_whatever_precision_the_caller_allows():
     result = subprocess.run([sys.executable, "-c", CPU_FLAGS], capture_output=True, text=True)
     assert result.stdout == "ieee ieee\nnone none\nnone ieee\nmedium\n", result.stderr

@@ -38,6 +38,7 @@ def test_a_new_head_starts_near_even_odds(name, outputs):
     assert head(torch.randn(4000, head.in_features)).std().item() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_trained_head_is_kept_and_one_that_replaces_it_is_small(tmp_path):
     trained = timm.create_model("test_efficientnet", num_classes=2)
     save_model(*wrap_timm(trained, "ab"), tmp_path)

@@ -68,6 +68,7 @@ def pipeline_scores(folder, image):
     return [[by_label[name] for name in transformers.AutoConfig.from_pretrained(folder).id2label.values()]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RANKERS)
 def test_each_edge_moves_the_score_on_every_route(case, tmp_path):
     torch.manual_seed(0)
@@ -88,6 +89,7 @@ def test_each_edge_moves_the_score_on_every_route(case, tmp_path):
     np.testing.assert_allclose(steps.batch([steps.prepare(picture())])["pixel_values"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_size_between_two_patches_keeps_the_patches():
     model, processor = load_model(
         "vit_tiny_patch16_224", modality="image", output_names="a", image_size=44, pretrained=False

@@ -200,6 +200,7 @@ def test_a_namesake_that_resembles_a_learnt_file_stops(edit, count, learnt_photo
         Overlap.of(seen, images_in(tmp_path)).basis()
 
 
+@pytest.mark.slow
 def test_other_content_at_a_learnt_path_stops(tmp_path):
     seen = SeenRows.of(images_in(numbered(tmp_path / "a", 0)), "train", LEARNT)
     numbered(tmp_path / "b", 1).joinpath("0/3.png").replace(tmp_path / "a/0/3.png")

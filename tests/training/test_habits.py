@@ -163,6 +163,7 @@ def test_both_passes_over_a_single_row_drop_the_same_units(tmp_path):
     torch.testing.assert_close(outputs[:4], outputs[4:8])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cbamr", "fh_auc", "eban"])
 def test_a_loop_over_single_rows_learns(name):
     torch.manual_seed(0)
@@ -197,6 +198,7 @@ def with_lora(route):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["get_peft_model", "named", "add_adapter"])
 def test_lora_checkpoints_hold_batch_statistics_and_thawed_weights(route, tmp_path):
     def trainer_for(**options):
@@ -220,6 +222,7 @@ def test_lora_checkpoints_hold_batch_statistics_and_thawed_weights(route, tmp_pa
         torch.testing.assert_close(opened.state_dict(), trainer.model.state_dict())
 
 
+@pytest.mark.slow
 def test_lora_on_the_head_itself_trains(tmp_path):
     model = peft.get_peft_model(timm_model(), peft.LoraConfig(r=2, target_modules=["fc"]))
     trainer = CBAMRTrainer(model, config(tmp_path, max_steps=2, save_strategy="no"), None, pictures())
@@ -230,6 +233,7 @@ def test_lora_on_the_head_itself_trains(tmp_path):
     np.testing.assert_allclose(trainer.to_ranker().score(pictures()), after, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bare timm", "timm", "vit"])
 def test_a_saved_model_and_a_checkpoint_open_and_score_the_same(kind, tmp_path):
     model = timm_model() if kind == "bare timm" else tiny_model(kind, tmp_path)[0]
@@ -261,6 +265,7 @@ def test_a_head_of_ones_own_is_restored_from_the_best_checkpoint(tmp_path):
     torch.testing.assert_close(state_of(trainer), states[0], atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_timm_model_gets_a_card_its_inputs_and_smoothed_labels(tmp_path):
     fields = {"include_for_metrics": ["inputs"], "include_num_input_tokens_seen": "all", "label_smoothing_factor": 0.1}
     args = config(tmp_path, max_steps=1, activation_checkpointing=True, **fields)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -25,6 +26,7 @@ def test_the_head_is_scikit_learns_regression_on_shared_and_own_weights():
     np.testing.assert_allclose(fit_head(features, above, penalty)(features), expected, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_the_penalty_follows_the_rows():
     new, _, above = rows(4000, 100, seed=1)
     heads = [tune_head(*rows(count, 100)[::2], torch.arange(count) % 5) for count in (100, 4000)]

@@ -42,6 +42,7 @@ def trainer_for(folder, metrics=None, **options):
     return CBAMRTrainer(model, config(folder / "run", **options), None, rows, rows, tokenizer, compute_metrics=metrics)
 
 
+@pytest.mark.slow
 def test_a_users_metrics_get_class_logits_and_never_replace_the_trainers(tmp_path):
     def metrics(prediction):
         logits, labels = prediction
@@ -106,6 +107,7 @@ def test_frank_and_halls_loss_is_a_binary_cross_entropy_per_cut():
     torch.testing.assert_close(FrankHallLoss(3)(scores, labels), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [None, {"input_size": (3, 48, 48), "mean": (0.1, 0.2, 0.3)}])
 def test_a_bare_timm_model_becomes_a_ranker(changes, photos, tmp_path):
     model = timm_model().eval()

@@ -36,6 +36,7 @@ def ranker_of(folder, labels, reverse=False):
     return ranker_from_classifier(folder, labels, reverse=reverse, revision=None, device="cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("names", "problem_type", "labels", "weights"),

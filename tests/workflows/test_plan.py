@@ -39,6 +39,7 @@ def test_calibrate_needs_just_the_rows_that_are_planned(options):
         calibrate(labels_of(needed - 1), np.arange(needed - 1), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [-1, 0, 57, 1000, 4321])
 @pytest.mark.parametrize("fnr", [None, 0.2])
 def test_train_does_what_is_planned(extra, fnr):
@@ -86,6 +87,7 @@ def test_mistakes_are_named(options, message):
         workflows.plan(**options)
 
 
+@pytest.mark.slow
 def test_it_imports_nothing_heavy():
     code = "import sys; from hf_cbamr.cli.main import main; main('plan --class_shares 9 1 --rows 3'.split()); "
     code += "assert not {'torch', 'datasets', 'pandas', 'sklearn'} & set(sys.modules)"
