@@ -52,6 +52,8 @@ def test_a_copy_types_corrects_and_erases(name, has_codes, sheet, tmp_path):
     if not has_codes:
         rows = [{"id": row["id"], "label": ""} for row in rows]
     for labels in ({0: "a", 1: "a", 2: "a"}, {0: "b", 1: "a"}, {0: "a", 1: "a"}):
+        if has_codes and name == sheet.name:  # Everybody shares it, so it must be opened anew to erase.
+            rows = [row | {"label": ""} for row in read(sheet)]
         save(tmp_path / name, rows, labels)
         assert run(tmp_path) == labels
         assert run(tmp_path) == labels
@@ -108,6 +110,22 @@ def test_a_sheet_from_the_middle_of_the_work_erases_nothing(new, sheet, tmp_path
     save(sheet, rows, dict.fromkeys(range(3), "a") | new)
     with pytest.warns(UserWarning, match="was kept: '003', '004'"):
         assert run(tmp_path) == typed | new
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking", "new"),
+    [("to_label.csv", 1, {}), ("to_label_all.csv", 1, {5: "b"}), ("to_label_all.csv", 2, {})],
+)
+def test_a_stale_copy_erases_nothing_however_few_labels_it_lacks(name, lacking, new, sheet, tmp_path):
+    rows = read(sheet)
+    typed = dict.fromkeys(range(5), "a")
+    save(tmp_path / name, rows, typed)
+    run(tmp_path)
+    save(tmp_path / name, rows, dict.fromkeys(range(5 - lacking), "a") | new)
+    with pytest.warns(UserWarning, match=r"'004'\. To change or erase that, open to_label.csv anew"):
+        assert run(tmp_path) == typed | new
+    save(sheet, read(sheet), {4: ""})
+    assert 4 not in run(tmp_path)
 
 
 def test_a_second_person_who_saves_over_the_first_does_not_overrule_them(sheet, tmp_path):
@@ -317,6 +335,9 @@ def test_the_last_edit_of_each_row_counts_whatever_else_is_saved(seed, sheet, tm
             expected[place] = f"page {turn}"
             LabelStore(tmp_path, SHEET).add({KEYS[place]: expected[place]})
         elif row["label"] == expected.get(place, ""):
-            row["label"] = expected[place] = rng.choice(["", f"typed {turn}"])
+            expected[place] = rng.choice(["", f"typed {turn}"])
+            if path == sheet and not expected[place]:  # Everybody shares it, so it must be opened anew to erase.
+                copies[path] = read(sheet)
+            copies[path][place]["label"] = expected[place]
         save(path, copies[path])
         assert run(tmp_path) == {place: label for place, label in expected.items() if label}

@@ -63,12 +63,18 @@ class CopyReading:
             for cell in self._changed
         ]
 
-    def edits(self) -> list[Edit]:
-        """The changes that are news. It warns of labels that are kept although this copy says otherwise."""
-        is_older = self._is_older_than_its_namesake()
+    def edits(self, *, is_users_own: bool = False) -> list[Edit]:
+        """The changes that are news. It warns of labels that are kept although this copy says otherwise.
+
+        `is_users_own` says that the user has named this table, so that it is no other person's.
+        """
+        is_older = self._may_be_older_than_its_namesake(is_users_own)
         edits = []
         outdated = self._lacking_from_its_original()
         for cell in self._changed:
+            if self._is_unseen_in_shared_sheet(cell):
+                outdated.append(cell)
+                continue
             value = self._values[cell]
             written = self._as_written(cell)
             has_own_past = self._copy.name in cell.readings.latest and not is_older
@@ -118,25 +124,26 @@ class CopyReading:
         untouched = self._as_written(cell) if cell.mark else ""
         return self._was_typed_under_this_name(cell) and self._values[cell] == untouched
 
-    def _is_older_than_its_namesake(self) -> bool:
-        """Whether a backup or a second person's copy has been saved over the file that was read before."""
+    def _is_unseen_in_shared_sheet(self, cell: Cell) -> bool:
+        """Anyone may have saved the sheet, so a label goes from it only if the row's code shows that it was there."""
+        return self._is_the_sheet and bool(cell.mark) and cell.column is LABEL and self._is_taken_back(cell)
+
+    def _may_be_older_than_its_namesake(self, is_users_own: bool) -> bool:
+        """Whether a backup or a second person's copy may have been saved over the file that was read before."""
         changed = [cell for cell in self._changed if cell.column is LABEL]
         lacking = [cell for cell in changed if self._is_taken_back(cell)]
         brings_labels = any(not self._as_last_read(cell) for cell in changed)
+        # Without this, nobody could erase a slip in a workbook of their own, whose codes are never renewed.
         if not lacking or (len(lacking) == 1 and not brings_labels):
             return False
-        if any(map(self._predates_the_written_sheet, lacking)):
+        has_codes = any(cell.mark for cell in lacking)
+        if has_codes and not is_users_own:
             return True
-        # Someone who erases goes on from their own work, and so keeps some of it.
+        # A table without codes has no other way to erase. Someone who erases keeps some of their work.
         earlier = [cell for cell in self._values if cell.column is LABEL and self._was_typed_under_this_name(cell)]
         if brings_labels:
             return len(lacking) > len(earlier) / 2
         return len(lacking) == len(earlier)
-
-    def _predates_the_written_sheet(self, cell: Cell) -> bool:
-        if not self._is_the_sheet or cell.mark not in self._history.revisions:
-            return False
-        return self._as_written(cell) != cell.entry.current.written.get(cell.column, "")
 
     def _was_said_before(self, cell: Cell) -> bool:
         """Whether the cell only repeats a copy that was read earlier, from which this one may have been saved."""

@@ -34,7 +34,7 @@ class Merge:
         """With `may_overrule`, the user has named the copies as corrections, so they replace what is stored."""
         changes = []
         conflicts = []
-        for edits in self._edits_by_cell():
+        for edits in self._edits_by_cell(is_users_own=may_overrule):
             # An erasure is no opinion on the class, so a typed value comes first.
             filled = [edit for edit in edits if edit.value]
             conflict = self._conflict_among(filled, may_overrule)
@@ -60,10 +60,10 @@ class Merge:
             events += reading.events()
         return events + [typed_event(edit.cell.entry.current.key, edit.cell.column, edit.value) for edit in changes]
 
-    def _edits_by_cell(self) -> list[list[Edit]]:
+    def _edits_by_cell(self, *, is_users_own: bool = False) -> list[list[Edit]]:
         by_cell: dict[tuple[Entry, str | None], list[Edit]] = defaultdict(list)
         for reading in self._readings:
-            for edit in reading.edits():
+            for edit in reading.edits(is_users_own=is_users_own):
                 by_cell[edit.cell.entry.current, edit.cell.column].append(edit)
         return list(by_cell.values())
 
