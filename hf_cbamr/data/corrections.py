@@ -7,12 +7,13 @@ from pathlib import Path
 
 from datasets import DatasetDict
 
+from ..modalities.texts import fold
 from .audit_list import AUDIT_SHEET
 from .checks import fingerprints_of, paths_of
-from .label_store import Draw, LabelStore, RowKey
+from .label_store import LabelStore, RowKey
 from .label_store.sheets import read_rows
 from .labels import rank_labels
-from .rows import some_of
+from .rows import SKIP, some_of
 from .splits import read_column
 
 logger = logging.getLogger(__name__)
@@ -21,23 +22,27 @@ logger = logging.getLogger(__name__)
 def with_corrections(splits: DatasetDict, path: str, encoding: str | None = None) -> DatasetDict:
     """`path` is a table of `id` and `corrected`, which is empty for the rows to leave as they are."""
     train = splits["train"]
-    corrections = _read_corrections(Path(path), encoding)
-    names = _current_ids([key for key, _ in corrections], splits, path)
-    _, ranks = rank_labels([label for _, label in corrections], labels=train.features["label"].names)
+    listed = _read_list(Path(path), encoding)
+    corrections = [(key, label) for key, label in listed if label and fold(label) != SKIP]
+    ranks = _ranks_of(corrections, train.features["label"].names, path)
+    rows_meant = _current_ids([key for key, _ in corrections], [key for key, _ in listed], splits, path)
     wanted: dict[str, int] = {}
-    for name, rank in zip(names, ranks, strict=True):
-        if name in wanted and wanted[name] != rank:
-            raise ValueError(f"{path} gives {name!r} two different classes. Keep one.")
-        wanted[name] = rank
+    for names, rank in zip(rows_meant, ranks, strict=True):
+        for name in names:
+            if wanted.setdefault(name, rank) != rank:
+                raise ValueError(f"{path} gives {name!r}, or copies of its input, two different classes. Keep one.")
     unknown = wanted.keys() - {name for rows in splits.values() for name in read_column(rows, "id")}
     if unknown:
         hint = " A spreadsheet may have dropped their leading zeros." if all(map(str.isdigit, unknown)) else ""
-        raise ValueError(f"{path} corrects rows that the data does not have: {some_of(sorted(unknown))}.{hint}")
+        raise ValueError(
+            f"{path} corrects rows that the data does not have: {some_of(sorted(unknown))}.{hint} Correct their ids, "
+            "or empty their cells."
+        )
     ids = read_column(train, "id")
     held_out = wanted.keys() - set(ids)
     if held_out:
         warnings.warn(f"{len(held_out):,} corrections are of held-out rows, which keep their labels.", stacklevel=3)
-    if not wanted:
+    if not corrections:
         warnings.warn(f"--corrections will have no effect: the column corrected of {path} is empty.", stacklevel=3)
     logger.info("Corrected the labels of %d training rows.", len(wanted) - len(held_out))
     labels = [wanted.get(name, label) for name, label in zip(ids, read_column(train, "label"), strict=True)]
@@ -47,39 +52,74 @@ def with_corrections(splits: DatasetDict, path: str, encoding: str | None = None
     return DatasetDict({**splits, "train": corrected})
 
 
-def _read_corrections(path: Path, encoding: str | None) -> list[tuple[RowKey, str]]:
+def _read_list(path: Path, encoding: str | None) -> list[tuple[RowKey, str]]:
     """An audit's list gives what `audit` would keep, from all of its copies. Any other table gives what it holds."""
     if path.is_file() and AUDIT_SHEET.is_named_by(path):
         store = LabelStore(path.parent, AUDIT_SHEET, encoding, read_only=True)
         store.read_sheets()
-        return list(store.labels(*Draw).items())
-    corrections = []
+        return [(key, entry.label) for key, entry in store.entries.items()]
+    listed = []
     for row in read_rows(path, AUDIT_SHEET, encoding, is_required=True):
         content = row.code.content if row.code else row.cells.get("content", "")
-        if row.label:
-            corrections.append((RowKey(row.id, content), row.label))
-    return corrections
+        listed.append((RowKey(row.id, content), row.label))
+    return listed
 
 
-def _current_ids(keys: list[RowKey], splits: DatasetDict, path: str) -> list[str]:
-    """Each correction's row. An audit's list finds it by its content, as line numbers move when a table is edited."""
+def _ranks_of(corrections: list[tuple[RowKey, str]], classes: list[str], path: str) -> list[int]:
+    try:
+        return list(rank_labels([label for _, label in corrections], labels=classes)[1])
+    except ValueError as error:
+        wrong = [f"{label!r} for {key.id!r}" for key, label in corrections if not _is_class(label, classes)]
+        if not wrong:
+            raise
+        raise ValueError(
+            f"The column corrected of {path}, or of a copy of it, has {some_of(wrong)}. Write one of the classes "
+            f"({', '.join(classes)}) or {SKIP} there. If you have deleted the row, audit again to list it."
+        ) from error
+
+
+def _is_class(label: str, classes: list[str]) -> bool:
+    try:
+        rank_labels([label], labels=classes)
+    except ValueError:
+        return False
+    return True
+
+
+def _current_ids(keys: list[RowKey], listed: list[RowKey], splits: DatasetDict, path: str) -> list[list[str]]:
+    """Each correction's rows. An audit's list finds them by content, as line numbers move when a table is edited."""
     names = _by_id_or_path([key.id for key in keys], splits)
     if not any(key.content for key in keys):
-        return names
+        return [[name] for name in names]
     holders = defaultdict(list)
     for rows in splits.values():
         for name, found in zip(read_column(rows, "id"), fingerprints_of(rows), strict=True):
             holders[found.content].append(name)
+    if not any(holders[key.content] for key in listed):
+        raise ValueError(f"{path} lists other data, as none of its inputs is here. Audit this data, and correct that.")
+
+    in_place = {name for name, key in zip(names, keys, strict=True) if name in holders[key.content]}
     current = []
     for name, key in zip(names, keys, strict=True):
-        candidates = holders[key.content]
-        if not key.content or name in candidates:
-            current.append(name)
-        elif len(candidates) == 1:
-            current.append(candidates[0])
+        if not key.content or name in holders[key.content]:
+            current.append([name])
         else:
-            problem = "several other rows have" if candidates else "no row has"
-            raise ValueError(f"{path} corrects {name!r}, whose content {problem} now. Empty its cell, or audit again.")
+            current.append([copy for copy in holders[key.content] if copy not in in_place])
+
+    gone = [key.id for key in keys if key.content and not holders[key.content]]
+    if gone:
+        warnings.warn(
+            f"{len(gone):,} corrections in {path} are not used, as their inputs have changed or left the data: "
+            f"{some_of(gone)}.",
+            stacklevel=4,
+        )
+    copied = [key.id for key, own in zip(keys, current, strict=True) if len(own) > 1]
+    if copied:
+        warnings.warn(
+            f"{len(copied):,} corrected rows have moved, so all copies of their inputs are corrected: "
+            f"{some_of(copied)}.",
+            stacklevel=4,
+        )
     return current
 
 
