@@ -132,6 +132,6 @@ def give_labels(state: State, run: MonitorRun, labels: Mapping[str, Label]) -> N
                 row = row._replace(batch=len(state.history))
         state.labelled[key] = row
     state.audited = list(units)
-    run["audited"] = new
+    run["audited"] += new
     if corrected:
         run["notes"].append(f"{corrected:,} audited labels were corrected.")

@@ -75,7 +75,7 @@ class LogAudit:
             self._store.import_sheet(audited, Draw.RANDOM, label_column=self._data.label_column)
         unclear = self._tie_to_inputs(log)
         if self._absent(unclear):
-            for rotated in observe_rotated_logs(self._ranker, Path(self._data.name)):
+            for rotated in observe_rotated_logs(self._state, self._ranker, Path(self._data.name)):
                 unclear += self._tie_to_inputs(_LogIndex(rotated, self._decides_per_subject), skip=unclear)
         if unclear:
             run["notes"].append(
@@ -91,6 +91,11 @@ class LogAudit:
         labelled = {key.content for key in self._store.labels(Draw.RANDOM)}
         note_uncounted_labels(self._state, run, [one.arrival for one in observed if one.arrival.key in labelled])
         give_labels(self._state, run, self._labels(self._emptied_before_store(run)))
+
+    def read_sheet(self, run: MonitorRun) -> None:
+        """For a run without the log: give the state the labels of the rows whose decisions it holds."""
+        self._store.read_sheets()
+        give_labels(self._state, run, self._labels([]))
 
     def draw(self, run: MonitorRun, observed: list[Observed], new: list[Observed], count: int) -> None:
         """Choose `count` more ids. Those that an interrupted run has drawn count among them."""

@@ -11,6 +11,7 @@ from ..data.subject_names import tidy_subjects
 from ..modalities.fingerprints import digest
 from ..ranker.ranker import Ranker
 from .log_reader import Entry, is_log, read_log
+from .sightings import LOG, recognise, with_first_keys
 from .state import State
 from .traffic import Observed, as_arrivals
 
@@ -40,14 +41,14 @@ def observe_log(state: State, ranker: Ranker, path: Path, notes: list[str]) -> l
         notes.append(f"{foreign:,} lines of the log are from another ranker, and were not counted.")
     if not entries:
         notes.append(f"{path} holds no decision yet.")
-    return _as_observed(entries, ranker)
+    return recognise(state, LOG, _as_observed(entries, ranker))
 
 
-def observe_rotated_logs(ranker: Ranker, path: Path) -> Iterator[list[Observed]]:
+def observe_rotated_logs(state: State, ranker: Ranker, path: Path) -> Iterator[list[Observed]]:
     """The inputs of each file beside the log that is named as rotation names them, such as log.jsonl.1."""
     for rotated in sorted(path.parent.glob(f"{glob.escape(path.name)}[.-]*")):
         if is_log(rotated):
-            yield _as_observed(read_log(rotated, ranker).entries, ranker)
+            yield with_first_keys(state, _as_observed(read_log(rotated, ranker).entries, ranker))
 
 
 def _as_observed(entries: list[Entry], ranker: Ranker) -> list[Observed]:

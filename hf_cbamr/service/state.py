@@ -54,6 +54,14 @@ class AuditedRow(NamedTuple):
         return self.batch is not None and self.batch < 0
 
 
+class Sighting(NamedTuple):
+    """What another kind of source could know a row by: digests of its id and of its file, and its first score."""
+
+    name: str
+    file: str
+    score: float | None
+
+
 @dataclass
 class Tally:
     """Some inputs, as a histogram of each measure, the decisions by grade, and the number of rows of each subject."""
@@ -96,6 +104,8 @@ class State:
         series: For each series of tables with ids, digests of the common inputs that each id has had.
         recent_inputs: The inputs since the share of unreadable ones was last judged, with `recent_unreadable`.
         drawn: The id, key and hour of each input that the last run drew for an audit.
+        sightings: For each kind of source, the rows that it has had.
+        first_keys: For a row that was counted from another kind of source, the key that it has there.
     """
 
     ranker: str
@@ -115,6 +125,8 @@ class State:
     recent_inputs: int = 0
     recent_unreadable: int = 0
     drawn: list[tuple[str, str, str]] = field(default_factory=list)
+    sightings: dict[str, dict[str, Sighting]] = field(default_factory=dict)
+    first_keys: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         # `asdict` would copy every row.
@@ -144,6 +156,8 @@ def read_state(folder: Path, calibration: Calibration) -> State:
         for key in ("waiting", "stretch"):
             stored[key] = Tally(**stored[key])
         stored["labelled"] = {key: AuditedRow(*row) for key, row in stored["labelled"].items()}
+        for source, sightings in stored.get("sightings", {}).items():
+            stored["sightings"][source] = {key: Sighting(*one) for key, one in sightings.items()}
         return State(**stored)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it, or choose a new --output_dir.") from None

@@ -16,6 +16,7 @@ from ..ranker.ranker import Ranker, decider_of
 from ..scorers.inputs import reader_for
 from ..scorers.scoring import score_each
 from .audited_rows import Label, give_labels, keep_rows, newly_audited_units, note_uncounted_labels, sampled_rows
+from .sightings import FOLDER, TABLE, as_first_counted, recognise
 from .state import MonitorRun, State
 from .table_series import contents_in_series
 from .traffic import Arrival, Observed, as_arrivals, in_terms_of, ranks_of
@@ -36,11 +37,21 @@ def take_in_table(
     """Give the state the table's labels, and return the inputs that are new to it."""
     data = in_terms_of(ranker, data)
     compared = set(state.compared)
-    arrivals = _read_arrivals(state, ranker, data)
-    labels = _labels_of(arrivals, ranker, data)
-    units = newly_audited_units(state, ranker, (one for one in arrivals if one.key in labels))
+    rows, source = _read_rows(ranker, data)
+    contents = _contents_of(state, rows, ranker)
+    arrivals = as_arrivals(rows, contents_in_series(state, rows, contents, ranker.scorer.modality))
+    arrivals = [as_first_counted(state, one) for one in arrivals]
+    units = newly_audited_units(state, ranker, (one for one in arrivals if one.row.label))
     due = [one for one in arrivals if one.key not in compared or one.unit in units]
     observed = _observe(ranker, due, hour, batch_size)
+
+    # Only its score shows that a row is one of a log's.
+    file_contents = {row.input: content for row, content in zip(rows, contents, strict=True) if _is_file(row, ranker)}
+    observed = recognise(state, source, observed, file_contents)
+    arrivals = [as_first_counted(state, one) for one in arrivals]
+
+    labels = _labels_of(arrivals, ranker, data)
+    units = newly_audited_units(state, ranker, (one for one in arrivals if one.key in labels))
     if units:
         audited = [one for one in observed if one.arrival.unit in units]
         keep_rows(state, ranker, calibration, audited, sampled_rows(state, arrivals))
@@ -49,19 +60,23 @@ def take_in_table(
     return [one for one in observed if one.arrival.key not in compared]
 
 
-def _read_arrivals(state: State, ranker: Ranker, data: DataOptions) -> list[Arrival]:
-    """Read `data` as `evaluate` would, but let labels be missing."""
+def _read_rows(ranker: Ranker, data: DataOptions) -> tuple[list[Row], str]:
+    """Read `data` as `evaluate` would, but let labels be missing. Also returns the kind of source that it is."""
     reader = reader_for(ranker.scorer, data, labels="some")
     opened = reader.open(data.dataset, whole=False)
     rows = list(reader.rows_in(opened))
-    if not isinstance(opened, list) and os.path.isdir(data.name):
+    is_folder = not isinstance(opened, list) and os.path.isdir(data.name)
+    if is_folder:
         _keep_class_folders(rows, list(data.labels or ()), data)
     if not is_switched_off(data.subject_column):
         join_repeated_ids(rows, "id")
+    return rows, FOLDER if is_folder else TABLE
+
+
+def _contents_of(state: State, rows: list[Row], ranker: Ranker) -> list[str]:
     earlier_files = state.files
     state.files = {}  # so that it holds only what is still there
-    contents = [_content_of(row, ranker, earlier_files, state.files) for row in rows]
-    return as_arrivals(rows, contents_in_series(state, rows, contents, ranker.scorer.modality))
+    return [_content_of(row, ranker, earlier_files, state.files) for row in rows]
 
 
 def _labels_of(arrivals: list[Arrival], ranker: Ranker, data: DataOptions) -> dict[str, Label]:
@@ -128,9 +143,13 @@ def _keep_class_folders(rows: list[Row], classes: list[str], data: DataOptions) 
             row.label = ""
 
 
+def _is_file(row: Row, ranker: Ranker) -> bool:
+    return ranker.scorer.modality.is_file and isinstance(row.input, str) and os.path.isfile(row.input)
+
+
 def _content_of(row: Row, ranker: Ranker, earlier: dict[str, str], files: dict[str, str]) -> str:
     """A digest of the row's input. That of a file is kept in `files`, and taken from `earlier` if it is unchanged."""
-    if not (ranker.scorer.modality.is_file and isinstance(row.input, str) and os.path.isfile(row.input)):
+    if not _is_file(row, ranker):
         return digest(repr(row.item).encode(errors="replace"))
     stamp = digest(os.fsencode(f"{os.path.abspath(row.input)} {file_stamp(row.input)}"))
     files[stamp] = earlier.get(stamp) or digest(Path(row.input).read_bytes())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
+from ..data.label_store import STORE_FILE
 from ..data.options import DataOptions
 from ..metrics.calibration import Calibration
 from ..ranker.exported import calibration_with_margin
@@ -96,6 +97,9 @@ def monitor(
         else:
             hour = f"{now:%Y-%m-%dT%H}"
             arrived = take_in_table(state, run, loaded, calibration, data, hour=hour, batch_size=batch_size)
+            if state.logs and (folder / STORE_FILE).exists():
+                log_audit = LogAudit(folder, state, loaded, calibration, data)
+                log_audit.read_sheet(run)
 
         count_arrivals(state, run, arrived)
         compare_inputs(state, run, loaded, calibration, [one for one in arrived if one.scores is not None])
