@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .migrations import migrate_listed_row
 from .spreadsheet import from_text, write_csv
 
 if TYPE_CHECKING:
@@ -266,8 +267,4 @@ def read_split_list(path: str | Path) -> list[dict[str, str]]:
         )
     if versions or not set(_SPLIT_LIST_COLUMNS) <= set(reader.fieldnames or ()):
         raise ValueError(f"{path} is not a whole split list, with the columns {', '.join(_SPLIT_LIST_COLUMNS)}.")
-    # Format 1 has no apostrophes to take off.
-    return [
-        row if row["format_version"] == "1" else {name: from_text(row[name]) for name in _SPLIT_LIST_COLUMNS}
-        for row in rows
-    ]
+    return [{name: from_text(row[name]) for name in _SPLIT_LIST_COLUMNS} for row in map(migrate_listed_row, rows)]

@@ -202,7 +202,7 @@ def _number_inputs(seen: SeenRows, found: SeenRows, is_named: np.ndarray) -> np.
 
 
 def _subjects_as_seen(seen: SeenRows, found: SeenRows, rows: Rows) -> np.ndarray:
-    """The digest of each row's subject. Records of format 1 and 2, and split lists, have names as they were spelt."""
+    """The digest of each row's subject. A record may have it folded or as it was spelt, as a split list does."""
     subjects = found.names[:, SUBJECT].copy()
     known = set(seen.names[:, SUBJECT].tolist())
     for row in np.flatnonzero(rows.is_named & ~np.isin(subjects, seen.names[:, SUBJECT])).tolist():

@@ -12,6 +12,7 @@ import numpy as np
 from ..data.splits import NEGATIVES, RECORDED_SPLITS, read_split_list
 from ..data.subject_names import subject_keys
 from ..modalities.fingerprints import SKETCH_LENGTH, all_look_alike, digest, stack_sketches
+from .migrations import migrate_record
 from .names import LearntNames, digest_of_name
 from .rows import Rows
 from .sketch_hashes import NUM_HASHES, hash_sketches
@@ -163,7 +164,8 @@ class SeenRows:
                 stored = dict(file)
             version = int(stored["format_version"])
             if version <= FORMAT_VERSION:
-                stored = _migrated(stored, version)
+                stored, came_later = migrate_record({"sketches": cls().sketches} | stored, version)
+                stored["uses"] = np.where(came_later, stored["uses"] | ADDED_LATER, stored["uses"])
                 return cls(
                     **{name: stored[name] for name in _ARRAYS},
                     learnt_names=LearntNames.from_arrays(stored),
@@ -173,20 +175,3 @@ class SeenRows:
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile):
             raise ValueError(f"{path} is damaged. Restore it, or delete it to go on without checking rows.") from None
         raise ValueError(f"{path} has format version {version}. Upgrade hf-cbamr.")
-
-
-def _migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    """A file's arrays, and empty ones for those that its format lacks. Only format 1 holds sketches."""
-    empty = SeenRows()
-    nothing = {name: getattr(empty, name) for name in (*_ARRAYS, "is_lost")} | empty.learnt_names.to_arrays()
-    lacking = {
-        1: ("hashes", "scales", "places", "is_lost", "learnt_ids", "learnt_paths", "look_ids", "looks"),
-        2: ("sketches", "learnt_paths", "look_ids", "looks"),
-        3: ("sketches",),
-    }
-    migrated = stored | {name: nothing[name] for name in lacking[version]}
-    if version < 3:  # A run's own calibration rows come before its test rows, and later ones were put at the end.
-        is_calibration = stored["splits"] == RECORDED_SPLITS.index("calibration")
-        is_at_the_end = np.logical_and.accumulate(is_calibration[::-1])[::-1]
-        migrated["uses"] = np.where(is_at_the_end, stored["uses"] | ADDED_LATER, stored["uses"])
-    return migrated

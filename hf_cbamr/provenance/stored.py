@@ -27,7 +27,7 @@ def read_seen(folder: Path, marker: dict[str, Any] | None = None) -> SeenRows:
             "of which rows the model has seen."
         )
     seen = SeenRows.from_bytes(path.read_bytes(), path)
-    if has_list and not seen.learnt_names.ids:  # format 1 has none
+    if has_list and not seen.learnt_names.ids:
         return replace(seen, learnt_names=SeenRows.from_split_list(folder / SPLIT_LIST_FILE).learnt_names)
     return seen
 
