@@ -1,14 +1,12 @@
 """Two real processes with batches of 32, against one with batches of 64."""
 
-import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from support.children import exit_status, start_python
 from support.processes import SCENARIOS, run_scenarios
 from support.stock import assert_within
 from support.tiny import write_photos
@@ -25,17 +23,17 @@ def folder(tmp_path_factory):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launch = f"-m torch.distributed.run --nnodes 1 --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}"
-    result = subprocess.run(
-        [sys.executable, *launch.split(), "-m", "support.processes", folder],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stderr[-6000:]
-    (folder / "stdout").write_text(result.stdout)
+    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    common |= {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    logs = [folder / f"log-{rank}" for rank in range(2)]
+    children = []
+    for rank, log in enumerate(logs):
+        env = common | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+        children.append(
+            start_python("-m", "support.processes", folder, log=log, cwd=Path(__file__).parents[1], env=env)
+        )
+    assert [exit_status(child) for child in children] == [0, 0], [log.read_text()[-3000:] for log in logs]
+    (folder / "stdout").write_text("".join(log.read_text() for log in logs))
     return folder
 
 
