@@ -10,8 +10,9 @@ from ..metrics.calibration import Calibration
 from ..modalities.fingerprints import digest
 from ..modalities.texts import fold
 from ..ranker.ranker import Ranker
+from .migrations import stored_units_of
 from .state import AuditedRow, MonitorRun, State
-from .traffic import Arrival, Observed, decided_scores, unit_of
+from .traffic import Arrival, Observed, decided_scores
 
 # Subjects that are smaller than this quantile of the sizes are too few to skew a sample much.
 _SMALL_SUBJECTS = 0.05
@@ -33,8 +34,7 @@ def newly_audited_units(state: State, ranker: Ranker, arrivals: Iterable[Arrival
     for one in arrivals:
         if one.key in state.labelled:
             continue
-        # Format 1 did not fold the subjects' names.
-        is_first = audited.isdisjoint([one.unit, unit_of(one.row.subject or "")])
+        is_first = audited.isdisjoint(stored_units_of(one))
         if is_first or one.unit in may_return:
             units.add(one.unit)
     return units

@@ -31,7 +31,10 @@ _DIGEST = re.compile(r"[0-9a-f]{12}")
 
 
 class Entry(NamedTuple):
-    """A logged input. `scores` and its named `statistics` are None where the log has none."""
+    """A logged input. `scores` and its named `statistics` are None where the log has none.
+
+    `content` tells it from other inputs with the same id.
+    """
 
     version: int
     time: str
@@ -41,6 +44,7 @@ class Entry(NamedTuple):
     is_unusual: bool
     scores: np.ndarray | None
     statistics: np.ndarray | None
+    content: str
 
 
 class LogContent(NamedTuple):
@@ -115,7 +119,7 @@ def _is_header(line: str) -> bool:
 
 
 def _whole_lines(file: Iterable[str]) -> Iterator[str]:
-    """A line that is still being written is left for later. In CSV of format 1, a quoted id can span lines."""
+    """A line that is still being written is left for later. In CSV, a quoted id can span lines."""
     held = ""
     for line in file:
         if not line.endswith("\n"):
@@ -132,7 +136,7 @@ def _whole_lines(file: Iterable[str]) -> Iterator[str]:
 
 
 def _records(lines: Iterable[str], layout: Layout) -> Iterator[dict[str, Any] | None]:
-    """None stands for a line that was cut short. Format 1 wrote the next record straight after such a stump."""
+    """None stands for a line that was cut short. The next record may follow straight after such a stump."""
     short_fields = layout.fields(with_subject=False)
     long_fields = layout.fields(with_subject=True)
     fields_by_count = {len(short_fields): short_fields, len(long_fields): long_fields}
@@ -174,15 +178,18 @@ def _entry(record: dict[str, Any], layout: Layout) -> Entry:
     datetime.fromisoformat(record["time"])
     if record["action"] not in ACTIONS:
         raise ValueError("The line has no action.")
+    subject = record.get("subject") or None
+    scores = _numbers(record, layout.cuts)
     return Entry(
         version=int(record[MARK]),
         time=record["time"],
         id=str(record["id"]),
-        subject=record.get("subject") or None,
+        subject=subject,
         action=record["action"],
         is_unusual=str(record["unusual"]) == "True",
-        scores=_numbers(record, layout.cuts),
+        scores=scores,
         statistics=_numbers(record, layout.statistics),
+        content=f"{record['time']} {subject} {None if scores is None else scores.tolist()}",
     )
 
 

@@ -11,6 +11,7 @@ from ..data.subject_names import tidy_subjects
 from ..modalities.fingerprints import digest
 from ..ranker.ranker import Ranker
 from .log_reader import Entry, is_log, read_log
+from .migrations import migrate_entry
 from .sightings import LOG, recognise, with_first_keys
 from .state import State
 from .traffic import Observed, as_arrivals
@@ -52,23 +53,14 @@ def observe_rotated_logs(state: State, ranker: Ranker, path: Path) -> Iterator[l
 
 
 def _as_observed(entries: list[Entry], ranker: Ranker) -> list[Observed]:
-    if ranker.manifest.decide_per == "subject":
-        # Format 1 has a line for each subject, whose highest scores are not those of an input.
-        entries = [one._replace(subject=one.id, statistics=None) if one.version == 1 else one for one in entries]
+    entries = [migrate_entry(one, ranker.manifest.decide_per) for one in entries]
     subjects = tidy_subjects([one.subject for one in entries])
     rows = [Row(one.id, None, "", subject, named_by="id") for one, subject in zip(entries, subjects, strict=True)]
-    arrivals = as_arrivals(rows, [_content_of(one) for one in entries])
+    arrivals = as_arrivals(rows, [one.content for one in entries])
     return [
         Observed(arrival, one.time[:13], one.action, one.is_unusual, one.scores, one.statistics)
         for arrival, one in zip(arrivals, entries, strict=True)
     ]
-
-
-def _content_of(entry: Entry) -> str:
-    if entry.version == 1:  # as the monitors that have counted these lines know them
-        return f"{entry.time} {entry.scores}"
-    scores = None if entry.scores is None else entry.scores.tolist()
-    return f"{entry.time} {entry.subject} {scores}"
 
 
 def _digest_of_path(path: str | os.PathLike[str]) -> str:

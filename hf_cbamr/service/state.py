@@ -72,7 +72,7 @@ class Tally:
 
     @property
     def size(self) -> int:
-        """A log of format 1 gives only grades, for a ranker that decides per subject."""
+        """Inputs that were logged without statistics have only grades."""
         described = sum(self.histograms[0]) if self.histograms else 0
         return max(described, sum(self.grades))
 
@@ -96,7 +96,7 @@ class State:
         waiting: Inputs that are too few to compare.
         stretch: The inputs of the last few comparisons.
         labelled: The rows of the subjects that were drawn for an audit or have a label.
-        earlier_tests: Tests of the rows that format 1 audited, whose labels it did not keep.
+        earlier_tests: Tests of audited rows whose labels were not kept.
         files: The digest of each file's content, by a digest of its path and time of change.
         hours: For each hour, the number of its inputs, of each action, and of those that were unreadable.
         logs: Digests of the paths of the logs that were read.

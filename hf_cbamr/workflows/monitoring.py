@@ -23,6 +23,7 @@ from ..service.logged_traffic import is_watched_log, observe_log
 from ..service.page import PAGE_FILE, write_page
 from ..service.state import STATE_FILE, MonitorRun, State, read_state
 from ..service.table_traffic import take_in_table
+from ..service.traffic import Observed
 from ..service.unfinished import is_unfinished, mark_finished, mark_unfinished
 from ..signatures import PathLike, workflow
 
@@ -63,58 +64,95 @@ def monitor(
     """
     folder = Path(output_dir)
     data = DataOptions(dataset, **data_options)
-    if audited and not Path(audited).is_file():
-        raise FileNotFoundError(f"There is no table {audited}.")
-    if draw is not None and draw < 0:
-        raise ValueError(f"--draw is the number of ids to label, and cannot be {draw}.")
+    _check_audit_options(audited, draw)
     with writing_to(folder), _without_full_collections():
-        loaded = open_ranker(ranker, revision=revision, device=device)
-        calibration = calibration_with_margin(loaded)
-        if calibration is None:
-            raise ValueError("The ranker has no thresholds to watch. Calibrate it first.")
-        refuse_existing(folder / PAGE_FILE, overwrite=(folder / STATE_FILE).exists())
-        state = read_state(folder, calibration)
-        now = datetime.now(UTC)
-        run = MonitorRun(time=f"{now:%Y-%m-%d %H:%M} UTC", rows=0, audited=0, alarms=[], notes=[])
-        was_interrupted = is_unfinished(folder, len(state.history))
-        if not was_interrupted:
-            state.drawn = []
-
-        log_audit = None
-        if is_watched_log(dataset, state):
-            log_audit = LogAudit(folder, state, loaded, calibration, data)
-            observed = observe_log(state, loaded, Path(dataset), run["notes"])
-            compared = set(state.compared)
-            arrived = [one for one in observed if one.arrival.key not in compared]
-            log_audit.read_labels(run, observed, Path(audited) if audited else None)
-            if draw:
-                log_audit.draw(run, observed, arrived, draw)
+        watch = _Watch(folder, open_ranker(ranker, revision=revision, device=device), data)
+        if is_watched_log(dataset, watch.state):
+            arrived = watch.take_in_log(Path(dataset), Path(audited) if audited else None, draw)
         elif audited or draw is not None:
             raise ValueError(
                 f"--audited and --draw are for the log of `serve`, and {data.name} is none. A table of inputs holds "
                 "its own labels."
             )
         else:
-            hour = f"{now:%Y-%m-%dT%H}"
-            arrived = take_in_table(state, run, loaded, calibration, data, hour=hour, batch_size=batch_size)
-            if state.logs and (folder / STORE_FILE).exists():
-                log_audit = LogAudit(folder, state, loaded, calibration, data)
-                log_audit.read_sheet(run)
+            arrived = watch.take_in_table(batch_size)
+        watch.check_inputs(arrived)
+        audits, limit = watch.check_labels()
+        watch.save(audits, limit)
+    mark_finished(folder, len(watch.state.history))
+    return watch.run
 
-        count_arrivals(state, run, arrived)
-        compare_inputs(state, run, loaded, calibration, [one for one in arrived if one.scores is not None])
-        audits = audits_of(loaded, state.labelled.values())
-        limit = check_budget(state, run, loaded, calibration, audits)
-        if was_interrupted:
-            _repeat_alarms(state.history[-1], run)
 
-        state.history.append(run)
-        mark_unfinished(folder, len(state.history))
-        _save(folder, state, loaded, calibration, audits, limit)
-        if log_audit:
-            log_audit.write_sheet()
-    mark_finished(folder, len(state.history))
-    return run
+def _check_audit_options(audited: PathLike | None, draw: int | None) -> None:
+    if audited and not Path(audited).is_file():
+        raise FileNotFoundError(f"There is no table {audited}.")
+    if draw is not None and draw < 0:
+        raise ValueError(f"--draw is the number of ids to label, and cannot be {draw}.")
+
+
+class _Watch:
+    """The steps of one run in a monitor's folder."""
+
+    def __init__(self, folder: Path, ranker: Ranker, data: DataOptions) -> None:
+        calibration = calibration_with_margin(ranker)
+        if calibration is None:
+            raise ValueError("The ranker has no thresholds to watch. Calibrate it first.")
+        refuse_existing(folder / PAGE_FILE, overwrite=(folder / STATE_FILE).exists())
+        self._folder = folder
+        self._ranker = ranker
+        self._calibration = calibration
+        self._data = data
+        self._log_audit: LogAudit | None = None
+        self._started = datetime.now(UTC)
+        self.state = read_state(folder, calibration)
+        self.run = MonitorRun(time=f"{self._started:%Y-%m-%d %H:%M} UTC", rows=0, audited=0, alarms=[], notes=[])
+        self._was_interrupted = is_unfinished(folder, len(self.state.history))
+        if not self._was_interrupted:
+            self.state.drawn = []
+
+    def take_in_log(self, path: Path, audited: Path | None, draw: int | None) -> list[Observed]:
+        """Read the labels, draw ids to label, and return the log's new inputs."""
+        log_audit = self._open_log_audit()
+        observed = observe_log(self.state, self._ranker, path, self.run["notes"])
+        compared = set(self.state.compared)
+        arrived = [one for one in observed if one.arrival.key not in compared]
+        log_audit.read_labels(self.run, observed, audited)
+        if draw:
+            log_audit.draw(self.run, observed, arrived, draw)
+        return arrived
+
+    def take_in_table(self, batch_size: int) -> list[Observed]:
+        """Read the labels of the table and of any sheet, and return the table's new inputs."""
+        hour = f"{self._started:%Y-%m-%dT%H}"
+        arrived = take_in_table(
+            self.state, self.run, self._ranker, self._calibration, self._data, hour=hour, batch_size=batch_size
+        )
+        if self.state.logs and (self._folder / STORE_FILE).exists():
+            self._open_log_audit().read_sheet(self.run)
+        return arrived
+
+    def check_inputs(self, arrived: list[Observed]) -> None:
+        count_arrivals(self.state, self.run, arrived)
+        readable = [one for one in arrived if one.scores is not None]
+        compare_inputs(self.state, self.run, self._ranker, self._calibration, readable)
+
+    def check_labels(self) -> tuple[list[Audit], float]:
+        """Returns the audits that were tested, and the evidence that raises an alarm."""
+        audits = audits_of(self._ranker, self.state.labelled.values())
+        return audits, check_budget(self.state, self.run, self._ranker, self._calibration, audits)
+
+    def save(self, audits: list[Audit], limit: float) -> None:
+        if self._was_interrupted:
+            _repeat_alarms(self.state.history[-1], self.run)
+        self.state.history.append(self.run)
+        mark_unfinished(self._folder, len(self.state.history))
+        _save(self._folder, self.state, self._ranker, self._calibration, audits, limit)
+        if self._log_audit:
+            self._log_audit.write_sheet()
+
+    def _open_log_audit(self) -> LogAudit:
+        self._log_audit = LogAudit(self._folder, self.state, self._ranker, self._calibration, self._data)
+        return self._log_audit
 
 
 def _repeat_alarms(interrupted: MonitorRun, run: MonitorRun) -> None:
