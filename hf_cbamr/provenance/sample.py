@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
@@ -18,6 +19,7 @@ Score = Callable[[np.ndarray], np.ndarray]
 # A table holds only strays if it has less than this share of the learnt rows, and they are so small a share of it.
 _LEAST_SHARE_PRESENT = 0.5
 _MOST_SHARE_OF_STRAYS = 0.05
+_USUAL_SEEDS = (DEFAULT_SEED, *range(10), 123, 1234)  # The record does not hold the seed of `load_data`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,14 +134,12 @@ class Sample:
         as_listed = np.argsort(np.unique(numbers, return_index=True)[1])
         lowest = -self._of_subjects(-self.labels)
         number_of = dict(zip(overlap.rows.subjects, numbers.tolist(), strict=True))
-        as_drawn = order_of_drawing(self.labels.tolist(), overlap.rows.subjects, DEFAULT_SEED)
-        orders = [
-            [as_listed[lowest[as_listed] == label] for label in np.unique(lowest)],
-            [np.array([number_of[name] for name in stratum]) for stratum in as_drawn],
-        ]
+        orders = [[as_listed[lowest[as_listed] == label] for label in np.unique(lowest)]]
         if ranking.blind_order is not None:
             orders.append([numbers[ranking.blind_order]])
-        return any(lie_in_blocks([is_of_run[subjects] for subjects in order]) for order in orders)
+        drawn = (order_of_drawing(self.labels.tolist(), overlap.rows.subjects, seed) for seed in _USUAL_SEEDS)
+        as_drawn = ([np.array([number_of[name] for name in stratum]) for stratum in strata] for strata in drawn)
+        return any(lie_in_blocks([is_of_run[subjects] for subjects in order]) for order in chain(orders, as_drawn))
 
     def _with_test_rows(self) -> "Sample":
         """A run that kept all of its held-out rows for a test has no others to stand for those that it learnt."""

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.splits import CHOSEN, NEGATIVES
+from ..data.splits import CHOSEN, NEGATIVES, read_column
+from .names import digest_of_name
 from .overlap import Overlap
 from .rows import Rows
 from .sample import Ranking, Sample
 from .seen import DISPLACED, LEARNT, SeenRows
+from .thinning import mixes_differ, remaining_shares
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -18,25 +20,60 @@ if TYPE_CHECKING:
     from ..data.assemble import LabelledRows
 
 
-def refuse_picked_rows(table: "LabelledRows", records: list[SeenRows]) -> None:
-    """Stop if a base model's or a teacher's rows were picked, in an unknown way, from those that may be held out."""
-    records = [record for record in records if record.used_as(LEARNT).any()]
-    given = [row.split for row in table.listing.rows]
-    if not records or "calibration" in given:
-        return
-    free = [row for row, split in enumerate(given) if split != CHOSEN]
-    rows = Rows.of(table.as_one_split()["test"].select(free))
+def rows_to_give_up(table: "LabelledRows", setting: list["Dataset"], seen: SeenRows) -> SeenRows:
+    """The rows that must go to `train` beside those that a base model or a teacher has learnt.
+
+    That model's rows may have been picked, perhaps by score. Those that it held out still stand for them, if the other
+    rows lose as large a share.
+
+    Args:
+        table: All rows of this run.
+        setting: The splits that were drawn to set its thresholds.
+        seen: The other model's record.
+    """
+    if not setting or not seen.used_as(LEARNT).any():
+        return SeenRows()
+    overlap = Overlap.of(seen, _joined(setting))
+    rows = overlap.rows
+    is_learnt = overlap.has_row_of(seen.used_as(LEARNT))
+    has_trained = overlap.has_row_of(seen.used_as(LEARNT) & ~seen.in_split(NEGATIVES))
+    if not has_trained.any() or overlap.is_of_run.all():
+        return SeenRows()
+    if not (overlap.is_of_run & ~is_learnt).any():
+        _require_blind_draw(table, seen)
+        return SeenRows()
+
+    labels = np.array(read_column(rows.dataset, "label"))
+    shares = remaining_shares(labels, overlap.is_of_run & ~is_learnt, is_learnt)
+    of_subjects = np.ones(len(rows))
+    np.minimum.at(of_subjects, rows.subject_numbers, shares)
+    positions = np.array([digest_of_name(f"giving up {subject}") for subject in rows.subjects], dtype=float) / 2**64
+    given_up = np.flatnonzero(~overlap.is_of_run & (positions >= of_subjects[rows.subject_numbers]))
+    if not len(given_up):
+        return SeenRows()
+    warnings.warn(
+        "The base model or the teacher has learnt from a part of these rows, which may have been picked by score. To "
+        f"keep the mix, {len(given_up):,} other held-out rows will train too. If that part was drawn at random or by "
+        "class, --rows_are_new keeps them.",
+        stacklevel=3,
+    )
+    return SeenRows.of(rows.dataset.select(given_up), "train", LEARNT)
+
+
+def _require_blind_draw(table: "LabelledRows", seen: SeenRows) -> None:
+    """A model that held out none of its rows leaves nothing to stand for them."""
+    free = [index for index, row in enumerate(table.listing.rows) if row.split != CHOSEN]
+    overlap = Overlap.of(seen, table.as_one_split()["test"].select(free))
+    is_taken = overlap.has_row_of(seen.used_as(LEARNT))
+    sample = Sample(overlap, np.take(table.ranks, free), len(table.names), ~is_taken, is_taken)
+    # No scores are at hand yet, but a choice by score also shows in the mix of the classes.
     ranking = Ranking(len(table.names))
-    for record in records:
-        overlap = Overlap.of(record, rows)
-        is_taken = overlap.has_row_of(record.used_as(LEARNT))
-        sample = Sample(overlap, np.take(table.ranks, free), ranking.num_classes, ~is_taken, is_taken)
-        if sample.is_mixed and not sample.was_blind(ranking):
-            raise ValueError(
-                "These rows include those of the base model or the teacher, and nothing shows how those were picked "
-                "from among them, so the rest may be no random sample. Start from a model that has not met these rows. "
-                "Or, if its rows were drawn at random or by class, say so with --rows_are_new."
-            )
+    if sample.is_mixed and (not sample.was_blind(ranking) or mixes_differ(sample.labels, overlap.is_of_run)):
+        raise ValueError(
+            "These rows include those of the base model or the teacher, and nothing shows how those were picked from "
+            "among them, so the rest may be no random sample. Start from a model that has not met these rows. Or, if "
+            "its rows were drawn at random or by class, say so with --rows_are_new."
+        )
 
 
 def without_shared_negatives(inherited: SeenRows, splits: "DatasetDict") -> SeenRows:

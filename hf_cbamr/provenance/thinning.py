@@ -49,6 +49,14 @@ def lie_in_blocks(sequences: list[np.ndarray]) -> bool:
     return changes <= _CHANGES_PER_SEQUENCE * len(sequences) + _SHARE_OF_STRAYS * if_scattered
 
 
+def mixes_differ(labels: np.ndarray, is_marked: np.ndarray) -> bool:
+    """Whether the marked rows and the others have their classes in plainly different shares."""
+    from scipy.stats import chi2_contingency
+    from scipy.stats.contingency import crosstab
+
+    return bool(chi2_contingency(crosstab(labels, is_marked).count).pvalue < _CHANCE)
+
+
 Comparison = tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]
 
 

@@ -32,7 +32,7 @@ from ..models.processes import stopping_together
 from ..planning.splits import Places, draw_planned, record_of
 from ..provenance.history import seen_at
 from ..provenance.seen import KEPT_APART, LEARNT, SeenRows
-from ..provenance.splits import never_learnt, refuse_picked_rows, with_learnt_rows_in_train, without_shared_negatives
+from ..provenance.splits import never_learnt, rows_to_give_up, with_learnt_rows_in_train, without_shared_negatives
 from ..ranker.evidence import WITHOUT_TEST, measure_ranker, write_rows
 from ..ranker.exported import seen_by
 from ..ranker.ranker import Ranker, staged_ranker
@@ -147,11 +147,13 @@ def _settle_rows(job: _Job, teacher: Ranker | None) -> _SettledRows:
     records = [seen_at(recipe.model)] if recipe.pretrained else []
     if teacher is not None:
         records.append(seen_by(teacher))
-    if job.budget.confidence is not None and not (recipe.rows_are_new or recipe.cross_fit):
-        refuse_picked_rows(job.rows, records)
     inherited = sum((record.learnt() for record in records), SeenRows())
     splits, places = _corrected(job)
     inherited = without_shared_negatives(inherited, splits)
+    if job.budget.confidence is not None and not recipe.rows_are_new:
+        setting = [rows for name, rows in splits.items() if not job.uses[name]]
+        for record in records:
+            inherited += rows_to_give_up(job.rows, setting, record)
     splits, inherited = with_learnt_rows_in_train(splits, inherited, job.uses, recipe.rows_are_new)
     empty = [name for name, part in splits.items() if len(part) == 0]
     if empty:

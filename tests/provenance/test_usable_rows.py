@@ -17,7 +17,7 @@ from hf_cbamr.provenance.rows import Rows
 from hf_cbamr.provenance.sample import Ranking
 from hf_cbamr.provenance.score_tables import find_known_rows
 from hf_cbamr.provenance.seen import LEARNT, SeenRows
-from hf_cbamr.provenance.splits import recurring_in_training, refuse_picked_rows
+from hf_cbamr.provenance.splits import recurring_in_training, rows_to_give_up
 from hf_cbamr.provenance.usable import Purpose, usable_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -92,7 +92,7 @@ def test_rows_that_were_picked_in_an_unknown_way_are_never_just_dropped():
 def test_a_table_that_has_grown_or_that_load_data_has_split_needs_no_word():
     table = sample(3000)
     assert usable(table, record(table[:1000])).is_new.sum() == 2000
-    splits = load_data(table)
+    splits = load_data(table, seed=1)
     everyone = Rows.of(load_data(table, split=False)["test"])
     found = usable_rows(everyone, SeenRows.of(splits["train"], "train", LEARNT), Purpose.CERTIFYING, Ranking(3))
     assert used_at_cut_1(found).sum() == pytest.approx(900, abs=5)
@@ -255,9 +255,17 @@ def test_a_second_calibration_uses_the_rows_that_the_first_did(draw, holds_train
     assert (first.is_possible_error == second.is_possible_error).all()
 
 
-def test_a_run_does_not_build_on_a_model_whose_rows_were_picked_from_its_own():
-    table = sample(1000)
+def test_a_run_that_builds_on_a_model_gives_up_as_many_of_the_other_rows():
+    table = sample(4000)
     rows = DataOptions(table).read()
-    refuse_picked_rows(rows, [record(table[:300]), record(table[::2], table[1::2])])
+    held_out = [rows.as_one_split()["test"]]
+    picked = table[table["text"].astype(float) > 1]
+    given_up = rows_to_give_up(rows, held_out, record(picked[::2], picked[1::2]))
+    assert len(given_up) == pytest.approx((4000 - len(picked)) / 2, rel=0.06)
+    assert not len(rows_to_give_up(rows, held_out, record(table[::2], table[1::2])))
+    assert not len(rows_to_give_up(rows, held_out, record(table[:300]))), "the others were added later"
     with pytest.raises(ValueError, match="--rows_are_new"):
-        refuse_picked_rows(rows, [record(table.sample(300, random_state=0))])
+        rows_to_give_up(rows, held_out, record(picked))
+    listed_first = DataOptions(pd.concat([picked, table.drop(picked.index)])).read()
+    with pytest.raises(ValueError, match="--rows_are_new"):
+        rows_to_give_up(listed_first, held_out, record(picked))

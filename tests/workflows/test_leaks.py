@@ -19,7 +19,7 @@ from hf_cbamr import CBAMRTrainer, Ranker, load_data, workflows
 from hf_cbamr.artifacts.redaction import public_command
 from hf_cbamr.cli.main import main
 from hf_cbamr.provenance.overlap import Overlap
-from hf_cbamr.provenance.seen import LEARNT, SeenRows
+from hf_cbamr.provenance.seen import ADDED_LATER, LEARNT, SeenRows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -108,7 +108,8 @@ def test_saving_an_older_ranker_drops_its_pictures_and_still_knows_its_rows(tmp_
     Ranker.from_pretrained(restore("run", tmp_path / "run", source=FORMAT_2)).save_pretrained(tmp_path / "copy")
     old, new = (np.load(tmp_path / name / "_seen_rows.npz") for name in ("run", "copy"))
     assert "sketches" not in new and len(new["hashes"]) == len(old["sketches"]) and len(new["learnt_ids"])
-    assert all((old[name] == new[name]).all() for name in ("names", "splits", "uses"))
+    assert all((old[name] == new[name]).all() for name in ("names", "splits"))
+    assert (old["uses"] == new["uses"] & ~np.uint8(ADDED_LATER)).all()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
