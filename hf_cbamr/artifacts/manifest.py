@@ -33,6 +33,7 @@ class Manifest:
     subject_rows: list[int] | None = None  # the fewest and the most rows of the subjects that set the thresholds
     kind: str = "transformers"  # the scorer's key in the registry
     scorer: dict[str, Any] = field(default_factory=dict)  # the settings that only this kind of scorer has
+    scorer_state: str | None = None  # which the loaded scorer must have, unless its files say all
     link_copies: bool = True  # whether its run kept the copies of an input on one side of a split
 
     def to_dict(self) -> dict[str, Any]:
@@ -42,6 +43,8 @@ class Manifest:
             stored["calibration"] = self.calibration.to_dict()
         if self.reference is not None:
             stored["reference"] = self.reference.to_dict()
+        if self.scorer_state is None:
+            del stored["scorer_state"]
         return stored
 
     @classmethod

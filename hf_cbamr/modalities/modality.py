@@ -26,11 +26,15 @@ class Modality(str, ABC):
         plural: What messages call several inputs.
         is_file: Whether an input is a file. A string is then its path and its id, and threads decode it.
         varies_in_length: Whether a batch is padded, so that inputs of like length should share one.
+        is_tabular: Whether an input is a row of numbers, so that its data set is a table of scores.
+        needs_margin: Whether a batch or a device may round its scores, so that thresholds must leave room.
     """
 
     plural: str
     is_file = False
     varies_in_length = False
+    is_tabular = False
+    needs_margin = True
 
     @property
     def statistic_names(self) -> tuple[str, ...]:
@@ -128,6 +132,8 @@ class _Texts(Modality):
 
 class _Scores(Modality):
     plural = "scores"
+    is_tabular = True
+    needs_margin = False
 
     def decode(self, item: Any, *, as_pair: bool = False) -> np.ndarray:
         """The numbers of one row."""

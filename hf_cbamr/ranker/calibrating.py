@@ -18,7 +18,6 @@ from ..metrics.drift import Reference
 from ..metrics.orders import OtherScores
 from ..metrics.read_outs import fit_guess_thresholds
 from ..modalities.input_statistics import measures_of
-from ..modalities.modality import SCORES
 from ..provenance.rows import Rows
 from ..provenance.sample import Ranking, Score
 from ..provenance.splits import recurring_in_training
@@ -179,7 +178,7 @@ def _usual_rows_per_subject(rows: ScoredRows) -> list[int]:
 
 
 def _allow_for_rounding(ranker: Ranker, calibration: Calibration, rows: ScoredRows, basis: str) -> Calibration:
-    if ranker.scorer.modality == SCORES:  # which no batch or device rounds
+    if not ranker.scorer.modality.needs_margin:
         return for_float32(calibration) if _were_float32(rows.cut_scores) else calibration
     margin = DEVICE_ROUNDING * np.abs(rows.cut_scores).max(initial=1)
     if basis != "cross-fitted":  # whose scores came from other models

@@ -28,7 +28,6 @@ from ..artifacts.staging import (
 )
 from ..artifacts.writing import recover
 from ..metrics.calibration import Calibration, contradicts_itself, unless_void, with_basis, with_margin
-from ..modalities.modality import SCORES
 from ..provenance.seen import SeenRows
 from ..provenance.stored import UNKNOWN, read_seen
 from ..scorers.rounding import LEAST_ROUNDING
@@ -114,7 +113,7 @@ class Exported(ABC):
         with ThreadPoolExecutor(1) as pool:  # the files' digests take a core of their own
             checked = pool.submit(check_export, folder, cls._MARKER)
             loaded = cls._load(folder, device)
-        change = checked.result()
+        change = checked.result() or loaded._change_since_saving()
         marker = read_marker(folder, cls._MARKER)
         results = None
         if not change and _has_own_results(folder, marker):
@@ -166,6 +165,10 @@ class Exported(ABC):
     @abstractmethod
     def _check_fits(self, calibration: Calibration | None) -> None: ...
 
+    def _change_since_saving(self) -> str | None:
+        """What makes a loaded model another than the saved one, although its files are the same."""
+        return None
+
     def _state(self) -> Any:
         """All that decides what a score means."""
         return self.scorer.state()
@@ -209,9 +212,7 @@ def adopt_results(exported: Exported, results: Any) -> None:
 def calibration_with_margin(exported: Exported) -> Calibration | None:
     """The calibration to decide by. One that was set by hand has no margin for rounding yet."""
     calibration = unless_void(exported.calibration)
-    if calibration is None or calibration.margin:
-        return calibration
-    if exported.scorer.modality == SCORES:  # which no batch or device rounds
+    if calibration is None or calibration.margin or not exported.scorer.modality.needs_margin:
         return calibration
     scale = np.abs(calibration.thresholds).max(initial=1, where=np.isfinite(calibration.thresholds))
     return with_margin(calibration, LEAST_ROUNDING * scale)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -63,13 +63,17 @@ def open_score_table(
     old_scorer = None
     if old is not None:
         data = replace(in_classes_of(old, data), labels=_on_users_scale(old), reverse=old.manifest.reverse)
-        old_scorer = None if named else cast(ColumnScorer, old.scorer)
+        old_scorer = None if named else old.scorer
+        if not isinstance(old.scorer, ColumnScorer) and (named or not old.scorer.columns):
+            raise ValueError(
+                "This ranker's scorer must name what it reads in its `columns`, and takes no --score_columns."
+            )
     table = read_scores(data, named, old_scorer, labelled=labelled)
     subject_column = table.layout.subject
     if not subject_column and is_switched_off(data.subject_column):
         subject_column = NO_SUBJECTS
     ranker = Ranker(table.scorer, labels=table.rows.label_names, loss="none")
-    ranker.manifest = replace(ranker.manifest, reverse=table.scorer.reverse, subject_column=subject_column)
+    ranker.manifest = replace(ranker.manifest, reverse=data.reverse, subject_column=subject_column)
     return ranker, table
 
 

@@ -24,6 +24,7 @@ from ..modalities.modality import IMAGE
 from ..scorers.column_scorer import ColumnScorer
 from ..scorers.custom_scorer import as_scorer
 from ..scorers.registry import scorer_class
+from ..scorers.saving import require_registered, require_same_after_loading, state_to_store
 from ..scorers.scorer import BATCH_SIZE, Scorer
 from ..scorers.scoring import score_all, score_each
 from .decisions import Decider, Prediction, columns_of, flattened
@@ -285,7 +286,7 @@ class Ranker(Exported):
             >>> ranker.score(["a.jpg", "b.jpg"]).shape  # doctest: +SKIP
             (2, 2)
         """
-        self.scorer.state()  # picks up a processor that was changed in place
+        self.scorer.refresh()
         return score_all(self.scorer, inputs, batch_size, progress)
 
     def _predictions(
@@ -358,6 +359,11 @@ class Ranker(Exported):
                 f"{len(self.labels) - 1} cuts. Calibrate on this ranker's scores."
             )
 
+    def _change_since_saving(self) -> str | None:
+        if self.manifest.scorer_state in (None, self.scorer.state()):
+            return None
+        return "the scorer's state has changed"
+
     def _state(self) -> Any:
         return [self.scorer.state(), list(self.labels), self.loss, self.head]
 
@@ -382,16 +388,29 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
     """Export a ranker with its card and results, together with whatever is written into the yielded folder."""
     from ..report.card import write_card_and_results  # the Hub's client is slow to import, and predicting needs none
 
+    require_registered(ranker.scorer)
+    _require_own_read_out(ranker)
     manifest = _current_manifest(ranker)
     if manifest.kind == ColumnScorer.kind:
         with staged_table_ranker(manifest, folder, results, overwrite=overwrite) as staging:
             yield staging
     else:
         with staged(ranker, folder, manifest.to_dict(), overwrite=overwrite) as staging:
-            write_card_and_results(staging, manifest, results, is_onnx=manifest.kind == "onnx")
+            require_same_after_loading(ranker.scorer, staging, manifest)
+            write_card_and_results(staging, manifest, results)
             yield staging
     adopt_results(ranker, results)
     ranker._folder = folder.absolute()
+
+
+def _require_own_read_out(ranker: Ranker) -> None:
+    """Loading reads the model's outputs by the ranker's loss and head, whatever scorer was put in since."""
+    read_out = ranker.scorer.read_out
+    if read_out and (read_out.loss, read_out.head) != (ranker.loss, ranker.head):
+        raise ValueError(
+            f"The ranker has the loss {ranker.loss} with the head {ranker.head}, and its scorer {read_out.loss} with "
+            f"{read_out.head}, so it would load with other scores. Build a new Ranker from the scorer."
+        )
 
 
 def _current_manifest(ranker: Ranker) -> Manifest:
@@ -403,6 +422,7 @@ def _current_manifest(ranker: Ranker) -> Manifest:
         calibration=ranker.calibration,
         kind=scorer.kind,
         scorer=scorer.settings(),
+        scorer_state=state_to_store(scorer),
         mirror=scorer.mirror,
         windows=scorer.windows,
     )

@@ -27,6 +27,8 @@ from ..metrics.inputs import refuse_class_scores
 from ..metrics.read_outs import are_probabilities
 from ..modalities.fingerprints import digest
 from ..scorers.column_scorer import ColumnScorer
+from ..scorers.scorer import Scorer
+from ..scorers.scoring import score_all
 
 _FILE_NAMES = ("image_id", "sample_id", "image", "file", "file_name", "path", "image_path")
 _OWN_COLUMN = re.compile(r"id|label|score|cut_\d+|subject|repeat|duplicate|group_.+")
@@ -34,15 +36,24 @@ _OWN_COLUMN = re.compile(r"id|label|score|cut_\d+|subject|repeat|duplicate|group
 
 class ScoreTable(NamedTuple):
     rows: ScoredRows
-    scorer: ColumnScorer
+    scorer: Scorer
     layout: Layout
     cells: Table
+
+
+class _Scored(NamedTuple):
+    """A table's cut scores with their scorer, its class names, and each row's class."""
+
+    scorer: Scorer
+    scores: np.ndarray
+    names: list[str]
+    ranks: np.ndarray
 
 
 def read_scores(
     data: DataOptions,
     score_columns: Sequence[str] | None = None,
-    scorer: ColumnScorer | None = None,
+    scorer: Scorer | None = None,
     *,
     labelled: bool = True,
 ) -> ScoreTable:
@@ -70,22 +81,13 @@ def read_scores(
     else:
         first_class = str(labels[0]) if labels else ""
         cells = [first_class] * len(table.frame)
-    has_class_columns = scorer.scale != "cuts" if scorer else len(layout.inputs) == len(labels or ())
-    columns = _in_class_order(layout.inputs, labels or ()) if has_class_columns and not scorer else list(layout.inputs)
-    values = np.column_stack([_numbers(table, column) for column in columns])
-    num_scores = len(columns) - 1 if has_class_columns else len(columns)
-    names, ranks = _classes(cells, labels, data.bins if labelled else None, num_scores)
-    if not labels and len(columns) > max(ranks.max(), 1):
-        are_named_as_cuts = all(re.fullmatch(r"cut\d+", column_key(column)) for column in columns)
-        refuse_class_scores(ranks, values, if_unclear=not are_named_as_cuts)
-    scale = _scale_of(values, has_class_columns)
-    if scorer is None:
-        scorer = ColumnScorer(columns, scale, data.reverse, len(names) - 1)
-    elif scorer.scale != scale:
-        raise ValueError(f"The ranker was calibrated on {scorer.scale}, and those of {table.name} are not.")
-
-    scores = scorer(values)
-    if scorer.reverse:
+    bins = data.bins if labelled else None
+    if scorer is None or isinstance(scorer, ColumnScorer):
+        scored = _score_as_columns(table, layout.inputs, scorer, cells, labels, bins, data.reverse)
+    else:
+        scored = _score_with(table, layout.inputs, scorer, cells, labels, bins)
+    scorer, scores, names, ranks = scored
+    if data.reverse:
         names = names[::-1]
         ranks = len(names) - 1 - ranks
     independent, repeats = _independent_units(table, subjects)
@@ -94,7 +96,7 @@ def read_scores(
         ids=_ids(table, layout),
         labels=ranks,
         cut_scores=scores,
-        score=_overall_score(table, scorer, scores),
+        score=_overall_score(table, scorer, scores, data.reverse),
         subjects=independent,
         groups=_groups(table, layout, are_named=bool(data.groups)),
         repeats=repeats,
@@ -135,16 +137,56 @@ def pair_with(rows: ScoredRows, baseline: ScoredRows) -> ScoredRows:
     return replace(rows, cut_scores=baseline.cut_scores[order], score=baseline.score[order])
 
 
+def _score_as_columns(
+    table: Table,
+    inputs: Sequence[str],
+    scorer: ColumnScorer | None,
+    cells: list[str],
+    labels: Sequence[Any] | None,
+    bins: Sequence[float] | None,
+    reverse: bool,
+) -> _Scored:
+    """The columns `inputs` are scores already. Without a `scorer`, their scale is found from the table."""
+    has_class_columns = scorer.scale != "cuts" if scorer else len(inputs) == len(labels or ())
+    columns = _in_class_order(inputs, labels or ()) if has_class_columns and not scorer else list(inputs)
+    values = np.column_stack([_numbers(table, column) for column in columns])
+    num_scores = len(columns) - 1 if has_class_columns else len(columns)
+    names, ranks = _classes(cells, labels, bins, num_scores)
+    if not labels and len(columns) > max(ranks.max(), 1):
+        are_named_as_cuts = all(re.fullmatch(r"cut\d+", column_key(column)) for column in columns)
+        refuse_class_scores(ranks, values, if_unclear=not are_named_as_cuts)
+    scale = _scale_of(values, has_class_columns)
+    if scorer is None:
+        scorer = ColumnScorer(columns, scale, reverse, len(names) - 1)
+    elif scorer.scale != scale:
+        raise ValueError(f"The ranker was calibrated on {scorer.scale}, and those of {table.name} are not.")
+    return _Scored(scorer, scorer(values), names, ranks)
+
+
+def _score_with(
+    table: Table,
+    inputs: Sequence[str],
+    scorer: Scorer,
+    cells: list[str],
+    labels: Sequence[Any] | None,
+    bins: Sequence[float] | None,
+) -> _Scored:
+    """Any other kind of scorer computes its scores from the columns `inputs`, which it gets as `predict` gives them."""
+    names, ranks = _classes(cells, labels, bins, scorer.width)
+    values = pd.DataFrame({column: _numbers(table, column) for column in inputs})
+    return _Scored(scorer, score_all(scorer, values, progress=False), names, ranks)
+
+
 def _scale_of(values: np.ndarray, has_class_columns: bool) -> str:
     if not has_class_columns:
         return "cuts"
     return "probabilities" if are_probabilities(values) else "logits"
 
 
-def _overall_score(table: Table, scorer: ColumnScorer, cut_scores: np.ndarray) -> np.ndarray:
+def _overall_score(table: Table, scorer: Scorer, cut_scores: np.ndarray, reverse: bool) -> np.ndarray:
     """The table's own column `score`, if it stands beside several others, or else the mean over the cuts."""
     own = table.present(["score"])
-    if own and len(scorer.columns) > 1 and not scorer.reverse:
+    if own and isinstance(scorer, ColumnScorer) and len(scorer.columns) > 1 and not reverse:
         return _numbers(table, own[0])
     return cut_scores.mean(axis=1)
 

@@ -18,16 +18,19 @@ from ..data.benchmarks import BENCHMARKS
 from ..evidence.guarantee import assumptions, percent
 from ..evidence.results import Results
 from ..metrics.calibration import cuts_given_up, rates_of, unless_void
+from ..scorers.onnx_scorer import OnnxScorer
 from . import tables
 from .summary import grade_meaning, sentences
 
+_KINDS_NAMED_AFTER_A_LIBRARY = ("transformers", "onnx")
 _MARKUP = re.compile(r"([\\`*_\[\]|~$])")
 
 
-def write_card_and_results(folder: Path, manifest: Manifest, results: Results, *, is_onnx: bool) -> None:
+def write_card_and_results(folder: Path, manifest: Manifest, results: Results) -> None:
     config_path = folder / "config.json"
     config = read_json(config_path) if config_path.is_file() else {}
-    (folder / CARD_FILE).write_text(str(build_card(manifest, results, is_onnx, config)), encoding="utf-8")
+    card = build_card(manifest, results, manifest.kind == OnnxScorer.kind, config)
+    (folder / CARD_FILE).write_text(str(card), encoding="utf-8")
     write_json(folder / RESULTS_FILE, results.to_dict())
 
 
@@ -50,7 +53,7 @@ def build_card(
     parent = run.base_model if run and run.pretrained else results.extra.get("classifier", "")
     card_data = ModelCardData(
         model_name=name,
-        library_name=manifest.kind if manifest.kind in ("transformers", "onnx") else "hf-cbamr",
+        library_name=manifest.kind if manifest.kind in _KINDS_NAMED_AFTER_A_LIBRARY else "hf-cbamr",
         pipeline_tag=task,
         base_model=parent if parent.count("/") == 1 else None,
         license=BENCHMARKS[run.dataset].license if run and run.terms and run.dataset in BENCHMARKS else None,

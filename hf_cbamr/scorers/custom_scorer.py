@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..artifacts.manifest import Manifest
-from ..modalities.modality import modality_named
+from ..modalities.modality import Modality, modality_named
 from .scorer import Scorer
 
 _REQUIRED = ("modality", "width", "prepare", "__call__", "state")
@@ -17,11 +17,7 @@ class CustomScorer(Scorer):
     """Fills in the defaults of `Scorer` for an object that does not inherit them."""
 
     def __init__(self, wrapped: Any) -> None:
-        missing = [name for name in _REQUIRED if not hasattr(wrapped, name)]
-        if missing:
-            raise ValueError(
-                f"A scorer needs {', '.join(_REQUIRED)}, and this {type(wrapped).__name__} lacks {', '.join(missing)}."
-            )
+        _require_members(wrapped)
         self.wrapped = wrapped
         self.modality = modality_named(wrapped.modality)
         self.width = wrapped.width
@@ -62,6 +58,17 @@ class CustomScorer(Scorer):
 
 def as_scorer(model: Any) -> Scorer | None:
     """The scorer that `model` is, or None for a model that still needs its preprocessing."""
-    if isinstance(model, Scorer):
-        return model
-    return CustomScorer(model) if hasattr(model, "prepare") else None
+    if not isinstance(model, Scorer):
+        return CustomScorer(model) if hasattr(model, "prepare") else None
+    _require_members(model)
+    if not isinstance(model.modality, Modality):
+        model.modality = modality_named(model.modality)
+    return model
+
+
+def _require_members(scorer: Any) -> None:
+    missing = [name for name in _REQUIRED if not hasattr(scorer, name)]
+    if missing:
+        raise ValueError(
+            f"A scorer needs {', '.join(_REQUIRED)}, and this {type(scorer).__name__} lacks {', '.join(missing)}."
+        )

@@ -10,7 +10,7 @@ from ..data.options import DataOptions
 from ..data.readers.folders import is_saved_dataset
 from ..data.readers.sources import Reader
 from ..data.subjects import NO_SUBJECTS
-from ..modalities.modality import SCORES, TEXT, Modality
+from ..modalities.modality import TEXT, Modality
 from .scorer import Scorer
 
 Named = tuple[str | int, Any]
@@ -28,7 +28,7 @@ def reader_for(
 def name_inputs(inputs: Any, scorer: Scorer) -> tuple[Iterable[Named], int | None]:
     """Each input with its id (a table's own, a path, or else its position), and their number if it is known."""
     modality = scorer.modality
-    if _is_data_frame(inputs) or (_is_dataset(inputs) and modality == SCORES):
+    if _is_data_frame(inputs) or (_is_dataset(inputs) and modality.is_tabular):
         return _read_table(inputs, scorer), len(inputs)
     if _is_dataset(inputs):
         return _read_dataset(inputs, scorer), _count(inputs)
@@ -67,7 +67,7 @@ def _refuse_other_tables(inputs: Any, modality: Modality) -> None:
 def _is_one_input(record: Mapping[Any, Any], modality: Modality) -> bool:
     is_image = record.keys() <= {"path", "bytes"}
     is_pair_of_texts = isinstance(record.get("text_pair"), str)
-    return modality == SCORES or is_image or is_pair_of_texts
+    return modality.is_tabular or is_image or is_pair_of_texts
 
 
 def _as_items(inputs: Any, modality: Modality) -> Iterable[Any]:

@@ -34,12 +34,15 @@ class Scored(NamedTuple):
 class Scorer(ABC):
     """A model with its preprocessing. A ranker's gives a score for each cut, and a verifier's an embedding.
 
-    A new kind sets `kind`, `modality` and `width`, and defines `__call__` and `state`. All else has a default.
+    A new kind sets `kind`, `modality` and `width`, and defines `__call__` and `state`. If its constructor takes
+    arguments, `settings` returns them. All else has a default.
 
     Attributes:
         kind: Its key in the registry, which ranker.json stores.
         adjustable: The attributes that `with_settings` may change. `state` depends on each.
-        modality: The kind of input that it reads.
+        has_portable_state: Whether `state` is the same on every machine and with every version of the libraries.
+            ranker.json then stores it, and the thresholds are void if the loaded scorer has another.
+        modality: The kind of input that it reads: `IMAGE`, `TEXT` or `SCORES`, or the name of one.
         width: The number of scores for each input.
         takes_pairs: Whether an input is a pair of texts.
         columns: The names of a table's columns that it reads as scores.
@@ -52,6 +55,7 @@ class Scorer(ABC):
 
     kind: ClassVar[str] = "custom"
     adjustable: ClassVar[tuple[str, ...]] = ()
+    has_portable_state: ClassVar[bool] = True
 
     modality: Modality
     width: int
@@ -70,6 +74,9 @@ class Scorer(ABC):
     @abstractmethod
     def state(self) -> str:
         """A digest that changes whenever the scores would. Each call of `predict` asks for it."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Take up what was changed in place, such as a processor's size. It is called before scoring."""
 
     def prepare(self, item: Any) -> Any:
         """The work on one input, which may run in a thread. Raises ValueError if the input is unreadable."""

@@ -35,6 +35,7 @@ class ModelScorer(Scorer):
     """
 
     adjustable: ClassVar[tuple[str, ...]] = ("model", "processor", "mirror")
+    has_portable_state = False  # a config and a processor gain fields with the libraries' versions
     grey_bytes = True  # as in `Preprocessor`: a stored model of one channel was calibrated so
 
     def __init__(self, model: Any, processor: Any, *, mirror: bool = False, decode_scale: int | None = None) -> None:
@@ -69,13 +70,15 @@ class ModelScorer(Scorer):
             changed._follow_processor()
         return changed
 
-    def state(self) -> str:
-        """It also picks up a processor that was changed in place."""
+    def refresh(self) -> None:
         description = repr(describe_processor(self.processor))
         if description != self._processor_description or self._preprocessor.processor is not self.processor:
             self._follow_processor()
+
+    def state(self) -> str:
+        self.refresh()
         weights = self._weight_checksum(self.model)
-        return digest_of_json([weights, describe_config(self.model.config), description, self.mirror])
+        return digest_of_json([weights, describe_config(self.model.config), self._processor_description, self.mirror])
 
     def settings(self) -> dict[str, Any]:
         return {} if self.decode_scale is None else {"decode_scale": self.decode_scale}

@@ -158,6 +158,15 @@ def calibrated(scorer):
     return Ranker(scorer, labels=LABELS, calibration=calibrate(labels, labels[:, None] - np.arange(2.0), 0.2))
 
 
+def assert_same_state(loaded, saved):
+    """A config comes back with its keys sorted, which `state` sees. So the two models are compared by their weights."""
+    if saved.model is not None:
+        torch.testing.assert_close(loaded.model.state_dict(), saved.model.state_dict(), rtol=0, atol=0)
+        loaded = loaded.with_settings(model=saved.model)
+    assert loaded.state() == saved.state()
+    assert (loaded.settings(), loaded.read_out) == (saved.settings(), saved.read_out)
+
+
 def test_every_registered_kind_is_checked_here():
     assert SCORERS.keys() == CASES.keys()
     assert [scorer_class(kind).kind for kind in SCORERS] == list(SCORERS)
@@ -190,7 +199,8 @@ class TestEveryKind:
                 assert type(loaded.scorer) is type(scorer)
                 assert loaded.calibration.basis != "void"
                 np.testing.assert_allclose(scores_of(loaded.scorer, inputs), scores_of(scorer, inputs), atol=1e-6)
-                assert loaded.scorer.state() == Ranker.from_pretrained(folder, device="cpu").scorer.state()
+                assert_same_state(loaded.scorer, scorer)
+                assert ("scorer_state" in loaded.manifest.to_dict()) == (kind == "words")
 
     def test_the_state_changes_with_whatever_changes_a_score(self, kind, cases):
         assert {name for case in cases[kind] for name in case.settings} == set(scorer_class(kind).adjustable)
@@ -249,6 +259,139 @@ def test_a_kind_from_a_later_release_asks_for_an_upgrade(tmp_path):
     del SCORERS["words"]
     with pytest.raises(ValueError, match=r"kind 'words'.*Upgrade"):
         Ranker.from_pretrained(tmp_path)
+
+
+class Length(Scorer):
+    """It has no `settings`, so loading gives it the default gain."""
+
+    kind = "length"
+    modality = "text"
+    width = 2
+
+    def __init__(self, gain=1.0):
+        self.gain = gain
+
+    def __call__(self, texts):
+        return np.array([[self.gain * len(text)] * 2 for text in texts])
+
+    def state(self):
+        return str(self.gain)
+
+
+class Lowered(CutScorer):
+    kind = "lowered"
+    shift = 5
+
+    def __call__(self, prepared):
+        return super().__call__(prepared) - self.shift
+
+    def state(self):
+        return f"{super().state()} {self.shift}"
+
+
+class Difference(Scorer):
+    kind = "difference"
+    modality = SCORES
+    width = 1
+    columns = ("after", "before")
+
+    def __call__(self, rows):
+        return np.array([[10 * (after - before)] for after, before in rows])
+
+    def state(self):
+        return "1"
+
+
+@pytest.fixture
+def register(monkeypatch):
+    return lambda scorer_type: monkeypatch.setitem(SCORERS, scorer_type.kind, (__name__, scorer_type.__name__))
+
+
+def test_a_scorer_that_would_load_with_another_state_is_not_saved(register, tmp_path):
+    register(Length)
+    calibrated(Length()).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="would load with another state"):
+        calibrated(Length(0.1)).save_pretrained(tmp_path, overwrite=True)
+    kept = Ranker.from_pretrained(tmp_path)
+    assert kept.scorer.modality is TEXT
+    assert kept.predict("abc")[0]["certified"]
+
+
+def test_a_scorer_that_would_not_load_is_not_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr(WordScorer, "settings", Scorer.settings)
+    with pytest.raises(ValueError, match=r"would not load again.*`settings`"):
+        calibrated(WordScorer(["pain", "blood"])).save_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("parent", [ColumnScorer, WordScorer, CutScorer])
+def test_a_subclass_is_not_saved_as_its_parent(parent, cases, tmp_path):
+    scorer = copy.copy(cases[parent.kind][0].scorer)
+    scorer.__class__ = type("Shifted", (parent,), {})
+    with pytest.raises(ValueError, match=f"Shifted cannot be saved, because its kind '{parent.kind}'"):
+        calibrated(scorer).save_pretrained(tmp_path / "ranker")
+    assert not (tmp_path / "ranker").exists()
+
+
+def test_a_registered_subclass_of_a_model_is_saved_only_if_it_comes_back(register, cases, tmp_path):
+    register(Lowered)
+    parent = cases["transformers"][1].scorer
+    scorer = Lowered(parent.model, parent.processor, 3, "cbamr", "per_cut")
+    calibrated(scorer).save_pretrained(tmp_path)
+    assert type(Ranker.from_pretrained(tmp_path).scorer) is Lowered
+    scorer.shift = 1
+    with pytest.raises(ValueError, match="would load with another state"):
+        calibrated(scorer).save_pretrained(tmp_path, overwrite=True)
+
+
+def test_a_kind_that_is_not_registered_is_not_saved(tmp_path):
+    with pytest.raises(ValueError, match=r"registry\.py"):
+        calibrated(Length()).save_pretrained(tmp_path)
+
+
+def test_a_scorer_with_another_read_out_than_its_ranker_is_not_saved(cases, tmp_path):
+    scorer = cases["transformers"][1].scorer
+    ranker = Ranker(scorer, labels=LABELS)
+    ranker.scorer = CutScorer(scorer.model, scorer.processor, 3, "nnrank", "per_cut")
+    with pytest.raises(ValueError, match="would load with other scores"):
+        ranker.save_pretrained(tmp_path)
+
+
+def test_a_scorer_that_loads_with_another_state_voids_the_thresholds(register, monkeypatch, tmp_path):
+    register(Length)
+    calibrated(Length()).save_pretrained(tmp_path)
+    monkeypatch.setattr(Length.__init__, "__defaults__", (10.0,))
+    with pytest.warns(UserWarning, match="the scorer's state has changed"):
+        assert Ranker.from_pretrained(tmp_path).calibration.basis == "void"
+
+
+def test_a_model_keeps_its_thresholds_where_its_library_describes_it_otherwise(cases, monkeypatch, tmp_path):
+    scorer = cases["transformers"][1].scorer
+    calibrated(scorer).save_pretrained(tmp_path)
+    state = scorer.state()
+    monkeypatch.setattr("hf_cbamr.scorers.torch_scorer.describe_config", lambda config: "with a new field")
+    loaded = Ranker.from_pretrained(tmp_path, device="cpu")
+    assert loaded.scorer.state() != state
+    assert loaded.calibration.basis != "void"
+
+
+@pytest.mark.slow
+def test_a_new_kind_that_reads_columns_is_the_one_that_is_calibrated(register, tmp_path):
+    register(Difference)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"before": 5 * rng.random(600), "label": np.arange(600) % 2})
+    table["after"] = table["before"] + rng.random(600) + table["label"]
+    ranker = Ranker(Difference(), labels=["0", "1"])
+    workflows.calibrate(ranker, table[:400], fpr=0.1, output_dir=tmp_path / "ranker")
+
+    loaded = Ranker.from_pretrained(tmp_path / "ranker")
+    assert type(loaded.scorer) is Difference
+    flags = np.array([one["flags"][0] for one in loaded.predict(table[:400])])
+    assert 0.03 < flags[::2].mean() <= 0.1
+    assert flags[1::2].all()
+    results = workflows.evaluate(loaded, table[400:], num_resamples=20, output_dir=tmp_path / "evaluation")
+    assert results.ranking.aucs["test"] == 1
+    with pytest.raises(ValueError, match="takes no --score_columns"):
+        workflows.calibrate(ranker, table, score_columns="after", output_dir=tmp_path / "other")
 
 
 def test_settings_are_sealed_with_the_thresholds(tmp_path):
