@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
@@ -20,6 +21,7 @@ PathLike = str | os.PathLike[str]
 Names = str | Sequence[str]
 Rates = float | Sequence[float | None]
 
+_SHARED_HEADING = "Keyword Args:"
 _KINDS: dict[Any, Any] = {
     bool: (bool, np.bool_),
     int: Integral,
@@ -34,7 +36,8 @@ def workflow(
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Spell out a function's `**options` as the fields of `option_classes`, and refuse wrong names and types.
 
-    `without` are the fields that it cannot use, and `types` widens what some of them take.
+    `without` are the fields that it cannot use, and `types` widens what some of them take. Their descriptions join
+    its docstring. A parameter whose name starts with an underscore is not public, and is not shown.
     """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -51,7 +54,9 @@ def workflow(
             check_call(function.__name__, signature, positional, named)
             return function(*positional, **named)
 
-        checked.__signature__ = signature  # type: ignore[attr-defined]
+        public = [parameter for name, parameter in parameters.items() if not name.startswith("_")]
+        checked.__signature__ = signature.replace(parameters=public)  # type: ignore[attr-defined]
+        checked.__doc__ = _with_shared_options(function, option_classes, parameters)
         checked.option_classes = option_classes  # type: ignore[attr-defined]
         return checked
 
@@ -65,6 +70,41 @@ def _as_parameters(options: type, types: Mapping[str, Any]) -> Iterator[Paramete
         if field.init:
             default = None if field.default is MISSING else field.default
             yield Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=hints[field.name])
+
+
+def _with_shared_options(function: Callable[..., Any], option_classes: Iterable[type], taken: Collection[str]) -> str:
+    """The function's docstring, and the descriptions of those fields that it takes and does not describe itself."""
+    docstring = inspect.getdoc(function) or ""
+    own = described(function)
+    shared: dict[str, str] = {}
+    for options in option_classes:
+        shared |= described(options) | _help_of_own_fields(options)
+    entries = [
+        textwrap.fill(f"{name}: {text}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        for name, text in shared.items()
+        if name in taken and name not in own
+    ]
+    if not entries:
+        return docstring
+    return "\n".join([docstring, "", _SHARED_HEADING, *entries])
+
+
+def _help_of_own_fields(options: type) -> dict[str, str]:
+    """Inherited fields, as of `TrainingArguments`, are left to the docs of their class."""
+    own = inspect.get_annotations(options)
+    return {one.name: one.metadata["help"] for one in fields(options) if one.name in own and "help" in one.metadata}
+
+
+def not_at_default(function: Callable[..., Any], **values: Any) -> list[str]:
+    """The names of those arguments of a workflow whose `values` are not its defaults."""
+    parameters = inspect.signature(function).parameters
+    return [name for name, value in values.items() if _differs(value, parameters[name].default)]
+
+
+def _differs(value: Any, default: Any) -> bool:
+    if default is None:  # An array would compare each of its values.
+        return value is not None
+    return bool(value != default)
 
 
 def check_call(name: str, signature: inspect.Signature, positional: Sequence[Any], named: Mapping[str, Any]) -> None:
@@ -86,8 +126,9 @@ def check_call(name: str, signature: inspect.Signature, positional: Sequence[Any
 
 
 def described(documented: Any) -> dict[str, str]:
-    """The description of each argument or attribute in a docstring."""
-    entries = re.findall(r"^    \*?(\w+): (.*(?:\n        .*)*)", inspect.getdoc(documented) or "", re.MULTILINE)
+    """The description of each argument or attribute in a docstring, without those that `workflow` has added."""
+    docstring = (inspect.getdoc(documented) or "").partition(_SHARED_HEADING)[0]
+    entries = re.findall(r"^    \*?(\w+): (.*(?:\n        .*)*)", docstring, re.MULTILINE)
     return {name: " ".join(text.split()) for name, text in entries}
 
 

@@ -20,6 +20,7 @@ from ..data.benchmarks import BENCHMARKS
 from ..data.options import DataOptions
 from ..data.splits import modality_of_data
 from ..losses import output_names, resolve_head
+from ..modalities.modality import IMAGE, TEXT
 from ..models.blocks import keep_first_blocks
 from ..models.devices import default_workers, gpu_precision, has_bf16_units, set_threads, warn_of_unusable_gpu
 from ..models.loading import load_model
@@ -83,7 +84,7 @@ class RunOptions:
         )
         if "dataloader_num_workers" not in settings:
             settings["dataloader_num_workers"] = _safe_workers(default_workers(machine))
-        if modality == "text":
+        if modality == TEXT:
             settings["mirror"] = False
             if "model" in settings and "model" not in chosen:
                 settings["model"] = model_that_reads(settings["model"], train)
@@ -99,7 +100,7 @@ class RunOptions:
 
     def _try_model(self, modality: str) -> None:
         """Checking many images takes minutes, and a model that cannot be loaded should not wait for that."""
-        if modality == "image":
+        if modality == IMAGE:
             recipe = self.draft.recipe
             options: dict[str, Any] = {"image_size": recipe.image_size, "pretrained": recipe.pretrained}
             # The run loads it again, and then warns, or reports a full disk.

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..modalities.modality import TEXT
+
 if TYPE_CHECKING:
     from .options import FitSpec
 
@@ -42,7 +44,7 @@ def unused_in_training(spec: "FitSpec", modality: str, is_auto: bool = False) ->
     unused: dict[str, Iterable[str]] = {}
     if not spec.args.push_to_hub:
         unused["without --push_to_hub"] = _HUB
-    if modality == "text":
+    if modality == TEXT:
         unused["on text"] = ("image_size", "augment", "channels_last", "mirror")
     if is_auto:
         unused["with --preset auto, which keeps its own schedule"] = _SCHEDULE

@@ -77,6 +77,11 @@ class Calibration:
 
         Returns:
             Booleans of shape (N, cuts). A cut that is off flags nothing.
+
+        Example:
+            >>> from hf_cbamr import calibrate
+            >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).flags([5, 40]).tolist()
+            [[False], [True]]
         """
         if self.basis == "void":
             raise ValueError("These thresholds were set for another model, or have been changed. Calibrate again.")
@@ -100,6 +105,11 @@ class Calibration:
 
         Returns:
             A class index for each row.
+
+        Example:
+            >>> from hf_cbamr import calibrate
+            >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).grades([5, 40])
+            array([0, 1])
         """
         flags = self.flags(y_score)
         grades = np.zeros(len(flags), dtype=np.int64)
@@ -117,6 +127,11 @@ class Calibration:
 
         Returns:
             The `grades`, and the class that each row is at most. Without a cap on misses, that is the highest.
+
+        Example:
+            >>> from hf_cbamr import calibrate
+            >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).grade_bounds([5, 40])
+            (array([0, 1]), array([1, 1]))
         """
         low = self.grades(y_score)
         highest = len(self.thresholds)

@@ -11,6 +11,7 @@ from ..metrics.actions import ACTIONS, actions_of, goes_to_review
 from ..metrics.calibration import Calibration, is_certified
 from ..metrics.inputs import mirrored_scores
 from ..metrics.read_outs import best_guesses
+from ..modalities.modality import TEXT
 from ..scorers.scorer import Scored, Scorer
 
 
@@ -145,7 +146,7 @@ class Decider:
 
 def columns_of(labels: list[str], scorer: Scorer, manifest: Manifest) -> dict[str, type]:
     """The columns of a table of predictions, with their types."""
-    is_text = scorer.modality == "text"
+    is_text = scorer.modality == TEXT
     is_per_row = manifest.decide_per == "row"
     cuts = range(len(labels) - 1)
     columns: dict[str, type] = {"id": str}

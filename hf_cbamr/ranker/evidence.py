@@ -14,6 +14,7 @@ from ..evidence.results import Results
 from ..evidence.scored_rows import ScoredRows
 from ..metrics.calibration import unless_void
 from ..metrics.summary import PAPER_FPRS
+from ..modalities.modality import TEXT
 from ..provenance.overlap import Overlap
 from ..provenance.seen import LEARNT, SET_THRESHOLDS
 from ..report.card import model_name
@@ -94,12 +95,12 @@ def _set_aside(ranker: Ranker, rows: ScoredRows) -> np.ndarray | None:
     None for stored scores of a model, which do not tell.
     """
     scorer = ranker.scorer
-    if rows.inputs is None and scorer.modality != "scores":
+    if rows.inputs is None and not scorer.modality.is_tabular:
         return None
     is_set_aside = np.zeros(len(rows.labels), dtype=bool)
     if ranker.manifest.reference and rows.statistics is not None:
         is_set_aside |= ranker.manifest.reference.is_unusual(rows.statistics)
-    if scorer.modality == "text":
+    if scorer.modality == TEXT:
         texts, _ = name_inputs(rows.inputs, scorer)
         is_set_aside |= np.array([scorer.is_truncated(scorer.prepare(text)) for _, text in texts])
     if ranker.manifest.decide_per == "row":

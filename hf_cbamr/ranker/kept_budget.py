@@ -35,14 +35,14 @@ class Choices:
         if self.empirical and self.confidence is not None:
             raise ValueError("--empirical thresholds have no confidence. Leave out one of the two.")
 
-    def budget(self, old: Ranker | None, new: Ranker, ranks: Any) -> Budget:
-        """The budget of the `new` ranker, on rows of the classes `ranks`."""
+    def budget(self, ranker: Ranker, ranks: Any, *, kept_from: Ranker | None) -> Budget:
+        """The budget of `ranker` on rows of the classes `ranks`. What is not chosen now is `kept_from` a ranker."""
         before = None
-        if old is not None:
-            before = with_recovered_choices(old.results, keeps_rates=self.fpr is None, keeps_cuts=not self.cuts)
+        if kept_from is not None:
+            before = with_recovered_choices(kept_from.results, keeps_rates=self.fpr is None, keeps_cuts=not self.cuts)
         budget = kept_budget(
             before,
-            new.labels,
+            ranker.labels,
             fpr=self.fpr,
             fnr=self.fnr,
             cuts=self.cuts,
@@ -50,19 +50,19 @@ class Choices:
             grading=self.grading,
             rate_per=self.rate_per,
         )
-        budget = replace(budget, reverse=new.manifest.reverse)
+        budget = replace(budget, reverse=ranker.manifest.reverse)
         if self.empirical:
             budget = budget.as_empirical()
         if self.allow_uncertified:
             budget = replace(budget, if_short="allow")
-        return without_unseen_classes(budget, new.labels, ranks, cuts_are_named=bool(self.cuts))
+        return without_unseen_classes(budget, ranker.labels, ranks, cuts_are_named=bool(self.cuts))
 
     def unit_of_decision(self, old: Ranker | None) -> str:
         if self.decide_per is not None:
             return self.decide_per
         return "row" if old is None else old.manifest.decide_per
 
-    def each(self, old: Ranker | None, data: DataOptions) -> str | None:
+    def certify_each_of(self, old: Ranker | None, data: DataOptions) -> str | None:
         """The column in each of whose groups the rates must hold, "class" for each class, or None."""
         if self.certify_each == "none":
             return None

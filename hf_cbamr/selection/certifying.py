@@ -18,9 +18,11 @@ from ..data.placeholders import find_placeholders
 from ..data.rows import SKIP
 from ..evidence.guarantee import percent
 from ..evidence.results import Results, TopLabels
+from ..evidence.scored_rows import ScoredRows
 from ..metrics.budget import Budget, per_cut
-from ..metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, PoolBudget, descend, merge_wanted
+from ..metrics.from_the_top import NOT_ASKED, SAMPLE_SIZE, SKIPPED, Descent, PoolBudget, descend, merge_wanted
 from ..modalities.texts import fold
+from ..provenance.usable import UsableRows
 from ..ranker.calibrating import attach_calibration
 from ..ranker.exported import record_rows
 from ..ranker.ranker import Ranker, staged_ranker
@@ -42,6 +44,36 @@ class Progress(NamedTuple):
     results: Results | None = None
 
 
+class _Labels(NamedTuple):
+    """What the rounds so far have asked for.
+
+    Attributes:
+        ranks: For each row of the pool its class, `SKIPPED` or `NOT_ASKED`.
+        asked: The rows in the sheet.
+        left: How many more may be asked for. It is infinite without a cap.
+    """
+
+    ranks: np.ndarray
+    asked: np.ndarray
+    left: float
+
+
+class _Top(NamedTuple):
+    """The part of the pool that is labelled from its highest scores down.
+
+    Attributes:
+        rows: Its rows in the pool.
+        scored: The scores of those rows.
+        descents: How far each cut has come.
+        wanted: The rows that the cuts need a label for next.
+    """
+
+    rows: np.ndarray
+    scored: ScoredRows
+    descents: list[Descent]
+    wanted: np.ndarray
+
+
 def certify_from_pool(
     ranker: Ranker,
     pool: Pool,
@@ -56,72 +88,118 @@ def certify_from_pool(
     """Take in the labels that were typed. Then add a round of rows to the session, or write the certified ranker."""
     rates = per_cut(budget.fpr, len(ranker.labels) - 1)
     confidence = budget.confidence or _DEFAULT_CONFIDENCE
-    wanted = State(
+    state = State(
         pool=pool.digest,
         model=identity_of(ranker),
         rates=[None if math.isnan(rate) else rate for rate in rates.tolist()],
         confidence=confidence,
         sample_size=int(min(SAMPLE_SIZE, max_labels / 2)),
     )
-    session = Session(folder, pool, wanted, data.encoding, partial(_ranks_by_label, ranker=ranker, data=data))
-    state = session.state
-    labels = _typed_ranks(session, ranker, data)
+    session = Session(folder, pool, state, data.encoding, partial(_ranks_by_label, ranker=ranker, data=data))
+    typed_ranks = _typed_ranks(session, ranker, data)
     usable = pool.usable_for(ranker, rows_are_new, batch_size)
-    draws = Draws.of(pool, usable, state.sample_size)
+    draws = Draws.of(pool, usable, session.state.sample_size)
 
     # The first round is a random sample, which bounds the share of negatives.
-    if not state.rounds:
-        all_negative = np.zeros(state.sample_size, dtype=np.int64)
+    if not session.state.rounds:
+        all_negative = np.zeros(draws.sample_size, dtype=np.int64)
         _refuse_small_pool(PoolBudget.of_sample(rates, confidence, all_negative), draws.available, ranker.labels)
         session.ask(draws.sample.tolist())
     if session.is_unfinished:  # A first round is finished at once if its labels were copied from another selection.
         return Progress(session)
-    asked = np.array([pool.row_of[name] for name in state.asked])
-    was_asked = np.isin(pool.inputs, pool.inputs[asked])
-    labels[was_asked & (labels == NOT_ASKED)] = SKIPPED
-    labels_left = max(0, max_labels - len(asked))
+    labels = _labels_so_far(session, typed_ranks, max_labels)
 
-    # The sample decides how much of the pool is used, and how many errors each cut may make in it.
-    allowed = PoolBudget.of_sample(rates, confidence, draws.labels_of_sample(labels))
+    # The sample decides how many errors each cut may make, and in how large a part of the pool.
+    allowed = PoolBudget.of_sample(rates, confidence, draws.labels_of_sample(labels.ranks))
     sample_scores = pool.score(ranker, draws.sample, batch_size).cut_scores
-    if state.pool_size:  # Fewer subjects may count than when it was chosen, if the ranker's record has grown.
-        state.pool_size = min(state.pool_size, draws.available)
-    _refuse_small_pool(allowed, state.pool_size or draws.available, ranker.labels)
-    share = allowed.share_above_thresholds(sample_scores, labels[draws.sample])
-    if state.pool_size is None:
-        state.pool_size = allowed.choose_pool_size(draws.available, share * draws.rows_per_subject, labels_left)
-    members = draws.members(state.pool_size)
+    pool_size, share_to_label = _size_the_pool(session.state, allowed, draws, sample_scores, labels, ranker.labels)
+    session.state.pool_size = pool_size
 
     # Each cut descends from its highest score, until it has met those errors.
-    scored = pool.score(ranker, members, batch_size)
-    descents = []
-    for cut, errors in zip(allowed.cuts.tolist(), allowed.errors(state.pool_size).tolist(), strict=True):
-        depth = share * len(members) + errors + 1
-        descents.append(descend(scored.cut_scores[:, cut], labels[members], pool.places[members], cut, errors, depth))
-    further = pool.distinct(members[merge_wanted(descents)])
-    if len(further) and labels_left:
-        count = int(min(labels_left, len(further)))
-        session.ask(further[:count].tolist())
-        likely_needed = max(len(further), *(descent.likely_needed for descent in descents))
-        return Progress(session, int(min(labels_left, likely_needed)) - count)
+    rows = draws.members(pool_size)
+    scored = pool.score(ranker, rows, batch_size)
+    top = _descend_each_cut(pool, rows, scored, labels, allowed, pool_size, share_to_label)
+    if len(top.wanted) and labels.left:
+        return _ask_for_more(session, top, labels.left)
 
     earlier_results = ranker.results
-    calibration = allowed.calibration(state.pool_size, [descent.threshold for descent in descents])
+    calibration = allowed.calibration(pool_size, [descent.threshold for descent in top.descents])
     # A rate over subjects also holds for one row of each, and thresholds that borrow nothing suit either grading.
     calibration = replace(calibration, rate_per=budget.rate_per, grading=budget.grading)
     attach_calibration(ranker, calibration, scored, usable.basis if usable else "assumed")
     if usable:
-        used_rows = np.concatenate([draws.sample, members])
-        is_used = np.isin(pool.places, pool.places[used_rows])
-        record_rows(ranker, usable.record_after_calibration(is_used & usable.is_new))
-    counts = _count_flags(ranker, scored.cut_scores, labels[members])
-    skipped = int(np.sum(labels[asked] == SKIPPED))
-    is_capped = len(further) > 0
-    top = TopLabels(len(members), len(draws.sample), len(asked), skipped, is_capped, *counts)
-    # Labels from the top measure no ranking, and the earlier one is of other rows.
-    results = replace(earlier_results.with_calibration(ranker.calibration), ranking=None, top_labels=top, ranker=ranker)
+        _record_used_rows(ranker, pool, usable, np.concatenate([draws.sample, top.rows]))
+    results = _results_of(ranker, earlier_results, top, labels, len(draws.sample))
     _write_ranker(session, ranker, results, title=f"Certified on {Path(data.name).name}")
     return Progress(session, results=results)
+
+
+def _labels_so_far(session: Session, typed_ranks: np.ndarray, max_labels: float) -> _Labels:
+    """A row that was asked for and has no label counts as skipped, and so does an identical input."""
+    pool = session.pool
+    asked = np.array([pool.row_of[name] for name in session.state.asked])
+    was_asked = np.isin(pool.inputs, pool.inputs[asked])
+    ranks = np.where(was_asked & (typed_ranks == NOT_ASKED), SKIPPED, typed_ranks)
+    return _Labels(ranks, asked, left=max(0, max_labels - len(asked)))
+
+
+def _size_the_pool(
+    state: State, allowed: PoolBudget, draws: Draws, sample_scores: np.ndarray, labels: _Labels, classes: list[str]
+) -> tuple[int, float]:
+    """The number of subjects to descend through, and roughly the share of their rows that will need a label.
+
+    The number is chosen once, before any of them has a label, and later rounds keep it.
+    """
+    # Fewer subjects may count than when it was chosen, if the ranker's record has grown.
+    most_subjects = min(state.pool_size, draws.available) if state.pool_size else draws.available
+    _refuse_small_pool(allowed, most_subjects, classes)
+    share_to_label = allowed.share_above_thresholds(sample_scores, labels.ranks[draws.sample])
+    if state.pool_size is not None:
+        return most_subjects, share_to_label
+    labels_per_subject = share_to_label * draws.rows_per_subject
+    return allowed.choose_pool_size(draws.available, labels_per_subject, labels.left), share_to_label
+
+
+def _descend_each_cut(
+    pool: Pool,
+    rows: np.ndarray,
+    scored: ScoredRows,
+    labels: _Labels,
+    allowed: PoolBudget,
+    pool_size: int,
+    share_to_label: float,
+) -> _Top:
+    ranks = labels.ranks[rows]
+    subjects = pool.places[rows]
+    descents = []
+    for cut, errors in zip(allowed.cuts.tolist(), allowed.errors(pool_size).tolist(), strict=True):
+        expected_depth = share_to_label * len(rows) + errors + 1
+        descents.append(descend(scored.cut_scores[:, cut], ranks, subjects, cut, errors, expected_depth))
+    wanted = pool.distinct(rows[merge_wanted(descents)])
+    return _Top(rows, scored, descents, wanted)
+
+
+def _ask_for_more(session: Session, top: _Top, labels_left: float) -> Progress:
+    count = int(min(labels_left, len(top.wanted)))
+    session.ask(top.wanted[:count].tolist())
+    likely_in_all = max(len(top.wanted), *(descent.likely_needed for descent in top.descents))
+    likely_after_these = int(min(labels_left, likely_in_all)) - count
+    return Progress(session, likely_after_these)
+
+
+def _record_used_rows(ranker: Ranker, pool: Pool, usable: UsableRows, used_rows: np.ndarray) -> None:
+    """All new rows of these rows' subjects have set the thresholds, so they cannot test them later."""
+    is_of_used_subject = np.isin(pool.places, pool.places[used_rows])
+    record_rows(ranker, usable.record_after_calibration(is_of_used_subject & usable.is_new))
+
+
+def _results_of(ranker: Ranker, earlier: Results, top: _Top, labels: _Labels, sample_size: int) -> Results:
+    counts = _count_flags(ranker, top.scored.cut_scores, labels.ranks[top.rows])
+    skipped = int(np.sum(labels.ranks[labels.asked] == SKIPPED))
+    is_capped = len(top.wanted) > 0
+    top_labels = TopLabels(len(top.rows), sample_size, len(labels.asked), skipped, is_capped, *counts)
+    # Labels from the top measure no ranking, and the earlier one is of other rows.
+    return replace(earlier.with_calibration(ranker.calibration), ranking=None, top_labels=top_labels, ranker=ranker)
 
 
 def classes_as_typed(ranker: Ranker) -> list[str]:

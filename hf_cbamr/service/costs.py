@@ -11,6 +11,7 @@ from PIL.TiffImagePlugin import STRIPOFFSETS, TILEOFFSETS, TiffImageFile
 
 from ..modalities.dicom import is_dicom
 from ..modalities.images import is_deep, open_undecoded
+from ..modalities.modality import IMAGE, TEXT
 from ..modalities.texts import MOST_CHARACTERS
 from ..scorers.scorer import BATCH_SIZE
 from .refusals import RefusedError
@@ -50,9 +51,9 @@ class Costs:
 
     def weigh(self, inputs: Inputs) -> Weighed:
         """Refuse a request that costs too much. An image that does so alone gets an error in its place."""
-        if self.modality == "image":
+        if self.modality == IMAGE:
             return self._weigh_images(inputs)
-        if self.modality == "text":
+        if self.modality == TEXT:
             return self._weigh_texts(inputs)
         return Weighed(inputs, [1 / MAX_INPUTS] * len(inputs.items))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import BodyPartReader, web
 
+from ..modalities.modality import IMAGE, TEXT
 from ..scorers.scorer import Scorer
 from .refusals import RefusedError
 from .uploads import Upload
@@ -44,11 +45,11 @@ async def receive(request: web.Request, upload: Upload, scorer: Scorer) -> Calla
     is_file = kind.startswith("image/") or kind in ("application/octet-stream", "application/dicom")
     if kind == "application/json":
         return partial(_from_json, await upload.read(), names, scorer)
-    if scorer.modality == "image" and kind == "multipart/form-data":
+    if scorer.modality == IMAGE and kind == "multipart/form-data":
         return partial(_from_form, await upload.read_form(max_parts=3 * MAX_INPUTS), names)
-    if scorer.modality == "image" and is_file:
+    if scorer.modality == IMAGE and is_file:
         return partial(_named, [await upload.read()], names, is_list=False)
-    if scorer.modality == "text" and kind == "text/plain":
+    if scorer.modality == TEXT and kind == "text/plain":
         return partial(_from_text, await upload.read(), request.charset, names, scorer)
     raise RefusedError(415, f"This ranker takes {_TYPES[scorer.modality]}, and the Content-Type is {kind}.")
 
@@ -123,9 +124,9 @@ def _single_item(value: Any, scorer: Scorer) -> Any:
 
 
 def _item(value: Any, scorer: Scorer) -> Any:
-    if scorer.modality == "scores":
+    if scorer.modality.is_tabular:
         return _row_of_scores(value)
-    if scorer.modality == "image":
+    if scorer.modality == IMAGE:
         return _image_bytes(value)
     if scorer.takes_pairs:
         return _pair(value)

@@ -21,7 +21,7 @@ from ..ranker.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_r
 from ..ranker.kept_budget import Choices
 from ..ranker.ranker import Ranker, open_ranker, staged_ranker
 from ..scorers.scorer import BATCH_SIZE
-from ..signatures import Names, PathLike, Rates, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, workflow
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -134,7 +134,7 @@ def calibrate(
         opened = _copy_of_ranker(ranker, job)
         if opened is None:
             return _calibrate_classifier(str(ranker), job)
-        if opened.scorer.modality == "scores":
+        if opened.scorer.modality.is_tabular:
             return _calibrate_table(dataset, opened, job)
         return _calibrate_ranker(opened, job)
 
@@ -157,28 +157,28 @@ def _copy_of_ranker(ranker: Any, job: _Job) -> Ranker | None:
 
 def _calibrate_ranker(ranker: Ranker, job: _Job) -> Results:
     refuse_others_files(job.folder, RANKER_FILE, job.overwrite)
-    each = job.choices.each(ranker, job.data)
-    dataset = load_rows(_with_column_of_groups(job.data, each), job.split, ranker)
-    return _calibrate_model(ranker, dataset, each, job, origin={})
+    certify_each = job.choices.certify_each_of(ranker, job.data)
+    dataset = load_rows(_with_column_of_groups(job.data, certify_each), job.split, ranker)
+    return _calibrate_model(ranker, dataset, certify_each, job, origin={})
 
 
 def _calibrate_classifier(name: str, job: _Job) -> Results:
     refuse_others_files(job.folder, RANKER_FILE, job.overwrite)
-    each = job.choices.each(None, job.data)
-    data = _with_column_of_groups(job.data, each)
+    certify_each = job.choices.certify_each_of(None, job.data)
+    data = _with_column_of_groups(job.data, certify_each)
     ranker, dataset = load_classifier(name, data, job.split, job.revision, job.device)
-    return _calibrate_model(ranker, dataset, each, job, origin={"classifier": public_name(name)})
+    return _calibrate_model(ranker, dataset, certify_each, job, origin={"classifier": public_name(name)})
 
 
 def _calibrate_model(
-    ranker: Ranker, dataset: "Dataset", each: str | None, job: _Job, origin: dict[str, str]
+    ranker: Ranker, dataset: "Dataset", certify_each: str | None, job: _Job, origin: dict[str, str]
 ) -> Results:
     """Settle the budget, set the thresholds, measure them and write the ranker. `origin` joins its results."""
     if job.score_columns:
         warn_of_unused(["score_columns"], {"without a table of scores": ["score_columns"]})
     earlier = EarlierEvidence.of(ranker, dataset, job.rows_are_new)
 
-    budget = job.choices.budget(ranker, ranker, read_column(dataset, "label"))
+    budget = job.choices.budget(ranker, read_column(dataset, "label"), kept_from=ranker)
     ranker.manifest = replace(
         ranker.manifest,
         subject_column=subject_column_of(dataset) or ranker.manifest.subject_column,
@@ -187,7 +187,7 @@ def _calibrate_model(
 
     with advice_as_flags("--", ranker.labels):
         rows = calibrate_ranker(
-            ranker, dataset, budget, each=each, batch_size=job.batch_size, rows_are_new=job.rows_are_new
+            ranker, dataset, budget, each=certify_each, batch_size=job.batch_size, rows_are_new=job.rows_are_new
         )
 
     results, reported = earlier.measured_again(ranker, rows, job.prevalence, job.batch_size)
@@ -208,16 +208,17 @@ def _calibrate_table(table: Any, old: Ranker | None, job: _Job) -> Results:
     """The same steps for a table of scores. An `old` ranker says how to read its columns."""
     _check_flags_for_table(job, is_first_argument=old is None)
     data = replace(job.data, dataset=table)
-    each = job.choices.each(old, data)
+    certify_each = job.choices.certify_each_of(old, data)
     ranker, rows = load_score_table(data, job.score_columns, old)
-    if each not in (None, "class", *rows.groups) and not data.groups:  # only a column group_NAME is found unnamed
-        ranker, rows = load_score_table(_with_column_of_groups(data, each), job.score_columns, old)
+    is_found = certify_each in (None, "class", *rows.groups)  # Only a column group_NAME is found unnamed.
+    if not is_found and not data.groups:
+        ranker, rows = load_score_table(_with_column_of_groups(data, certify_each), job.score_columns, old)
 
-    budget = job.choices.budget(old, ranker, rows.labels)
+    budget = job.choices.budget(ranker, rows.labels, kept_from=old)
     ranker.manifest = replace(ranker.manifest, decide_per=job.choices.unit_of_decision(old))
 
     with advice_as_flags("--", ranker.labels):
-        fit_thresholds(ranker, rows, budget, "assumed", each)
+        fit_thresholds(ranker, rows, budget, "assumed", certify_each)
 
     results = measure_on_calibration_rows(ranker, rows, job.prevalence)
     results = replace(results, extra={TABLE_DIGEST: rows.digest()})
@@ -227,21 +228,21 @@ def _calibrate_table(table: Any, old: Ranker | None, job: _Job) -> Results:
     return replace(results, footer=f"Wrote the thresholds to {job.folder}, which `predict` takes as a ranker.")
 
 
-def _with_column_of_groups(data: DataOptions, each: str | None) -> DataOptions:
+def _with_column_of_groups(data: DataOptions, certify_each: str | None) -> DataOptions:
     """--certify_each names its column of groups, if --group_columns does not."""
-    if each in (None, "class") or data.groups:
+    if certify_each in (None, "class") or data.groups:
         return data
-    return replace(data, group_columns=each)
+    return replace(data, group_columns=certify_each)
 
 
 def _check_flags_for_table(job: _Job, is_first_argument: bool) -> None:
     if job.split or (is_first_argument and job.data.dataset is not None):
         raise ValueError("A table of scores has its own labels, so --dataset and --split do not apply.")
-    is_given = {
-        "revision": job.revision is not None,
-        "device": job.device is not None,
-        "batch_size": job.batch_size != BATCH_SIZE,
+    for_models = {
+        "revision": job.revision,
+        "device": job.device,
+        "batch_size": job.batch_size,
         "rows_are_new": job.rows_are_new,
     }
-    given = [*job.data_flags, *(name for name in is_given if is_given[name])]
-    warn_of_unused(given, {"on a table of scores": [*is_given, *FOR_DATA_SETS]})
+    given = [*job.data_flags, *not_at_default(calibrate, **for_models)]
+    warn_of_unused(given, {"on a table of scores": [*for_models, *FOR_DATA_SETS]})

@@ -60,7 +60,7 @@ def compare(
         tune: Give each loss the combination of these that is best on validation rows, written as NAME=A,B.
         fpr: The rates to measure at.
         split: The rows to measure on. Use validation while you are still choosing.
-        **options: The flags of `hf-cbamr compare --help` for reading the data and for training, which all runs share.
+        **options: Those below, and the arguments of `transformers.TrainingArguments`. All runs share them.
 
     Returns:
         The comparison, with the `results` of each line. Of several processes, only the first returns it.

@@ -24,7 +24,7 @@ from ..ranker.held_out import NewRows, load_rows, load_score_table, new_rows
 from ..ranker.ranker import Ranker, open_ranker
 from ..ranker.score_table import pair_with
 from ..scorers.scorer import BATCH_SIZE
-from ..signatures import Names, PathLike, Rates, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, workflow
 from .known_scores import rows_that_set_thresholds
 
 
@@ -95,17 +95,17 @@ def evaluate(
         if baseline is not None:
             entrants.append(_open(baseline, None, device))
         _refuse_misfit_options(entrants, dataset, split, require_better)
-        _warn_of_unused_options(
-            entrants,
-            list(data_options),
+        given = not_at_default(
+            evaluate,
             score_columns=score_columns,
             prevalence=prevalence,
             revision=revision,
             thumbnails=thumbnails,
             device=device,
-            batch_size=batch_size != BATCH_SIZE,
+            batch_size=batch_size,
             rows_are_new=rows_are_new,
         )
+        _warn_of_unused_options(entrants, [*data_options, *given])
 
         models = _models_among(entrants)
         held_out = new_rows(load_rows(data, split, models[0]), models, rows_are_new) if models else None
@@ -150,7 +150,7 @@ def _rankers_among(entrants: list[Any]) -> list[Ranker]:
 
 def _models_among(entrants: list[Any]) -> list[Ranker]:
     """The rankers that read images or texts."""
-    return [ranker for ranker in _rankers_among(entrants) if ranker.scorer.modality != "scores"]
+    return [ranker for ranker in _rankers_among(entrants) if not ranker.scorer.modality.is_tabular]
 
 
 def _refuse_misfit_options(entrants: list[Any], dataset: Any, split: str | None, require_better: bool) -> None:
@@ -161,8 +161,7 @@ def _refuse_misfit_options(entrants: list[Any], dataset: Any, split: str | None,
         raise ValueError("--require_better compares two rankers at their thresholds. Name the other with --baseline.")
 
 
-def _warn_of_unused_options(entrants: list[Any], data_options: list[str], **options: Any) -> None:
-    given = data_options + [name for name, value in options.items() if value]
+def _warn_of_unused_options(entrants: list[Any], given: list[str]) -> None:
     unused = {}
     if len(_rankers_among(entrants)) == len(entrants):
         unused["without a table of scores"] = ["score_columns"]

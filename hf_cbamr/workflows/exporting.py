@@ -27,6 +27,7 @@ from ..ranker.calibrating import as_decided, purpose_of, ranking_of, score_rows
 from ..ranker.exported import calibration_with_margin, record_rows, seen_by
 from ..ranker.held_out import load_rows
 from ..ranker.ranker import Ranker, open_ranker, staged_ranker
+from ..scorers.column_scorer import ColumnScorer
 from ..scorers.inputs import name_inputs
 from ..scorers.onnx_scorer import OnnxScorer
 from ..scorers.rounding import ROUNDING_FACTOR
@@ -108,7 +109,7 @@ def _scorer_to_export(original: Ranker, folder: Path) -> "CutScorer":
         raise ValueError(
             "The export would replace the only checkpoint that can be trained. Choose another --output_dir."
         )
-    if original.scorer.kind in ("onnx", "columns"):
+    if isinstance(original.scorer, OnnxScorer | ColumnScorer):
         raise ValueError("This ranker needs no export: it is an ONNX ranker already, or it reads columns of scores.")
     if not isinstance(original.scorer, CutScorer):
         raise ValueError(

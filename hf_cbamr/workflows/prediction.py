@@ -19,7 +19,7 @@ from ..data.writers import format_for, is_stream, write_records
 from ..evidence.guarantee import VOID, state_guarantee
 from ..metrics.actions import ACTIONS
 from ..metrics.calibration import is_certified
-from ..modalities.modality import SCORES, TEXT
+from ..modalities.modality import TEXT
 from ..ranker.decisions import columns_of, flattened
 from ..ranker.ranker import Ranker, decider_of, open_ranker
 from ..ranker.subjects import paired_with_subjects, subject_of_row
@@ -210,7 +210,7 @@ def _report(counts: Counts, path: Path | None, units: str) -> None:
 
 
 def _clear_for_explanations(folder: Path, ranker: Ranker, overwrite: bool) -> None:
-    if ranker.scorer.modality == SCORES or ranker.manifest.decide_per == "subject":
+    if ranker.scorer.modality.is_tabular or ranker.manifest.decide_per == "subject":
         raise ValueError(
             "--explain needs a ranker that grades single images or texts. Use `Ranker.explain` for a subject's."
         )

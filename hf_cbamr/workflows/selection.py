@@ -24,7 +24,7 @@ from ..scorers.scorer import BATCH_SIZE
 from ..selection.certifying import RANKER_FOLDER, Progress, certify_from_pool, classes_as_typed
 from ..selection.pool import Pool
 from ..selection.session import PAGE_FILE, Session, how_to_label
-from ..signatures import Names, PathLike, Rates, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, workflow
 
 _LEAST_ROWS = 4
 _LEAST_CAP = 20
@@ -57,6 +57,17 @@ class Selection(Printed):
 
     def __str__(self) -> str:
         return str(self.results) if self.results else wrapped(self.message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    """What both uses of the command share. With `has_scores`, the pool that `data` names is a table of scores."""
+
+    data: DataOptions
+    has_scores: bool
+    folder: Path
+    rows_are_new: bool
+    batch_size: int
 
 
 @workflow(DataOptions, without=("label_column", "reverse"))
@@ -112,58 +123,107 @@ def select(
     """
     _check_request(ranker, dataset, fpr, rows, max_labels)
     data = DataOptions(dataset, **data_options)
-    folder = Path(output_dir)
-    loaded = None
-    if ranker is not None and not is_table(ranker):
-        loaded = copy.copy(open_ranker(ranker, revision=revision, device=device))
-    has_scores = is_table(ranker) or (loaded is not None and loaded.scorer.modality == "scores")
-    given = {
-        "max_labels": max_labels,
-        "cuts": cuts,
-        "confidence": confidence,
-        "fnr": fnr is not None,
-        "certify_each": certify_each,
-        "score_columns": score_columns,
-        "revision": revision,
-        "device": device,
-        "batch_size": batch_size != BATCH_SIZE,
-        "rows_are_new": rows_are_new,
-    }
-    given_names = [*data_options, *(name for name, value in given.items() if value)]
-    warn_of_unused(given_names, _unused_options(bool(rows), has_scores=has_scores, has_ranker=loaded is not None))
-    if has_scores and (rows or not (loaded or data.labels)):
-        raise ValueError("A table of scores is certified with --fpr, and its classes are named with --labels.")
-    if loaded and not has_scores:
-        data = in_classes_of(loaded, data)
-    if rows:
-        with writing_to(folder):
-            return _ask_for_training_rows(loaded, rows, data, folder, rows_are_new, batch_size)
+    opened = _copy_of_ranker(ranker, revision, device)
+    has_scores = opened.scorer.modality.is_tabular if opened else is_table(ranker)
 
-    _refuse_what_cannot_be_kept(loaded, fnr, certify_each)
-    old_calibration = None
-    if loaded:
-        old_calibration = with_recovered_choices(loaded.results, keeps_rates=False, keeps_cuts=not cuts)
-    with writing_to(folder):
-        if has_scores:
-            data = data if loaded else replace(data, dataset=ranker)
-            loaded, table = open_score_table(data, score_columns, loaded, labelled=False)
-            pool = Pool.of_scores(table, data.split_seed)
-        else:
-            pool = Pool.of_inputs(data, loaded, "certify")
-        assert loaded
-        read_by_windows(loaded)
-        budget = kept_budget(old_calibration, loaded.labels, fpr=fpr, fnr=0, cuts=cuts, confidence=confidence)
+    given = not_at_default(
+        select,
+        max_labels=max_labels,
+        cuts=cuts,
+        confidence=confidence,
+        fnr=fnr,
+        certify_each=certify_each,
+        score_columns=score_columns,
+        revision=revision,
+        device=device,
+        batch_size=batch_size,
+        rows_are_new=rows_are_new,
+    )
+    unused = _unused_options(bool(rows), has_scores=has_scores, has_ranker=opened is not None)
+    warn_of_unused([*data_options, *given], unused)
+    if has_scores and (rows or not (opened or data.labels)):
+        raise ValueError("A table of scores is certified with --fpr, and its classes are named with --labels.")
+
+    job = _Job(
+        data=_data_of_pool(data, ranker, opened),
+        has_scores=has_scores,
+        folder=Path(output_dir),
+        rows_are_new=rows_are_new,
+        batch_size=batch_size,
+    )
+    if rows:
+        return _select_to_train(opened, job, rows)
+    _refuse_what_cannot_be_kept(opened, fnr, certify_each)
+    return _select_to_certify(
+        opened, job, fpr=fpr, cuts=cuts, confidence=confidence, max_labels=max_labels, score_columns=score_columns
+    )
+
+
+def _select_to_train(ranker: Ranker | None, job: _Job, count: int) -> Selection:
+    """Read the pool, choose `count` of its rows, and add them to the sheet."""
+    from ..selection.for_training import select_for_training
+
+    with writing_to(job.folder):
+        pool = Pool.of_inputs(job.data, ranker, "train")
+        session, files = select_for_training(
+            ranker, pool, count, job.data, job.folder, rows_are_new=job.rows_are_new, batch_size=job.batch_size
+        )
+        classes = classes_as_typed(ranker) if ranker else job.data.labels
+        session.save(classes, files)
+        then = f"Then train on it with `hf-cbamr train --dataset {job.folder / SHEET_FILE}`."
+        return _waiting(session, classes, then, likely_needed=None)
+
+
+def _select_to_certify(
+    old: Ranker | None,
+    job: _Job,
+    *,
+    fpr: Rates | None,
+    cuts: Names | None,
+    confidence: float | None,
+    max_labels: int | None,
+    score_columns: Names | None,
+) -> Selection:
+    """Read the pool, settle the budget, take one round of labels further, and save it."""
+    kept = with_recovered_choices(old.results, keeps_rates=False, keeps_cuts=not cuts) if old else None
+    with writing_to(job.folder):
+        ranker, pool = _ranker_and_pool(old, job, score_columns)
+        read_by_windows(ranker)
+        budget = kept_budget(kept, ranker.labels, fpr=fpr, fnr=0, cuts=cuts, confidence=confidence)
         progress = certify_from_pool(
-            loaded,
+            ranker,
             pool,
             budget,
-            data,
-            folder,
+            job.data,
+            job.folder,
             max_labels=max_labels or math.inf,
-            rows_are_new=rows_are_new,
-            batch_size=batch_size,
+            rows_are_new=job.rows_are_new,
+            batch_size=job.batch_size,
         )
-        return _finish_round(progress, classes_as_typed(loaded))
+        return _finish_round(progress, classes_as_typed(ranker))
+
+
+def _copy_of_ranker(ranker: Any, revision: str | None, device: Any) -> Ranker | None:
+    """None if there is no ranker, or a table of scores in its place."""
+    if ranker is None or is_table(ranker):
+        return None
+    return copy.copy(open_ranker(ranker, revision=revision, device=device))
+
+
+def _data_of_pool(data: DataOptions, first_argument: Any, ranker: Ranker | None) -> DataOptions:
+    if is_table(first_argument):
+        return replace(data, dataset=first_argument)
+    if ranker and not ranker.scorer.modality.is_tabular:
+        return in_classes_of(ranker, data)
+    return data
+
+
+def _ranker_and_pool(old: Ranker | None, job: _Job, score_columns: Names | None) -> tuple[Ranker, Pool]:
+    """The ranker to certify is the `old` one, or one that reads the columns of a table of scores."""
+    if old and not job.has_scores:
+        return old, Pool.of_inputs(job.data, old, "certify")
+    ranker, table = open_score_table(job.data, score_columns, old, labelled=False)
+    return ranker, Pool.of_scores(table, job.data.split_seed)
 
 
 def _check_request(ranker: Any, dataset: Any, fpr: Rates | None, rows: int | None, max_labels: int | None) -> None:
@@ -192,21 +252,6 @@ def _unused_options(is_to_train: bool, *, has_scores: bool, has_ranker: bool) ->
     if has_scores or not has_ranker:
         unused["without a model"] = ["revision", "device", "batch_size", "rows_are_new"]
     return unused
-
-
-def _ask_for_training_rows(
-    ranker: Ranker | None, count: int, data: DataOptions, folder: Path, rows_are_new: bool, batch_size: int
-) -> Selection:
-    from ..selection.for_training import select_for_training
-
-    pool = Pool.of_inputs(data, ranker, "train")
-    session, files = select_for_training(
-        ranker, pool, count, data, folder, rows_are_new=rows_are_new, batch_size=batch_size
-    )
-    classes = classes_as_typed(ranker) if ranker else data.labels
-    session.save(classes, files)
-    then = f"Then train on it with `hf-cbamr train --dataset {folder / SHEET_FILE}`."
-    return _waiting(session, classes, then, likely_needed=None)
 
 
 def _finish_round(progress: Progress, classes: list[str]) -> Selection:

@@ -54,7 +54,7 @@ def train(
     Args:
         dataset: The labelled rows: a folder of images, a table, a benchmark's name, a Hub id or a data set.
         preset: A named set of these options (default: auto).
-        **options: The flags of `hf-cbamr train --help`, without their dashes.
+        **options: Those below, and the arguments of `transformers.TrainingArguments`.
 
     Returns:
         The results, whose `ranker` is the new ranker. Of several processes, only the first returns them.

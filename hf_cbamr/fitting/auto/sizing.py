@@ -12,6 +12,7 @@ from datasets import Dataset
 
 from ...data.splits import modality_of_data
 from ...memory import is_out_of_memory
+from ...modalities.modality import IMAGE, TEXT
 from ...models.devices import has_bf16_units
 from ...models.preprocessing import Preprocessor
 from ...models.processes import gather, num_processes
@@ -217,7 +218,7 @@ def time_steps(spec: FitSpec, rows: Dataset, tries_bf16: bool) -> Speed:
     scorer = ModelScorer(model, processor)
     prepared, reading = _typical_batch(scorer, rows, spec.args.per_device_train_batch_size)
     scored = prepared
-    if spec.args.device.type == "cpu" and scorer.modality == "image":
+    if spec.args.device.type == "cpu" and scorer.modality == IMAGE:
         scored = prepared[:_ROWS_TO_SCORE]  # which are scored about as fast as many
     forward = _fastest(lambda: scorer(scored)) / len(scored)
     if spec.recipe.frozen:
@@ -228,7 +229,7 @@ def time_steps(spec: FitSpec, rows: Dataset, tries_bf16: bool) -> Speed:
 
 def _typical_batch(scorer: ModelScorer, rows: Dataset, size: int) -> tuple[list[Any], float]:
     """Its prepared inputs, and the seconds that reading a row takes."""
-    is_text = scorer.modality == "text"
+    is_text = scorer.modality == TEXT
     sample = spread(rows, 16 * size if is_text else size).with_format("arrow")[:].to_pylist()
     start = time.perf_counter()
     prepared = [scorer.prepare(row if scorer.takes_pairs else row[scorer.modality]) for row in sample]
