@@ -406,9 +406,10 @@ def staged_ranker(ranker: Ranker, folder: Path, results: Results, *, overwrite: 
 def _require_own_read_out(ranker: Ranker) -> None:
     """Loading reads the model's outputs by the ranker's loss and head, whatever scorer was put in since."""
     read_out = ranker.scorer.read_out
-    if read_out and (read_out.loss, read_out.head) != (ranker.loss, ranker.head):
+    stored = ranker.manifest
+    if read_out and read_out != read_out.of(stored.loss, stored.head, read_out.num_classes):
         raise ValueError(
-            f"The ranker has the loss {ranker.loss} with the head {ranker.head}, and its scorer {read_out.loss} with "
+            f"The ranker has the loss {stored.loss} with the head {stored.head}, and its scorer {read_out.loss} with "
             f"{read_out.head}, so it would load with other scores. Build a new Ranker from the scorer."
         )
 
