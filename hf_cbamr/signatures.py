@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import textwrap
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
@@ -99,6 +100,15 @@ def not_at_default(function: Callable[..., Any], **values: Any) -> list[str]:
     """The names of those arguments of a workflow whose `values` are not its defaults."""
     parameters = inspect.signature(function).parameters
     return [name for name, value in values.items() if _differs(value, parameters[name].default)]
+
+
+def warn_of_unused(given: Iterable[str], reasons: Mapping[str, Iterable[str]]) -> None:
+    """`reasons` maps why options have no effect here to their names."""
+    given = set(given)
+    for reason, names in reasons.items():
+        dropped = [f"--{name}" for name in names if name in given]
+        if dropped:
+            warnings.warn(f"{', '.join(dropped)} will have no effect {reason}.", stacklevel=3)
 
 
 def _differs(value: Any, default: Any) -> bool:

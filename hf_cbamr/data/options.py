@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from .assemble import LabelledRows
 
+# The options that a table of scores has no use for.
+FOR_DATA_SETS = ("data_dir", "input_column", "split_seed")
+
 
 @dataclass(frozen=True)
 class DataOptions:

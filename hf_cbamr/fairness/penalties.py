@@ -89,6 +89,10 @@ class _AdaptivePenalty(nn.Module):
             scores: Shape (N,), (N, 1) or (N, M-1), on any scale.
             labels: Class indices, shape (N,).
             groups: Group indices, shape (N,); -1 where unknown.
+
+        Example:
+            >>> penalty = AUCPenalty("bpsn").eval()
+            >>> penalty.adapt(torch.randn(64), torch.arange(64) % 2, torch.arange(64) // 32)
         """
         with full_precision(scores.device):
             self._adapt(*self._checked(scores.detach(), labels, groups))

@@ -1,7 +1,6 @@
 """Name the options that a run would otherwise accept and drop."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..modalities.modality import TEXT
@@ -9,21 +8,11 @@ from ..modalities.modality import TEXT
 if TYPE_CHECKING:
     from .options import FitSpec
 
-FOR_DATA_SETS = ("data_dir", "input_column", "split_seed")
 _HUB = ("hub_model_id", "hub_token", "hub_private_repo")
 _SCHEDULE = (
     *("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "eval_strategy", "eval_steps"),
     *("load_best_model_at_end", "metric_for_best_model", "logging_steps"),
 )
-
-
-def warn_of_unused(given: Iterable[str], reasons: Mapping[str, Iterable[str]]) -> None:
-    """`reasons` maps why options have no effect here to their names."""
-    given = set(given)
-    for reason, names in reasons.items():
-        dropped = [f"--{name}" for name in names if name in given]
-        if dropped:
-            warnings.warn(f"{', '.join(dropped)} will have no effect {reason}.", stacklevel=3)
 
 
 def refuse_idle_weights(spec: "FitSpec") -> None:

@@ -183,6 +183,11 @@ class PairTrainer(AdaptedTrainer):
 
         Returns:
             A copy of the model with its preprocessing, as a `Verifier` that is not yet calibrated.
+
+        Example:
+            Embed two images with the trained model::
+
+                embeddings = trainer.to_verifier().embed(["a.jpg", "b.jpg"])
         """
         self._get_ready()
         self._stop_if_diverged()

@@ -128,6 +128,13 @@ class CBAMRConfig(_ArgumentsWithDefaults):
 
         Args:
             eval_dataset: The trainer's, or None if it has none. By default one set is assumed.
+
+        Example:
+            >>> args = CBAMRConfig("checkpoints", target_fpr=0.03)
+            >>> args.target_fpr = 0.1
+            >>> args.settle()
+            >>> args.metric_for_best_model
+            'tpr@0.1'
         """
         self._normalize_rates()
         resolve_head(self.loss, self.head)

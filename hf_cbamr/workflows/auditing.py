@@ -15,7 +15,6 @@ from ..data.options import DataOptions
 from ..data.splits import assign_folds, modality_of_data, read_column
 from ..evidence.results import Printed
 from ..fitting.presets import SMALL_IMAGE_MODEL
-from ..fitting.unused import warn_of_unused
 from ..metrics.label_noise import find_outliers, suspect_labels
 from ..modalities.fingerprints import group_copies
 from ..models.devices import choose_device
@@ -24,7 +23,7 @@ from ..models.processors import fit_processor
 from ..models.vocabulary import model_that_reads
 from ..provenance.seen import SeenRows
 from ..report.listing import preview, write_listing
-from ..signatures import PathLike, workflow
+from ..signatures import PathLike, warn_of_unused, workflow
 from ..training.frozen import FrozenBackbone
 
 LIST_FILE = AUDIT_SHEET.name

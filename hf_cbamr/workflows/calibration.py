@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..artifacts.redaction import public_name
 from ..artifacts.staging import RANKER_FILE, SPLIT_LIST_FILE, NotExportedError, refuse_others_files
 from ..artifacts.writing import writing_to
-from ..data.options import DataOptions
+from ..data.options import FOR_DATA_SETS, DataOptions
 from ..data.origin import subject_column_of
 from ..data.readers.sources import is_table
 from ..data.splits import read_column, write_split_list
 from ..evidence.results import Results
-from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.certification import advice_as_flags
 from ..ranker.calibrating import calibrate_ranker, fit_thresholds
 from ..ranker.evidence import EarlierEvidence, measure_on_calibration_rows, write_rows
@@ -21,7 +20,7 @@ from ..ranker.held_out import TABLE_DIGEST, listed_rows, load_classifier, load_r
 from ..ranker.kept_budget import Choices
 from ..ranker.ranker import Ranker, open_ranker, staged_ranker
 from ..scorers.scorer import BATCH_SIZE
-from ..signatures import Names, PathLike, Rates, not_at_default, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, warn_of_unused, workflow
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -12,7 +12,7 @@ from ..artifacts.writing import writing_to
 from ..data.options import DataOptions
 from ..fitting.options import WIDER_TYPES, RecipeArguments
 from ..fitting.settings import RunOptions
-from ..fitting.unused import unused_in_training, warn_of_unused
+from ..fitting.unused import unused_in_training
 from ..metrics.budget import per_cut
 from ..metrics.summary import PAPER_FPRS
 from ..models.devices import describe_hardware
@@ -21,7 +21,7 @@ from ..research.comparing.folds import make_folds
 from ..research.comparing.output import Comparison, refuse_others_files, write_comparison
 from ..research.comparing.runs import Runs
 from ..research.comparing.study import Entry, run_study
-from ..signatures import workflow
+from ..signatures import warn_of_unused, workflow
 from ..training.config import CBAMRConfig, budget_for
 from ..training.trainer import CBAMRTrainer
 

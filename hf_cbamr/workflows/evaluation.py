@@ -9,13 +9,12 @@ import numpy as np
 
 from ..artifacts.staging import CALIBRATION_FILE, PREDICTIONS_FILE, REPORT_FILE, RESULTS_FILE, marker_in, write_json
 from ..artifacts.writing import refuse_existing, staged_files, writing_to
-from ..data.options import DataOptions
+from ..data.options import FOR_DATA_SETS, DataOptions
 from ..data.readers.sources import is_table
 from ..evidence.gate import CHANGES_FILE, Shipped, compare_rankers, groups_left_out, write_changes
 from ..evidence.measure import NUM_RESAMPLES, measure
 from ..evidence.results import Gate, Results
 from ..evidence.scored_rows import ScoredRows
-from ..fitting.unused import FOR_DATA_SETS, warn_of_unused
 from ..metrics.inputs import check_rate
 from ..ranker.calibrating import as_decided, score_rows
 from ..ranker.evidence import measure_ranker, write_rows
@@ -24,7 +23,7 @@ from ..ranker.held_out import NewRows, load_rows, load_score_table, new_rows
 from ..ranker.ranker import Ranker, open_ranker
 from ..ranker.score_table import pair_with
 from ..scorers.scorer import BATCH_SIZE
-from ..signatures import Names, PathLike, Rates, not_at_default, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, warn_of_unused, workflow
 from .known_scores import rows_that_set_thresholds
 
 

@@ -15,7 +15,6 @@ from ..data.splits import DEFAULT_SEED, order_of_drawing, read_column
 from ..evidence.delivery import measure_delivery
 from ..evidence.guarantee import VOID
 from ..evidence.results import Results
-from ..fitting.unused import warn_of_unused
 from ..metrics.budget import Budget
 from ..metrics.calibration import Calibration, budget_of, cuts_in_use, with_basis, with_margin
 from ..metrics.operating_point import mean_over_cuts
@@ -31,7 +30,7 @@ from ..scorers.column_scorer import ColumnScorer
 from ..scorers.inputs import name_inputs
 from ..scorers.onnx_scorer import OnnxScorer
 from ..scorers.rounding import ROUNDING_FACTOR
-from ..signatures import PathLike, workflow
+from ..signatures import PathLike, warn_of_unused, workflow
 from .calibration import calibrate
 
 if TYPE_CHECKING:

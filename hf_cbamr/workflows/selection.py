@@ -13,7 +13,6 @@ from ..data.options import DataOptions
 from ..data.readers.sources import is_table
 from ..evidence.migrations import with_recovered_choices
 from ..evidence.results import Printed, Results
-from ..fitting.unused import warn_of_unused
 from ..metrics.calibration import asked_budget
 from ..ranker.calibrating import read_by_windows
 from ..ranker.held_out import in_classes_of, open_score_table
@@ -24,7 +23,7 @@ from ..scorers.scorer import BATCH_SIZE
 from ..selection.certifying import RANKER_FOLDER, Progress, certify_from_pool, classes_as_typed
 from ..selection.pool import Pool
 from ..selection.session import PAGE_FILE, Session, how_to_label
-from ..signatures import Names, PathLike, Rates, not_at_default, workflow
+from ..signatures import Names, PathLike, Rates, not_at_default, warn_of_unused, workflow
 
 _LEAST_ROWS = 4
 _LEAST_CAP = 20

@@ -26,7 +26,7 @@ from ..fitting.record import describe_run
 from ..fitting.run_plan import budget_of_run, plan_run, uses_of_splits
 from ..fitting.runs import drop_training_state, push_run, refuse_other_runs, running
 from ..fitting.settings import RunOptions
-from ..fitting.unused import refuse_idle_weights, unused_in_training, warn_of_unused
+from ..fitting.unused import refuse_idle_weights, unused_in_training
 from ..metrics.budget import Budget, per_cut
 from ..models.processes import stopping_together
 from ..planning.splits import Places, draw_planned, record_of
@@ -38,7 +38,7 @@ from ..ranker.exported import seen_by
 from ..ranker.ranker import Ranker, staged_ranker
 from ..scorers.shared_scoring import on_first_process
 from ..selection.for_training import with_chosen_rows
-from ..signatures import workflow
+from ..signatures import warn_of_unused, workflow
 from ..training.config import CBAMRConfig
 from ..training.teacher import load_teacher
 
