@@ -313,7 +313,9 @@ def home(tmp_path_factory):
             path.rename(path.with_name(path.name.replace("2_", "0_", 1)))
         first, twin = (sorted(Path(name).glob("*/*")) for name in "ab")
         rows = pd.DataFrame({"image": first, "label": [path.parent.name for path in first], "who": [*range(21)] * 2})
-        rows = rows.assign(second=[0, 1, 2] * 14, site=["x", "y"] * 21, twin=[str(path)[:-4] for path in twin])
+        rows = rows.assign(
+            second=[0, 1, 2] * 7 + [1, 2, 0] * 7, site=["x", "y"] * 21, twin=[str(path)[:-4] for path in twin]
+        )
         rows.to_csv("rows.csv", index=False)
         rows.assign(note="é").to_csv("latin.csv", index=False, encoding="cp1252")
         rows.assign(image=twin).to_csv("other.csv", index=False)

@@ -38,7 +38,7 @@ RATE = 0.4
 LEAST_NEGATIVES = 6  # 0.6 ** 6 < 0.05 < 0.6 ** 5
 
 STALE_RECORD = "belongs to another model"
-TOO_FEW_ROWS = "too few independent negatives|already learnt from every row"
+TOO_FEW_ROWS = "too few independent negatives|already learnt from every row|nothing shows how those were picked"
 
 
 @dataclass(frozen=True)
