@@ -40,7 +40,7 @@ def register_metric() -> None:
     `evaluate` has no plugin registry. This process is served directly. Later ones find the copy that this leaves in
     `evaluate`'s module cache, after `evaluate` has asked the Hub for the name.
 
-    Example:
+    Examples:
         ```python
         register_metric()
         metric = evaluate.load("tpr_at_fpr")

@@ -31,7 +31,7 @@ class OneVsOneRanker(OneVsOneClassifier):
         estimator: A scikit-learn classifier, or a pipeline that ends in one.
         n_jobs: The number of duels that are fitted at once.
 
-    Example:
+    Examples:
         >>> from sklearn.linear_model import LogisticRegression
         >>> sizes = [[0], [1], [4], [5], [8], [9]]
         >>> ranker = OneVsOneRanker(LogisticRegression()).fit(sizes, ["S", "S", "M", "M", "L", "L"])
@@ -191,7 +191,7 @@ def sample_btlp(weights: ArrayLike, size: int | None = None, *, seed: int | None
     Returns:
         Rank vectors in the shape of `weights`, or `size` of those.
 
-    Example:
+    Examples:
         >>> ranks = sample_btlp([0, 5, 1], size=100, seed=0)
         >>> ranks.shape, set(ranks[:, 0].tolist())
         ((100, 3), {3})
@@ -218,7 +218,7 @@ def kendall_distance(ranks: ArrayLike, other_ranks: ArrayLike) -> np.ndarray:
     Returns:
         The count for each row, or a single one for two single rank vectors.
 
-    Example:
+    Examples:
         >>> kendall_distance([1, 2, 3], [[1, 2, 3], [2, 1, 3], [3, 2, 1]]).tolist()
         [0, 1, 3]
     """
@@ -247,7 +247,7 @@ def top_k_risk(y_true: ArrayLike, ranks: ArrayLike, k: int = 1, *, labels: Array
     Returns:
         The share of such rows: one minus the top-k accuracy.
 
-    Example:
+    Examples:
         >>> top_k_risk(["cat", "dog"], [[1, 2, 3], [1, 3, 2]], k=2, labels=["cat", "dog", "fox"])
         0.5
     """

@@ -26,7 +26,7 @@ def save_benchmark(name: str, folder: str | os.PathLike[str], **options: Any) ->
         folder: Where to write. It must be new or empty.
         **options: The other arguments of `load_benchmark`, except `split`.
 
-    Example:
+    Examples:
         ```python
         save_benchmark("elpv", "elpv_parquet")
         splits = datasets.load_dataset("elpv_parquet")

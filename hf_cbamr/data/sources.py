@@ -37,7 +37,7 @@ def load_benchmark(
     Returns:
         All splits, as from `load_data`. With `split`, that Dataset or a list of them.
 
-    Example:
+    Examples:
         ```python
         splits = load_benchmark("elpv")
         sample = load_benchmark("utkface", "data/utkface", split="train[:10%]")
@@ -106,7 +106,7 @@ def load_data(
         ``train``, ``validation`` and ``test`` (70/15/15 unless the source has its own), with the columns ``image`` or
         ``text``, ``label``, ``id``, ``subject``, and the group columns.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> table = pd.DataFrame({"text": [f"Review {row}" for row in range(60)], "label": ["bad", "good"] * 30})
         >>> splits = load_data(table, labels=["good", "bad"])

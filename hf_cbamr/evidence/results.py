@@ -247,7 +247,7 @@ class Results(Printed):
         gate: The comparison with a baseline.
         ranker: The `Ranker` that was measured, if there is one.
 
-    Example:
+    Examples:
         >>> results = workflows.evaluate("my-ranker", "photos")  # doctest: +SKIP
         >>> results.to_frame()["recall"]  # doctest: +SKIP
         >>> results.plot().savefig("recall.png")  # doctest: +SKIP

@@ -57,7 +57,7 @@ def constraint_from_mixtures(
     Raises:
         ValueError: If even identically distributed groups would show a gap.
 
-    Example:
+    Examples:
         The AUC within the reference, less the AUC within the group:
 
         >>> constraint_from_mixtures([1, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1])

@@ -61,7 +61,7 @@ class FairScorer(ClassifierMixin, BaseEstimator):
         penalty_: The penalty module with its final c and t, or None.
         threshold_: The network's output above which `predict` flags a row.
 
-    Example:
+    Examples:
         >>> rng = np.random.default_rng(0)
         >>> y = np.tile([0, 1], 100)
         >>> X = rng.normal(size=(200, 2)) + y[:, None]

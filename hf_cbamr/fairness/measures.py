@@ -34,7 +34,7 @@ def elementary_measures(
     Returns:
         The measures C1 to C5. All are zero for identically distributed groups.
 
-    Example:
+    Examples:
         Every negative of group b scores above those of group a, and all positives score alike:
 
         >>> labels = np.repeat([0, 1, 0, 1], 20)
@@ -73,7 +73,7 @@ def auc_gap(
     Raises:
         ValueError: If a group has fewer than 20 of the negatives or positives that the constraint reads.
 
-    Example:
+    Examples:
         The scores rank group a perfectly, and group b no better than chance:
 
         >>> labels = np.repeat([0, 1, 0, 1], 20)
@@ -113,7 +113,7 @@ def roc_gap(
     Raises:
         ValueError: If a side has fewer than 20 such rows, or fewer than 1 / alpha.
 
-    Example:
+    Examples:
         Group b's negatives score 10 higher, so 20% of them are flagged where 10% of group a's are:
 
         >>> scores = np.concatenate([np.arange(100), np.arange(100) + 10, [200, 200]])
@@ -147,7 +147,7 @@ def fairness_summary(
         `roc_gap_positives` (at alpha = tpr), the five named AUC gaps, `c1` to `c5`, and `notes`. A measure that
         cannot be judged is None, and `notes` says why.
 
-    Example:
+    Examples:
         >>> labels = np.repeat([0, 1, 0, 1], 20)
         >>> scores = np.repeat([0.1, 0.9, 0.5, 0.5], 20)
         >>> [row] = fairness_summary(labels, scores, np.repeat(["a", "b"], 40), fpr=0.1)["comparisons"]

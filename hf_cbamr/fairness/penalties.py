@@ -90,7 +90,7 @@ class _AdaptivePenalty(nn.Module):
             labels: Class indices, shape (N,).
             groups: Group indices, shape (N,); -1 where unknown.
 
-        Example:
+        Examples:
             >>> penalty = AUCPenalty("bpsn").eval()
             >>> penalty.adapt(torch.randn(64), torch.arange(64) % 2, torch.arange(64) // 32)
         """
@@ -167,7 +167,7 @@ class ROCPenalty(_AdaptivePenalty):
         shift_both_classes: Push all of a group's rows near a threshold, not only the constrained class. A network
             that can fit its rows then has to learn a shift for the group, which carries over to new rows.
 
-    Example:
+    Examples:
         >>> penalty = ROCPenalty(fprs=[0.1])
         >>> scores = torch.randn(64, requires_grad=True)
         >>> labels = torch.arange(64) % 2
@@ -247,7 +247,7 @@ class AUCPenalty(_AdaptivePenalty):
         step: How fast c adapts: the most that one adaptation adds to it for good.
         memory_size: Recent rows kept to measure the hard gap.
 
-    Example:
+    Examples:
         >>> penalty = AUCPenalty("bpsn")
         >>> scores = torch.randn(64, requires_grad=True)
         >>> labels = torch.arange(64) % 2

@@ -34,7 +34,7 @@ def plot_group_roc(
     Returns:
         A matplotlib figure with a panel for each cut.
 
-    Example:
+    Examples:
         >>> labels = np.tile([0, 1], 50)
         >>> scores = np.random.default_rng(0).normal(loc=labels)
         >>> figure = plot_group_roc(labels, scores, np.repeat(["a", "b"], 50), cut_names=["healthy | ill"])

@@ -42,7 +42,7 @@ class FrankHallLoss(CutLoss):
         num_classes: The number of ordered classes, M. The model has M - 1 outputs.
         cut_weights: The weight of each of the M - 1 cuts; equal by default.
 
-    Example:
+    Examples:
         >>> criterion = FrankHallLoss(num_classes=3)
         >>> criterion(torch.zeros(2, 2), torch.tensor([0, 2]))
         tensor(0.6931)

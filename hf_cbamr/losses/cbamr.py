@@ -38,7 +38,7 @@ class CBAMRLoss(CutLoss):
         cut_weights: The weight of each of the M - 1 cuts; equal by default.
         pointwise_weight: The weight of a binary cross-entropy per cut, added to the ranking term.
 
-    Example:
+    Examples:
         >>> head = nn.Linear(16, 2)
         >>> loss = CBAMRLoss(num_classes=3, embedding_dim=16, cache_size=4)
         >>> embeddings = torch.randn(6, 16)

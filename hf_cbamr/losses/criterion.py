@@ -24,7 +24,7 @@ class CBAMRCriterion(nn.Module):
         fpr: The target false positive rate.
         **options: The other arguments of `CBAMRLoss`.
 
-    Example:
+    Examples:
         >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
         >>> criterion = CBAMRCriterion(model, num_classes=3, fpr=0.05)
         >>> criterion(model(torch.randn(6, 4)), torch.tensor([0, 0, 1, 1, 2, 2])).backward()

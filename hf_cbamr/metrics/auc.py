@@ -44,7 +44,7 @@ def multipartite_auc(y_true: Any, y_score: Any, *, num_classes: int | None = Non
     Returns:
         A number from 0 to 1, where chance gives 0.5. NaN, with a warning, if only one class is present.
 
-    Example:
+    Examples:
         >>> multipartite_auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
         0.75
     """
@@ -124,7 +124,7 @@ def partial_auc(
     Returns:
         The area, which is at most `max_fpr` unless it is `standardized`.
 
-    Example:
+    Examples:
         >>> partial_auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], max_fpr=0.5)
         0.25
     """

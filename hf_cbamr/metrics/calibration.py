@@ -35,7 +35,7 @@ class Calibration:
         margin: What was added to every threshold, so that rounding carries no tied row over it.
         asked: What the user asked for, from which a later calibration starts. None where that was not recorded.
 
-    Example:
+    Examples:
         >>> from hf_cbamr import calibrate
         >>> calibration = calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1)
         >>> calibration.thresholds, calibration.certified
@@ -78,7 +78,7 @@ class Calibration:
         Returns:
             Booleans of shape (N, cuts). A cut that is off flags nothing.
 
-        Example:
+        Examples:
             >>> from hf_cbamr import calibrate
             >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).flags([5, 40]).tolist()
             [[False], [True]]
@@ -106,7 +106,7 @@ class Calibration:
         Returns:
             A class index for each row.
 
-        Example:
+        Examples:
             >>> from hf_cbamr import calibrate
             >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).grades([5, 40])
             array([0, 1])
@@ -128,7 +128,7 @@ class Calibration:
         Returns:
             The `grades`, and the class that each row is at most. Without a cap on misses, that is the highest.
 
-        Example:
+        Examples:
             >>> from hf_cbamr import calibrate
             >>> calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1).grade_bounds([5, 40])
             (array([0, 1]), array([1, 1]))

@@ -21,7 +21,7 @@ class GroupRate:
         fpr: The share of the negatives that is flagged, with its bounds. NaN if there are none.
         tpr: Likewise for the positives.
 
-    Example:
+    Examples:
         >>> [rate] = group_rates([0, 0, 1], [0.2, 0.7, 0.9], 0.5, ["a", "a", "a"])
         >>> rate.negatives, rate.fpr.estimate
         (2, 0.5)
@@ -67,7 +67,7 @@ def group_rates(
     Returns:
         An entry for each group and cut. The rows whose group is missing come last.
 
-    Example:
+    Examples:
         >>> rates = group_rates([0, 1, 0, 1], [0.2, 0.9, 0.7, 0.8], 0.5, ["a", "a", "b", "b"])
         >>> [(rate.group, rate.fpr.estimate) for rate in rates]
         [('a', 0.0), ('b', 1.0)]

@@ -22,7 +22,7 @@ class Interval(NamedTuple):
         low: The lower bound.
         high: The upper bound.
 
-    Example:
+    Examples:
         >>> estimate, low, high = Interval(0.8, 0.7, 0.9)
         >>> low
         0.7
@@ -207,7 +207,7 @@ def tpr_interval(
     Returns:
         The TPR with its bounds, which are never narrower than the binomial ones.
 
-    Example:
+    Examples:
         >>> estimate, low, high = tpr_interval([0] * 50 + [1] * 50, range(100), fpr=0.1, num_resamples=100)
         >>> estimate, round(low, 2)
         (1.0, 0.93)
@@ -245,7 +245,7 @@ def paired_interval(
     Returns:
         The difference with its bounds. Bounds that hold zero settle nothing.
 
-    Example:
+    Examples:
         >>> labels = [0] * 50 + [1] * 50
         >>> paired_interval(labels, range(100), range(100, 0, -1), fpr=0.1, num_resamples=100).estimate
         1.0

@@ -15,7 +15,7 @@ _SAMPLE_STRIDE = 61
 class UndefinedCutWarning(UserWarning):
     """A cut has no negatives or no positives.
 
-    Example:
+    Examples:
         >>> with warnings.catch_warnings(action="ignore", category=UndefinedCutWarning):
         ...     tpr_at_fpr([0, 0], [0.1, 0.2], fpr=0.5).tpr
         nan
@@ -25,7 +25,7 @@ class UndefinedCutWarning(UserWarning):
 class FewNegativesWarning(UserWarning):
     """A cut has too few negatives for the requested false positive rate.
 
-    Example:
+    Examples:
         >>> with warnings.catch_warnings(action="ignore", category=FewNegativesWarning):
         ...     tpr_at_fpr([0, 1], [0.1, 0.2], fpr=0.01).tpr
         1.0
@@ -45,7 +45,7 @@ class OperatingPoint:
         negatives: The number of rows with label <= k.
         positives: The number of rows with label > k.
 
-    Example:
+    Examples:
         >>> point = tpr_at_fpr([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], fpr=0.5)
         >>> point.thresholds, point.cut_fpr
         (array([0.1]), array([0.5]))
@@ -119,7 +119,7 @@ def tpr_at_fpr(
     Returns:
         The mean `tpr`, with each cut's rates, threshold and counts.
 
-    Example:
+    Examples:
         >>> tpr_at_fpr([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], fpr=0.5).tpr
         1.0
     """

@@ -16,7 +16,7 @@ def cut_scores(logits: Any) -> np.ndarray:
     Returns:
         Shape (N, M - 1). A single column stays as it is.
 
-    Example:
+    Examples:
         >>> cut_scores([[0.5, 0.25, 0.25]]).round(2)
         array([[ 0. , -1.1]])
     """

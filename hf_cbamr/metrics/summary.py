@@ -27,7 +27,7 @@ def compute_metrics(prediction: Any, fprs: Iterable[float] = PAPER_FPRS) -> dict
     Returns:
         `tpr@0.003`, `tpr@0.01` and so on for each rate, and `auc`.
 
-    Example:
+    Examples:
         >>> logits = [[2, 0], [1, 0], [0, 1], [0, 2]]
         >>> compute_metrics((logits, [0, 0, 1, 1]), fprs=[0.5])
         {'tpr@0.5': 1.0, 'auc': 1.0}

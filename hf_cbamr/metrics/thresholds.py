@@ -58,7 +58,7 @@ def calibrate(
     Returns:
         The thresholds with what they promise. Its `grades` and `flags` apply them to new scores.
 
-    Example:
+    Examples:
         >>> calibration = calibrate([0] * 30 + [1] * 30, range(60), fpr=0.1)
         >>> calibration.certified, calibration.grades([5, 40])
         (array([ True]), array([0, 1]))

@@ -49,7 +49,7 @@ class BilinearSimilarity(SimilarityEstimator):
     Attributes:
         matrix_: A, symmetric, of shape (D, D).
 
-    Example:
+    Examples:
         >>> items = [[1.0, 0.1], [1.0, -0.1], [0.1, 1.0], [-0.1, 1.0]]
         >>> model = BilinearSimilarity().fit(items, ["ann", "ann", "bo", "bo"])
         >>> model.similarity([[1, 0], [1, 0]], [[1, 0], [0, 1]]).round(2).tolist()

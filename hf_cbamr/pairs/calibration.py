@@ -47,7 +47,7 @@ def calibrate_pairs(
     Returns:
         A calibration with one cut. A pair matches if it scores strictly above `thresholds[0]`.
 
-    Example:
+    Examples:
         >>> embeddings = np.random.default_rng(0).normal(size=(600, 16))
         >>> calibration = calibrate_pairs(embeddings, np.arange(600), fpr=0.01)
         >>> calibration.certified.tolist(), calibration.negatives.tolist()

@@ -81,7 +81,7 @@ def evaluate_pairs(
         The `tpr` with its `interval`, the `threshold` and its `observed_fpr`, the `auc`, and the numbers of
         `positives` and `negatives`.
 
-    Example:
+    Examples:
         >>> embeddings = [[1.0, 0.1], [1.0, -0.1], [0.1, 1.0], [-0.1, 1.0]]
         >>> point = evaluate_pairs(embeddings, ["ann", "ann", "bo", "bo"], fpr=0.25)
         >>> point.tpr, point.positives, point.negatives

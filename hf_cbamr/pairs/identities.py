@@ -61,7 +61,7 @@ def load_identities(
         `train`, `validation`, `test` and, if it was asked for, `calibration`. The columns are `image`, `label` (the
         identity) and `id` (the relative path).
 
-    Example:
+    Examples:
         ```python
         splits = load_identities("people/", test_size=0.2)
         names = splits["train"].features["label"].names

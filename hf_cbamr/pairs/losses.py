@@ -88,7 +88,7 @@ class PairRankLoss(_PairLoss):
         temperature: Cosines are divided by it.
         cache_size: The number of negative pairs' scores that are kept.
 
-    Example:
+    Examples:
         >>> embeddings = torch.randn(8, 16, requires_grad=True)
         >>> identities = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3])
         >>> PairRankLoss(fpr=0.1)(embeddings, identities).backward()
@@ -124,7 +124,7 @@ class PointwiseROCLoss(_PairLoss):
         temperature: Cosines are divided by it.
         cache_size: The number of negative pairs' scores from which the threshold is read.
 
-    Example:
+    Examples:
         >>> embeddings = torch.randn(8, 16, requires_grad=True)
         >>> identities = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3])
         >>> PointwiseROCLoss(fpr=0.1, tolerance=0.02)(embeddings, identities).backward()

@@ -40,7 +40,7 @@ def partitioned_mean(
     Returns:
         The estimate.
 
-    Example:
+    Examples:
         >>> partitioned_mean(np.greater, [2, 4], [1, 3])
         0.75
     """
@@ -86,7 +86,7 @@ def partitioned_variance(
     Returns:
         The variance.
 
-    Example:
+    Examples:
         Ten workers see a tenth of all pairs, and dealing the data nine times wins most of that back.
 
         >>> for num_partitions in (1, 9):
@@ -146,7 +146,7 @@ def partitioned_sgd(
     Returns:
         The weights w, of shape (D,).
 
-    Example:
+    Examples:
         >>> rng = np.random.default_rng(0)
         >>> positives = rng.normal(loc=[1, -1], size=(100, 2))
         >>> negatives = rng.normal(size=(100, 2))

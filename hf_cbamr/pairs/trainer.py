@@ -71,7 +71,7 @@ class PairTrainer(AdaptedTrainer):
         *others: Other arguments of `transformers.Trainer`, by position.
         **kwargs: Other arguments of `transformers.Trainer`.
 
-    Example:
+    Examples:
         ```python
         splits = load_identities("people/")
         model = AutoModelForImageClassification.from_pretrained(
@@ -184,7 +184,7 @@ class PairTrainer(AdaptedTrainer):
         Returns:
             A copy of the model with its preprocessing, as a `Verifier` that is not yet calibrated.
 
-        Example:
+        Examples:
             Embed two images with the trained model::
 
                 embeddings = trainer.to_verifier().embed(["a.jpg", "b.jpg"])

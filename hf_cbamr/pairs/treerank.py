@@ -37,7 +37,7 @@ class TreeRank(SimilarityEstimator):
     Attributes:
         min_gains_: The cutoff at which each tree was pruned.
 
-    Example:
+    Examples:
         >>> items = [[0.0], [0.1], [1.0], [1.1], [2.0], [2.1]]
         >>> model = TreeRank(max_depth=1).fit(items, [0, 0, 1, 1, 2, 2])
         >>> model.similarity([[5.0], [5.0]], [[5.1], [7.0]]).tolist()

@@ -51,7 +51,7 @@ class Verifier(Exported):
         processor: Its image processor or tokenizer.
         calibration: The result of `calibrate_pairs`. It can be set later, and without it there are only scores.
 
-    Example:
+    Examples:
         >>> verifier = Verifier.from_pretrained("my-verifier")  # doctest: +SKIP
         >>> verifier.verify("a.jpg", "b.jpg")["match"]  # doctest: +SKIP
         True
@@ -93,7 +93,7 @@ class Verifier(Exported):
             folder: Where to write. It is created if need be.
             overwrite: Replace the verifier that is there.
 
-        Example:
+        Examples:
             >>> verifier.save_pretrained("my-verifier")  # doctest: +SKIP
         """
         if not is_first_process():
@@ -113,7 +113,7 @@ class Verifier(Exported):
         Returns:
             The embeddings, of shape (N, D).
 
-        Example:
+        Examples:
             >>> verifier.embed(["a.jpg", "b.jpg"]).shape  # doctest: +SKIP
             (2, 128)
         """
@@ -130,7 +130,7 @@ class Verifier(Exported):
             A dict with the cosine as `score`, whether the two `match`, and whether that decision is `certified`.
             Without a valid threshold, `match` is None.
 
-        Example:
+        Examples:
             >>> verifier.verify("a.jpg", "b.jpg")  # doctest: +SKIP
             {'score': 0.83, 'match': True, 'certified': True}
         """

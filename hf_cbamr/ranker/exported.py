@@ -103,7 +103,7 @@ class Exported(ABC):
         Returns:
             The model with its thresholds. If its files have changed since, it warns, and the thresholds are void.
 
-        Example:
+        Examples:
             >>> Verifier.from_pretrained("owner/name", device="cpu")  # doctest: +SKIP
         """
         folder = locate_export(name_or_path, cls._MARKER, revision=revision, token=token)
@@ -144,7 +144,7 @@ class Exported(ABC):
         Returns:
             The repository's URL. Of several processes only the first uploads, and the others return None.
 
-        Example:
+        Examples:
             >>> ranker.push_to_hub("owner/name")  # doctest: +SKIP
         """
         from .publishing import push_folder  # the Hub's client is slow to import

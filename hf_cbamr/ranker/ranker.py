@@ -56,7 +56,7 @@ class Ranker(Exported):
         head: "per_cut" for a score per cut, "shared" for one score.
         calibration: The result of `calibrate`. It can be set later, and without it there are only scores.
 
-    Example:
+    Examples:
         >>> ranker = Ranker.from_pretrained("my-ranker")  # doctest: +SKIP
         >>> [result["action"] for result in ranker.predict(["a.jpg", "b.jpg"])]  # doctest: +SKIP
         ['pass', 'flag']
@@ -146,7 +146,7 @@ class Ranker(Exported):
         Returns:
             The ranker. If its files have changed since they were stored, it warns, and its thresholds are void.
 
-        Example:
+        Examples:
             >>> Ranker.from_pretrained("owner/name", device="cpu")  # doctest: +SKIP
         """
         folder = Path(name_or_path).expanduser()
@@ -165,7 +165,7 @@ class Ranker(Exported):
             folder: Where to write. It is created if need be.
             overwrite: Replace the ranker that is there.
 
-        Example:
+        Examples:
             >>> ranker.save_pretrained("my-ranker")  # doctest: +SKIP
         """
         if not is_first_process():
@@ -194,7 +194,7 @@ class Ranker(Exported):
             `best_guess`. The `action` is "pass", "review" or "flag". An input that is `unusual` (unlike the calibration
             rows), `truncated` or unreadable is not certified, and goes to review.
 
-        Example:
+        Examples:
             >>> [result] = ranker.predict("a.jpg")  # doctest: +SKIP
             >>> result["action"], result["grade_label"]  # doctest: +SKIP
             ('flag', 'severe')
@@ -215,7 +215,7 @@ class Ranker(Exported):
         Returns:
             The dicts of `predict`, one at a time.
 
-        Example:
+        Examples:
             >>> sum(result["action"] == "flag" for result in ranker.stream("photos"))  # doctest: +SKIP
             12
         """
@@ -232,7 +232,7 @@ class Ranker(Exported):
             A table with the index of `inputs`, or with a row for each subject. Its columns are the keys of a
             prediction, with `cut_0`, ... for the scores and `flag_0`, ... for the flags.
 
-        Example:
+        Examples:
             >>> visits = visits.join(ranker.predict_frame(visits["image"]))  # doctest: +SKIP
         """
         import pandas as pd
@@ -258,7 +258,7 @@ class Ranker(Exported):
         Returns:
             Its `weights` have the image's shape, or an entry for each of its `words`. `plot()` draws them.
 
-        Example:
+        Examples:
             >>> ranker.explain("a.jpg", cut="severe").plot().savefig("why.png")  # doctest: +SKIP
         """
         from .explaining import choose_cut, explain_input, single_input  # Predicting needs no plots.
@@ -282,7 +282,7 @@ class Ranker(Exported):
         Returns:
             The cut scores, of shape (N, cuts).
 
-        Example:
+        Examples:
             >>> ranker.score(["a.jpg", "b.jpg"]).shape  # doctest: +SKIP
             (2, 2)
         """

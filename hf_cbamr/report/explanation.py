@@ -32,7 +32,7 @@ class Explanation:
         words: Those of a text, or None for an image.
         image: The image, or None for a text.
 
-    Example:
+    Examples:
         >>> ranker.explain("scan.jpg").plot().savefig("why.png")  # doctest: +SKIP
     """
 

@@ -179,7 +179,7 @@ class AdaptedTrainer(CollatingTrainer):
         Returns:
             The best run, with its `objective` and `hyperparameters`.
 
-        Example:
+        Examples:
             ```python
             best = trainer.hyperparameter_search(lambda trial: {"sigma": trial.suggest_float("sigma", 0.1, 1)})
             ```

@@ -62,7 +62,7 @@ class CBAMRConfig(_ArgumentsWithDefaults):
         pixel_window: The values to show as black and as white in images of more than 8 bits.
         channels_last: Keep convolutions' weights in the faster channels-last layout during training.
 
-    Example:
+    Examples:
         >>> CBAMRConfig("checkpoints", target_fpr=0.03).metric_for_best_model
         'tpr@0.03'
     """
@@ -129,7 +129,7 @@ class CBAMRConfig(_ArgumentsWithDefaults):
         Args:
             eval_dataset: The trainer's, or None if it has none. By default one set is assumed.
 
-        Example:
+        Examples:
             >>> args = CBAMRConfig("checkpoints", target_fpr=0.03)
             >>> args.target_fpr = 0.1
             >>> args.settle()

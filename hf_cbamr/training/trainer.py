@@ -71,7 +71,7 @@ class CBAMRTrainer(AdaptedTrainer):
         *others: The other arguments of `transformers.Trainer`, by position.
         **kwargs: The other arguments of `transformers.Trainer`.
 
-    Example:
+    Examples:
         ```python
         splits = load_data("photos", labels=["none", "mild", "severe"], calibration_size=0.2)
         model = timm.create_model("resnet18", pretrained=True, num_classes=2)
@@ -403,7 +403,7 @@ class CBAMRTrainer(AdaptedTrainer):
         Returns:
             The ranker, which later training does not change. Without `calibration_dataset` it only scores.
 
-        Example:
+        Examples:
             ```python
             trainer.to_ranker(splits["calibration"]).save_pretrained("ranker")
             ```

@@ -103,7 +103,7 @@ def audit(
     Returns:
         The ids of the rows with each issue, the most suspect first.
 
-    Example:
+    Examples:
         List the ten labels of a table that are most likely wrong::
 
             found = audit("reviews.csv", output_dir="audit")

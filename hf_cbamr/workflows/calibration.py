@@ -97,7 +97,7 @@ def calibrate(
     Returns:
         What the new thresholds deliver. Its `ranker` is the one that was written.
 
-    Example:
+    Examples:
         >>> results = workflows.calibrate("my-ranker", "clinic-b.csv", fpr=0.05, output_dir="new")  # doctest: +SKIP
         >>> results.ranker.predict("scan.jpg")  # doctest: +SKIP
     """

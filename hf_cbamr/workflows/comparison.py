@@ -65,7 +65,7 @@ def compare(
     Returns:
         The comparison, with the `results` of each line. Of several processes, only the first returns it.
 
-    Example:
+    Examples:
         ```python
         comparison = compare("elpv", losses=["fh", "cbamr"], frozen=True, output_dir="runs/losses")
         print(comparison)

@@ -78,9 +78,11 @@ def evaluate(
     Returns:
         The results, which print as tables. For two rankers, their `gate` says whether the first is better.
 
-    Example:
+    Examples:
+        ```python
         results = evaluate("new-ranker", "fresh.csv", baseline="old-ranker")
         print(results.gate.is_better)
+        ```
     """
     folder = Path(output_dir)
     data = DataOptions(dataset, **data_options)

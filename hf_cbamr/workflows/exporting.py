@@ -72,7 +72,7 @@ def export(
     Returns:
         The export's results, whose `ranker` is the new one.
 
-    Example:
+    Examples:
         >>> export("my-ranker", output_dir="my-onnx-ranker").ranker.predict("a.jpg")  # doctest: +SKIP
     """
     if quantize and dataset is None:

@@ -58,9 +58,11 @@ def monitor(
     Returns:
         This run's entry in the history: the numbers of new `rows` and of `audited` ones, its `alarms` and `notes`.
 
-    Example:
+    Examples:
+        ```python
         run = monitor("my-ranker", "decisions.jsonl", output_dir="watch", draw=200)
         print(run["alarms"])
+        ```
     """
     folder = Path(output_dir)
     data = DataOptions(dataset, **data_options)

@@ -39,7 +39,7 @@ def plan(
     Returns:
         The rows that `calibrate` and `train` need, and with `rows` how `train` would divide them. Print it.
 
-    Example:
+    Examples:
         >>> plan(class_shares=[0.9, 0.1], fpr=0.01).rows_to_calibrate
         332
     """

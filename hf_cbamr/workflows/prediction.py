@@ -79,7 +79,7 @@ def predict(
     Returns:
         The numbers of `inputs`, of `errors`, and of each of the `actions`.
 
-    Example:
+    Examples:
         >>> predict("my-ranker", "photos", output="grades.csv").actions  # doctest: +SKIP
         {'pass': 88, 'review': 0, 'flag': 12}
     """

@@ -22,8 +22,10 @@ def push(folder: Ranker | PathLike, repo_id: str, *, private: bool | None = None
     Returns:
         The repository's URL. Of several processes that push a loaded ranker, only the first returns it.
 
-    Example:
+    Examples:
+        ```python
         url = workflows.push("my-ranker", "owner/name")
+        ```
     """
     if isinstance(folder, Ranker):
         return folder.push_to_hub(repo_id, private=private)

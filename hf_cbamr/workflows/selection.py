@@ -113,7 +113,7 @@ def select(
     Returns:
         The sheet and the ids that wait for a label, or in the end the certified ranker and its results.
 
-    Example:
+    Examples:
         Run the first call again after each round of labelling, until there is a ranker::
 
             selection = select("scores.csv", labels=["fine", "toxic"], fpr=0.01, output_dir="labelling")

@@ -50,8 +50,10 @@ def serve(
     Returns:
         Nothing, once SIGTERM or Ctrl+C has stopped it and the open requests are answered.
 
-    Example:
+    Examples:
+        ```python
         workflows.serve("my-ranker", port=8000, log="decisions.jsonl")
+        ```
     """
     try:
         from ..service.running import run_server

@@ -59,9 +59,11 @@ def train(
     Returns:
         The results, whose `ranker` is the new ranker. Of several processes, only the first returns them.
 
-    Example:
+    Examples:
+        ```python
         results = workflows.train("photos", target_fpr=0.05, output_dir="my-ranker")
         predictions = results.ranker.predict("new-photos")
+        ```
     """
     job = _plan(dataset, preset, options)
     with running(job.spec.args, RANKER_FILE, job.spec.recipe.overwrite, job.kind):

@@ -31,7 +31,7 @@ Returns:
     multipartite_auc: The mean AUC over all pairs of classes.
     partial_auc: The area under the ROC curve up to `fpr`, averaged over the cuts.
     With a list of rates, each of these is a list with an entry per rate, and `tpr@0.01` and so on are added.
-Example:
+Examples:
     >>> metric = evaluate.load("tpr_at_fpr")
     >>> metric.compute(predictions=[0.1, 0.6, 0.4, 0.9], references=[0, 0, 1, 1], fpr=0.5)["tpr_at_fpr"]
     1.0
