@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import workflows
-from .flags import given_options, parser_for
+from .flags import given_options, parser_for, summary_of
 
 ALARM_STATUS = 3
 
@@ -145,7 +145,7 @@ def _parse_push(argv: list[str]) -> argparse.Namespace:
 def register_metric(argv: list[str]) -> None:
     from .. import evaluate_module
 
-    summary = evaluate_module.register_metric.__doc__
+    summary = summary_of(evaluate_module.register_metric)
     argparse.ArgumentParser("hf-cbamr register-metric", description=summary).parse_args(argv)
     evaluate_module.register_metric()
     print('evaluate.load("tpr_at_fpr") now works from any folder.')

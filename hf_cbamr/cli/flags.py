@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 from collections.abc import Callable, Collection, Sequence
 from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
@@ -19,9 +20,9 @@ def parser_for(workflow: Callable[..., Any], *, without: Collection[str] = ()) -
 
 
 def summary_of(workflow: Callable[..., Any]) -> str:
-    """Its docstring, up to the arguments."""
+    """Its docstring, up to the arguments or the examples."""
     docstring = inspect.getdoc(workflow) or ""
-    return docstring.partition("\nArgs:")[0]
+    return re.split(r"\n(?:Args|Examples):", docstring)[0]
 
 
 def add_flags(parser: argparse.ArgumentParser, workflow: Callable[..., Any], without: Collection[str]) -> None:
