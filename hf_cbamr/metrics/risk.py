@@ -127,7 +127,9 @@ def _spend(wanted: tuple[tuple[int, float, int], ...], spare: float) -> tuple[li
         paid = bdtr(0, size, rate) + prepaid / len(wanted)
         least = most_errors(size, rate, paid / max_orders)
         most = most_errors(size, rate, paid + spare - prepaid)
-        errors, orders = np.mgrid[least : most + 1, 1 : max_orders + 1].reshape(2, -1)
+        error_grid, order_grid = np.mgrid[least : most + 1, 1 : max_orders + 1]
+        errors = error_grid.ravel()
+        orders = order_grid.ravel()
         unpaid = _risk_of(size, rate, errors, orders) - paid
         costs = np.ceil(unpaid / step).clip(0, _RISK_STEPS + 1).astype(int)
         menus.append(_Options(errors, orders, costs))
