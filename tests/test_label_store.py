@@ -190,6 +190,18 @@ def test_a_copy_is_found_by_any_name_that_holds_the_sheets(name, sheet, tmp_path
         assert run(tmp_path) == dict.fromkeys(range(6), "a")
 
 
+def test_an_unreadable_copy_stops_the_run_until_it_is_exported(sheet, tmp_path):
+    os.utime(sheet, (0, 0))
+    original = tmp_path / "to_label.numbers"
+    original.write_bytes(b"PK")
+    with pytest.raises(ValueError, match="export it as CSV"):
+        run(tmp_path)
+    pd.DataFrame(read(sheet)).assign(label="a").to_csv(sheet, index=False)
+    with pytest.warns(UserWarning, match="numbers cannot be read"):
+        assert run(tmp_path) == dict.fromkeys(range(6), "a")
+    assert original.read_bytes() == b"PK"
+
+
 def test_a_refused_label_is_named_and_leaves_nothing_behind(sheet, tmp_path):
     def check_labels(labels):
         if "typo" in labels:

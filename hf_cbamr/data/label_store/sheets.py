@@ -71,10 +71,19 @@ class Sheet:
     def is_input(self, column: str) -> bool:
         return header_key(column) in map(header_key, self.input_columns)
 
-    def warn_of_unreadable_copies(self, folder: Path) -> None:
+    def check_unreadable_copies(self, folder: Path) -> None:
+        """Stop at a copy in a format that cannot be read, unless its labels may have been exported."""
         for path in sorted(folder.iterdir()):
-            if self._has_its_name(path) and path.suffix.lower() in _UNREADABLE_SUFFIXES:
-                warnings.warn(f"{path} cannot be read. For its labels to count, export it as CSV.", stacklevel=2)
+            if not self._has_its_name(path) or path.suffix.lower() not in _UNREADABLE_SUFFIXES:
+                continue
+            problem = f"{path} cannot be read. For its labels to count, export it as CSV."
+            if not any(self._may_be_export(copy, path) for copy in self.copies_in(folder)):
+                raise ValueError(f"{problem} If it holds no new labels, move it out of the folder.")
+            warnings.warn(problem, stacklevel=2)
+
+    def _may_be_export(self, copy: Path, original: Path) -> bool:
+        """The sheet itself is no export of a file that was saved after it."""
+        return copy.name != self.name or copy.stat().st_mtime_ns >= original.stat().st_mtime_ns
 
     def _has_its_name(self, path: Path) -> bool:
         if is_clutter(path.name) or path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name == self.replaced_name:

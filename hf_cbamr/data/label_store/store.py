@@ -214,7 +214,7 @@ class LabelStore:
             )
 
     def _read_copies(self) -> list[Copy]:
-        self.sheet.warn_of_unreadable_copies(self.folder)
+        self.sheet.check_unreadable_copies(self.folder)
         copies = []
         for path in self.sheet.copies_in(self.folder):
             rows = read_rows(path, self.sheet, self.encoding, is_required=self.sheet.is_named_by(path))
